@@ -1,0 +1,161 @@
+// Both layouts are read as [planes, height, width, depth] of packs: planar maps have a depth of
+// one scalar, channels-last maps one plane per image.
+#include <cfloat>
+
+#include "kernels/common.cuh"
+#include "kernels/max_pool.h"
+#include "kernels/spp.h"
+
+namespace trtsurgeon::kernels {
+namespace {
+
+constexpr int kThreads = 256;
+
+__device__ int windowStart(PoolAxis const& axis, int output) {
+  return output * axis.stride - axis.padBefore - axis.zerosBefore;
+}
+
+__device__ bool onInput(PoolAxis const& axis, int at) {
+  return static_cast<unsigned>(at) < static_cast<unsigned>(axis.input);
+}
+
+__device__ bool takesPart(PoolAxis const& axis, int at) {
+  return at >= -axis.zerosBefore && at < axis.input + axis.zerosAfter;
+}
+
+// The outputs of one thread: `rows` of them, below one another.
+template <class P>
+struct Column {
+  MaxPool const& pool;
+  int depth;
+  int outputY;
+  int outputX;
+  P const* input;
+  P* output;
+
+  __device__ Column(MaxPool const& pool, P const* allInput, P* allOutput, int depth, int rows)
+      : pool(pool), depth(depth) {
+    uint64_t index = globalThread();
+    int const level = takeCoordinate(index, depth);
+    outputX = takeCoordinate(index, pool.x.output);
+    outputY = takeCoordinate(index, ceilDiv(pool.y.output, rows)) * rows;
+    input = allInput + index * pool.y.input * pool.x.input * depth + level;
+    output = allOutput + ((index * pool.y.output + outputY) * pool.x.output + outputX) * depth +
+             level;
+  }
+
+  __device__ P read(int y, int x) const {
+    P value = P::filled(takesPart(pool.y, y) && takesPart(pool.x, x) ? 0.f : -INFINITY);
+    if (onInput(pool.y, y) && onInput(pool.x, x)) {
+      value = input[(static_cast<int64_t>(y) * pool.x.input + x) * depth];
+    }
+    return value;
+  }
+
+  __device__ void write(int row, P value) const {
+    output[static_cast<int64_t>(row) * pool.x.output * depth] = scaleNegatives(value, pool.slope);
+  }
+};
+
+template <class P>
+__global__ void anyWindowKernel(__grid_constant__ MaxPool const pool, P const* __restrict__ input,
+                                P* __restrict__ output, int depth, uint64_t threads) {
+  if (globalThread() >= threads) return;
+  Column<P> const column(pool, input, output, depth, 1);
+  P best = P::filled(-INFINITY);
+  bool onlyPadding = true;
+  for (int i = 0; i < pool.y.kernel; ++i) {
+    int const y = windowStart(pool.y, column.outputY) + i * pool.y.dilation;
+    for (int j = 0; j < pool.x.kernel; ++j) {
+      int const x = windowStart(pool.x, column.outputX) + j * pool.x.dilation;
+      best = larger(best, column.read(y, x));
+      onlyPadding &= !(takesPart(pool.y, y) && takesPart(pool.x, x));
+    }
+  }
+  // A dilated window can miss the input altogether; onnxruntime then gives the lowest float.
+  column.write(0, onlyPadding ? P::filled(-FLT_MAX) : best);
+}
+
+// Neighbouring windows share the maxima of their rows, and all loads are in flight at once.
+template <class P, int kKernel, int kStride, int kRows>
+__global__ void smallWindowKernel(__grid_constant__ MaxPool const pool, P const* __restrict__ input,
+                                  P* __restrict__ output, int depth, uint64_t threads) {
+  if (globalThread() >= threads) return;
+  Column<P> const column(pool, input, output, P::kLanes == 1 ? 1 : depth, kRows);
+  int const top = windowStart(pool.y, column.outputY);
+  int const left = windowStart(pool.x, column.outputX);
+
+  constexpr int kInputRows = (kRows - 1) * kStride + kKernel;
+  P rowBest[kInputRows];
+#pragma unroll
+  for (int i = 0; i < kInputRows; ++i) {
+    rowBest[i] = column.read(top + i, left);
+#pragma unroll
+    for (int j = 1; j < kKernel; ++j) {
+      rowBest[i] = larger(rowBest[i], column.read(top + i, left + j));
+    }
+  }
+#pragma unroll
+  for (int row = 0; row < kRows; ++row) {
+    P best = P::filled(-INFINITY);
+#pragma unroll
+    for (int i = 0; i < kKernel; ++i) best = larger(best, rowBest[row * kStride + i]);
+    if (column.outputY + row < pool.y.output) column.write(row, best);
+  }
+}
+
+bool hasWindow(MaxPool const& pool, int kernel, int stride) {
+  auto const matches = [&](PoolAxis const& axis) {
+    return axis.kernel == kernel && axis.stride == stride && axis.dilation == 1;
+  };
+  return matches(pool.y) && matches(pool.x);
+}
+
+template <class P>
+void launchPacks(MaxPool const& pool, void const* input, void* output, int64_t planes, int depth,
+                 cudaStream_t stream) {
+  auto const launch = [&](auto kernel, int rows) {
+    int64_t const threads = planes * ceilDiv(pool.y.output, rows) * pool.x.output * depth;
+    if (threads == 0) return;
+    kernel<<<blocksFor(threads, kThreads), kThreads, 0, stream>>>(
+        pool, static_cast<P const*>(input), static_cast<P*>(output), depth, threads);
+  };
+  constexpr int kRows = P::kLanes == 1 ? 8 : 2;
+  if (hasWindow(pool, 2, 1)) return launch(smallWindowKernel<P, 2, 1, kRows>, kRows);
+  if (hasWindow(pool, 2, 2)) return launch(smallWindowKernel<P, 2, 2, kRows / 2>, kRows / 2);
+  if (hasWindow(pool, 3, 1)) return launch(smallWindowKernel<P, 3, 1, kRows>, kRows);
+  if (hasWindow(pool, 3, 2)) return launch(smallWindowKernel<P, 3, 2, kRows / 2>, kRows / 2);
+  launch(anyWindowKernel<P>, 1);
+}
+
+// Large centred windows are cheaper in two passes, which the SPP kernel makes.
+bool isLargeCentredWindow(MaxPool const& pool) {
+  int const kernel = pool.y.kernel;
+  auto const centred = [&](PoolAxis const& axis) {
+    return 2 * axis.padBefore + 1 == kernel && axis.output == axis.input &&
+           axis.zerosBefore == 0 && axis.zerosAfter == 0;
+  };
+  return kernel > 3 && kernel <= kMaxSppKernel && hasWindow(pool, kernel, 1) && centred(pool.y) &&
+         centred(pool.x) && pool.slope == 1;
+}
+
+}  // namespace
+
+cudaError_t maxPool(MaxPool const& pool, void const* input, void* output, cudaStream_t stream) {
+  Features const& features = pool.features;
+  if (isLargeCentredWindow(pool)) {
+    return spp({features, {pool.y.input, pool.x.input}, &pool.y.kernel, 1}, input, output, stream);
+  }
+  return launchTyped(features.precision, [&](auto element) {
+    using T = decltype(element);
+    if (features.layout == Layout::Planar) {
+      launchPacks<Pack<T, 1>>(pool, input, output, int64_t{features.batch} * features.channels, 1,
+                              stream);
+    } else {
+      launchPacks<WidePack<T>>(pool, input, output, features.batch,
+                               ceilDiv(features.channels, WidePack<T>::kLanes), stream);
+    }
+  });
+}
+
+}  // namespace trtsurgeon::kernels

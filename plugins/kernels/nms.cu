@@ -1,0 +1,139 @@
+#include <cub/block/block_reduce.cuh>
+
+#include "kernels/nms.h"
+#include "kernels/suppress_in_block.cuh"
+#include "kernels/suppress_on_grid.cuh"
+
+namespace trtsurgeon::kernels {
+namespace {
+
+constexpr int kMaxGridLists = 16;
+constexpr int kEmitThreads = 256;
+constexpr int kMaxEmitBlocks = 512;
+
+template <class T>
+__device__ T valueOf(Setting<T> setting) {
+  return setting.onDevice ? *setting.onDevice : setting.fixed;
+}
+
+// The candidates of one class of one image.
+struct ClassList {
+  Nms const& problem;
+  int64_t firstScore;
+  int64_t firstBox;
+  float scoreThreshold;
+
+  __device__ int size() const { return problem.shape.boxes; }
+  __device__ int limit() const { return min(valueOf(problem.maxOutput), problem.shape.capacity); }
+  __device__ float iouThreshold() const { return valueOf(problem.iouThreshold); }
+
+  __device__ Key key(int index) const {
+    float const score = load(problem.scores, firstScore + index);
+    return !problem.filtersScores || score > scoreThreshold ? makeKey(score, index) : kNoKey;
+  }
+
+  __device__ Box box(int index) const {
+    float4 const stored = loadFour(problem.boxes, firstBox + index);
+    return {problem.centreSize ? cornersFromCentre(stored) : sortCorners(stored), 0};
+  }
+};
+
+struct ClassLists {
+  Nms problem;
+
+  __device__ ClassList list(int index) const {
+    int64_t const boxes = problem.shape.boxes;
+    return {problem, index * boxes, index / problem.shape.classes * boxes,
+            valueOf(problem.scoreThreshold)};
+  }
+};
+
+__global__ void __launch_bounds__(kSuppressThreads)
+    blockPerListKernel(__grid_constant__ ClassLists const lists, grid::Results results) {
+  int const count = suppressInBlock(lists.list(blockIdx.x),
+                                    results.kept + int64_t{results.capacity} * blockIdx.x);
+  if (threadIdx.x == 0) results.counts[blockIdx.x] = count;
+}
+
+// Joins the lists' survivors into rows. Each block takes a run of lists and a share of the padding.
+__global__ void __launch_bounds__(kEmitThreads)
+    emitKernel(grid::Results results, int lists, int classes, int* rows, int* count) {
+  using Reduce = cub::BlockReduce<int2, kEmitThreads>;
+  __shared__ Reduce::TempStorage reduction;
+  __shared__ int2 beforeAndTotal;
+  int const perBlock = ceilDiv(lists, gridDim.x);
+  int const first = blockIdx.x * perBlock;
+
+  int2 sums{0, 0};
+  for (int list = threadIdx.x; list < lists; list += kEmitThreads) {
+    sums.x += list < first ? results.counts[list] : 0;
+    sums.y += results.counts[list];
+  }
+  sums = Reduce(reduction).Reduce(sums, [](int2 a, int2 b) { return int2{a.x + b.x, a.y + b.y}; });
+  if (threadIdx.x == 0) beforeAndTotal = sums;
+  __syncthreads();
+  auto const [before, total] = beforeAndTotal;
+  if (globalThread() == 0) *count = total;
+
+  int* row = rows + int64_t{3} * before;
+  for (int list = first; list < min(first + perBlock, lists); ++list) {
+    int const* const kept = results.kept + int64_t{results.capacity} * list;
+    int64_t const survivors = results.counts[list];
+    for (int64_t i = threadIdx.x; i < survivors; i += kEmitThreads) {
+      row[3 * i] = list / classes;
+      row[3 * i + 1] = list % classes;
+      row[3 * i + 2] = kept[i];
+    }
+    row += 3 * survivors;
+  }
+  int64_t const end = int64_t{3} * lists * results.capacity;
+  for (int64_t i = int64_t{3} * total + globalThread(); i < end; i += gridDim.x * kEmitThreads) {
+    rows[i] = 0;
+  }
+}
+
+// With few outputs a block is done after a batch or two, sooner than the grid could be launched.
+bool wantsManyOutputs(NmsShape const& shape) {
+  return shape.capacity > kSuppressThreads && shape.boxes > 2 * kSuppressThreads;
+}
+
+struct Workspace {
+  grid::Results results;
+  grid::State* states;
+  size_t bytes;
+
+  Workspace(NmsShape const& shape, void* memory) {
+    int64_t const lists = int64_t{shape.batch} * shape.classes;
+    Arena arena(memory);
+    results = {arena.take<int>(lists * shape.capacity), arena.take<int>(lists), shape.capacity};
+    states = arena.take<grid::State>(
+        wantsManyOutputs(shape) ? std::min<int64_t>(lists, kMaxGridLists) : 0);
+    bytes = arena.used();
+  }
+};
+
+}  // namespace
+
+size_t nmsWorkspace(NmsShape const& shape) { return Workspace(shape, nullptr).bytes; }
+
+cudaError_t nms(Nms const& problem, int* rows, int* count, void* memory, cudaStream_t stream) {
+  NmsShape const& shape = problem.shape;
+  if (shape.batch == 0 || shape.classes == 0 || shape.capacity == 0) {
+    return cudaMemsetAsync(count, 0, sizeof(int), stream);
+  }
+  int const lists = shape.batch * shape.classes;
+  Workspace const workspace(shape, memory);
+  if (lists <= kMaxGridLists && wantsManyOutputs(shape)) {
+    grid::suppress(ClassLists{problem}, lists, shape.boxes, workspace.states, workspace.results,
+                   stream);
+  } else {
+    blockPerListKernel<<<lists, kSuppressThreads, 0, stream>>>({problem}, workspace.results);
+  }
+  int64_t const busyBlocks =
+      std::max<int64_t>(lists, blocksFor(int64_t{lists} * shape.capacity, 4 * kEmitThreads));
+  emitKernel<<<std::min<int64_t>(busyBlocks, kMaxEmitBlocks), kEmitThreads, 0, stream>>>(
+      workspace.results, lists, shape.classes, rows, count);
+  return cudaGetLastError();
+}
+
+}  // namespace trtsurgeon::kernels

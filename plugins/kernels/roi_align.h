@@ -1,0 +1,33 @@
+#pragma once
+
+#include "kernels/tensor.h"
+
+namespace trtsurgeon::kernels {
+
+struct FeatureMap {
+  void const* data;
+  Size size;
+  float scale;  // from ROI coordinates to pixels of this map
+};
+
+struct RoiSampling {
+  Size output;
+  int ratio;      // samples per bin and axis; 0 takes about one per pixel
+  int halfPixel;  // shift by half a pixel, and allow ROIs smaller than a pixel
+  int takeMax;
+};
+
+struct RoiAlign {
+  Features features;
+  FeatureMap map;
+  RoiSampling sampling;
+  float const* rois;  // [count, 4] as x1, y1, x2, y2
+  int const* images;  // [count]
+  int count;
+};
+
+// The output has the layout of the features. A ROI that is not finite, or that names no image of
+// the batch, gives zeros.
+cudaError_t roiAlign(RoiAlign const& problem, void* output, cudaStream_t stream);
+
+}  // namespace trtsurgeon::kernels
