@@ -27,14 +27,17 @@ struct ClassList {
   __device__ int limit() const { return min(valueOf(problem.maxOutput), problem.shape.capacity); }
   __device__ float iouThreshold() const { return valueOf(problem.iouThreshold); }
 
+  __device__ int group(int index) const { return problem.groups ? problem.groups[firstBox + index] : 0; }
+
   __device__ Key key(int index) const {
     float const score = load(problem.scores, firstScore + index);
-    return !problem.filtersScores || score > scoreThreshold ? makeKey(score, index) : kNoKey;
+    bool const passes = !problem.filtersScores || score > scoreThreshold;
+    return group(index) != kAbsentGroup && passes ? makeKey(score, index) : kNoKey;
   }
 
   __device__ Box box(int index) const {
     float4 const stored = loadFour(problem.boxes, firstBox + index);
-    return {problem.centreSize ? cornersFromCentre(stored) : sortCorners(stored), 0};
+    return {problem.centreSize ? cornersFromCentre(stored) : sortCorners(stored), group(index)};
   }
 };
 
@@ -112,27 +115,46 @@ struct Workspace {
   }
 };
 
-}  // namespace
-
-size_t nmsWorkspace(NmsShape const& shape) { return Workspace(shape, nullptr).bytes; }
-
-cudaError_t nms(Nms const& problem, int* rows, int* count, void* memory, cudaStream_t stream) {
+void suppress(Nms const& problem, Workspace const& workspace, cudaStream_t stream) {
   NmsShape const& shape = problem.shape;
-  if (shape.batch == 0 || shape.classes == 0 || shape.capacity == 0) {
-    return cudaMemsetAsync(count, 0, sizeof(int), stream);
-  }
   int const lists = shape.batch * shape.classes;
-  Workspace const workspace(shape, memory);
   if (lists <= kMaxGridLists && wantsManyOutputs(shape)) {
     grid::suppress(ClassLists{problem}, lists, shape.boxes, workspace.states, workspace.results,
                    stream);
   } else {
     blockPerListKernel<<<lists, kSuppressThreads, 0, stream>>>({problem}, workspace.results);
   }
+}
+
+bool isEmpty(NmsShape const& shape) {
+  return shape.batch == 0 || shape.classes == 0 || shape.capacity == 0;
+}
+
+}  // namespace
+
+size_t nmsWorkspace(NmsShape const& shape) { return Workspace(shape, nullptr).bytes; }
+
+cudaError_t nmsRows(Nms const& problem, int* rows, int* count, void* memory, cudaStream_t stream) {
+  NmsShape const& shape = problem.shape;
+  if (isEmpty(shape)) return cudaMemsetAsync(count, 0, sizeof(int), stream);
+  Workspace const workspace(shape, memory);
+  suppress(problem, workspace, stream);
+  int const lists = shape.batch * shape.classes;
   int64_t const busyBlocks =
       std::max<int64_t>(lists, blocksFor(int64_t{lists} * shape.capacity, 4 * kEmitThreads));
   emitKernel<<<std::min<int64_t>(busyBlocks, kMaxEmitBlocks), kEmitThreads, 0, stream>>>(
       workspace.results, lists, shape.classes, rows, count);
+  return cudaGetLastError();
+}
+
+cudaError_t nmsIndices(Nms const& problem, int* indices, int* count, void* memory,
+                       cudaStream_t stream) {
+  NmsShape const& shape = problem.shape;
+  if (isEmpty(shape)) return cudaMemsetAsync(count, 0, sizeof(int), stream);
+  Workspace workspace(shape, memory);
+  workspace.results = {indices, count, shape.capacity};
+  cudaMemsetAsync(indices, 0, sizeof(int) * shape.capacity, stream);
+  suppress(problem, workspace, stream);
   return cudaGetLastError();
 }
 

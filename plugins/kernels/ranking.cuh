@@ -14,10 +14,14 @@ namespace trtsurgeon::kernels {
 using Key = unsigned long long;
 constexpr Key kNoKey = ~Key{0};
 
+__device__ inline Key keyFromRank(unsigned rank, int index) {
+  return Key{rank} << 32 | static_cast<unsigned>(index);
+}
+
 __device__ inline Key makeKey(float score, int index) {
   unsigned const bits = __float_as_uint(score == 0 ? 0.f : score);  // -0 ties with +0
   unsigned const falling = isnan(score) ? ~0u : score < 0 ? bits : bits ^ 0x7fffffffu;
-  return Key{falling} << 32 | static_cast<unsigned>(index);
+  return keyFromRank(falling, index);
 }
 
 __device__ inline int indexOf(Key key) { return static_cast<int>(key & 0xffffffffu); }

@@ -1,29 +1,20 @@
-#include "kernels/nms.h"
-
 #include <algorithm>
 
-#include "ops/op.h"
+#include "ops/nms_settings.h"
 
 namespace trtsurgeon {
 namespace {
 
-class Nms final : public Op {
+class Nms final : public NmsOp {
   enum Input { kBoxes, kScores, kMaxOutput, kIouThreshold, kScoreThreshold };
-  int centreSize_, maxOutput_, filtersScores_, runtimeSettings_;
-  float iouThreshold_, scoreThreshold_;
+  int runtimeSettings_;
 
   void declare(AttributeTable& table) override {
-    table.add("center_point_box", centreSize_, kFlag);
-    table.add("max_output", maxOutput_, {0, INT32_MAX});
-    table.add("iou_threshold", iouThreshold_, {0.f, 1.f});
-    table.add("filter_scores", filtersScores_, kFlag);
-    table.add("score_threshold", scoreThreshold_, kAnyNumber);
+    NmsOp::declare(table);
     table.add("runtime_settings", runtimeSettings_, kFlag);
   }
 
   int inputCount() const override { return (runtimeSettings_ ? kScoreThreshold : kScores) + 1; }
-  int outputCount() const override { return 2; }
-  DataType outputType(int, std::span<DataType const>) const override { return DataType::Int32; }
 
   Shapes outputShapes(Shapes const& inputs) const override {
     Shape const& scores = inputs[kScores];
@@ -45,7 +36,7 @@ class Nms final : public Op {
     for (int i = kMaxOutput; i < inputCount(); ++i) requireScalar(inputs[i], "a setting");
   }
 
-  kernels::NmsShape shapeOf(Tensor const& scores) const {
+  kernels::NmsShape shapeOf(Tensor const& scores) const override {
     kernels::NmsShape const shape{scores.dim(0), scores.dim(1), scores.dim(2),
                                   std::min(scores.dim(2), maxOutput_)};
     require(1.0 * shape.batch * shape.classes * shape.capacity <= INT32_MAX,
@@ -53,27 +44,15 @@ class Nms final : public Op {
     return shape;
   }
 
-  size_t workspaceBytes(Tensors const& inputs) const override {
-    return kernels::nmsWorkspace(shapeOf(inputs[kScores]));
-  }
-
-  template <class T>
-  kernels::Setting<T> setting(T fixed, Tensors const& inputs, Input input) const {
-    return {fixed, runtimeSettings_ ? inputs[input].as<T>() : nullptr};
-  }
-
   cudaError_t launch(Launch const& launch) const override {
-    Tensors const& inputs = launch.inputs;
-    return kernels::nms({.shape = shapeOf(inputs[kScores]),
-                         .boxes = inputs[kBoxes].floats(),
-                         .scores = inputs[kScores].floats(),
-                         .centreSize = centreSize_ != 0,
-                         .filtersScores = filtersScores_ != 0,
-                         .maxOutput = setting(maxOutput_, inputs, kMaxOutput),
-                         .iouThreshold = setting(iouThreshold_, inputs, kIouThreshold),
-                         .scoreThreshold = setting(scoreThreshold_, inputs, kScoreThreshold)},
-                        launch.outputs[0].as<int>(), launch.outputs[1].as<int>(), launch.workspace,
-                        launch.stream);
+    kernels::Nms nms = problem(launch.inputs);
+    if (runtimeSettings_) {
+      nms.maxOutput.onDevice = launch.inputs[kMaxOutput].as<int>();
+      nms.iouThreshold.onDevice = launch.inputs[kIouThreshold].as<float>();
+      nms.scoreThreshold.onDevice = launch.inputs[kScoreThreshold].as<float>();
+    }
+    return kernels::nmsRows(nms, launch.outputs[0].as<int>(), launch.outputs[1].as<int>(),
+                            launch.workspace, launch.stream);
   }
 };
 

@@ -68,7 +68,8 @@ void registerEverywhere() {
 // TensorRT-RTX's parser aborts on a plugin node unless it can open this name, which its wheel
 // lacks. The alias that we install beside this library stands in.
 void provideRtxAlias() {
-  if (dlopen("libtensorrt_rtx.so.1", RTLD_LAZY | RTLD_NOLOAD)) dlopen("libtensorrt_rtx.so", RTLD_LAZY);
+  if (!dlopen("libtensorrt_rtx.so.1", RTLD_LAZY | RTLD_NOLOAD)) return;
+  if (!dlopen("libtensorrt_rtx.so", RTLD_LAZY)) std::fprintf(stderr, "trtsurgeon: %s\n", dlerror());
 }
 
 template <class Creator>

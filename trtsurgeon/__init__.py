@@ -1,0 +1,39 @@
+"""Gets object detectors from ONNX into TensorRT: replace, build, compare.
+
+Everything public is listed here. It is imported on first use, so that the command line starts fast.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from trtsurgeon.errors import BadInput, MachineLacks, SurgeonError
+
+if TYPE_CHECKING:
+    from trtsurgeon.commands.build import BuildResult, build
+    from trtsurgeon.commands.compare import CompareResult, compare
+    from trtsurgeon.commands.replace import ReplaceResult, replace
+    from trtsurgeon.commands.restore import RestoreResult, restore
+
+__version__ = "0.1.0"
+__all__ = [
+    "BadInput",
+    "BuildResult",
+    "CompareResult",
+    "MachineLacks",
+    "ReplaceResult",
+    "RestoreResult",
+    "SurgeonError",
+    "build",
+    "compare",
+    "replace",
+    "restore",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'trtsurgeon' has no attribute {name!r}")
+    command = name.removesuffix("Result").lower()
+    return getattr(importlib.import_module(f"trtsurgeon.commands.{command}"), name)

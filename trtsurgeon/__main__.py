@@ -1,0 +1,3 @@
+from trtsurgeon.cli import main
+
+main(prog_name="trtsurgeon")

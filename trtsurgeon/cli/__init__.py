@@ -1,0 +1,27 @@
+"""The command line. Nothing heavy is imported until a command runs."""
+
+from __future__ import annotations
+
+import click
+
+import trtsurgeon
+from trtsurgeon.cli import workflow
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(trtsurgeon.__version__, prog_name="trtsurgeon")
+def main() -> None:
+    """Get an object detector from ONNX into TensorRT, with the same results.
+
+    \b
+      trtsurgeon replace model.onnx
+      trtsurgeon build --fp16
+      trtsurgeon compare
+
+    Exit codes: 0 good, 1 outputs differ, 2 bad input or usage, 3 inconclusive, 4 this machine
+    lacks something.
+    """
+
+
+for _command in workflow.COMMANDS:
+    main.add_command(_command)

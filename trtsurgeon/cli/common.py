@@ -1,0 +1,100 @@
+"""What the commands share: options, progress, errors and JSON."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import logging
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+import trtsurgeon
+from trtsurgeon.errors import BadInput, MachineLacks, SurgeonError
+from trtsurgeon.progress import log
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+FILE = click.Path(path_type=Path)
+INTERRUPTED = 130
+
+runtime_option = click.option(
+    "--runtime", type=click.Choice(["tensorrt", "rtx"]), help="Which TensorRT to use, if both are installed."
+)
+trust_option = click.option(
+    "--trust-engine", is_flag=True, help="Load an engine that holds host code and was not built in this folder."
+)
+
+
+def shapes_option(name: str, purpose: str) -> Callable[[Function], Function]:
+    return click.option(name, multiple=True, metavar="NAME:1x3x640x640", help=purpose)
+
+
+def output_options(function: Function) -> Function:
+    verbose = click.option("-v", "--verbose", is_flag=True, help="Show TensorRT's log.")
+    as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+    return as_json(verbose(function))
+
+
+def run(command: str, options: dict[str, Any]) -> None:
+    """Call the function of this name with the options, print its result, and exit."""
+    as_json, verbose = options.pop("as_json"), options.pop("verbose")
+    from trtsurgeon.cli import printing
+
+    try:
+        with _progress(verbose):
+            result = _call(command, options)
+    except SurgeonError as error:
+        if as_json:
+            click.echo(json.dumps({"error": str(error), "exit_code": error.exit_code}))
+        printing.show_error(str(error))
+        sys.exit(error.exit_code)
+    except KeyboardInterrupt:
+        printing.show_error("Interrupted. No file was left half-written.")
+        sys.exit(INTERRUPTED)
+    if as_json:
+        click.echo(json.dumps(dataclasses.asdict(result), indent=2, default=str))
+    else:
+        getattr(printing, f"show_{command}")(result)
+    sys.exit(getattr(result, "exit_code", 0))
+
+
+def _call(command: str, options: dict[str, Any]) -> Any:
+    try:
+        return getattr(trtsurgeon, command)(**options)
+    except MemoryError as error:
+        raise MachineLacks("This machine ran out of memory. Free some, or use a smaller model.") from error
+    except OSError as error:
+        raise BadInput(f"Cannot use {error.filename or 'a file'}: {error.strerror or error}.") from error
+
+
+@contextmanager
+def _progress(verbose: bool) -> Iterator[None]:
+    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+    from trtsurgeon.cli.printing import errors, plain
+
+    columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
+    spinner = Progress(*columns, console=errors, transient=True, redirect_stdout=False)
+    task = spinner.add_task("Starting")
+
+    class Handler(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            message = plain(record.getMessage())
+            if record.levelno == logging.INFO and errors.is_terminal:
+                spinner.update(task, description=message.plain)
+            elif record.levelno != logging.INFO or verbose or message.plain.startswith("Building"):
+                errors.print(message)
+
+    handler = Handler()
+    log.addHandler(handler)
+    log.setLevel(logging.DEBUG if verbose else logging.INFO)
+    try:
+        with spinner if errors.is_terminal else nullcontext():
+            yield
+    finally:
+        log.removeHandler(handler)

@@ -1,0 +1,1 @@
+"""One function for each command. The command line only parses arguments and prints results."""

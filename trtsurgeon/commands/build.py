@@ -1,0 +1,146 @@
+from __future__ import annotations
+
+import re
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+import trtsurgeon
+from trtsurgeon import ops
+from trtsurgeon.engine import staging
+from trtsurgeon.engine.building import BuildRequest, build_engine, describe_runtime
+from trtsurgeon.engine.machine import library_path, pick_runtime
+from trtsurgeon.engine.note import EngineNote
+from trtsurgeon.engine.precision import HalfReport, to_half
+from trtsurgeon.engine.process import TensorRtProcess
+from trtsurgeon.engine.profiles import Profile, ShapesLike, make_profiles
+from trtsurgeon.errors import BadInput, MachineLacks
+from trtsurgeon.files import PathLike, check_output
+from trtsurgeon.graph.storage import files_of, read_proto, save
+from trtsurgeon.progress import log
+from trtsurgeon.state import Snapshot, State, last_state, state_if_readable
+
+
+@dataclass(frozen=True)
+class BuildResult:
+    model: Path
+    engine: Path
+    runtime: str
+    tensorrt: str  # its version
+    precision: str  # "fp16" only if something in the engine is half
+    half: HalfReport | None  # None without fp16
+    plugins: dict[str, int]  # layers confirmed in the network, by op
+    library: Path | None  # what another program must load first
+    profiles: dict[str, Profile]
+    seconds: float
+
+
+def build(
+    model: PathLike | None = None,
+    output: PathLike | None = None,
+    *,
+    fp16: bool = False,
+    keep_fp32: Sequence[str] = (),
+    min_shapes: ShapesLike = None,
+    opt_shapes: ShapesLike = None,
+    max_shapes: ShapesLike = None,
+    workspace: int | str | None = None,
+    timing_cache: PathLike | None = None,
+    embed_plugins: bool = False,
+    runtime: str | None = None,
+) -> BuildResult:
+    """Build a TensorRT engine. With no model, take the one that `replace` last wrote in this folder.
+
+    Shapes are "name:1x3x640x640" or {"name": (1, 3, 640, 640)}. `workspace` is in MiB, or a size
+    such as "2G". `keep_fp32` takes patterns for the names of nodes that `fp16` must leave alone.
+    """
+    started = time.monotonic()
+    source, origin = _model_and_origin(model)
+    log.info("Reading %s", source)
+    proto = read_proto(source)
+    files = files_of(source, proto)
+    snapshot = Snapshot.of(files)
+    target = Path(output) if output is not None else source.with_name(f"{source.stem.removesuffix('.surgeon')}.engine")
+    inputs = [*files, *map(Path, origin.digests if origin else ())]
+    check_output(target, inputs)
+    cache = None if timing_cache is None else Path(timing_cache)
+    if cache is not None:
+        check_output(cache, [*inputs, target])
+    workspace_bytes = _parse_size(workspace)
+
+    opened = ops.open_model(proto, source.parent, inline=None)
+    staging.freeze_defaults(opened)
+    profiles = make_profiles(opened.graph.inputs, min_shapes, opt_shapes, max_shapes)
+    staging.check_top_k(opened, profiles)
+    varying = staging.fix_shapes(opened, profiles)
+
+    chosen = pick_runtime(runtime)
+    with TensorRtProcess(chosen) as process, tempfile.TemporaryDirectory(prefix="trtsurgeon-") as folder:
+        version, is_legacy = process.call(describe_runtime)
+        if embed_plugins and version.startswith("8.5"):
+            raise MachineLacks(
+                f"TensorRT {version} cannot embed plugins. Build without --embed-plugins and load "
+                f"{library_path()} before the engine, or use TensorRT 8.6 or later."
+            )
+        staging.simplify(opened, is_legacy)
+        half = to_half(opened.graph, keep_fp32) if fp16 else None
+        nodes = list(opened.graph.walk())
+        values = [*opened.graph.inputs, *(value for node in nodes for value in node.outputs)]
+        halves = {value.name for value in values if value.dtype == np.float16}
+        plugins = dict(Counter(node.op for node in ops.plugin_nodes(opened)))
+        note = EngineNote(
+            release=trtsurgeon.__version__,
+            runtime=chosen,
+            tensorrt=version,
+            precision="fp16" if halves else "fp32",
+            model=source.name,
+            model_sha256=snapshot.digests[snapshot.path],
+            plugins=plugins,
+            metadata={key: text for key, text in opened.metadata.items() if key.startswith(ops.DOMAIN)},
+            embedded=embed_plugins,
+        )
+        request = BuildRequest(
+            model=save(opened, Path(folder, "model.onnx"))[0],
+            engine=target,
+            name=note.to_name(),
+            profiles=varying,
+            plugins=plugins,
+            node_names=[node.name for node in nodes],
+            half_tensors=halves,
+            single_tensors={value.name for value in values if value.dtype == np.float32},
+            workspace=workspace_bytes,
+            timing_cache=cache,
+            embed_plugins=embed_plugins,
+        )
+        log.info("Building %s with TensorRT%s %s", target, "-RTX" * (chosen == "rtx"), version)
+        process.call(build_engine, request)
+
+    State(origin or snapshot, snapshot, Snapshot.of([target]), chosen).save()
+    library = library_path() if plugins and not embed_plugins else None
+    seconds = time.monotonic() - started
+    return BuildResult(source, target, chosen, version, note.precision, half, plugins, library, profiles, seconds)
+
+
+def _model_and_origin(model: PathLike | None) -> tuple[Path, Snapshot | None]:
+    """The model to build, and the original that `replace` made it from."""
+    if model is not None:
+        state = state_if_readable()
+        return Path(model), state.source if state and state.model.is_of(Path(model)) else None
+    state = last_state()
+    if state is None:
+        raise BadInput("No model has been rewritten in this folder. Run `trtsurgeon replace MODEL`, or name a model.")
+    return state.fresh_models()[1], state.source
+
+
+def _parse_size(size: int | str | None) -> int | None:
+    if size is None:
+        return None
+    parsed = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*(?:([KMG])(?:I?B)?)?\s*", str(size).upper())
+    if parsed is None:
+        raise BadInput(f"--workspace cannot read {size!r}. Give MiB, or a size such as 512M or 2G.")
+    return int(float(parsed[1]) * 1024 ** (1 + "KMG".index(parsed[2] or "M")))

@@ -1,0 +1,1 @@
+"""Finding TensorRT, preparing a model for it, and building and running engines."""

@@ -1,0 +1,149 @@
+"""Parsing a model and building its engine. This runs where TensorRT is loaded."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from trtsurgeon.engine.machine import find_gpu, library_path
+from trtsurgeon.engine.profiles import Profile
+from trtsurgeon.engine.session import Session
+from trtsurgeon.errors import BadInput, MachineLacks
+from trtsurgeon.files import atomic_write
+
+
+@dataclass(frozen=True)
+class BuildRequest:
+    model: Path
+    engine: Path
+    name: str = ""
+    profiles: dict[str, Profile] = field(default_factory=dict)
+    plugins: dict[str, int] = field(default_factory=dict)  # the layers to expect
+    node_names: Collection[str] = ()
+    half_tensors: Collection[str] = ()
+    single_tensors: Collection[str] = ()
+    workspace: int | None = None
+    timing_cache: Path | None = None
+    embed_plugins: bool = False
+
+
+def describe_runtime(session: Session) -> tuple[str, bool]:
+    return session.version, session.is_legacy
+
+
+def build_engine(session: Session, request: BuildRequest) -> None:
+    trt = session.trt
+    if session.runtime == "tensorrt" and find_gpu() is None:
+        raise MachineLacks(
+            "TensorRT needs a GPU to build, and this machine has none. "
+            "Run `pip install tensorrt-rtx`, which builds without one."
+        )
+    session.load_plugins()
+    builder = trt.Builder(session.logger)
+    flags = trt.NetworkDefinitionCreationFlag
+    typing = flags.EXPLICIT_BATCH if session.is_legacy else getattr(flags, "STRONGLY_TYPED", None)
+    network = builder.create_network(0 if typing is None else 1 << int(typing))
+    parser = trt.OnnxParser(network, session.logger)  # owns the weights until the build ends
+    if not parser.parse_from_file(str(request.model)):
+        reasons = [parser.get_error(index).desc() for index in range(parser.num_errors)]
+        raise _failure("parse", session.take_errors() or "\n".join(reasons), request)
+    _confirm_plugins(network, request.plugins)
+    network.name = request.name
+
+    config = _configure(session, builder, request)
+    if session.is_legacy and request.half_tensors:
+        _pin_types(trt, network, config, request)
+    cache = _load_timing_cache(config, request.timing_cache)
+    engine = builder.build_serialized_network(network, config)
+    if engine is None:
+        raise _failure("build", session.take_errors(), request)
+    with atomic_write(request.engine) as file:
+        file.write(engine)
+    if request.timing_cache is not None:
+        with atomic_write(request.timing_cache) as file:
+            file.write(cache.serialize())
+
+
+def _confirm_plugins(network: Any, expected: dict[str, int]) -> None:
+    kinds = Counter(network.get_layer(index).type.name for index in range(network.num_layers))
+    found = kinds["PLUGIN_V2"] + kinds["PLUGIN_V3"]
+    if found < sum(expected.values()):
+        raise BadInput(
+            f"The model has {sum(expected.values())} plugin nodes, but TensorRT made only {found} "
+            "plugin layers. Run `trtsurgeon replace` on the original model again."
+        )
+
+
+def _configure(session: Session, builder: Any, request: BuildRequest) -> Any:
+    trt = session.trt
+    config = builder.create_builder_config()
+    if hasattr(trt.BuilderFlag, "TF32"):
+        config.clear_flag(trt.BuilderFlag.TF32)  # it would keep 10 bits of each FP32 operand
+    if request.workspace is not None:
+        config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, request.workspace)
+    if session.is_legacy:
+        # They load over a gigabyte of libraries, and later releases dropped them.
+        unwanted = sum(1 << int(getattr(trt.TacticSource, name)) for name in ("CUBLAS", "CUBLAS_LT", "CUDNN"))
+        config.set_tactic_sources(config.get_tactic_sources() & ~unwanted)
+    if request.embed_plugins:
+        config.plugins_to_serialize = [str(library_path())]
+    # TensorRT 8 wants one for any data-dependent output, even with no dynamic input.
+    profile = builder.create_optimization_profile()
+    for name, shapes in request.profiles.items():
+        profile.set_shape(name, shapes.min, shapes.opt, shapes.max)
+    if request.profiles or session.is_legacy:
+        config.add_optimization_profile(profile)
+    return config
+
+
+def _pin_types(trt: Any, network: Any, config: Any, request: BuildRequest) -> None:
+    """TensorRT 8 picks each layer's precision itself unless it is told the graph's."""
+    config.set_flag(trt.BuilderFlag.FP16)
+    config.set_flag(trt.BuilderFlag.OBEY_PRECISION_CONSTRAINTS)
+    floats = (trt.float32, trt.float16)
+    types = dict.fromkeys(request.single_tensors, trt.float32) | dict.fromkeys(request.half_tensors, trt.float16)
+    for layer in map(network.get_layer, range(network.num_layers)):
+        inputs = (layer.get_input(index) for index in range(layer.num_inputs))
+        read = [types.get(t.name, t.dtype) for t in inputs if t is not None and t.dtype in floats]
+        for index in range(layer.num_outputs):
+            tensor = layer.get_output(index)
+            if tensor.dtype in floats and not tensor.is_shape_tensor:
+                # The parser's helper layers are not in the graph, and follow their input.
+                is_cast = layer.type == trt.LayerType.IDENTITY
+                wanted = types.setdefault(tensor.name, read[0] if read and not is_cast else tensor.dtype)
+                layer.set_output_type(index, wanted)
+                if not is_cast:
+                    layer.precision = wanted
+            elif read and layer.type in (trt.LayerType.ELEMENTWISE, trt.LayerType.NMS):
+                layer.precision = read[0]  # a comparison
+
+
+def _load_timing_cache(config: Any, path: Path | None) -> Any:
+    if path is None:
+        return None
+    cache = config.create_timing_cache(path.read_bytes() if path.exists() else b"")
+    if cache is None or not config.set_timing_cache(cache, ignore_mismatch=False):
+        raise BadInput(f"{path} is not a timing cache of this TensorRT and GPU. Delete it, or name another.")
+    return cache
+
+
+def _failure(step: str, log: str, request: BuildRequest) -> BadInput:
+    """Lead with the node that TensorRT's log speaks of first."""
+    mentions = {
+        name: found.start()
+        for name in request.node_names
+        if name in log and (found := re.search(rf"(?<![\w/]){re.escape(name)}(?![\w/])", log))
+    }
+    node = min(mentions, key=lambda name: (mentions[name], -len(name)), default=None)
+    place = f"node '{node}'" if node else "the model"
+    cure = (
+        "Run `trtsurgeon replace` on it first"
+        if not request.plugins
+        else "Export the model without that op, or try another TensorRT with --runtime"
+    )
+    details = "\n".join(line[:400] for line in log.splitlines()[-6:])
+    return BadInput(f"TensorRT cannot {step} {place}. {cure}. TensorRT said:\n{details}")

@@ -1,0 +1,96 @@
+"""Input shapes as users type them, checked against the model."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from trtsurgeon.errors import BadInput
+from trtsurgeon.graph import Value
+
+Lengths = tuple[int, ...]
+# "images:1x3x640x640,boxes:100x4", several such strings, or a mapping.
+ShapesLike = str | Sequence[str] | Mapping[str, Sequence[int]] | None
+
+# A name may hold colons, as TensorFlow's do, so the lengths are what follows the last one.
+_ENTRY = re.compile(r"\s*(.+?):\s*\[?(\d+(?:\s*[xX,]\s*\d+)*)\]?\s*(?:,(?=\D|\d+[^,]*:)|$)")
+
+
+@dataclass(frozen=True)
+class Profile:
+    min: Lengths
+    opt: Lengths
+    max: Lengths
+
+
+def parse_shapes(shapes: ShapesLike, flag: str) -> dict[str, Lengths]:
+    if isinstance(shapes, Mapping):
+        return {name: tuple(map(int, lengths)) for name, lengths in shapes.items()}
+    parsed = {}
+    for text in [shapes] if isinstance(shapes, str) else shapes or ():
+        position = 0
+        while position < len(text):
+            entry = _ENTRY.match(text, position)
+            if entry is None:
+                raise BadInput(f"{flag} cannot read {text!r}. Write it as name:1x3x640x640.")
+            parsed[entry[1].strip("'\"")] = tuple(map(int, re.findall(r"\d+", entry[2])))
+            position = entry.end()
+    return parsed
+
+
+def describe_shape(value: Value) -> str:
+    if value.shape is None:
+        return "any shape"
+    return "x".join(str(dim) if isinstance(dim, int) else "?" for dim in value.shape) or "a scalar"
+
+
+def fits(lengths: Sequence[int], value: Value) -> bool:
+    if value.shape is None:
+        return True
+    pairs = zip(lengths, value.shape, strict=False)
+    return len(lengths) == value.rank and all(isinstance(dim, str) or dim == n for n, dim in pairs)
+
+
+def checked_shapes(shapes: ShapesLike, flag: str, inputs: Sequence[Value]) -> dict[str, Lengths]:
+    by_name = {value.name: value for value in inputs}
+    parsed = parse_shapes(shapes, flag)
+    for name, lengths in parsed.items():
+        if name not in by_name:
+            raise BadInput(f"{flag} names '{name}', but the inputs are {', '.join(map(repr, by_name))}.")
+        if not fits(lengths, by_name[name]):
+            given = "x".join(map(str, lengths))
+            raise BadInput(f"{flag} gives '{name}' as {given}, but it is {describe_shape(by_name[name])}.")
+    return parsed
+
+
+def typical_shape(value: Value, side: int) -> Lengths:
+    """A guess at a dynamic input's shape: one image, and `side` for other open lengths."""
+    shape = value.shape or ()
+    return tuple(
+        dim if isinstance(dim, int) else 1 if axis == 0 and len(shape) > 2 else side
+        for axis, dim in enumerate(shape)
+    )
+
+
+def make_profiles(inputs: Sequence[Value], least: ShapesLike, typical: ShapesLike, most: ShapesLike) -> dict[str, Profile]:
+    """A profile for each dynamic input. A flag that is left out follows the others."""
+    flags = {"--min-shapes": least, "--opt-shapes": typical, "--max-shapes": most}
+    given = [checked_shapes(shapes, flag, inputs) for flag, shapes in flags.items()]
+    dynamic = [value for value in inputs if value.static_shape is None]
+    if missing := [value for value in dynamic if not any(value.name in shapes for shapes in given)]:
+        example = ",".join(f"{v.name}:{'x'.join(map(str, typical_shape(v, 640)))}" for v in missing)
+        raise BadInput(
+            f"The input '{missing[0].name}' is {describe_shape(missing[0])}, so TensorRT needs its "
+            f"size. Add, for example, --opt-shapes {shlex.quote(example)} and, for a range, "
+            "--min-shapes and --max-shapes."
+        )
+    profiles = {}
+    for value in dynamic:
+        low, middle, high = (shapes.get(value.name) for shapes in given)
+        middle = middle or high or low or ()
+        profile = profiles[value.name] = Profile(low or middle, middle, high or middle)
+        if not all(a <= b <= c for a, b, c in zip(profile.min, profile.opt, profile.max, strict=False)):
+            raise BadInput(f"The shapes of '{value.name}' must rise from min through opt to max on every axis.")
+    return profiles

@@ -1,0 +1,61 @@
+"""TensorRT inside this process, with our library loaded."""
+
+from __future__ import annotations
+
+import ctypes
+import importlib
+import os
+import sys
+from functools import cache
+from typing import Any
+
+from trtsurgeon.engine.machine import RUNTIME_MODULES, library_path
+from trtsurgeon.errors import MachineLacks
+
+_OLDEST = {"tensorrt": (8, 5), "rtx": (1, 7)}
+
+
+class Session:
+    def __init__(self, runtime: str) -> None:
+        module = RUNTIME_MODULES[runtime]
+        # Polygraphy chooses its TensorRT by this, when it is first imported.
+        os.environ["POLYGRAPHY_USE_TENSORRT_RTX"] = str(int(runtime == "rtx"))
+        try:
+            self.trt: Any = importlib.import_module(module)
+        except (ImportError, OSError) as error:
+            raise MachineLacks(f"{module} does not load: {error}. Install it again.") from error
+        self.runtime = runtime
+        self.version: str = self.trt.__version__
+        release = tuple(int(part) for part in self.version.split(".")[:2])
+        if release < _OLDEST[runtime] or (runtime == "tensorrt" and release[0] == 9):
+            raise MachineLacks(f"{module} {self.version} is not supported. Run `pip install -U {module}`.")
+        self.is_legacy = runtime == "tensorrt" and release[0] == 8
+        self.errors: list[str] = []
+        self.verbose = False
+        self.logger = _make_logger(self)
+        if hasattr(self.trt, "init_libnvinfer_plugins"):
+            self.trt.init_libnvinfer_plugins(self.logger, "")
+
+    def load_plugins(self) -> None:
+        ctypes.CDLL(str(library_path()))
+
+    def take_errors(self) -> str:
+        errors, self.errors = self.errors, []
+        return "\n".join(dict.fromkeys(errors))
+
+
+@cache
+def session_of(runtime: str) -> Session:
+    return Session(runtime)
+
+
+def _make_logger(session: Session) -> Any:
+    base = session.trt.ILogger
+
+    def log(self: Any, severity: Any, message: str) -> None:
+        if int(severity) <= int(base.Severity.ERROR):
+            session.errors.append(message.strip())
+        if session.verbose and int(severity) <= int(base.Severity.INFO):
+            print(f"[TensorRT] {message}", file=sys.stderr, flush=True)
+
+    return type("Logger", (base,), {"log": log})()

@@ -1,0 +1,69 @@
+"""The model as one TensorRT gets it. The user's file is never changed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from onnx import helper
+
+from trtsurgeon import ops
+from trtsurgeon.engine.profiles import Profile
+from trtsurgeon.errors import BadInput
+from trtsurgeon.graph import Model
+from trtsurgeon.graph.folding import fold
+from trtsurgeon.graph.inference import analyse
+from trtsurgeon.graph.lengths import single_length
+from trtsurgeon.ops.top_k import TENSORRT_LARGEST_K
+
+_LARGEST_FOLDED = 1 << 21
+
+
+def freeze_defaults(model: Model) -> None:
+    """TensorRT takes an input that has an initializer as a constant."""
+    model.graph.inputs = model.graph.fed_inputs
+    model.proto.ir_version = max(model.proto.ir_version, 4)
+    analyse(model.graph)
+
+
+def fix_shapes(model: Model, profiles: Mapping[str, Profile]) -> dict[str, Profile]:
+    """Write the lengths that the profiles leave no choice in into the model. Returns what still varies."""
+    _declare(model, {name: [a if a == b else None for a, b in zip(p.min, p.max, strict=True)] for name, p in profiles.items()})
+    return {name: profile for name, profile in profiles.items() if profile.min != profile.max}
+
+
+def _declare(model: Model, shapes: Mapping[str, Sequence[int | None]]) -> None:
+    for value in model.graph.inputs:
+        if value.name in shapes and value.declared is not None:
+            element = value.declared.type.tensor_type.elem_type
+            value.declared.type.CopyFrom(helper.make_tensor_type_proto(element, shapes[value.name]))
+    if shapes:
+        analyse(model.graph)
+
+
+def check_top_k(model: Model, profiles: Mapping[str, Profile]) -> None:
+    """Refuse what TensorRT finds out late, or only at run time. Leaves the smallest shapes set."""
+    nodes = [node for node in model.graph.walk() if node.is_op("TopK")]
+    if nodes:
+        _declare(model, {name: profile.min for name, profile in profiles.items()})
+    for node in nodes:
+        k, shape = single_length(node.inputs[-1]), node.inputs[0].shape
+        length = shape[node.attrs.get("axis", -1)] if shape else None
+        if isinstance(k, int) and k > TENSORRT_LARGEST_K:
+            raise BadInput(
+                f"Node '{node.label}' takes the top {k}, and TensorRT stops at {TENSORRT_LARGEST_K}. "
+                "Run `trtsurgeon replace` on the model first."
+            )
+        if isinstance(k, int) and isinstance(length, int) and k > length:
+            raise BadInput(
+                f"Node '{node.label}' takes the top {k} of only {length} values at the smallest "
+                "input shape. Raise --min-shapes, or export with K = min(k, length)."
+            )
+
+
+def simplify(model: Model, is_legacy: bool) -> None:
+    if is_legacy:  # its plugins cannot have data-dependent outputs
+        ops.expand(node for node in ops.plugin_nodes(model) if node.is_op(ops.Trim.kind()))
+        analyse(model.graph)
+    fold(model.graph, _LARGEST_FOLDED)
+    for node in model.graph.walk():
+        node.name = node.name or model.new_name(node.label)  # errors and layers go by name

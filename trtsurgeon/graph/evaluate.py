@@ -1,0 +1,62 @@
+"""Running single nodes on arrays, for the ops whose results no runtime rounds differently."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import onnx
+
+from trtsurgeon.graph.convert import write_node
+from trtsurgeon.graph.ir import Array, Node, Value
+
+# Ops that only rearrange the elements of their first input; Concat, of all its inputs.
+MOVES = frozenset(
+    {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Split"}
+    | {"Gather", "GatherND", "GatherElements", "Expand", "Tile", "Concat"}
+)
+EXACT = MOVES | {
+    *("Constant", "ConstantOfShape", "Range", "EyeLike", "Cast", "CastLike", "Where", "Pad"),
+    *("Add", "Sub", "Mul", "Div", "Mod", "Neg", "Abs", "Reciprocal", "Floor", "Ceil", "Clip"),
+    *("Min", "Max", "ReduceMin", "ReduceMax", "ReduceProd", "Not", "And", "Or", "ScatterND"),
+    *("Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual"),
+}
+
+
+def moved_inputs(node: Node) -> list[Value]:
+    return list(node.inputs) if node.is_op("Concat") else node.inputs[:1]
+
+
+def evaluate(node: Node, given: Mapping[int, Array] | None = None) -> list[Array] | None:
+    """The node's outputs, from its constant inputs and those `given` by position."""
+    from onnx.reference import ReferenceEvaluator  # slow to import
+
+    proto = write_node(node, onnx.NodeProto())
+    proto.domain = ""
+    feeds = {}
+    for index, value in enumerate(node.inputs):
+        if value:
+            proto.input[index] = f"input{index}"
+            feeds[f"input{index}"] = (given or {}).get(index, value.constant)
+    if any(array is None for array in feeds.values()):
+        return None
+    try:
+        with warnings.catch_warnings(), np.errstate(all="ignore"):
+            warnings.simplefilter("ignore")
+            evaluator = ReferenceEvaluator(proto, opsets={"": node.graph.model.opset})
+            return [np.asarray(result) for result in evaluator.run(None, feeds)]
+    except Exception:  # it raises anything on a node that is invalid, which then stays unknown
+        return None
+
+
+def move(node: Node, operands: Sequence[Array]) -> list[Array] | None:
+    """Apply one of the MOVES to arrays of any objects, by moving their positions."""
+    ends = np.cumsum([operand.size for operand in operands])
+    positions = {
+        index: np.arange(end - operand.size, end).reshape(operand.shape)
+        for index, (operand, end) in enumerate(zip(operands, ends, strict=True))
+    }
+    results = evaluate(node, positions)
+    elements = np.concatenate([operand.reshape(-1) for operand in operands])
+    return results and [elements[result.reshape(-1)].reshape(result.shape) for result in results]

@@ -1,0 +1,214 @@
+"""What can be known of each value without running the model: type, shape and content.
+
+It works a node at a time, so that passes can keep it current as they edit. ONNX supplies the rule
+for each op; this adds symbols for unknown lengths and follows them through shape arithmetic.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from trtsurgeon.graph.convert import element_type, numpy_type, read_type, write_node
+from trtsurgeon.graph.evaluate import EXACT, evaluate
+from trtsurgeon.graph.ir import DType, Graph, Model, Node, Shape, Signature, Value
+from trtsurgeon.graph.lengths import LONGEST_SHAPE, computed_lengths, set_lengths, shape_from_operand, single_length
+from trtsurgeon.graph.matching import FAR_END, origin, slice_ranges
+from trtsurgeon.graph.symbols import Dim
+
+_LARGEST_READ = 1 << 14  # larger stored tensors are weights, which nothing here needs to see
+_LARGEST_COMPUTED = 1 << 21  # room for a detector's anchors
+_POOLS = ("MaxPool", "AveragePool", "LpPool")
+_POOLS_ROUND_AS_RUNTIMES_DO = 22  # from this opset on
+
+
+def analyse(graph: Graph) -> None:
+    model = graph.model
+    graph.tidy()
+    is_main = graph is model.graph
+    for value in graph.inputs:
+        dtype, shape = _declared(value)
+        # A loop's state may change its shape, whatever the body declares.
+        _assign(model, value, dtype, shape if is_main or not shape else [None] * len(shape))
+    overridable = set(graph.inputs) if model.proto.ir_version >= 4 else set()
+    for value in graph.initializers:
+        if value not in overridable:
+            _assign_stored(model, value)
+    for node in graph.nodes:
+        infer(node)
+
+
+def infer(node: Node) -> None:
+    model = node.graph.model
+    if node.outputs and node.output.stored is not None:
+        _assign_stored(model, node.output)
+        return
+    for body in node.bodies:
+        analyse(body)
+    signatures = list(_signatures(node) or ())
+    for index, value in enumerate(node.outputs):
+        dtype, shape = signatures[index] if index < len(signatures) else (None, None)
+        declared_type, declared_shape = _declared(value)
+        if shape is None and declared_shape is not None:
+            # Exporters declare what they traced, so only custom ops are taken at their word.
+            shape = declared_shape if node.domain else [None] * len(declared_shape)
+        _assign(model, value, declared_type if dtype is None else dtype, shape)
+    _infer_content(node)
+
+
+def _declared(value: Value) -> Signature:
+    return (None, None) if value.declared is None else read_type(value.declared.type)
+
+
+def _assign(model: Model, value: Value, dtype: DType | None, shape: Sequence[Dim | None] | None) -> None:
+    value.dtype = dtype
+    value.constant = value.lengths = None
+    value.shape = None
+    if shape is not None:
+        value.shape = tuple(model.symbols.fresh() if dim is None else dim for dim in shape)
+
+
+def _assign_stored(model: Model, value: Value) -> None:
+    tensor = value.stored
+    assert tensor is not None
+    _assign(model, value, numpy_type(tensor.data_type), tensor.dims)
+    if value.dtype is not None and value.dtype.kind in "biuf":
+        if math.prod(tensor.dims) <= _LARGEST_READ or _is_computed_by_us(value):
+            value.constant = model.read(tensor)
+
+
+def _is_computed_by_us(value: Value) -> bool:
+    return value.producer is not None and value.producer.proto is None
+
+
+def _signatures(node: Node) -> Sequence[Signature] | None:
+    if node.kind != node.op:
+        return node.graph.model.infer_custom(node)
+    if node.is_op("If") and len(node.bodies) == 2:
+        return [_either(a, b) for a, b in zip(*(body.outputs for body in node.bodies), strict=False)]
+    if node.is_op("Loop") and node.bodies:
+        return [(value.dtype, None) for value in node.bodies[0].outputs[1:]]
+    if node.bodies:
+        return None
+    signatures = _from_schema(node)
+    shape = _symbolic_shape(node, signatures[0][1]) if signatures else None
+    return signatures if shape is None else [(dtype, shape) for dtype, _ in signatures or ()]
+
+
+def _symbolic_shape(node: Node, inferred: Sequence[Dim | None] | None) -> Sequence[Dim | None] | None:
+    """The output shape of the ops where ONNX loses track of a symbol."""
+    symbols = node.graph.model.symbols
+    if node.is_op("Reshape", "Expand", "ConstantOfShape"):
+        return shape_from_operand(node)
+    if node.is_op("Range") and node.inputs[0].scalar == 0 and node.inputs[2].scalar == 1:
+        limit = single_length(node.inputs[1])
+        return [limit] if isinstance(limit, str) else None
+    shapes = [value.shape or () for value in node.inputs]
+    if not shapes or not shapes[0]:
+        return None
+    if node.is_op("NonZero"):
+        return [len(shapes[0]), symbols.count_of(origin(node.inputs[0]))]
+    if node.is_op("Slice"):
+        return _sliced(node, shapes[0], inferred)
+    if node.is_op("TopK") and isinstance(k := single_length(node.inputs[-1]), str):
+        axis = node.attrs.get("axis", -1) % len(shapes[0])
+        return [*shapes[0][:axis], k, *shapes[0][axis + 1 :]]
+    if node.is_op("Concat") and inferred and all(len(shape) == len(inferred) for shape in shapes):
+        axis = node.attrs["axis"] % len(inferred)
+        return [*inferred[:axis], symbols.total(s[axis] for s in shapes), *inferred[axis + 1 :]]
+    return None
+
+
+def _sliced(node: Node, source: Shape, inferred: Sequence[Dim | None] | None) -> list[Dim | None]:
+    symbols = node.graph.model.symbols
+    if inferred is not None and len(inferred) == len(source) and None not in inferred:
+        return list(inferred)
+    axes = node.integers("axes", 3)
+    if axes == [] and node.inputs[1].size is not None:
+        axes = list(range(node.inputs[1].size))
+    if not axes:
+        return [None] * len(source)
+    shape: list[Dim | None] = list(source)
+    ranges = slice_ranges(node) or {}
+    for axis in (axis % len(source) for axis in axes):
+        length, shape[axis] = source[axis], None
+        if axis in ranges:
+            start, end, step = ranges[axis]
+            if isinstance(length, int) and step:
+                shape[axis] = len(range(length)[start:end:step])
+            elif start == 0 and step == 1 and end >= 0:
+                shape[axis] = length if end >= FAR_END else symbols.capped(length, end)
+        elif len(axes) == 1 and node.integers("steps", 4) in ([], [1]):
+            shape[axis] = symbols.between(length, *map(single_length, node.inputs[1:3]))
+    return shape
+
+
+def _either(a: Value, b: Value) -> Signature:
+    if a.shape is None or b.shape is None or a.rank != b.rank:
+        return a.dtype, None
+    return a.dtype, [x if x == y else None for x, y in zip(a.shape, b.shape, strict=True)]
+
+
+def _from_schema(node: Node) -> list[Signature] | None:
+    opset = node.graph.model.opset
+    if node.is_op(*_POOLS):
+        opset = max(opset, _POOLS_ROUND_AS_RUNTIMES_DO)
+    inputs = [value for value in node.inputs if value]
+    if any(value.dtype is None for value in inputs):
+        return [(numpy_type(node.attrs.get("to", 0)), None)] if node.is_op("Cast") else None
+    types = {v.name: helper.make_tensor_type_proto(element_type(v.dtype), v.shape) for v in inputs}
+    data = {
+        value.name: numpy_helper.from_array(value.constant)
+        for value in inputs
+        if value.constant is not None and value.constant.size <= LONGEST_SHAPE
+    }
+    try:
+        inferred = onnx.shape_inference.infer_node_outputs(
+            onnx.defs.get_schema(node.op, opset),
+            write_node(node, onnx.NodeProto()),
+            {**types, "": onnx.TypeProto()},
+            data,
+            opset_imports=[helper.make_opsetid("", opset)],
+        )
+    except Exception:  # the runtime will say what is wrong with the node; here it is just unknown
+        return None
+    signatures = [read_type(inferred.get(value.name, onnx.TypeProto())) for value in node.outputs]
+    if node.is_op(*_POOLS) and node.attrs.get("auto_pad", "NOTSET") != "NOTSET":
+        # Here onnxruntime's lengths differ from ONNX's.
+        if node.attrs.get("ceil_mode") or any(step != 1 for step in node.attrs.get("dilations", ())):
+            return [(t, s and [*s[:2], *[None] * (len(s) - 2)]) for t, s in signatures]
+    return signatures
+
+
+def _infer_content(node: Node) -> None:
+    if not node.outputs or any(value.dtype is None for value in node.outputs):
+        return
+    source = node.input(0)
+    if node.is_op("Shape") and source is not None and source.shape is not None:
+        dims = source.shape[node.attrs.get("start", 0) : node.attrs.get("end")]
+        set_lengths(node.output, np.array(dims, dtype=object))
+    elif node.is_op("Size") and source is not None and source.size is not None:
+        node.output.constant = np.array(source.size, np.int64)
+    elif node.kind in EXACT and all(v.constant is not None for v in node.inputs if v):
+        if all(_fits(value) for value in node.outputs) or _has_tiny_result(node):
+            for value, content in zip(node.outputs, evaluate(node) or (), strict=False):
+                value.constant, value.shape = content.astype(value.dtype, copy=False), content.shape
+    elif any(value.lengths is not None for value in node.inputs):
+        for value, lengths in zip(node.outputs, computed_lengths(node) or (), strict=False):
+            set_lengths(value, lengths)
+
+
+def _fits(value: Value) -> bool:
+    numeric = value.dtype is not None and value.dtype.kind in "biuf"
+    return numeric and value.size is not None and value.size <= _LARGEST_COMPUTED
+
+
+def _has_tiny_result(node: Node) -> bool:
+    """Whether it is safe to evaluate a node whose output shape ONNX does not infer."""
+    return not node.is_op("Range", "Expand", "Tile", "ConstantOfShape", "Pad", "Constant") and all(
+        value.size is not None and value.size <= LONGEST_SHAPE for value in node.inputs if value
+    )

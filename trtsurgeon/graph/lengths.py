@@ -1,0 +1,161 @@
+"""Following symbols through the arithmetic that graphs do on shapes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from trtsurgeon.graph.evaluate import MOVES, move, moved_inputs
+from trtsurgeon.graph.ir import Array, Node, Value
+from trtsurgeon.graph.symbols import Dim, Spare, Symbols
+
+LONGEST_SHAPE = 64
+
+
+def lengths_of(value: Value) -> Array | None:
+    """The content of a small integer tensor as Dims, if each element is a number or a length."""
+    if value.lengths is not None:
+        return value.lengths
+    content = value.constant
+    if content is None or content.dtype.kind not in "iub" or content.size > LONGEST_SHAPE:
+        return None
+    return content.astype(object)
+
+
+def single_length(value: Value) -> Dim | None:
+    lengths = lengths_of(value)
+    return lengths.item() if lengths is not None and lengths.size == 1 else None
+
+
+def set_lengths(value: Value, lengths: Array) -> None:
+    value.shape = lengths.shape
+    if all(isinstance(dim, int) for dim in lengths.flat):
+        value.constant, value.lengths = lengths.astype(value.dtype), None
+    else:
+        value.constant, value.lengths = None, lengths
+
+
+def _add(symbols: Symbols, a: Dim, b: Dim) -> Dim | None:
+    if isinstance(a, int) and isinstance(b, int):
+        return a + b
+    return None if any(isinstance(x, int) and x < 0 for x in (a, b)) else symbols.total([a, b])
+
+
+def _subtract(symbols: Symbols, a: Dim, b: Dim) -> Dim | None:
+    if isinstance(a, int):
+        return a - b if isinstance(b, int) else symbols.spare(a, b)
+    return a if b == 0 else None
+
+
+def _multiply(symbols: Symbols, a: Dim, b: Dim) -> Dim | None:
+    if isinstance(a, int) and isinstance(b, int):
+        return a * b
+    return a if b == 1 else b if a == 1 else None
+
+
+def _minimum(symbols: Symbols, a: Dim | None, b: Dim | None) -> Dim | None:
+    if isinstance(a, int):
+        a, b = b, a
+    if a is None or not isinstance(b, int) or (isinstance(a, str) and b < 0):
+        return a if a == b else None
+    return symbols.capped(a, b)
+
+
+def _equal(symbols: Symbols, a: Dim, b: Dim) -> bool | None:
+    if a == b or (isinstance(a, int) and isinstance(b, int)):
+        return a == b
+    is_length = not isinstance(symbols.formula(a) or symbols.formula(b), Spare)
+    return False if is_length and any(isinstance(x, int) and x < 0 for x in (a, b)) else None
+
+
+_ARITHMETIC: dict[str, Callable[..., Dim | None]] = {
+    "Add": _add,
+    "Sub": _subtract,
+    "Mul": _multiply,
+    "Min": _minimum,
+    "Equal": _equal,
+    "Where": lambda symbols, condition, a, b: a if condition else b,
+}
+
+
+def computed_lengths(node: Node) -> list[Array] | None:
+    """The outputs of a node that works on lengths, where they are lengths too."""
+    symbols = node.graph.model.symbols
+    sources = moved_inputs(node) if node.kind in MOVES or node.is_op("ReduceMin") else node.inputs
+    operands = [lengths for value in sources if (lengths := lengths_of(value)) is not None]
+    if len(operands) != len(sources):
+        return None
+    if node.is_op("Cast"):
+        return operands if node.output.dtype in (np.int32, np.int64) else None
+    if node.kind in MOVES:
+        return None if node.is_op("Expand", "Tile") else move(node, operands)
+    shape = node.output.static_shape
+    if shape is None:
+        return None
+    if node.is_op("ReduceMin") and node.output.size == 1:
+        results = [reduce(lambda a, b: _minimum(symbols, a, b), operands[0].flat)]
+    elif node.kind in _ARITHMETIC and len(operands) == (3 if node.is_op("Where") else 2):
+        results = [_ARITHMETIC[node.op](symbols, *dims) for dims in np.broadcast(*operands)]
+    else:
+        return None
+    return None if None in results else [np.array(results, dtype=object).reshape(shape)]
+
+
+def shape_from_operand(node: Node) -> list[Dim | None] | None:
+    """The output shape of a Reshape, an Expand or a ConstantOfShape."""
+    operand = node.inputs[-1]
+    lengths = lengths_of(operand)
+    if lengths is not None:
+        target = lengths.reshape(-1).tolist()
+    elif operand.rank == 1 and operand.size is not None and operand.size <= LONGEST_SHAPE:
+        target = [None] * operand.size
+    else:
+        return None
+    source = node.inputs[0].shape
+    if node.is_op("ConstantOfShape"):
+        return list(target)
+    if node.is_op("Reshape"):
+        shape = with_copied_lengths(node, target)
+        if -1 in shape:
+            axis = shape.index(-1)
+            shape[axis] = None if source is None else _quotient(source, shape[:axis] + shape[axis + 1 :])
+        return shape
+    if source is None:
+        return None
+    rank = max(len(source), len(target))
+    pairs = zip(*([1] * (rank - len(dims)) + list(dims) for dims in (source, target)), strict=True)
+    return [_broadcast(a, b) for a, b in pairs]
+
+
+def with_copied_lengths(reshape: Node, target: Sequence[Dim | None]) -> list[Any]:
+    """A Reshape's target with each 0 spelled out."""
+    source = dict(enumerate(reshape.inputs[0].shape or ()))
+    copies = not reshape.attrs.get("allowzero")
+    return [source.get(axis) if copies and dim == 0 else dim for axis, dim in enumerate(target)]
+
+
+def _broadcast(a: Dim | None, b: Dim | None) -> Dim | None:
+    if a in (1, b):
+        return b
+    if b == 1 or isinstance(a, int):
+        return a
+    return b if isinstance(b, int) else None
+
+
+def _quotient(dividend: Sequence[Dim], divisor: Sequence[Dim | None]) -> Dim | None:
+    symbols = [dim for dim in dividend if isinstance(dim, str)]
+    for dim in divisor:
+        if not isinstance(dim, int):
+            if dim not in symbols:
+                return None
+            symbols.remove(dim)
+    above, below = (math.prod(d for d in dims if isinstance(d, int)) for dims in (dividend, divisor))
+    if below <= 0 or above % below:
+        return None
+    if not symbols:
+        return above // below
+    return symbols[0] if len(symbols) == 1 and above == below else None

@@ -1,0 +1,43 @@
+"""Lowering a model's versions to those that the installed onnxruntime has kernels for."""
+
+from __future__ import annotations
+
+import onnx
+from onnx import helper, version_converter
+
+from trtsurgeon.graph.convert import to_proto
+from trtsurgeon.graph.ir import Model
+
+_WIDELY_RUN_OPSET = 21  # onnxruntime has no RoiAlign kernel after it
+_WIDELY_READ_IR = 10
+
+
+def runnable_proto(model: Model) -> onnx.ModelProto:
+    """The model in the newest opset that onnxruntime runs it in, where ONNX can convert to one."""
+    proto = to_proto(model)
+    has_roi_align = any(node.is_op("RoiAlign") for node in model.graph.walk())
+    if model.opset > _WIDELY_RUN_OPSET and (has_roi_align or not _accepts(model.opset, _WIDELY_READ_IR)):
+        try:
+            proto = version_converter.convert_version(proto, _WIDELY_RUN_OPSET)
+            helper.set_model_props(proto, model.metadata)
+        except (RuntimeError, version_converter.ConvertError):
+            pass  # it needs an op of the later opset; onnxruntime will name what it cannot run
+    if proto.ir_version > _WIDELY_READ_IR and not _accepts(_WIDELY_RUN_OPSET, proto.ir_version):
+        proto.ir_version = _WIDELY_READ_IR
+    return proto
+
+
+def _accepts(opset: int, ir_version: int) -> bool:
+    import onnxruntime
+
+    x, y = (helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, [1]) for name in "xy")
+    probe = helper.make_model(
+        helper.make_graph([helper.make_node("Identity", ["x"], ["y"])], "probe", [x], [y]),
+        opset_imports=[helper.make_opsetid("", opset)],
+        ir_version=ir_version,
+    )
+    try:
+        onnxruntime.InferenceSession(probe.SerializeToString(), providers=["CPUExecutionProvider"])
+    except Exception:  # its errors share no base class
+        return False
+    return True

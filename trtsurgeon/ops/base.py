@@ -1,0 +1,103 @@
+"""What every plugin op has: attributes, output types, and a definition in standard ONNX."""
+
+from __future__ import annotations
+
+import dataclasses
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import ClassVar, TypeVar
+
+import numpy as np
+
+from trtsurgeon.errors import BadInput
+from trtsurgeon.graph import Builder, Dim, Node, Signature, Value
+
+DOMAIN = "trtsurgeon"
+DOMAIN_VERSION = 1
+PLUGIN_VERSION = "1"
+INT32_MAX = 2**31 - 1
+LARGEST_SIDE = 1 << 14  # of a kernel, a stride, a pad or a pooled output
+FLOAT_TYPES = (np.float32, np.float16)
+INT32 = np.dtype(np.int32)
+
+OPS: dict[str, type[PluginOp]] = {}  # by op type; defining an op enters it
+
+Self = TypeVar("Self", bound="PluginOp")
+
+
+@dataclasses.dataclass(frozen=True)
+class PluginOp(ABC):
+    """The fields of a subclass are the node's attributes, named as in plugins/ops."""
+
+    op_type: ClassVar[str]
+    # The inputs that go to half under --fp16, and with them the first output.
+    feature_inputs: ClassVar[slice] = slice(0)
+    # The inputs whose row i, with the other inputs whole, decides row i of each output.
+    row_inputs: ClassVar[slice] = slice(0)
+
+    def __init_subclass__(cls) -> None:
+        if "op_type" in vars(cls):
+            OPS[cls.op_type] = cls
+
+    @abstractmethod
+    def signatures(self, inputs: Sequence[Value]) -> list[Signature]:
+        """The type and shape of each output."""
+
+    @abstractmethod
+    def define(self, b: Builder, inputs: Sequence[Value]) -> Sequence[Value]:
+        """Compute the same outputs with standard ONNX nodes."""
+
+    @classmethod
+    def kind(cls) -> str:
+        return f"{DOMAIN}.{cls.op_type}"
+
+    def add(self, b: Builder, *inputs: Value) -> list[Value]:
+        b.graph.model.opsets.setdefault(DOMAIN, DOMAIN_VERSION)
+        attrs = {
+            field.name: _STORE[str(field.type)](getattr(self, field.name))
+            for field in dataclasses.fields(self)
+        }
+        outputs = len(self.signatures(inputs))
+        node = b.node(self.op_type, inputs, outputs, DOMAIN, plugin_version=PLUGIN_VERSION, **attrs)
+        return list(node.outputs)
+
+    @classmethod
+    def of(cls: type[Self], node: Node) -> Self:
+        try:
+            fields = dataclasses.fields(cls)
+            return cls(**{f.name: _STORE[str(f.type)](node.attrs[f.name]) for f in fields})
+        except (KeyError, TypeError, ValueError) as error:
+            raise BadInput(
+                f"The attributes of node '{node.label}' are damaged ({error}). "
+                "Run `trtsurgeon replace` on the original model again."
+            ) from error
+
+
+# ONNX picks an attribute's type from the Python type, so each is converted as it is annotated.
+_STORE = {
+    "int": int,
+    "bool": int,
+    "float": float,
+    "tuple[int, ...]": lambda values: tuple(map(int, values)),
+    "tuple[float, ...]": lambda values: tuple(map(float, values)),
+}
+
+
+def dims(value: Value, rank: int) -> Sequence[Dim | None]:
+    return value.shape if value.shape is not None and value.rank == rank else [None] * rank
+
+
+def at_most(length: Dim | None, cap: int) -> int | None:
+    return min(length, cap) if isinstance(length, int) else None
+
+
+def product(*lengths: Dim | None) -> int | None:
+    known = [length for length in lengths if isinstance(length, int)]
+    return int(np.prod(known, dtype=object)) if len(known) == len(lengths) else None
+
+
+def pad_rows(b: Builder, rows: Value, capacity: Value, *row_shape: int) -> tuple[Value, Value]:
+    """Rows followed by zeros up to `capacity`, and their count."""
+    count = b.length(rows, 0)
+    zeros = b.full(b.shape(b.op("Sub", capacity, count), *row_shape), 0, rows.dtype)
+    return b.concat([rows, zeros], 0), b.cast(count, np.int32)

@@ -1,0 +1,60 @@
+"""Finding the op behind a node."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+from pathlib import Path
+
+import onnx
+
+from trtsurgeon.errors import BadInput
+from trtsurgeon.graph import Builder, Model, Node, Signature
+from trtsurgeon.graph.convert import from_proto
+from trtsurgeon.graph.functions import inline_functions
+from trtsurgeon.graph.inference import analyse
+from trtsurgeon.ops.base import DOMAIN, OPS, PLUGIN_VERSION, PluginOp
+
+
+def plugin_of(node: Node) -> PluginOp | None:
+    if node.domain != DOMAIN:
+        return None
+    version = node.attrs.get("plugin_version", PLUGIN_VERSION)
+    if node.op not in OPS or version != PLUGIN_VERSION:
+        raise BadInput(
+            f"Node '{node.label}' is {node.op} version {version}, which this release does not "
+            "know. Upgrade trtsurgeon, or run `trtsurgeon replace` on the original model."
+        )
+    return OPS[node.op].of(node)
+
+
+def plugin_nodes(model: Model) -> list[Node]:
+    return [node for node in model.graph.walk() if node.domain == DOMAIN]
+
+
+def _signatures(node: Node) -> Sequence[Signature] | None:
+    op = plugin_of(node)
+    try:
+        return op and op.signatures(node.inputs)
+    except (IndexError, ValueError, ZeroDivisionError) as error:
+        raise BadInput(
+            f"The inputs or attributes of node '{node.label}' are damaged. "
+            "Run `trtsurgeon replace` on the original model again."
+        ) from error
+
+
+def open_model(proto: onnx.ModelProto, folder: Path, inline: Collection[str] | None = ()) -> Model:
+    """The model with all that is known of its values. See `inline_functions` for `inline`."""
+    model = from_proto(inline_functions(proto, inline), folder)
+    model.infer_custom = _signatures
+    analyse(model.graph)
+    return model
+
+
+def expand(nodes: Iterable[Node]) -> None:
+    """Put each plugin node's definition in its place."""
+    for node in nodes:
+        op = plugin_of(node)
+        assert op is not None
+        b = Builder.replacing(node)
+        for old, new in zip(list(node.outputs), op.define(b, list(node.inputs)), strict=False):
+            b.replace(old, new)

@@ -1,0 +1,9 @@
+"""How long work says what it is doing."""
+
+from __future__ import annotations
+
+import logging
+
+# The command line shows each INFO record as its status line, and DEBUG records under -v.
+log = logging.getLogger("trtsurgeon")
+log.addHandler(logging.NullHandler())

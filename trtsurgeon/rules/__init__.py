@@ -1,0 +1,1 @@
+"""Rewrites of a model. Each keeps its results, or leaves the nodes alone and says why."""

@@ -1,0 +1,67 @@
+"""What a rule is, and what it reports."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+from trtsurgeon.graph import Builder, Node, Value
+from trtsurgeon.ops.base import FLOAT_TYPES
+
+
+@dataclass(frozen=True)
+class Policy:
+    kinds: frozenset[str]
+    everything: bool  # also where TensorRT's own layer is faster
+
+
+@dataclass(frozen=True)
+class Replaced:
+    kind: str
+    op: str  # what took their place
+    nodes: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class Kept:
+    kind: str
+    node: str
+    reason: str
+
+
+@dataclass
+class Report:
+    replaced: list[Replaced] = field(default_factory=list)
+    kept: list[Kept] = field(default_factory=list)
+
+
+class Refusal(Exception):
+    """The nodes are what a rule looks for, but it cannot show that replacing them is right."""
+
+    def __init__(self, reason: str, culprit: Node | None = None) -> None:
+        super().__init__(f"{reason} (node '{culprit.label}')" if culprit else reason)
+
+
+class Rule(ABC):
+    """An instance is one match, and holds what `match` read from the graph."""
+
+    kind: ClassVar[str]
+    anchors: ClassVar[tuple[str, ...]]  # the ops at which matching starts
+
+    nodes: list[Node]  # what the rewrite stands in for
+
+    @classmethod
+    @abstractmethod
+    def match(cls, node: Node, policy: Policy) -> Rule | None:
+        """None if this is something else. Raises Refusal, and never edits the graph."""
+
+    @abstractmethod
+    def rewrite(self, b: Builder) -> str:
+        """Edit the graph, and name what took the nodes' place."""
+
+
+def require_floats(value: Value) -> None:
+    if value.dtype is None or value.dtype not in FLOAT_TYPES:
+        found = "not declared" if value.dtype is None else value.dtype
+        raise Refusal(f"the plugins take float32 and float16, and its input type is {found}")

@@ -1,0 +1,103 @@
+"""NMS over one list of boxes whose result is used as indices, as torchvision and ultralytics export it.
+
+    NMS(boxes + group * stride)[:, 2][:k]  ->  GroupedNms(boxes, group, max_output=k)
+
+The offset is there to keep groups from overlapping. docs/ops.md says where it fails to.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from trtsurgeon import ops
+from trtsurgeon.graph import Builder, Node, Value
+from trtsurgeon.graph.matching import (
+    FAR_END,
+    either_way,
+    origin,
+    picked_columns,
+    readers,
+    slice_ranges,
+    unwrapped,
+    with_number,
+)
+from trtsurgeon.rules.base import Policy, Rule
+from trtsurgeon.rules.nms import read_nms, trimmed
+
+_UNIQUE_OPSET = 11  # the definition of groups needs Unique
+
+
+@dataclass
+class GroupedNms(Rule):
+    kind = "nms"
+    anchors = ("NonMaxSuppression",)
+
+    op: ops.GroupedNms
+    boxes: Value
+    groups: Value | None
+    nodes: list[Node]  # the NMS, and the node that takes its column of indices
+
+    @classmethod
+    def match(cls, node: Node, policy: Policy) -> GroupedNms | None:
+        nms = read_nms(node)
+        boxes, scores = node.inputs[:2]
+        column, *others = readers(node.output) or [node]
+        if others or picked_columns(column, 3) != [2] or nms.runtime_settings:
+            return None
+        if scores.rank != 3 or (scores.shape or ())[:2] != (1, 1) or node.graph.model.opset < _UNIQUE_OPSET:
+            return None
+        offset = None if nms.center_point_box else _group_offset(boxes)
+        op = ops.GroupedNms(
+            center_point_box=nms.center_point_box,
+            max_output=min(nms.max_output, _most_used(column.output)),
+            iou_threshold=nms.iou_threshold,
+            filter_scores=nms.filter_scores,
+            score_threshold=nms.score_threshold,
+            grouped=offset is not None,
+        )
+        return cls(op, *(offset or (boxes, None)), [node, column])
+
+    def rewrite(self, b: Builder) -> str:
+        nms, column = self.nodes
+        inputs = [b.reshape(self.boxes, -1, 4), b.squeeze(nms.inputs[1], 0, 1)]
+        if self.groups is not None:
+            inputs.append(b.cast(b.reshape(self.groups, -1), np.int32))
+        kept = b.cast(trimmed(b, *self.op.add(b, *inputs)), np.int64)
+        b.replace(column.output, kept if column.output.rank == 1 else b.unsqueeze(kept, 1))
+        return self.op.op_type
+
+
+def _most_used(indices: Value) -> int:
+    """How many of the first rows anything reads."""
+
+    def used_by(node: Node) -> int:
+        if node.is_op("Squeeze", "Reshape", "Cast") and node.output.rank in (1, indices.rank):
+            return _most_used(node.output) if (node.output.shape or ())[1:] in ((), (1,)) else FAR_END
+        ranges = slice_ranges(node) if node.is_op("Slice") else None
+        start, end, step = (ranges or {}).get(0, (0, FAR_END, 1))
+        return end if start == 0 and step == 1 and end >= 0 else FAR_END
+
+    return max(map(used_by, readers(indices)), default=FAR_END)
+
+
+def _group_offset(shifted: Value) -> tuple[Value, Value] | None:
+    """The boxes and their integer groups, if each group is shifted clear of the others."""
+    for boxes, offset in either_way(unwrapped(shifted).made_by("Add")):
+        if boxes.rank != 2 or (boxes.shape or ())[1] != 4 or (offset.shape or ())[1:] != (1,):
+            continue
+        for factor, stride in either_way(unwrapped(offset).made_by("Mul")):
+            cast = unwrapped(factor).made_by("Cast")
+            groups = cast.inputs[0] if cast else None
+            is_integer = groups is not None and groups.dtype in (np.int32, np.int64)
+            if groups and is_integer and groups.size != 1 and _exceeds_all(stride, boxes):
+                return boxes, groups
+    return None
+
+
+def _exceeds_all(stride: Value, boxes: Value) -> bool:
+    """Whether the stride is the largest coordinate plus at least 1."""
+    largest, margin = with_number(stride, "Add") or (stride, 0)
+    reduction = largest.made_by("ReduceMax")
+    return bool(margin >= 1 and reduction and largest.size == 1 and origin(reduction.inputs[0]) is boxes)

@@ -1,0 +1,67 @@
+"""Keeps tensors with a data-dependent length at a fixed size, and tracks which rows are real.
+
+A filter keeps every row and yields a mask; a Trim is skipped and yields a count. The length
+becomes a symbol that shape inference carries along, and nodes that treat each row by itself stay
+as they are. Where a node does not, its inputs are trimmed, so the result is right either way.
+"""
+
+from __future__ import annotations
+
+from trtsurgeon import ops
+from trtsurgeon.errors import BadInput
+from trtsurgeon.graph import Graph, Model
+from trtsurgeon.graph.folding import fold
+from trtsurgeon.graph.inference import analyse
+from trtsurgeon.graph.lengths import LONGEST_SHAPE
+from trtsurgeon.rules.base import Policy, Report
+from trtsurgeon.rules.padding import indexing, reshaping, rowwise, selecting
+from trtsurgeon.rules.padding.outputs import count_outputs, trim_outputs
+from trtsurgeon.rules.padding.walker import FILTER_KIND, Walker
+
+__all__ = ["FILTER_KIND", "keep_rows_padded"]
+
+_HANDLERS = rowwise.HANDLERS | reshaping.HANDLERS | indexing.HANDLERS | selecting.HANDLERS
+DATA_DEPENDENT = ("NonZero", "NonMaxSuppression", "Compress", "Unique", ops.Trim.kind())
+_MASK_OPSET = 11  # masks need Range and CumSum
+
+
+def keep_rows_padded(model: Model, policy: Policy, static: bool, report: Report) -> None:
+    sources = {ops.Trim.kind()}
+    if FILTER_KIND in policy.kinds and model.opset >= _MASK_OPSET:
+        sources.add("NonZero")
+    # Trims from an earlier run have been moved as far as they go.
+    is_new = any(
+        node.kind in sources and (static or node.proto is None or node.is_op("NonZero"))
+        for node in model.graph.walk()
+    )
+    if is_new:
+        analyse(model.graph)
+        _walk(model.graph, sources, static, report)
+        analyse(model.graph)
+        fold(model.graph, LONGEST_SHAPE)
+    if static:
+        _require_fixed_shapes(model, report)
+
+
+def _walk(graph: Graph, sources: set[str], static: bool, report: Report) -> None:
+    walker = Walker(graph, _HANDLERS, sources, report)
+    for node in list(graph.nodes):
+        walker.visit(node)
+    (count_outputs if static else trim_outputs)(walker)
+    graph.tidy()
+    for node in graph.nodes:
+        for body in node.bodies:
+            _walk(body, sources, False, report)
+
+
+def _require_fixed_shapes(model: Model, report: Report) -> None:
+    left = next((node for node in model.graph.walk() if node.is_op(*DATA_DEPENDENT)), None)
+    if left is None:
+        return
+    blocked = next((kept for kept in report.kept if kept.kind == FILTER_KIND), None)
+    cause = (
+        f"Node '{blocked.node}' needs its real rows: {blocked.reason}"
+        if blocked and left.is_op(ops.Trim.kind())
+        else f"The length of the output of node '{left.label}' depends on the data"
+    )
+    raise BadInput(f"{cause}. Run without --static, or cut the model before that node.")

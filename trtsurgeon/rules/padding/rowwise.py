@@ -1,0 +1,112 @@
+"""Nodes that treat each row by itself, and so run on padded rows as they are."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from trtsurgeon import ops
+from trtsurgeon.graph import Node
+from trtsurgeon.graph.inference import infer
+from trtsurgeon.graph.lengths import lengths_of
+from trtsurgeon.rules.padding.rows import Blocked
+from trtsurgeon.rules.padding.walker import Handler, Walker
+
+_ELEMENTWISE = """
+    Abs Acos Add And Asin Atan Cast CastLike Ceil Celu Clip Cos Div Elu Equal Erf Exp Floor Gelu
+    Greater GreaterOrEqual HardSigmoid HardSwish IsInf IsNaN LeakyRelu Less LessOrEqual Log Max Mean
+    Min Mish Mod Mul Neg Not Or Pow PRelu Reciprocal Relu Round Selu Sigmoid Sign Sin Softplus
+    Softsign Sqrt Sub Sum Tan Tanh Where Xor
+"""
+_ALONG_OTHER_AXES = """
+    ArgMax ArgMin ReduceL1 ReduceL2 ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd
+    ReduceSum ReduceSumSquare Squeeze Transpose Unsqueeze TopK
+"""
+_OVER_A_BATCH = """
+    AveragePool BatchNormalization Conv ConvTranspose DepthToSpace GlobalAveragePool GlobalMaxPool
+    GroupNormalization InstanceNormalization MaxPool
+"""
+_SOFTMAX_HAS_ONE_AXIS = 13  # from this opset on; before, it spans all the later axes too
+
+
+def _elementwise(walker: Walker, node: Node) -> None:
+    if any(walker.padded_axes(value) for value in node.inputs):
+        walker.require_padded_outputs(node)
+    for value in node.reads():
+        if walker.holds_counts(value):
+            node.rewire(value, *walker.unpadded(value))
+    if node.is_op("Div", "Mod") and not node.inputs[1].is_float:
+        node.inputs[1] = walker.zeroed(node.inputs[1], 1)  # padding must not divide by zero
+    infer(node)
+
+
+def along_other_axes(walker: Walker, node: Node) -> None:
+    if any(map(walker.holds_counts, node.inputs)) or any(map(walker.padded_axes, node.inputs[1:])):
+        raise Blocked(f"{node.op} is steered by the number of rows")
+    if node.is_op("Squeeze") and not node.integers("axes", 1):
+        raise Blocked("a Squeeze with no axes drops a single row's axis")
+    walker.require_padded_outputs(node)
+
+
+def _normalization(walker: Walker, node: Node) -> None:
+    along_other_axes(walker, node)
+    x = node.inputs[0]
+    one_axis = node.graph.model.opset >= _SOFTMAX_HAS_ONE_AXIS and not node.is_op("LayerNormalization")
+    default = -1 if one_axis or node.is_op("LayerNormalization") else 1
+    axis, padded = node.attrs.get("axis", default) % (x.rank or 1), walker.padded_axes(x)[0]
+    if padded == axis or (padded > axis and not one_axis):
+        raise Blocked(f"{node.op} works across the rows")
+
+
+def _keep_first_axis(walker: Walker, node: Node, row_inputs: slice) -> None:
+    rowwise = node.inputs[row_inputs]
+    lengths = {value.shape[0] if value.shape else None for value in rowwise}
+    for value in node.inputs:
+        if walker.padded_axes(value) != ([0] if value in rowwise else []) or len(lengths) != 1:
+            raise Blocked(f"{node.op} works across the rows")
+    if any(value.shape is None for value in node.outputs):
+        raise Blocked(f"the output shape of {node.op} is not known")
+    for value in node.outputs:
+        value.shape = ((rowwise[0].shape or ())[0], *(value.shape or ())[1:])
+
+
+def _over_a_batch(walker: Walker, node: Node) -> None:
+    if node.attrs.get("transA") or node.attrs.get("training_mode") or any(node.outputs[1:]):
+        raise Blocked(f"{node.op} works across the rows")
+    if node.is_op("MatMul") and ((node.inputs[0].rank or 0) < 2 or node.inputs[1].rank not in (1, 2)):
+        raise Blocked("MatMul works across the rows")
+    _keep_first_axis(walker, node, slice(1))
+
+
+def _resize(walker: Walker, node: Node) -> None:
+    x, target = node.inputs[0], node.inputs[-1]
+    if target.is_float:
+        keeps_rows = target.constant is not None and np.array_equal(target.constant[:1], [1])
+    else:
+        sizes = lengths_of(target)
+        keeps_rows = sizes is not None and sizes.size > 0 and sizes[0] == (x.shape or [None])[0]
+        keeps_rows = keeps_rows and not any(map(walker.rows.depends_on_data, np.ravel(sizes)[1:]))
+    crops = node.attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize"
+    if not keeps_rows or crops or "axes" in node.attrs:
+        raise Blocked("Resize works across the rows")
+    _keep_first_axis(walker, node, slice(1))
+
+
+def _roi_align(walker: Walker, node: Node) -> None:
+    _keep_first_axis(walker, node, slice(1, None))
+    for index in (1, 2):  # onnxruntime refuses what padding may hold
+        node.inputs[index] = walker.zeroed(node.inputs[index])
+
+
+def _plugin(walker: Walker, node: Node) -> None:
+    _keep_first_axis(walker, node, ops.OPS[node.op].row_inputs)
+
+
+HANDLERS: dict[str, Handler] = {
+    **{op.kind(): _plugin for op in ops.OPS.values()},
+    **dict.fromkeys([*_ELEMENTWISE.split(), ops.LeakyRelu.kind()], _elementwise),
+    **dict.fromkeys(_ALONG_OTHER_AXES.split(), along_other_axes),
+    **dict.fromkeys([*_OVER_A_BATCH.split(), "Gemm", "MatMul"], _over_a_batch),
+    **dict.fromkeys(["Softmax", "LogSoftmax", "LayerNormalization"], _normalization),
+    "Resize": _resize,
+    "RoiAlign": _roi_align,
+}

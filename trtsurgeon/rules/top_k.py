@@ -1,0 +1,72 @@
+"""TopK where TensorRT has none: K above its limit, or K = min(k, length) with a varying length."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from trtsurgeon import ops
+from trtsurgeon.graph import Builder, Node, Value
+from trtsurgeon.graph.evaluate import MOVES
+from trtsurgeon.graph.lengths import single_length
+from trtsurgeon.graph.symbols import Capped
+from trtsurgeon.ops.base import INT32_MAX
+from trtsurgeon.ops.top_k import TENSORRT_LARGEST_K
+from trtsurgeon.rules.base import Policy, Refusal, Rule, require_floats
+
+_GATHER_ELEMENTS_OPSET = 11  # the definition needs it
+
+
+@dataclass
+class TopK(Rule):
+    kind = "topk"
+    anchors = ("TopK",)
+
+    op: ops.TopK
+    nodes: list[Node]
+
+    @classmethod
+    def match(cls, node: Node, policy: Policy) -> TopK | None:
+        x, k = node.inputs[0], single_length(node.inputs[-1])
+        if isinstance(k, int) and k <= TENSORRT_LARGEST_K:
+            return None
+        if k is None or not x.shape:
+            raise Refusal("its K is neither a constant nor the smaller of a constant and the length")
+        if node.graph.model.opset < _GATHER_ELEMENTS_OPSET:
+            raise Refusal(f"replacing it needs opset {_GATHER_ELEMENTS_OPSET} or later")
+        if not _holds_int32(x):
+            require_floats(x)
+        length = x.shape[node.attrs.get("axis", -1)]
+        formula = node.graph.model.symbols.formula(k)
+        if isinstance(formula, Capped) and length in (k, formula.length):
+            most = formula.cap
+        elif k == length or (isinstance(k, int) and isinstance(length, int) and k < length):
+            most = k if isinstance(k, int) else INT32_MAX
+        else:
+            raise Refusal("its K may exceed the length of the axis")
+        return cls(ops.TopK(min(most, INT32_MAX), bool(node.attrs.get("largest", 1))), [node])
+
+    def rewrite(self, b: Builder) -> str:
+        (node,) = self.nodes
+        x = node.inputs[0]
+        rank = x.rank or 0
+        axis = node.attrs.get("axis", -1) % rank
+        order = [*range(axis), *range(axis + 1, rank), axis]
+        rows = b.transpose(x if x.is_float else b.cast(x, np.int32), *order)
+        flat = rows if rank == 2 else b.unsqueeze(rows, 0) if rank == 1 else b.op("Flatten", rows, axis=rank - 1)
+        for old, new in zip(list(node.outputs), self.op.add(b, flat), strict=False):
+            if rank == 1:
+                new = b.squeeze(new, 0)
+            elif rank > 2:
+                new = b.reshape(new, b.slice(b.op("Shape", rows), 0, 0, rank - 1), b.length(new, 1))
+            new = b.cast(b.transpose(new, *np.argsort(order).tolist()), old.dtype)
+            new.shape = old.shape  # keeps the symbol that a later TopK may match on
+            b.replace(old, new)
+        return self.op.op_type
+
+
+def _holds_int32(value: Value) -> bool:
+    while value.dtype == np.int64 and (node := value.made_by("Cast", *(MOVES - {"Concat"}))):
+        value = node.inputs[0]
+    return bool(value.dtype == np.int32)

@@ -1,0 +1,92 @@
+"""The last steps taken in this folder, so that `build` and `compare` need no arguments."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from trtsurgeon.errors import BadInput, SurgeonError
+from trtsurgeon.files import atomic_write
+from trtsurgeon.progress import log
+
+STATE_FILE = Path(".trtsurgeon.json")
+_VERSION = 1
+
+
+def digest(path: Path) -> str:
+    sha = hashlib.sha256()
+    with path.open("rb") as file:
+        while chunk := file.read(1 << 20):
+            sha.update(chunk)
+    return sha.hexdigest()
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A file and its weight files, each with the SHA-256 that it had."""
+
+    path: str
+    digests: dict[str, str]
+
+    @classmethod
+    def of(cls, files: Sequence[Path]) -> Snapshot:
+        return cls(str(files[0]), {str(file): digest(file) for file in files})
+
+    def is_of(self, path: Path) -> bool:
+        return Path(self.path).resolve() == path.resolve() and self._stale_file() is None
+
+    def fresh_path(self, cure: str) -> Path:
+        if stale := self._stale_file():
+            fate = "has changed" if stale.exists() else "has been removed"
+            raise BadInput(f"{stale} {fate} since the last step. Run `{cure}` again.")
+        return Path(self.path)
+
+    def _stale_file(self) -> Path | None:
+        files = ((Path(name), known) for name, known in self.digests.items())
+        return next((f for f, known in files if not f.is_file() or digest(f) != known), None)
+
+
+@dataclass(frozen=True)
+class State:
+    source: Snapshot  # the original model
+    model: Snapshot  # what `replace` made of it, or what `build` was given
+    engine: Snapshot | None = None
+    runtime: str | None = None
+
+    def fresh_models(self) -> tuple[Path, Path]:
+        cure = "trtsurgeon replace" if self.source != self.model else "trtsurgeon build MODEL"
+        return self.source.fresh_path(cure), self.model.fresh_path(cure)
+
+    def save(self) -> None:
+        try:
+            with atomic_write(STATE_FILE) as file:
+                file.write(json.dumps({"version": _VERSION, **asdict(self)}, indent=2).encode())
+        except SurgeonError as error:
+            log.warning("The next command will need its files named. %s", error)
+
+
+def last_state() -> State | None:
+    if not STATE_FILE.exists():
+        return None
+    try:
+        stored = json.loads(STATE_FILE.read_bytes())
+        if stored["version"] > _VERSION:
+            raise BadInput(f"{STATE_FILE} is from a later release. Upgrade trtsurgeon, or delete it.")
+        source, model, engine = (
+            stored[key] and Snapshot(str(stored[key]["path"]), dict(stored[key]["digests"]))
+            for key in ("source", "model", "engine")
+        )
+        return State(source, model, engine, stored["runtime"])
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise BadInput(f"{STATE_FILE} is damaged. Delete it, or name the files.") from error
+
+
+def state_if_readable() -> State | None:
+    """For commands that were given their files, and only look here for extras."""
+    try:
+        return last_state()
+    except BadInput:
+        return None

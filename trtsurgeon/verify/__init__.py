@@ -1,0 +1,1 @@
+"""Inputs for a model, and the verdict on two sets of its outputs."""

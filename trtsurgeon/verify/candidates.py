@@ -1,0 +1,75 @@
+"""The two sides of a comparison."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from trtsurgeon import ops
+from trtsurgeon.engine.process import TensorRtProcess
+from trtsurgeon.engine.profiles import Lengths
+from trtsurgeon.engine.running import EngineFile, describe_engine, run_engine
+from trtsurgeon.graph import Array, Model
+from trtsurgeon.graph.inference import analyse
+from trtsurgeon.graph.storage import read_proto
+from trtsurgeon.ops.counts import read_counts
+from trtsurgeon.verify.cpu import Run, Tensors, cpu_runner
+
+
+@dataclass(frozen=True)
+class Candidate:
+    run: Run
+    precision: str
+    metadata: Mapping[str, str]
+    is_engine: bool = False
+    has_int64: bool = True
+    shapes: dict[str, Lengths] = field(default_factory=dict)  # that it is tuned for
+
+    def outputs_like(self, reference: Tensors, feed: Mapping[str, Array]) -> Tensors:
+        """Its outputs under the reference's contract: without padding, and with int64 where it was."""
+        outputs = self.run(feed)
+        for name, count in read_counts(self.metadata).items():
+            if count.output not in reference and {name, count.output} <= outputs.keys():
+                rows = slice(max(int(outputs[count.output].item()), 0))
+                outputs[name] = outputs[name][(slice(None),) * count.axis + (rows,)]
+        for name, array in outputs.items():
+            if not self.has_int64 and array.dtype == np.int32 and reference.get(name, array).dtype == np.int64:
+                outputs[name] = array.astype(np.int64)
+        return outputs
+
+
+def open_reference(path: Path, candidate_metadata: Mapping[str, str]) -> Model:
+    """The model in standard ONNX, with nothing hidden in functions."""
+    model = ops.open_model(read_proto(path), path.parent, inline=None)
+    if nodes := ops.plugin_nodes(model):
+        ops.expand(nodes)
+        analyse(model.graph)
+    return model
+
+
+@contextmanager
+def onnx_candidate(path: Path) -> Iterator[Candidate]:
+    model = ops.open_model(read_proto(path), path.parent, inline=ops.OPS)
+    is_half = any(value.dtype == np.float16 for node in model.graph.walk() for value in node.outputs)
+    with cpu_runner(model, str(path)) as run:
+        yield Candidate(run, "fp16" if is_half else "fp32", model.metadata)
+
+
+@contextmanager
+def engine_candidate(file: EngineFile, runtime: str) -> Iterator[Candidate]:
+    with TensorRtProcess(runtime) as process:
+        info = process.call(describe_engine, file)
+        # An engine that we did not build does not say; only its interface can.
+        has_half = any(tensor.dtype == "float16" for tensor in (*info.inputs, *info.outputs))
+        yield Candidate(
+            run=lambda feed: process.call(run_engine, file, [dict(feed)])[0],
+            precision=info.note.precision if info.note else "fp16" if has_half else "fp32",
+            metadata=info.note.metadata if info.note else {},
+            is_engine=True,
+            has_int64=info.has_int64,
+            shapes={t.name: t.profile.opt for t in info.inputs if t.profile},
+        )

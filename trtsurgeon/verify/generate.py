@@ -1,0 +1,101 @@
+"""Random inputs that suit what the model does with them: boxes that overlap, indices in range."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from trtsurgeon.engine.precision import is_dense
+from trtsurgeon.engine.profiles import Lengths, typical_shape
+from trtsurgeon.errors import BadInput
+from trtsurgeon.graph import Array, Model, Node, Value
+
+_OPEN_LENGTH = 256
+_CANVAS = 640.0
+_NMS_ROLES = ("boxes", "scores", "limit", "iou", "threshold")
+
+
+@dataclass(frozen=True)
+class _Use:
+    role: str
+    node: Node
+
+
+def generate_inputs(model: Model, shapes: Mapping[str, Lengths], seed: int) -> dict[str, Array]:
+    """The model must hold no plugin nodes."""
+    random = np.random.default_rng(seed)
+    inputs = model.graph.fed_inputs
+    lengths: dict[object, int] = {}
+    for value in sorted(inputs, key=lambda value: value.name not in shapes):
+        if value.dtype is None or (value.shape is None and value.name not in shapes):
+            raise BadInput(f"The model does not declare the input '{value.name}' fully. Pass it with --inputs.")
+        guess = shapes.get(value.name) or typical_shape(value, _OPEN_LENGTH)
+        for dim, length in zip(value.shape or (), guess, strict=False):
+            lengths.setdefault(dim, length)
+    uses = _uses(model)
+    feed = {}
+    for value in inputs:
+        shape = shapes.get(value.name) or tuple(lengths[dim] for dim in value.shape or ())
+        roles = {use.role: use.node for use in uses.get(value, ())}
+        feed[value.name] = np.asarray(_draw(random, value, shape, roles, lengths), value.dtype)
+    return feed
+
+
+def _uses(model: Model) -> dict[Value, list[_Use]]:
+    """For each value, the NMS and RoiAlign operands that it flows into short of a dense layer."""
+    uses: dict[Value, list[_Use]] = {}
+    for node in model.graph.walk():
+        roles = {"NonMaxSuppression": _NMS_ROLES, "RoiAlign": ("", "rois", "images")}.get(node.kind, ())
+        for role, operand in zip(roles, node.inputs, strict=False):
+            seen, pending = {operand}, [operand] if role else []
+            while pending:
+                value = pending.pop()
+                uses.setdefault(value, []).append(_Use(role, node))
+                source = value.producer
+                if source and not is_dense(source) and not source.is_op("Shape", "NonZero", "NonMaxSuppression"):
+                    pending.extend(set(source.reads()) - seen)
+                    seen.update(pending)
+    return uses
+
+
+def _draw(
+    random: np.random.Generator, value: Value, shape: Lengths, roles: dict[str, Node], lengths: dict[object, int]
+) -> Array:
+    pooling = roles.get("rois") or roles.get("images")
+    maps = [lengths.get(dim, dim) for dim in (pooling.inputs[0].shape or ())] if pooling else []
+    images = maps[0] if maps and isinstance(maps[0], int) else 1
+    if not value.is_float:
+        if "limit" in roles:
+            return np.full(shape, 100)
+        return random.integers(0, images if "images" in roles else 4 if roles else 2, shape)
+    if "iou" in roles or "threshold" in roles:
+        return np.full(shape, 0.5 if "iou" in roles else 0.25)
+    canvas = np.array([_CANVAS, _CANVAS])
+    if pooling and len(maps) == 4 and all(isinstance(side, int) for side in maps[2:]):
+        canvas = np.array(maps[:1:-1]) / (pooling.attrs.get("spatial_scale", 1.0) or 1.0)
+    if shape[-1:] == (5,) and {"rois", "images"} <= set(roles):
+        indices = random.integers(0, images, (*shape[:-1], 1))
+        return np.concatenate([indices, _boxes(random, shape[:-1], canvas, centred=False)], -1)
+    if shape[-1:] == (4,) and (pooling or "boxes" in roles):
+        centred = "boxes" in roles and bool(roles["boxes"].attrs.get("center_point_box"))
+        return _boxes(random, shape[:-1], canvas, centred)
+    # Images and scores lie in [0, 1). Feature maps need both signs to exercise a LeakyRelu or a pad.
+    is_image = len(shape) == 4 and bool({shape[1], shape[3]} & {3})
+    return random.random(shape) if roles or is_image else random.standard_normal(shape)
+
+
+def _boxes(random: np.random.Generator, shape: Lengths, canvas: Array, centred: bool) -> Array:
+    """Boxes of all sizes in clusters, so that some suppress others."""
+    count = int(np.prod(shape))
+    objects = count // 4 + 1
+    sides = canvas * np.exp(random.uniform(-3.5, -0.1, (objects, 1)))
+    centres = sides / 2 + random.random((objects, 2)) * (canvas - sides)
+    which = random.integers(0, objects, count)
+    sides, centres = (
+        sides[which] * random.uniform(0.8, 1.1, (count, 2)),
+        centres[which] + sides[which] * random.uniform(-0.1, 0.1, (count, 2)),
+    )
+    parts = [centres, sides] if centred else [np.maximum(centres - sides / 2, 0), centres + sides / 2]
+    return np.concatenate(parts, -1).reshape(*shape, 4)
