@@ -45,6 +45,14 @@ __device__ inline float4 loadFour(Floats values, int64_t row) {
           load(values, 4 * row + 3)};
 }
 
+__device__ inline void store(void* values, Precision precision, int64_t index, float value) {
+  if (precision == Precision::Half) {
+    static_cast<__half*>(values)[index] = value;
+  } else {
+    static_cast<float*>(values)[index] = value;
+  }
+}
+
 // Values that move in one memory access.
 template <class T, int N>
 struct alignas(sizeof(T) * N) Pack {

@@ -214,7 +214,9 @@ bool suitsRowSweep(RoiAlign const& problem) {
   RoiSampling const& sampling = problem.sampling;
   return sampling.ratio == 2 && !sampling.takeMax && sampling.output.height <= kMaxSweepSide &&
          sampling.output.width <= kMaxSweepSide &&
-         int64_t{problem.map.size.height} * problem.map.size.width <= INT32_MAX;
+         std::all_of(problem.maps, problem.maps + kMaxLevels, [](FeatureMap const& map) {
+           return int64_t{map.size.height} * map.size.width <= INT32_MAX;
+         });
 }
 
 }  // namespace

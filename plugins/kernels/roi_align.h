@@ -1,6 +1,6 @@
 #pragma once
 
-#include "kernels/tensor.h"
+#include "kernels/levels.h"
 
 namespace trtsurgeon::kernels {
 
@@ -19,15 +19,16 @@ struct RoiSampling {
 
 struct RoiAlign {
   Features features;
-  FeatureMap map;
+  FeatureMap maps[kMaxLevels];
+  LevelRule levels;  // with a count of 0, every ROI is pooled from the first map
   RoiSampling sampling;
   float const* rois;  // [count, 4] as x1, y1, x2, y2
   int const* images;  // [count]
   int count;
 };
 
-// The output has the layout of the features. A ROI that is not finite, or that names no image of
-// the batch, gives zeros.
+// The output has the layout of the features. A ROI that is not finite, or that has no level or
+// no image in the batch, gives zeros.
 cudaError_t roiAlign(RoiAlign const& problem, void* output, cudaStream_t stream);
 
 }  // namespace trtsurgeon::kernels

@@ -1,60 +1,102 @@
+// RoiAlign on one map and on a pyramid. Inputs: the maps, the ROIs, the batch indices.
 #include "kernels/roi_align.h"
 
+#include "ops/level_attributes.h"
 #include "ops/op.h"
 
 namespace trtsurgeon {
 namespace {
 
-class RoiAlign final : public Op {
-  enum Input { kFeatures, kRois, kImages, kInputs };
-  kernels::RoiSampling sampling_;
-  float scale_;
-
+class RoiPooling : public Op {
+ protected:
   void declare(AttributeTable& table) override {
     table.add("output_height", sampling_.output.height, {1, 1 << 14});
     table.add("output_width", sampling_.output.width, {1, 1 << 14});
     table.add("sampling_ratio", sampling_.ratio, {0, 1 << 14});
     table.add("half_pixel", sampling_.halfPixel, kFlag);
     table.add("take_max", sampling_.takeMax, kFlag);
-    table.add("spatial_scale", scale_, kFinite);
   }
 
-  int inputCount() const override { return kInputs; }
+ private:
+  kernels::RoiSampling sampling_;
 
-  Shapes outputShapes(Shapes const& inputs) const override {
-    Extent const rois = inputs[kRois][0];
-    return {{rois, inputs[kFeatures][1], rois.constant(sampling_.output.height),
+  virtual std::span<float const> scales() const = 0;
+  virtual kernels::LevelRule levels() const { return {}; }
+  int maps() const { return static_cast<int>(scales().size()); }
+
+  int inputCount() const final { return maps() + 2; }
+
+  Shapes outputShapes(Shapes const& inputs) const final {
+    Extent const rois = inputs[maps()][0];
+    return {{rois, inputs[0][1], rois.constant(sampling_.output.height),
              rois.constant(sampling_.output.width)}};
   }
 
-  bool acceptsLast(Tensors const& tensors) const override {
-    switch (tensors.size() - 1) {
-      case kFeatures: return tensors.back().isFeatures();
-      case kRois: return tensors.back().is(DataType::Float);
-      case kImages: return tensors.back().is(DataType::Int32);
-      default: return tensors.back().isLike(tensors[kFeatures]);
+  bool acceptsLast(Tensors const& tensors) const final {
+    int const position = static_cast<int>(tensors.size()) - 1;
+    if (position == maps()) return tensors.back().is(DataType::Float);
+    if (position == maps() + 1) return tensors.back().is(DataType::Int32);
+    return tensors[0].isFeatures() && tensors.back().isLike(tensors[0]);
+  }
+
+  void checkShapes(Tensors const& inputs) const final {
+    requireShape(inputs[0], "the features", {-1, -1, -1, -1});
+    for (int i = 1; i < maps(); ++i) {
+      requireShape(inputs[i], "each level", {inputs[0].dims[0], inputs[0].dims[1], -1, -1});
     }
+    requireShape(inputs[maps()], "the ROIs", {-1, 4});
+    requireShape(inputs[maps() + 1], "the batch indices", {inputs[maps()].dims[0]});
   }
 
-  void checkShapes(Tensors const& inputs) const override {
-    requireShape(inputs[kFeatures], "the features", {-1, -1, -1, -1});
-    requireShape(inputs[kRois], "the ROIs", {-1, 4});
-    requireShape(inputs[kImages], "the batch indices", {inputs[kRois].dims[0]});
-  }
-
-  cudaError_t launch(Launch const& launch) const override {
-    Tensor const& features = launch.inputs[kFeatures];
-    return kernels::roiAlign({.features = features.features(),
-                              .map = {features.data, features.mapSize(), scale_},
+  cudaError_t launch(Launch const& launch) const final {
+    Tensors const& inputs = launch.inputs;
+    kernels::RoiAlign problem{.features = {},
+                              .maps = {},
+                              .levels = levels(),
                               .sampling = sampling_,
-                              .rois = launch.inputs[kRois].as<float>(),
-                              .images = launch.inputs[kImages].as<int>(),
-                              .count = launch.inputs[kRois].dim(0)},
-                             launch.outputs[0].data, launch.stream);
+                              .rois = inputs[maps()].as<float>(),
+                              .images = inputs[maps() + 1].as<int>(),
+                              .count = inputs[maps()].dim(0)};
+    for (int i = 0; i < maps(); ++i) {
+      problem.features = inputs[i].features();
+      problem.maps[i] = {inputs[i].data, inputs[i].mapSize(), scales()[i]};
+    }
+    return kernels::roiAlign(problem, launch.outputs[0].data, launch.stream);
   }
 };
 
-CatalogEntry const entry(describe<RoiAlign>("SurgeonRoiAlign"));
+class RoiAlign final : public RoiPooling {
+  float scale_;
+
+  void declare(AttributeTable& table) override {
+    RoiPooling::declare(table);
+    table.add("spatial_scale", scale_, kFinite);
+  }
+
+  std::span<float const> scales() const override { return {&scale_, 1}; }
+};
+
+class PyramidRoiAlign final : public RoiPooling {
+  std::vector<float> scales_;
+  LevelAttributes levels_;
+
+  void declare(AttributeTable& table) override {
+    RoiPooling::declare(table);
+    table.add("spatial_scales", scales_, kFinite, {1, kernels::kMaxLevels});
+    levels_.declare(table);
+  }
+
+  void checkAttributes() const override {
+    levels_.check();
+    require(std::ssize(scales_) == levels_.count(), "spatial_scales must have one value per level");
+  }
+
+  std::span<float const> scales() const override { return scales_; }
+  kernels::LevelRule levels() const override { return levels_.rule(); }
+};
+
+CatalogEntry const single(describe<RoiAlign>("SurgeonRoiAlign"));
+CatalogEntry const pyramid(describe<PyramidRoiAlign>("SurgeonPyramidRoiAlign"));
 
 }  // namespace
 }  // namespace trtsurgeon

@@ -16,17 +16,25 @@ from trtsurgeon.cli.common import FILE, output_options, run, runtime_option, sha
 @click.option("--skip", multiple=True, metavar="KINDS", help="Make all but these kinds.")
 @click.option("--all", is_flag=True, help="Also replace what TensorRT runs faster itself.")
 @click.option("--static", is_flag=True, help="Leave outputs padded, with a count, in place of trimmed.")
+@click.option("--add-nms", is_flag=True, help="Append an NMS to a model that ends in a raw head.")
+@click.option("--score-threshold", type=float, help="With --add-nms.  [default: 0.25]")
+@click.option("--iou-threshold", type=float, help="With --add-nms.  [default: 0.45]")
+@click.option("--max-detections", type=int, help="With --add-nms, per image.  [default: 100]")
+@click.option("--layout", metavar="NAME", help="The head's layout, where its shape is ambiguous.")
+@click.option("--box-coding", type=click.Choice(["corners", "center"]), help="[default: center in one head, corners in separate boxes]")
 @click.option("--dry-run", is_flag=True, help="Report, and write nothing.")
 @output_options
 def replace(**options: Any) -> None:
     """Rewrite a model to use trtsurgeon's plugins.
 
-    KINDS is a list such as nms,roialign, from roialign, nms, topk, maxpool, leakyrelu and filter.
+    KINDS is a list such as nms,roialign, from migrate, fpn, if, roialign, masks, keypoints, topk,
+    nms, maxpool, leakyrelu and filter.
 
     \b
     Examples:
       trtsurgeon replace model.onnx
       trtsurgeon replace model.onnx --static -o fixed.onnx
+      trtsurgeon replace yolo.onnx --add-nms --score-threshold 0.3
       trtsurgeon replace model.onnx --only nms,roialign --dry-run
     """
     run("replace", options)

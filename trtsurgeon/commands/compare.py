@@ -1,6 +1,6 @@
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import AbstractContextManager, ExitStack, closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,12 +14,16 @@ from trtsurgeon.files import PathLike, require_file
 from trtsurgeon.graph import Model
 from trtsurgeon.progress import log
 from trtsurgeon.state import last_state, state_if_readable
-from trtsurgeon.verify.candidates import Candidate, engine_candidate, onnx_candidate, open_reference
-from trtsurgeon.verify.cpu import Run, Tensors, cpu_runner
+from trtsurgeon.verify.candidates import Candidate, engine_candidate, onnx_candidate
+from trtsurgeon.verify.cpu import Tensors
 from trtsurgeon.verify.generate import generate_inputs
 from trtsurgeon.verify.input_files import conform, read_inputs
-from trtsurgeon.verify.layout import find_layout
-from trtsurgeon.verify.rounding import rounded_differently
+from trtsurgeon.verify.reference import Reference, open_reference
+from trtsurgeon import ops
+from trtsurgeon.graph.inference import analyse
+from trtsurgeon.graph.storage import read_proto
+from trtsurgeon.rules.base import Policy
+from trtsurgeon.rules.driver import FOREIGN, apply_rules
 from trtsurgeon.verify.tolerance import Tolerance
 from trtsurgeon.verify.verdict import OutputResult, judge
 
@@ -78,16 +82,10 @@ def compare(
         require_file(other, "an engine or an ONNX model")
         side = stack.enter_context(_open_candidate(other, runtime, trust_engine))
 
-        def load_reference() -> Model:
-            return open_reference(original, side.metadata)
-
-        model = load_reference()
-        feeds = _feeds(model, inputs, shapes, seed, side)
+        truth = stack.enter_context(open_reference(lambda: _standard_model(original), str(original), side.metadata))
         tolerance = Tolerance.of(side.precision, atol, rtol)
-        run = stack.enter_context(cpu_runner(model, str(original)))
-        cases = tuple(
-            _compare_case(title, feed, model, load_reference, run, side, tolerance) for title, feed in feeds.items()
-        )
+        feeds = _feeds(truth.model, inputs, shapes, seed, side)
+        cases = tuple(_compare_case(title, feed, truth, side, tolerance) for title, feed in feeds.items())
     verdicts = {case.verdict for case in cases}
     verdict: Verdict = "differ" if "differ" in verdicts else "pass" if "pass" in verdicts else "inconclusive"
     return CompareResult(
@@ -147,22 +145,22 @@ def _feeds(
     return {f"{inputs}" + f" #{n}" * (len(sets) > 1): feed for n, feed in enumerate(sets, 1)}
 
 
-def _compare_case(
-    title: str,
-    feed: Tensors,
-    model: Model,
-    load_reference: Callable[[], Model],
-    run: Run,
-    side: Candidate,
-    tolerance: Tolerance,
-) -> Case:
+def _standard_model(path: Path) -> Model:
+    """Plugin nodes, ours or another vendor's, give way to their definitions."""
+    model = ops.open_model(read_proto(path), path.parent, inline=None)
+    apply_rules(model, FOREIGN, Policy(frozenset(), everything=True))
+    if nodes := ops.plugin_nodes(model):
+        ops.expand(nodes)
+        analyse(model.graph)
+    return model
+
+
+def _compare_case(title: str, feed: Tensors, truth: Reference, side: Candidate, tolerance: Tolerance) -> Case:
     log.info("Running both sides on %s", title)
-    expected = run(feed)
+    expected = truth.run(feed)
     found = side.outputs_like(expected, feed)
-    batch = next((len(array) for array in feed.values() if array.ndim > 2), 1)
-    variants = rounded_differently(load_reference, feed, side.precision)
-    with closing(variants):
-        outputs = judge(expected, found, find_layout(model, expected, batch), tolerance, variants)
+    with closing(truth.variants(feed, side.precision)) as variants:
+        outputs = judge(expected, found, truth.layout(feed, expected), tolerance, variants)
     if any(output.status in ("differs", "missing") for output in outputs):
         return Case(title, "differ", tuple(outputs))
     telling = [output for output in outputs if output.rows] or outputs

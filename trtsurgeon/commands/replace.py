@@ -3,12 +3,14 @@ from __future__ import annotations
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from trtsurgeon import ops
 from trtsurgeon.errors import BadInput
 from trtsurgeon.files import PathLike, check_output
 from trtsurgeon.graph.storage import files_of, read_proto, save, save_proto
 from trtsurgeon.progress import log
+from trtsurgeon.rules.add_nms import append_nms
 from trtsurgeon.rules.base import Kept, Policy, Replaced
 from trtsurgeon.rules.driver import ANCHORS, KINDS, rewrite
 from trtsurgeon.rules.padding import DATA_DEPENDENT
@@ -33,13 +35,30 @@ def replace(
     skip: str | Iterable[str] = (),
     all: bool = False,
     static: bool = False,
+    add_nms: bool = False,
+    score_threshold: float | None = None,
+    iou_threshold: float | None = None,
+    max_detections: int | None = None,
+    layout: str | None = None,
+    box_coding: str | None = None,
     dry_run: bool = False,
 ) -> ReplaceResult:
     """Rewrite an ONNX model to use trtsurgeon's plugins, keeping its results.
 
     `only` and `skip` take kinds of rewrite. `all` also replaces what TensorRT runs faster itself.
-    `static` leaves outputs padded, with a count, in place of trimmed.
+    `static` leaves outputs padded, with a count, in place of trimmed. `add_nms` appends an NMS to
+    a raw head, with the settings that follow it; they default to 0.25, 0.45 and 100.
     """
+    settings = {
+        "score_threshold": score_threshold,
+        "iou_threshold": iou_threshold,
+        "max_detections": max_detections,
+        "layout": layout,
+        "box_coding": box_coding,
+    }
+    given: dict[str, Any] = {name: value for name, value in settings.items() if value is not None}
+    if given and not add_nms:
+        raise BadInput(f"--{next(iter(given)).replace('_', '-')} only applies with --add-nms. Add that.")
     source = Path(model)
     policy = Policy((_kinds(only, "--only") or frozenset(KINDS)) - _kinds(skip, "--skip"), all)
     log.info("Reading %s", source)
@@ -50,10 +69,12 @@ def replace(
         check_output(target, files)
 
     opened = ops.open_model(proto, source.parent, inline=ANCHORS)
-    outputs = len(opened.graph.outputs)
+    outputs = {value.name for value in opened.graph.outputs}
     log.info("Rewriting %s", source)
+    appended = [append_nms(opened, **given)] if add_nms else []
     report = rewrite(opened, policy, static)
-    added = tuple(value.name for value in opened.graph.outputs[outputs:])
+    report.replaced.extend(appended)
+    added = tuple(value.name for value in opened.graph.outputs if value.name not in outputs)
     waiting = tuple(node.label for node in opened.graph.walk() if node.is_op(*DATA_DEPENDENT))
     if not dry_run:
         log.info("Writing %s", target)

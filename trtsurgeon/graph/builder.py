@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-from onnx import numpy_helper
+from onnx import GraphProto, numpy_helper
 
-from trtsurgeon.graph.convert import element_type
+from trtsurgeon.graph.convert import element_type, value_info
 from trtsurgeon.graph.inference import infer
 from trtsurgeon.graph.ir import Array, DType, Graph, Node, Value
 
@@ -115,6 +115,9 @@ class Builder:
     def concat(self, values: Sequence[Value], axis: int) -> Value:
         return values[0] if len(values) == 1 else self.op("Concat", *values, axis=axis)
 
+    def stack(self, values: Sequence[Value]) -> Value:
+        return self.concat([self.unsqueeze(value, 0) for value in values], 0)
+
     def transpose(self, value: Value, *order: int) -> Value:
         return value if list(order) == sorted(order) else self.op("Transpose", value, perm=list(order))
 
@@ -159,3 +162,26 @@ class Builder:
     def pad(self, value: Value, pads: Sequence[int]) -> Value:
         """Pad with zeros."""
         return self.op("Pad", value, list(pads)) if self.opset >= 11 else self.op("Pad", value, pads=list(pads))
+
+    def resize(self, value: Value, size: Sequence[Value], mode: str) -> Value:
+        """Resample the last two axes at pixel centres."""
+        maps = self.reshape(value, -1, 1, self.length(value, -2), self.length(value, -1))
+        unused = None if self.opset >= 13 else np.zeros(0, np.float32)
+        resized = self.op("Resize", maps, unused, unused, self.shape(self.length(maps, 0), 1, *size), mode=mode)
+        return self.reshape(resized, self.slice(self.op("Shape", value), 0, 0, -2), *size)
+
+    def for_each(self, compute: Callable[..., Sequence[Value]], *tensors: Value) -> list[Value]:
+        """Stack `compute(builder, *rows)` over the rows of the tensors."""
+        model = self.graph.model
+        body = Graph(model, GraphProto(name=model.new_name("each_row")))
+        for dtype in (np.int64, np.bool_):
+            value = Value(model.new_name(f"{body.proto.name}_input"))
+            value.dtype, value.shape = np.dtype(dtype), ()
+            value.declared = value_info(value)
+            body.inputs.append(value)
+        index, running = body.inputs
+        inner = Builder(body, self._stem)
+        results = compute(inner, *(inner.take(tensor, 0, index) for tensor in tensors))
+        body.outputs.extend([inner.op("Identity", value) for value in (running, *results)])
+        rows = self.squeeze(self.length(tensors[0], 0), 0)
+        return list(self.node("Loop", [rows, np.array(True)], len(results), body=body).outputs)

@@ -55,7 +55,7 @@ def infer(node: Node) -> None:
         declared_type, declared_shape = _declared(value)
         if shape is None and declared_shape is not None:
             # Exporters declare what they traced, so only custom ops are taken at their word.
-            shape = declared_shape if node.domain else [None] * len(declared_shape)
+            shape = declared_shape if not onnx.defs.has(node.kind) else [None] * len(declared_shape)
         _assign(model, value, declared_type if dtype is None else dtype, shape)
     _infer_content(node)
 
@@ -86,12 +86,16 @@ def _is_computed_by_us(value: Value) -> bool:
 
 
 def _signatures(node: Node) -> Sequence[Signature] | None:
-    if node.kind != node.op:
+    if node.kind != node.op or not onnx.defs.has(node.op):
         return node.graph.model.infer_custom(node)
     if node.is_op("If") and len(node.bodies) == 2:
         return [_either(a, b) for a, b in zip(*(body.outputs for body in node.bodies), strict=False)]
     if node.is_op("Loop") and node.bodies:
-        return [(value.dtype, None) for value in node.bodies[0].outputs[1:]]
+        results, carried = node.bodies[0].outputs[1:], len(node.inputs) - 2
+        return [
+            (value.dtype, None if index < carried or value.shape is None else [None, *(dim if isinstance(dim, int) else None for dim in value.shape)])
+            for index, value in enumerate(results)
+        ]
     if node.bodies:
         return None
     signatures = _from_schema(node)

@@ -34,6 +34,8 @@ class PluginOp(ABC):
     feature_inputs: ClassVar[slice] = slice(0)
     # The inputs whose row i, with the other inputs whole, decides row i of each output.
     row_inputs: ClassVar[slice] = slice(0)
+    # Those of them whose values decide how much work a row is, so that padding must be zeros.
+    costly_inputs: ClassVar[slice] = slice(0)
 
     def __init_subclass__(cls) -> None:
         if "op_type" in vars(cls):

@@ -65,3 +65,9 @@ def require_floats(value: Value) -> None:
     if value.dtype is None or value.dtype not in FLOAT_TYPES:
         found = "not declared" if value.dtype is None else value.dtype
         raise Refusal(f"the plugins take float32 and float16, and its input type is {found}")
+
+
+def require_opset(node: Node) -> None:
+    """The definitions of most ops beyond the four basic ones need Range, Unique or the like."""
+    if node.graph.model.opset < 11:
+        raise Refusal("replacing it needs opset 11 or later")

@@ -2,7 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from trtsurgeon.graph import Builder, Model, Node
+from trtsurgeon.graph.inference import analyse
+from trtsurgeon.rules.branches import NeedlessIf
+from trtsurgeon.rules.class_branches import ClassBranches
+from trtsurgeon.rules.distribute import LevelSelections, PaddleNode
+from trtsurgeon.rules.migration import Migration
+from trtsurgeon.rules.pyramid import PyramidRoiAlign
+from trtsurgeon.rules.row_loops import Keypoints, PasteMasks
 from trtsurgeon.rules.base import Kept, Policy, Refusal, Replaced, Report, Rule
 from trtsurgeon.rules.grouped_nms import GroupedNms
 from trtsurgeon.rules.leaky_relu import LeakyRelu
@@ -13,29 +22,58 @@ from trtsurgeon.rules.roi_align import RoiAlign
 from trtsurgeon.rules.spp import Spp
 from trtsurgeon.rules.top_k import TopK
 
+# Other vendors' nodes, which onnxruntime cannot run.
+FOREIGN: tuple[type[Rule], ...] = (Migration, PaddleNode)
 # A rule that covers several nodes comes before the rules for those nodes alone.
-RULES: tuple[type[Rule], ...] = (RoiAlign, GroupedNms, Nms, TopK, Spp, MaxPool, LeakyRelu)
+RULES: tuple[type[Rule], ...] = (
+    *FOREIGN,
+    NeedlessIf,
+    PyramidRoiAlign,
+    LevelSelections,
+    RoiAlign,
+    PasteMasks,
+    Keypoints,
+    ClassBranches,
+    TopK,
+    GroupedNms,
+    Nms,
+    Spp,
+    MaxPool,
+    LeakyRelu,
+)
 KINDS = (*dict.fromkeys(rule.kind for rule in RULES), FILTER_KIND)
-ANCHORS = frozenset(op for rule in RULES for op in rule.anchors) - {"Concat", "Add", "Sub"} | {"Relu", "NonZero"}
+# A local function with one of these may hold something to replace.
+ANCHORS = frozenset(op for rule in RULES for op in rule.anchors) - {"Concat", "Add", "Sub"} | {"Relu"}
 
 
 def rewrite(model: Model, policy: Policy, static: bool) -> Report:
-    report = Report()
-    refused: dict[tuple[Node, str], Kept] = {}
-    for rule in RULES:
-        if rule.kind in policy.kinds:
-            _apply(rule, model, policy, report, refused)
-    report.kept.extend(refused.values())
+    report = apply_rules(model, [rule for rule in RULES if rule.kind in policy.kinds], policy)
     keep_rows_padded(model, policy, static, report)
     return report
 
 
-def _apply(
+def apply_rules(model: Model, rules: Sequence[type[Rule]], policy: Policy) -> Report:
+    report = Report()
+    refused: dict[tuple[Node, str], Kept] = {}
+    for rule in rules:
+        # What a rewrite makes known can let the same rule match further on.
+        while absorbed := _sweep(rule, model, policy, report, refused):
+            for node in absorbed:
+                refused.pop((node, rule.kind), None)
+            analyse(model.graph)
+    report.kept.extend(refused.values())
+    return report
+
+
+def _sweep(
     rule: type[Rule], model: Model, policy: Policy, report: Report, refused: dict[tuple[Node, str], Kept]
-) -> None:
+) -> set[Node]:
     absorbed: set[Node] = set()
     for node in model.graph.walk():
-        if node in absorbed or not node.is_op(*rule.anchors):
+        # Other vendors' nodes come in any domain; a custom op that borrows ONNX's name is not ONNX's.
+        if node in absorbed or (node.op if rule in FOREIGN else node.kind) not in rule.anchors:
+            continue
+        if not any(value.outputs for value in node.outputs):
             continue
         try:
             match = rule.match(node, policy)
@@ -46,7 +84,4 @@ def _apply(
             labels = tuple(part.label for part in match.nodes)
             report.replaced.append(Replaced(rule.kind, match.rewrite(Builder.replacing(node)), labels))
             absorbed.update(match.nodes)
-            for part in match.nodes:
-                refused.pop((part, rule.kind), None)
-    if absorbed:
-        model.graph.tidy()
+    return absorbed

@@ -13,9 +13,8 @@ from trtsurgeon.graph.lengths import single_length
 from trtsurgeon.graph.symbols import Capped
 from trtsurgeon.ops.base import INT32_MAX
 from trtsurgeon.ops.top_k import TENSORRT_LARGEST_K
-from trtsurgeon.rules.base import Policy, Refusal, Rule, require_floats
+from trtsurgeon.rules.base import Policy, Refusal, Rule, require_floats, require_opset
 
-_GATHER_ELEMENTS_OPSET = 11  # the definition needs it
 
 
 @dataclass
@@ -33,8 +32,7 @@ class TopK(Rule):
             return None
         if k is None or not x.shape:
             raise Refusal("its K is neither a constant nor the smaller of a constant and the length")
-        if node.graph.model.opset < _GATHER_ELEMENTS_OPSET:
-            raise Refusal(f"replacing it needs opset {_GATHER_ELEMENTS_OPSET} or later")
+        require_opset(node)
         if not _holds_int32(x):
             require_floats(x)
         length = x.shape[node.attrs.get("axis", -1)]

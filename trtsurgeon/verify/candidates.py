@@ -1,4 +1,4 @@
-"""The two sides of a comparison."""
+"""The side of a comparison that is checked: an engine or an ONNX file."""
 
 from __future__ import annotations
 
@@ -13,8 +13,7 @@ from trtsurgeon import ops
 from trtsurgeon.engine.process import TensorRtProcess
 from trtsurgeon.engine.profiles import Lengths
 from trtsurgeon.engine.running import EngineFile, describe_engine, run_engine
-from trtsurgeon.graph import Array, Model
-from trtsurgeon.graph.inference import analyse
+from trtsurgeon.graph import Array
 from trtsurgeon.graph.storage import read_proto
 from trtsurgeon.ops.counts import read_counts
 from trtsurgeon.verify.cpu import Run, Tensors, cpu_runner
@@ -40,15 +39,6 @@ class Candidate:
             if not self.has_int64 and array.dtype == np.int32 and reference.get(name, array).dtype == np.int64:
                 outputs[name] = array.astype(np.int64)
         return outputs
-
-
-def open_reference(path: Path, candidate_metadata: Mapping[str, str]) -> Model:
-    """The model in standard ONNX, with nothing hidden in functions."""
-    model = ops.open_model(read_proto(path), path.parent, inline=None)
-    if nodes := ops.plugin_nodes(model):
-        ops.expand(nodes)
-        analyse(model.graph)
-    return model
 
 
 @contextmanager

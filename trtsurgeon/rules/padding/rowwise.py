@@ -98,7 +98,10 @@ def _roi_align(walker: Walker, node: Node) -> None:
 
 
 def _plugin(walker: Walker, node: Node) -> None:
-    _keep_first_axis(walker, node, ops.OPS[node.op].row_inputs)
+    op = ops.OPS[node.op]
+    _keep_first_axis(walker, node, op.row_inputs)
+    for index in range(len(node.inputs))[op.costly_inputs]:
+        node.inputs[index] = walker.zeroed(node.inputs[index])
 
 
 HANDLERS: dict[str, Handler] = {

@@ -84,9 +84,22 @@ def _top_k(walker: Walker, node: Node) -> list[Value]:
     return [walker.label(values, 1, best), indices, count]
 
 
+def _distribute(walker: Walker, node: Node) -> list[Value]:
+    op, rois = ops.DistributeFpnProposals.of(node), node.inputs[0]
+    if walker.padded_axes(rois) != [0] or any(map(walker.padded_axes, node.inputs[1:])):
+        raise Blocked("its counts per image are filtered too")
+    rois = walker.compacted(rois)
+    rows = walker.rows[(rois.shape or ())[0]]
+    counts = walker.unpadded(node.inputs[1])[0] if op.counted else rows.count
+    boxes, sources, per_level, restore = dataclasses.replace(op, counted=True).add(walker.b, rois, counts)
+    capacity = rows.capacity.scalar or walker.symbols.fresh()
+    return [walker.label(boxes, 1, capacity), walker.label(sources, 1, capacity), per_level, restore]
+
+
 HANDLERS: dict[str, Handler] = {
     "NonZero": _non_zero,
     ops.Trim.kind(): _trim,
     ops.GroupedNms.kind(): _grouped_nms,
     ops.TopK.kind(): _top_k,
+    ops.DistributeFpnProposals.kind(): _distribute,
 }

@@ -1,0 +1,44 @@
+"""The textbook NMS that a model rewritten with --add-nms is checked against."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from trtsurgeon.graph import Array
+from trtsurgeon.ops.added_nms import LAYOUTS, OUTPUT_NAMES, AddedNms
+
+
+def detect(added: AddedNms, raw: Mapping[str, Array]) -> dict[str, Array]:
+    form = LAYOUTS[added.layout]
+    head = raw[added.scores].astype(np.float32)
+    head = head.transpose(0, 2, 1) if form.channels_first else head
+    boxes = (head if added.boxes == added.scores else raw[added.boxes].astype(np.float32))[..., :4]
+    if added.center_size:
+        boxes = np.concatenate([boxes[..., :2] - boxes[..., 2:] / 2, boxes[..., :2] + boxes[..., 2:] / 2], -1)
+    scores = head[..., form.first_score :] * (head[..., 4:5] if form.objectness else np.float32(1))
+
+    rows = (len(head), added.max_detections)
+    counts, found_classes = np.zeros((len(head), 1), np.int32), np.zeros(rows, np.int32)
+    found_boxes, found_scores = np.zeros((*rows, 4), raw[added.boxes].dtype), np.zeros(rows, raw[added.scores].dtype)
+    for image in range(len(head)):
+        anchors, classes = np.nonzero(scores[image] > np.float32(added.score_threshold))
+        waiting = np.argsort(-scores[image, anchors, classes], kind="stable")
+        while len(waiting) and (row := counts[image, 0]) < added.max_detections:
+            best, waiting = waiting[0], waiting[1:]
+            found_boxes[image, row] = box = boxes[image, anchors[best]]
+            found_scores[image, row] = scores[image, anchors[best], classes[best]]
+            found_classes[image, row] = classes[best]
+            counts[image] += 1
+            rivals = np.flatnonzero(classes[waiting] == classes[best])
+            beaten = _iou(box, boxes[image, anchors[waiting[rivals]]]) > np.float32(added.iou_threshold)
+            waiting = np.delete(waiting, rivals[beaten])
+    return dict(zip(OUTPUT_NAMES, (counts, found_boxes, found_scores, found_classes), strict=True))
+
+
+def _iou(box: Array, others: Array) -> Array:
+    (low, high), (lows, highs) = (np.sort([b[..., :2], b[..., 2:]], axis=0) for b in (box, others))
+    shared = np.maximum(np.minimum(high, highs) - np.maximum(low, lows), 0).prod(-1)
+    with np.errstate(invalid="ignore", divide="ignore"):
+        return np.asarray(shared / ((high - low).prod() + (highs - lows).prod(-1) - shared))
