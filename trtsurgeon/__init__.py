@@ -13,6 +13,7 @@ from trtsurgeon.errors import BadInput, MachineLacks, SurgeonError
 if TYPE_CHECKING:
     from trtsurgeon.commands.build import BuildResult, build
     from trtsurgeon.commands.compare import CompareResult, compare
+    from trtsurgeon.commands.engine import Engine, load_plugins
     from trtsurgeon.commands.replace import ReplaceResult, replace
     from trtsurgeon.commands.restore import RestoreResult, restore
 
@@ -21,12 +22,14 @@ __all__ = [
     "BadInput",
     "BuildResult",
     "CompareResult",
+    "Engine",
     "MachineLacks",
     "ReplaceResult",
     "RestoreResult",
     "SurgeonError",
     "build",
     "compare",
+    "load_plugins",
     "replace",
     "restore",
 ]
@@ -35,5 +38,5 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'trtsurgeon' has no attribute {name!r}")
-    command = name.removesuffix("Result").lower()
+    command = "engine" if name == "load_plugins" else name.removesuffix("Result").lower()
     return getattr(importlib.import_module(f"trtsurgeon.commands.{command}"), name)

@@ -74,7 +74,9 @@ def last_state() -> State | None:
     try:
         stored = json.loads(STATE_FILE.read_bytes())
         if stored["version"] > _VERSION:
-            raise BadInput(f"{STATE_FILE} is from a later release. Upgrade trtsurgeon, or delete it.")
+            raise BadInput(
+                f"{STATE_FILE} is from a later release. Upgrade trtsurgeon, or delete it."
+            )
         source, model, engine = (
             stored[key] and Snapshot(str(stored[key]["path"]), dict(stored[key]["digests"]))
             for key in ("source", "model", "engine")

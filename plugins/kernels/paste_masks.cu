@@ -29,7 +29,7 @@ __global__ void pasteKernel(PasteMasks const problem, Pack<T, kLanes>* output, u
   int const* const box = problem.boxes + 4 * row;
   auto pixels = Pack<T, kLanes>::filled(0);
   if (y >= box[1] && y <= box[3]) {
-    auto const [height, width] = problem.mask;
+    int const height = problem.mask.height, width = problem.mask.width;
     Blend const v = blendAt(y, box[1], box[3], height);
     T const* const mask = static_cast<T const*>(problem.masks.data) + row * height * width;
 #pragma unroll

@@ -23,10 +23,14 @@ FILE = click.Path(path_type=Path)
 INTERRUPTED = 130
 
 runtime_option = click.option(
-    "--runtime", type=click.Choice(["tensorrt", "rtx"]), help="Which TensorRT to use, if both are installed."
+    "--runtime",
+    type=click.Choice(["tensorrt", "rtx"]),
+    help="Which TensorRT to use, if both are installed.",
 )
 trust_option = click.option(
-    "--trust-engine", is_flag=True, help="Load an engine that holds host code and was not built in this folder."
+    "--trust-engine",
+    is_flag=True,
+    help="Load an engine that holds host code and was not built in this folder.",
 )
 
 
@@ -67,9 +71,13 @@ def _call(command: str, options: dict[str, Any]) -> Any:
     try:
         return getattr(trtsurgeon, command)(**options)
     except MemoryError as error:
-        raise MachineLacks("This machine ran out of memory. Free some, or use a smaller model.") from error
+        raise MachineLacks(
+            "This machine ran out of memory. Free some, or use a smaller model."
+        ) from error
     except OSError as error:
-        raise BadInput(f"Cannot use {error.filename or 'a file'}: {error.strerror or error}.") from error
+        raise BadInput(
+            f"Cannot use {error.filename or 'a file'}: {error.strerror or error}."
+        ) from error
 
 
 @contextmanager

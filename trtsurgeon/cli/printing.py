@@ -50,7 +50,9 @@ def table(rows: Sequence[Sequence[str]]) -> None:
 
 def some(names: Iterable[str], most: int = 3) -> str:
     listed = list(names)
-    return ", ".join(listed[:most]) + (f" and {len(listed) - most} more" if len(listed) > most else "")
+    return ", ".join(listed[:most]) + (
+        f" and {len(listed) - most} more" if len(listed) > most else ""
+    )
 
 
 def counted(counts: Mapping[str, int]) -> str:
@@ -66,10 +68,12 @@ def show_changes(replaced: Iterable[Replaced], kept: Iterable[Kept], verb: str) 
     for change in replaced:
         made.setdefault((change.kind, change.op), []).append(change.nodes)
     say(f"{verb}:" if made else "Nothing to replace.", "bold")
-    table([
-        (kind, f"{len(matches)} x {op}", some(name for nodes in matches for name in nodes))
-        for (kind, op), matches in made.items()
-    ])
+    table(
+        [
+            (kind, f"{len(matches)} x {op}", some(name for nodes in matches for name in nodes))
+            for (kind, op), matches in made.items()
+        ]
+    )
     reasons: dict[tuple[str, str], list[str]] = {}
     for entry in kept:
         reasons.setdefault((entry.kind, entry.reason), []).append(entry.node)
@@ -83,7 +87,9 @@ def show_replace(result: ReplaceResult) -> None:
     if result.added_outputs:
         say(f"Added outputs: {', '.join(result.added_outputs)}")
     if result.data_dependent:
-        say(f"Shapes depend on the data after {some(result.data_dependent)}. For CUDA graphs, use --static.")
+        say(
+            f"Shapes depend on the data after {some(result.data_dependent)}. For CUDA graphs, use --static."
+        )
     say(f"Wrote {result.output}" if result.output else "Dry run: nothing was written.", "green")
 
 
@@ -103,7 +109,11 @@ def show_build(result: BuildResult) -> None:
         ("Model", str(result.model)),
         ("TensorRT", f"{'RTX ' * (result.runtime == 'rtx')}{result.tensorrt}"),
         ("Precision", precision),
-        *([("Kept FP32", f"{some(half.too_large)}: weights too large for half")] if half and half.too_large else []),
+        *(
+            [("Kept FP32", f"{some(half.too_large)}: weights too large for half")]
+            if half and half.too_large
+            else []
+        ),
         ("Plugin layers", counted(result.plugins)),
         *([("Load first", str(result.library))] if result.library else []),
     ]
@@ -114,19 +124,30 @@ def show_build(result: BuildResult) -> None:
 def show_compare(result: CompareResult) -> None:
     how = "on the GPU" if result.engine_ran else "in onnxruntime on the CPU"
     atol = "scaled to each output" if result.atol is None else f"{result.atol:g}"
-    table([
-        ("Reference", str(result.reference)),
-        ("Candidate", f"{result.candidate}, {how}"),
-        ("Tolerance", f"{result.precision.upper()}: rtol {result.rtol:g}, atol {atol}"),
-    ])
+    table(
+        [
+            ("Reference", str(result.reference)),
+            ("Candidate", f"{result.candidate}, {how}"),
+            ("Tolerance", f"{result.precision.upper()}: rtol {result.rtol:g}, atol {atol}"),
+        ]
+    )
     for case in result.cases:
         say(f"Inputs: {case.inputs}", "bold")
-        table([
-            (o.name, o.status, "" if o.max_error is None else f"max error {o.max_error:.3g}", o.detail)
-            for o in case.outputs
-        ])
+        table(
+            [
+                (
+                    o.name,
+                    o.status,
+                    "" if o.max_error is None else f"max error {o.max_error:.3g}",
+                    o.detail,
+                )
+                for o in case.outputs
+            ]
+        )
     if any(output.status == "rounding" for case in result.cases for output in case.outputs):
-        say("rounding: the reference changes in the same way under noise the size of a rounding error.")
+        say(
+            "rounding: the reference changes in the same way under noise the size of a rounding error."
+        )
     if result.engine_skipped:
         say(f"{result.engine_skipped} Only the rewritten graph was checked.", "yellow")
     say(_VERDICTS[result.verdict], f"bold {_STYLES[result.verdict]}")

@@ -6,7 +6,14 @@ from typing import Any
 
 import click
 
-from trtsurgeon.cli.common import FILE, output_options, run, runtime_option, shapes_option, trust_option
+from trtsurgeon.cli.common import (
+    FILE,
+    output_options,
+    run,
+    runtime_option,
+    shapes_option,
+    trust_option,
+)
 
 
 @click.command()
@@ -15,13 +22,19 @@ from trtsurgeon.cli.common import FILE, output_options, run, runtime_option, sha
 @click.option("--only", multiple=True, metavar="KINDS", help="Make only these kinds of rewrite.")
 @click.option("--skip", multiple=True, metavar="KINDS", help="Make all but these kinds.")
 @click.option("--all", is_flag=True, help="Also replace what TensorRT runs faster itself.")
-@click.option("--static", is_flag=True, help="Leave outputs padded, with a count, in place of trimmed.")
+@click.option(
+    "--static", is_flag=True, help="Leave outputs padded, with a count, in place of trimmed."
+)
 @click.option("--add-nms", is_flag=True, help="Append an NMS to a model that ends in a raw head.")
 @click.option("--score-threshold", type=float, help="With --add-nms.  [default: 0.25]")
 @click.option("--iou-threshold", type=float, help="With --add-nms.  [default: 0.45]")
 @click.option("--max-detections", type=int, help="With --add-nms, per image.  [default: 100]")
 @click.option("--layout", metavar="NAME", help="The head's layout, where its shape is ambiguous.")
-@click.option("--box-coding", type=click.Choice(["corners", "center"]), help="[default: center in one head, corners in separate boxes]")
+@click.option(
+    "--box-coding",
+    type=click.Choice(["corners", "center"]),
+    help="[default: center in one head, corners in separate boxes]",
+)
 @click.option("--dry-run", is_flag=True, help="Report, and write nothing.")
 @output_options
 def replace(**options: Any) -> None:
@@ -44,12 +57,18 @@ def replace(**options: Any) -> None:
 @click.argument("model", type=FILE, required=False)
 @click.option("-o", "--output", type=FILE, help="Where to write it.  [default: MODEL.engine]")
 @click.option("--fp16", is_flag=True, help="Run dense layers in half; boxes and scores stay FP32.")
-@click.option("--keep-fp32", multiple=True, metavar="PATTERN", help="Nodes that --fp16 leaves alone.")
+@click.option(
+    "--keep-fp32", multiple=True, metavar="PATTERN", help="Nodes that --fp16 leaves alone."
+)
 @shapes_option("--min-shapes", "The smallest shapes of dynamic inputs.")
 @shapes_option("--opt-shapes", "The shapes to tune for.")
 @shapes_option("--max-shapes", "The largest shapes.")
-@click.option("--workspace", metavar="SIZE", help="Scratch memory that a layer may use: MiB, or as in 2G.")
-@click.option("--timing-cache", type=FILE, help="Read and update this file, to build faster next time.")
+@click.option(
+    "--workspace", metavar="SIZE", help="Scratch memory that a layer may use: MiB, or as in 2G."
+)
+@click.option(
+    "--timing-cache", type=FILE, help="Read and update this file, to build faster next time."
+)
 @click.option("--embed-plugins", is_flag=True, help="Put the plugin library inside the engine.")
 @runtime_option
 @output_options
@@ -73,7 +92,9 @@ def build(**options: Any) -> None:
 @click.option("--inputs", type=FILE, help="An .npz, .npy or Polygraphy JSON file.")
 @shapes_option("--shapes", "The shapes of generated inputs, where the model's vary.")
 @click.option("--seed", type=int, default=0, show_default=True, help="For generated inputs.")
-@click.option("--atol", type=float, help="Absolute tolerance.  [default: follows the output's size]")
+@click.option(
+    "--atol", type=float, help="Absolute tolerance.  [default: follows the output's size]"
+)
 @click.option("--rtol", type=float, help="Relative tolerance.  [default: 1e-4, or 1e-2 in FP16]")
 @runtime_option
 @trust_option

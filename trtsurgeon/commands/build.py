@@ -65,7 +65,11 @@ def build(
     proto = read_proto(source)
     files = files_of(source, proto)
     snapshot = Snapshot.of(files)
-    target = Path(output) if output is not None else source.with_name(f"{source.stem.removesuffix('.surgeon')}.engine")
+    target = (
+        Path(output)
+        if output is not None
+        else source.with_name(f"{source.stem.removesuffix('.surgeon')}.engine")
+    )
     inputs = [*files, *map(Path, origin.digests if origin else ())]
     check_output(target, inputs)
     cache = None if timing_cache is None else Path(timing_cache)
@@ -80,7 +84,10 @@ def build(
     varying = staging.fix_shapes(opened, profiles)
 
     chosen = pick_runtime(runtime)
-    with TensorRtProcess(chosen) as process, tempfile.TemporaryDirectory(prefix="trtsurgeon-") as folder:
+    with (
+        TensorRtProcess(chosen) as process,
+        tempfile.TemporaryDirectory(prefix="trtsurgeon-") as folder,
+    ):
         version, is_legacy = process.call(describe_runtime)
         if embed_plugins and version.startswith("8.5"):
             raise MachineLacks(
@@ -101,7 +108,9 @@ def build(
             model=source.name,
             model_sha256=snapshot.digests[snapshot.path],
             plugins=plugins,
-            metadata={key: text for key, text in opened.metadata.items() if key.startswith(ops.DOMAIN)},
+            metadata={
+                key: text for key, text in opened.metadata.items() if key.startswith(ops.DOMAIN)
+            },
             embedded=embed_plugins,
         )
         request = BuildRequest(
@@ -123,7 +132,9 @@ def build(
     State(origin or snapshot, snapshot, Snapshot.of([target]), chosen).save()
     library = library_path() if plugins and not embed_plugins else None
     seconds = time.monotonic() - started
-    return BuildResult(source, target, chosen, version, note.precision, half, plugins, library, profiles, seconds)
+    return BuildResult(
+        source, target, chosen, version, note.precision, half, plugins, library, profiles, seconds
+    )
 
 
 def _model_and_origin(model: PathLike | None) -> tuple[Path, Snapshot | None]:
@@ -133,7 +144,9 @@ def _model_and_origin(model: PathLike | None) -> tuple[Path, Snapshot | None]:
         return Path(model), state.source if state and state.model.is_of(Path(model)) else None
     state = last_state()
     if state is None:
-        raise BadInput("No model has been rewritten in this folder. Run `trtsurgeon replace MODEL`, or name a model.")
+        raise BadInput(
+            "No model has been rewritten in this folder. Run `trtsurgeon replace MODEL`, or name a model."
+        )
     return state.fresh_models()[1], state.source
 
 

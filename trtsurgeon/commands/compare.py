@@ -6,24 +6,25 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from trtsurgeon.engine.machine import installed_runtimes, pick_runtime, why_it_cannot_run
+from trtsurgeon import ops
+from trtsurgeon.commands.engine_files import find_engine
+from trtsurgeon.engine.machine import installed_runtimes, why_it_cannot_run
 from trtsurgeon.engine.profiles import ShapesLike, checked_shapes
-from trtsurgeon.engine.running import EngineFile, is_engine
+from trtsurgeon.engine.running import is_engine
 from trtsurgeon.errors import BadInput, MachineLacks
 from trtsurgeon.files import PathLike, require_file
 from trtsurgeon.graph import Model
+from trtsurgeon.graph.inference import analyse
+from trtsurgeon.graph.storage import read_proto
 from trtsurgeon.progress import log
-from trtsurgeon.state import last_state, state_if_readable
+from trtsurgeon.rules.base import Policy
+from trtsurgeon.rules.driver import FOREIGN, apply_rules
+from trtsurgeon.state import last_state
 from trtsurgeon.verify.candidates import Candidate, engine_candidate, onnx_candidate
 from trtsurgeon.verify.cpu import Tensors
 from trtsurgeon.verify.generate import generate_inputs
 from trtsurgeon.verify.input_files import conform, read_inputs
 from trtsurgeon.verify.reference import Reference, open_reference
-from trtsurgeon import ops
-from trtsurgeon.graph.inference import analyse
-from trtsurgeon.graph.storage import read_proto
-from trtsurgeon.rules.base import Policy
-from trtsurgeon.rules.driver import FOREIGN, apply_rules
 from trtsurgeon.verify.tolerance import Tolerance
 from trtsurgeon.verify.verdict import OutputResult, judge
 
@@ -82,14 +83,28 @@ def compare(
         require_file(other, "an engine or an ONNX model")
         side = stack.enter_context(_open_candidate(other, runtime, trust_engine))
 
-        truth = stack.enter_context(open_reference(lambda: _standard_model(original), str(original), side.metadata))
+        truth = stack.enter_context(
+            open_reference(lambda: _standard_model(original), str(original), side.metadata)
+        )
         tolerance = Tolerance.of(side.precision, atol, rtol)
         feeds = _feeds(truth.model, inputs, shapes, seed, side)
-        cases = tuple(_compare_case(title, feed, truth, side, tolerance) for title, feed in feeds.items())
+        cases = tuple(
+            _compare_case(title, feed, truth, side, tolerance) for title, feed in feeds.items()
+        )
     verdicts = {case.verdict for case in cases}
-    verdict: Verdict = "differ" if "differ" in verdicts else "pass" if "pass" in verdicts else "inconclusive"
+    verdict: Verdict = (
+        "differ" if "differ" in verdicts else "pass" if "pass" in verdicts else "inconclusive"
+    )
     return CompareResult(
-        verdict, original, other, side.is_engine, skipped, side.precision, tolerance.rtol, atol, cases
+        verdict,
+        original,
+        other,
+        side.is_engine,
+        skipped,
+        side.precision,
+        tolerance.rtol,
+        atol,
+        cases,
     )
 
 
@@ -101,10 +116,14 @@ def _choose_files(
         return Path(reference), Path(candidate), None
     state = last_state()
     if state is None:
-        raise BadInput("Nothing has been rewritten or built in this folder. Name a reference model and a candidate.")
+        raise BadInput(
+            "Nothing has been rewritten or built in this folder. Name a reference model and a candidate."
+        )
     source, model = state.fresh_models()
     if reference is not None and not state.source.is_of(Path(reference)):
-        raise BadInput(f"The last step in this folder started from {source}. Name a candidate after {reference}.")
+        raise BadInput(
+            f"The last step in this folder started from {source}. Name a candidate after {reference}."
+        )
     if candidate is not None:
         return source, Path(candidate), None
     if state.engine is None:
@@ -121,17 +140,20 @@ def _choose_files(
     return source, model, f"{engine} was not run. {obstacle}"
 
 
-def _open_candidate(path: Path, runtime: str | None, trusted: bool) -> AbstractContextManager[Candidate]:
+def _open_candidate(
+    path: Path, runtime: str | None, trusted: bool
+) -> AbstractContextManager[Candidate]:
     if not is_engine(path):
         return onnx_candidate(path)
-    state = state_if_readable()
-    if state and state.engine and state.engine.is_of(path):
-        runtime, trusted = runtime or state.runtime, True
-    return engine_candidate(EngineFile(path, trusted), pick_runtime(runtime))
+    return engine_candidate(*find_engine(path, runtime, trusted))
 
 
 def _feeds(
-    model: Model, inputs: PathLike | Mapping[str, Any] | None, shapes: ShapesLike, seed: int, side: Candidate
+    model: Model,
+    inputs: PathLike | Mapping[str, Any] | None,
+    shapes: ShapesLike,
+    seed: int,
+    side: Candidate,
 ) -> dict[str, Tensors]:
     wanted = model.graph.fed_inputs
     if inputs is None:
@@ -155,7 +177,9 @@ def _standard_model(path: Path) -> Model:
     return model
 
 
-def _compare_case(title: str, feed: Tensors, truth: Reference, side: Candidate, tolerance: Tolerance) -> Case:
+def _compare_case(
+    title: str, feed: Tensors, truth: Reference, side: Candidate, tolerance: Tolerance
+) -> Case:
     log.info("Running both sides on %s", title)
     expected = truth.run(feed)
     found = side.outputs_like(expected, feed)
@@ -164,6 +188,9 @@ def _compare_case(title: str, feed: Tensors, truth: Reference, side: Candidate, 
     if any(output.status in ("differs", "missing") for output in outputs):
         return Case(title, "differ", tuple(outputs))
     telling = [output for output in outputs if output.rows] or outputs
-    no_count = any(output.status == "empty" and not output.rows for output in outputs) and telling is not outputs
+    no_count = (
+        any(output.status == "empty" and not output.rows for output in outputs)
+        and telling is not outputs
+    )
     is_empty = no_count or all(output.status == "empty" for output in telling)
     return Case(title, "inconclusive" if is_empty else "pass", tuple(outputs))

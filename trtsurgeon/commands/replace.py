@@ -58,7 +58,9 @@ def replace(
     }
     given: dict[str, Any] = {name: value for name, value in settings.items() if value is not None}
     if given and not add_nms:
-        raise BadInput(f"--{next(iter(given)).replace('_', '-')} only applies with --add-nms. Add that.")
+        raise BadInput(
+            f"--{next(iter(given)).replace('_', '-')} only applies with --add-nms. Add that."
+        )
     source = Path(model)
     policy = Policy((_kinds(only, "--only") or frozenset(KINDS)) - _kinds(skip, "--skip"), all)
     log.info("Reading %s", source)
@@ -84,7 +86,12 @@ def replace(
             written = save_proto(proto, source.parent, target)
         State(Snapshot.of(files), Snapshot.of(written)).save()
     return ReplaceResult(
-        source, None if dry_run else target, tuple(report.replaced), tuple(report.kept), waiting, added
+        source,
+        None if dry_run else target,
+        tuple(report.replaced),
+        tuple(report.kept),
+        waiting,
+        added,
     )
 
 

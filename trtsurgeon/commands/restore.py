@@ -32,5 +32,7 @@ def restore(model: PathLike, output: PathLike) -> RestoreResult:
     restored = runnable_proto(opened)
     log.info("Writing %s", target)
     save_proto(restored, source.parent, target)
-    opset = next(entry.version for entry in restored.opset_import if entry.domain in ("", "ai.onnx"))
+    opset = next(
+        entry.version for entry in restored.opset_import if entry.domain in ("", "ai.onnx")
+    )
     return RestoreResult(source, target, dict(Counter(node.op for node in nodes)), opset)

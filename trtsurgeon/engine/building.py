@@ -87,7 +87,9 @@ def _configure(session: Session, builder: Any, request: BuildRequest) -> Any:
         config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, request.workspace)
     if session.is_legacy:
         # They load over a gigabyte of libraries, and later releases dropped them.
-        unwanted = sum(1 << int(getattr(trt.TacticSource, name)) for name in ("CUBLAS", "CUBLAS_LT", "CUDNN"))
+        unwanted = sum(
+            1 << int(getattr(trt.TacticSource, name)) for name in ("CUBLAS", "CUBLAS_LT", "CUDNN")
+        )
         config.set_tactic_sources(config.get_tactic_sources() & ~unwanted)
     if request.embed_plugins:
         config.plugins_to_serialize = [str(library_path())]
@@ -105,7 +107,9 @@ def _pin_types(trt: Any, network: Any, config: Any, request: BuildRequest) -> No
     config.set_flag(trt.BuilderFlag.FP16)
     config.set_flag(trt.BuilderFlag.OBEY_PRECISION_CONSTRAINTS)
     floats = (trt.float32, trt.float16)
-    types = dict.fromkeys(request.single_tensors, trt.float32) | dict.fromkeys(request.half_tensors, trt.float16)
+    types = dict.fromkeys(request.single_tensors, trt.float32) | dict.fromkeys(
+        request.half_tensors, trt.float16
+    )
     for layer in map(network.get_layer, range(network.num_layers)):
         inputs = (layer.get_input(index) for index in range(layer.num_inputs))
         read = [types.get(t.name, t.dtype) for t in inputs if t is not None and t.dtype in floats]
@@ -114,7 +118,9 @@ def _pin_types(trt: Any, network: Any, config: Any, request: BuildRequest) -> No
             if tensor.dtype in floats and not tensor.is_shape_tensor:
                 # The parser's helper layers are not in the graph, and follow their input.
                 is_cast = layer.type == trt.LayerType.IDENTITY
-                wanted = types.setdefault(tensor.name, read[0] if read and not is_cast else tensor.dtype)
+                wanted = types.setdefault(
+                    tensor.name, read[0] if read and not is_cast else tensor.dtype
+                )
                 layer.set_output_type(index, wanted)
                 if not is_cast:
                     layer.precision = wanted
@@ -127,7 +133,9 @@ def _load_timing_cache(config: Any, path: Path | None) -> Any:
         return None
     cache = config.create_timing_cache(path.read_bytes() if path.exists() else b"")
     if cache is None or not config.set_timing_cache(cache, ignore_mismatch=False):
-        raise BadInput(f"{path} is not a timing cache of this TensorRT and GPU. Delete it, or name another.")
+        raise BadInput(
+            f"{path} is not a timing cache of this TensorRT and GPU. Delete it, or name another."
+        )
     return cache
 
 

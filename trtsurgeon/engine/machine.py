@@ -82,4 +82,6 @@ def library_path() -> Path:
     for folder in trtsurgeon.__path__:
         if (path := Path(folder, _LIBRARY)).is_file():
             return path
-    raise MachineLacks("The plugin library is missing. Install trtsurgeon again with `pip install .`")
+    raise MachineLacks(
+        "The plugin library is missing. Install trtsurgeon again with `pip install .`"
+    )

@@ -21,13 +21,32 @@ from trtsurgeon.graph.convert import element_type
 from trtsurgeon.graph.evaluate import MOVES
 from trtsurgeon.graph.inference import analyse
 
-_ACTIVATIONS = {"Relu", "LeakyRelu", "PRelu", "Clip", "Sigmoid", "HardSigmoid", "HardSwish", "Tanh", "Mish", "Softplus", "Elu", "Gelu"}
+_ACTIVATIONS = {
+    "Relu",
+    "LeakyRelu",
+    "PRelu",
+    "Clip",
+    "Sigmoid",
+    "HardSigmoid",
+    "HardSwish",
+    "Tanh",
+    "Mish",
+    "Softplus",
+    "Elu",
+    "Gelu",
+}
 _POOLS = {"MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool"}
 _FEATURE_PLUGINS = {op.kind() for op in (ops.LeakyRelu, ops.MaxPool, ops.Spp)}
-_CARRIERS = MOVES | _ACTIVATIONS | _POOLS | _FEATURE_PLUGINS | {
-    *("Add", "Sub", "Mul", "Max", "Min", "Neg", "Where", "BatchNormalization", "Resize", "Pad"),
-    *("DepthToSpace", "SpaceToDepth", "ScatterND", "ScatterElements"),
-}
+_CARRIERS = (
+    MOVES
+    | _ACTIVATIONS
+    | _POOLS
+    | _FEATURE_PLUGINS
+    | {
+        *("Add", "Sub", "Mul", "Max", "Min", "Neg", "Where", "BatchNormalization", "Resize", "Pad"),
+        *("DepthToSpace", "SpaceToDepth", "ScatterND", "ScatterElements"),
+    }
+)
 # These add next to no error, so they stay half after the last dense layer too.
 _FOLLOWERS = {"Relu", "LeakyRelu", "MaxPool", "Concat"} | _FEATURE_PLUGINS
 _SHORTEST_DENSE_SUM = 9  # a product with a smaller matrix converts box codings
@@ -60,7 +79,9 @@ def is_dense(node: Node) -> bool:
     if node.is_op("Gemm", "MatMul"):
         summed = (node.inputs[0].shape or ("?",))[0 if node.attrs.get("transA") else -1]
         return isinstance(summed, str) or summed >= _SHORTEST_DENSE_SUM
-    return node.domain == ops.DOMAIN and node.kind not in _FEATURE_PLUGINS and bool(data_inputs(node))
+    return (
+        node.domain == ops.DOMAIN and node.kind not in _FEATURE_PLUGINS and bool(data_inputs(node))
+    )
 
 
 def to_half(graph: Graph, keep_fp32: Sequence[str] = ()) -> HalfReport:
@@ -68,7 +89,9 @@ def to_half(graph: Graph, keep_fp32: Sequence[str] = ()) -> HalfReport:
     nodes = [node for node in graph.walk() if node.outputs and node.output.dtype == np.float32]
     for pattern in keep_fp32:
         if not any(_is_named(node, [pattern]) for node in nodes):
-            raise BadInput(f"--keep-fp32 {pattern!r} matches no FP32 node. It takes names with * and ?.")
+            raise BadInput(
+                f"--keep-fp32 {pattern!r} matches no FP32 node. It takes names with * and ?."
+            )
     chosen = [node for node in _half_region(nodes) if not _is_named(node, keep_fp32)]
     too_large = {node for node in chosen if _overflows(node)}
     chosen = [node for node in chosen if node not in too_large]
@@ -88,7 +111,13 @@ def _sources(node: Node) -> list[Node | None]:
 
 def _half_region(nodes: list[Node]) -> list[Node]:
     dense = {node for node in nodes if is_dense(node)}
-    carriers = [node for node in nodes if node.kind in _CARRIERS and len(set(node.inputs)) == len(node.inputs) or node.is_op("Concat", "Resize")]
+    carriers = [
+        node
+        for node in nodes
+        if node.kind in _CARRIERS
+        and len(set(node.inputs)) == len(node.inputs)
+        or node.is_op("Concat", "Resize")
+    ]
     fed = set(dense)
     for node in carriers:
         if any(source in fed for source in _sources(node)):

@@ -23,7 +23,9 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
 # The child sees the parent's modules, and none that happen to lie in the working folder.
-_START = "import sys; sys.path[:] = sys.argv[2:]; from trtsurgeon.engine.process import serve; serve()"
+_START = (
+    "import sys; sys.path[:] = sys.argv[2:]; from trtsurgeon.engine.process import serve; serve()"
+)
 
 
 class TensorRtProcess:
@@ -59,14 +61,18 @@ class TensorRtProcess:
     ) -> Result:
         """Run a module-level function in the child, which passes it the session."""
         try:
-            self._connection.send((self.runtime, log.isEnabledFor(logging.DEBUG), function, args, kwargs))
+            self._connection.send(
+                (self.runtime, log.isEnabledFor(logging.DEBUG), function, args, kwargs)
+            )
             result, error = self._connection.recv()
         except (EOFError, OSError):
             raise self._crash() from None
         if error is not None:
             # Our plugins give their reasons on standard error.
             self._wait()
-            reasons = dict.fromkeys(line for line in self._last_lines if line.startswith("trtsurgeon: "))
+            reasons = dict.fromkeys(
+                line for line in self._last_lines if line.startswith("trtsurgeon: ")
+            )
             raise type(error)("\n".join([str(error), *reasons]))
         return cast(Result, result)
 
@@ -89,11 +95,13 @@ class TensorRtProcess:
             return MachineLacks("TensorRT was killed, most likely for lack of memory. Free some.")
         how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
         return BadInput(
-            "\n".join([
-                f"TensorRT crashed on this model ({how}). Your files are unchanged. "
-                "Run again with -v to see how far it got, or try another TensorRT with --runtime.",
-                *self._last_lines,
-            ])
+            "\n".join(
+                [
+                    f"TensorRT crashed on this model ({how}). Your files are unchanged. "
+                    "Run again with -v to see how far it got, or try another TensorRT with --runtime.",
+                    *self._last_lines,
+                ]
+            )
         )
 
 

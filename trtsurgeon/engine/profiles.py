@@ -58,10 +58,14 @@ def checked_shapes(shapes: ShapesLike, flag: str, inputs: Sequence[Value]) -> di
     parsed = parse_shapes(shapes, flag)
     for name, lengths in parsed.items():
         if name not in by_name:
-            raise BadInput(f"{flag} names '{name}', but the inputs are {', '.join(map(repr, by_name))}.")
+            raise BadInput(
+                f"{flag} names '{name}', but the inputs are {', '.join(map(repr, by_name))}."
+            )
         if not fits(lengths, by_name[name]):
             given = "x".join(map(str, lengths))
-            raise BadInput(f"{flag} gives '{name}' as {given}, but it is {describe_shape(by_name[name])}.")
+            raise BadInput(
+                f"{flag} gives '{name}' as {given}, but it is {describe_shape(by_name[name])}."
+            )
     return parsed
 
 
@@ -74,7 +78,9 @@ def typical_shape(value: Value, side: int) -> Lengths:
     )
 
 
-def make_profiles(inputs: Sequence[Value], least: ShapesLike, typical: ShapesLike, most: ShapesLike) -> dict[str, Profile]:
+def make_profiles(
+    inputs: Sequence[Value], least: ShapesLike, typical: ShapesLike, most: ShapesLike
+) -> dict[str, Profile]:
     """A profile for each dynamic input. A flag that is left out follows the others."""
     flags = {"--min-shapes": least, "--opt-shapes": typical, "--max-shapes": most}
     given = [checked_shapes(shapes, flag, inputs) for flag, shapes in flags.items()]
@@ -91,6 +97,10 @@ def make_profiles(inputs: Sequence[Value], least: ShapesLike, typical: ShapesLik
         low, middle, high = (shapes.get(value.name) for shapes in given)
         middle = middle or high or low or ()
         profile = profiles[value.name] = Profile(low or middle, middle, high or middle)
-        if not all(a <= b <= c for a, b, c in zip(profile.min, profile.opt, profile.max, strict=False)):
-            raise BadInput(f"The shapes of '{value.name}' must rise from min through opt to max on every axis.")
+        if not all(
+            a <= b <= c for a, b, c in zip(profile.min, profile.opt, profile.max, strict=False)
+        ):
+            raise BadInput(
+                f"The shapes of '{value.name}' must rise from min through opt to max on every axis."
+            )
     return profiles

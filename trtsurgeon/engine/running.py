@@ -41,85 +41,105 @@ class EngineInfo:
 
 def is_engine(path: Path) -> bool:
     with path.open("rb") as file:
-        return file.read(4) in (b"ptrt", b"ftrt") or path.suffix.lower() in (".engine", ".plan", ".trt")
+        return file.read(4) in (b"ptrt", b"ftrt") or path.suffix.lower() in (
+            ".engine",
+            ".plan",
+            ".trt",
+        )
 
 
-@cache
 def load_engine(session: Session, file: EngineFile) -> Any:
     if reason := why_it_cannot_run(session.runtime):
         raise MachineLacks(f"{file.path} cannot run here. {reason}")
     session.load_plugins()
-    runtime = session.trt.Runtime(session.logger)
-    if file.trusted and hasattr(runtime, "engine_host_code_allowed"):
-        runtime.engine_host_code_allowed = True
+    runtime = session.deserializer
+    if hasattr(runtime, "engine_host_code_allowed"):
+        runtime.engine_host_code_allowed = file.trusted
     engine = runtime.deserialize_cuda_engine(file.path.read_bytes())
     if engine is None:
         said = session.take_errors()
         if "host" in said.lower() and "code" in said.lower():
-            raise BadInput(f"{file.path} holds code that would run on loading. If you trust it, add --trust-engine.")
+            raise BadInput(
+                f"{file.path} holds code that would run on loading. If you trust it, add --trust-engine."
+            )
         raise BadInput(
             f"{file.path} is damaged, or was built by another TensorRT than {session.version} or "
             f"for another GPU. Build it again here. TensorRT said:\n{said}"
         )
-    _RUNTIMES.append(runtime)
     return engine
 
 
-_RUNTIMES: list[Any] = []  # each must outlive its engine
+_kept_engine = cache(load_engine)  # for the child process, which serves one command
 
 
 def describe_engine(session: Session, file: EngineFile) -> EngineInfo:
-    engine = load_engine(session, file)
+    return engine_info(session, _kept_engine(session, file))
+
+
+def engine_info(session: Session, engine: Any) -> EngineInfo:
     inputs, outputs = [], []
     for name in map(engine.get_tensor_name, range(engine.num_io_tensors)):
         dtype = _numpy_type(engine.get_tensor_dtype(name))
         shape = tuple(engine.get_tensor_shape(name))
         if engine.get_tensor_mode(name) == session.trt.TensorIOMode.INPUT:
-            shapes = map(tuple, engine.get_tensor_profile_shape(name, 0)) if -1 in shape else [shape] * 3
+            shapes = (
+                map(tuple, engine.get_tensor_profile_shape(name, 0)) if -1 in shape else [shape] * 3
+            )
             inputs.append(EngineTensor(name, dtype, shape, Profile(*shapes)))
         else:
             outputs.append(EngineTensor(name, dtype, shape))
-    return EngineInfo(tuple(inputs), tuple(outputs), EngineNote.from_name(engine.name), not session.is_legacy)
+    return EngineInfo(
+        tuple(inputs), tuple(outputs), EngineNote.from_name(engine.name), not session.is_legacy
+    )
 
 
 def _numpy_type(dtype: Any) -> str:
     return str({"FLOAT": "float32", "HALF": "float16"}.get(dtype.name, dtype.name.lower()))
 
 
-def engine_feed(info: EngineInfo, feed: dict[str, Array]) -> dict[str, Array]:
-    """The inputs in the engine's types, checked against its profile."""
-    checked = {}
-    for tensor in info.inputs:
-        if tensor.name not in feed:
-            raise BadInput(f"The engine needs the input '{tensor.name}'. Is it built from this model?")
-        array, profile = feed[tensor.name], tensor.profile
-        assert profile is not None
-        bounds = zip(profile.min, array.shape, profile.max, strict=False)
-        if array.ndim != len(tensor.shape) or not all(a <= b <= c for a, b, c in bounds):
-            raise BadInput(
-                f"The input '{tensor.name}' is {array.shape}, and the engine takes {profile.min} to "
-                f"{profile.max}. Use other inputs, or build with wider --min-shapes and --max-shapes."
-            )
-        checked[tensor.name] = converted = np.asarray(array, tensor.dtype, order="C")
-        if array.dtype.kind in "iu" and not np.array_equal(converted, array):
-            raise BadInput(f"The input '{tensor.name}' does not fit the engine's {tensor.dtype}. Use smaller values.")
-    return checked
+def check_shape(tensor: EngineTensor, shape: Lengths) -> None:
+    assert tensor.profile is not None
+    least, most = tensor.profile.min, tensor.profile.max
+    if len(shape) != len(least) or not all(
+        a <= b <= c for a, b, c in zip(least, shape, most, strict=True)
+    ):
+        raise BadInput(
+            f"The input '{tensor.name}' is {shape}, and the engine takes {least} to {most}. "
+            "Use other inputs, or build with wider --min-shapes and --max-shapes."
+        )
 
 
-def run_engine(session: Session, file: EngineFile, feeds: list[dict[str, Array]]) -> list[dict[str, Array]]:
+def engine_input(tensor: EngineTensor, array: Array) -> Array:
+    """The array in the engine's type."""
+    check_shape(tensor, array.shape)
+    converted = np.asarray(array, tensor.dtype, order="C")
+    both_floats = array.dtype.kind == converted.dtype.kind == "f"
+    if not both_floats and (converted.dtype.kind == "f" or not np.array_equal(converted, array)):
+        raise BadInput(
+            f"The input '{tensor.name}' is {array.dtype}, which does not fit the engine's {tensor.dtype}. Convert it."
+        )
+    return converted
+
+
+def run_engine(session: Session, file: EngineFile, feed: dict[str, Array]) -> dict[str, Array]:
     from polygraphy.backend.trt import TrtRunner
     from polygraphy.exception import PolygraphyException
 
-    info = describe_engine(session, file)
-    results = []
+    inputs = describe_engine(session, file).inputs
+    if missing := [tensor.name for tensor in inputs if tensor.name not in feed]:
+        raise BadInput(
+            f"The engine needs the input '{missing[0]}', which the reference lacks. Name the model that it was built from."
+        )
+    arrays = {tensor.name: engine_input(tensor, feed[tensor.name]) for tensor in inputs}
     try:
-        with TrtRunner(load_engine(session, file)) as runner:
-            for feed in feeds:
-                outputs = runner.infer(engine_feed(info, feed), check_inputs=False)
-                results.append({name: np.array(array) for name, array in outputs.items()})
+        with TrtRunner(_kept_engine(session, file)) as runner:
+            outputs = {
+                name: np.array(array)
+                for name, array in runner.infer(arrays, check_inputs=False).items()
+            }
     except PolygraphyException as error:
         raise BadInput(f"The engine failed to run: {error}\n{session.take_errors()}") from error
     # TensorRT 8 logs a plugin's failure and carries on.
     if said := session.take_errors():
         raise BadInput(f"The engine failed to run. TensorRT said:\n{said}")
-    return results
+    return outputs

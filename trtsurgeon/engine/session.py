@@ -6,7 +6,7 @@ import ctypes
 import importlib
 import os
 import sys
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 from trtsurgeon.engine.machine import RUNTIME_MODULES, library_path
@@ -28,13 +28,20 @@ class Session:
         self.version: str = self.trt.__version__
         release = tuple(int(part) for part in self.version.split(".")[:2])
         if release < _OLDEST[runtime] or (runtime == "tensorrt" and release[0] == 9):
-            raise MachineLacks(f"{module} {self.version} is not supported. Run `pip install -U {module}`.")
+            raise MachineLacks(
+                f"{module} {self.version} is not supported. Run `pip install -U {module}`."
+            )
         self.is_legacy = runtime == "tensorrt" and release[0] == 8
         self.errors: list[str] = []
         self.verbose = False
         self.logger = _make_logger(self)
         if hasattr(self.trt, "init_libnvinfer_plugins"):
             self.trt.init_libnvinfer_plugins(self.logger, "")
+
+    @cached_property
+    def deserializer(self) -> Any:
+        """One runtime for all engines, since it must outlive them."""
+        return self.trt.Runtime(self.logger)
 
     def load_plugins(self) -> None:
         ctypes.CDLL(str(library_path()))

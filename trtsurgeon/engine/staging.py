@@ -27,7 +27,13 @@ def freeze_defaults(model: Model) -> None:
 
 def fix_shapes(model: Model, profiles: Mapping[str, Profile]) -> dict[str, Profile]:
     """Write the lengths that the profiles leave no choice in into the model. Returns what still varies."""
-    _declare(model, {name: [a if a == b else None for a, b in zip(p.min, p.max, strict=True)] for name, p in profiles.items()})
+    _declare(
+        model,
+        {
+            name: [a if a == b else None for a, b in zip(p.min, p.max, strict=True)]
+            for name, p in profiles.items()
+        },
+    )
     return {name: profile for name, profile in profiles.items() if profile.min != profile.max}
 
 

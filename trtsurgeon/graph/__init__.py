@@ -4,4 +4,15 @@ from trtsurgeon.graph.builder import Builder
 from trtsurgeon.graph.ir import Array, DType, Graph, Model, Node, Shape, Signature, Value
 from trtsurgeon.graph.symbols import Dim
 
-__all__ = ["Array", "Builder", "DType", "Dim", "Graph", "Model", "Node", "Shape", "Signature", "Value"]
+__all__ = [
+    "Array",
+    "Builder",
+    "DType",
+    "Dim",
+    "Graph",
+    "Model",
+    "Node",
+    "Shape",
+    "Signature",
+    "Value",
+]

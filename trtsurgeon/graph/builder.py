@@ -53,7 +53,9 @@ class Builder:
             return operand
         if isinstance(operand, np.ndarray | np.generic):
             return self.constant(operand)
-        return self.constant(operand, np.int64 if isinstance(operand, Sequence) else tensors[-1].dtype)
+        return self.constant(
+            operand, np.int64 if isinstance(operand, Sequence) else tensors[-1].dtype
+        )
 
     def copy(self, node: Node, inputs: Sequence[Value]) -> Node:
         """The same operation on other inputs."""
@@ -82,12 +84,19 @@ class Builder:
             return value
         widened = value.made_by("Cast")
         source = widened.inputs[0] if widened else None
-        if source and source.dtype is not None and source.dtype == dtype and value.dtype is not None:
+        if (
+            source
+            and source.dtype is not None
+            and source.dtype == dtype
+            and value.dtype is not None
+        ):
             if np.can_cast(source.dtype, value.dtype):
                 return source
         return self.op("Cast", value, to=element_type(dtype))
 
-    def _with_axes(self, op: str, value: Value, axes: Sequence[int], since: int, **attrs: Any) -> Value:
+    def _with_axes(
+        self, op: str, value: Value, axes: Sequence[int], since: int, **attrs: Any
+    ) -> Value:
         if self.opset >= since:
             return self.op(op, value, list(axes), **attrs)
         return self.op(op, value, axes=list(axes), **attrs)
@@ -105,7 +114,9 @@ class Builder:
     def reshape(self, value: Value, *lengths: int | Value) -> Value:
         return self.op("Reshape", value, self.shape(*lengths))
 
-    def slice(self, value: Value, axis: int, start: int | Value, end: int | Value = INT64_MAX) -> Value:
+    def slice(
+        self, value: Value, axis: int, start: int | Value, end: int | Value = INT64_MAX
+    ) -> Value:
         return self.op("Slice", value, self.shape(start), self.shape(end), [axis])
 
     def take(self, value: Value, axis: int, index: int | Value) -> Value:
@@ -119,7 +130,9 @@ class Builder:
         return self.concat([self.unsqueeze(value, 0) for value in values], 0)
 
     def transpose(self, value: Value, *order: int) -> Value:
-        return value if list(order) == sorted(order) else self.op("Transpose", value, perm=list(order))
+        return (
+            value if list(order) == sorted(order) else self.op("Transpose", value, perm=list(order))
+        )
 
     def length(self, value: Value, axis: int) -> Value:
         """The length of an axis, as int64[1]."""
@@ -133,11 +146,15 @@ class Builder:
         return self.concat(parts, 0)
 
     def full(self, shape: Value, content: float, dtype: DType | type | None) -> Value:
-        return self.op("ConstantOfShape", shape, value=numpy_helper.from_array(np.array([content], dtype)))
+        return self.op(
+            "ConstantOfShape", shape, value=numpy_helper.from_array(np.array([content], dtype))
+        )
 
     def positions(self, length: Value) -> Value:
         """0, 1, ... up to an int64[1] length."""
-        if length.scalar is not None and (length.scalar <= _LONGEST_STORED_RANGE or self.opset < 11):
+        if length.scalar is not None and (
+            length.scalar <= _LONGEST_STORED_RANGE or self.opset < 11
+        ):
             return self.constant(np.arange(length.scalar, dtype=np.int64))
         if self.opset >= 11:
             return self.op("Range", 0, self.squeeze(length, 0), 1)
@@ -145,10 +162,18 @@ class Builder:
 
     def smaller(self, a: Value, b: Value | float) -> Value:
         """Min, which takes no integers before opset 12."""
-        return self.op("Min", a, b) if self.opset >= 12 else self.op("Where", self.op("Less", a, b), a, b)
+        return (
+            self.op("Min", a, b)
+            if self.opset >= 12
+            else self.op("Where", self.op("Less", a, b), a, b)
+        )
 
     def larger(self, a: Value, b: Value | float) -> Value:
-        return self.op("Max", a, b) if self.opset >= 12 else self.op("Where", self.op("Greater", a, b), a, b)
+        return (
+            self.op("Max", a, b)
+            if self.opset >= 12
+            else self.op("Where", self.op("Greater", a, b), a, b)
+        )
 
     def where(self, condition: Value, value: Value, otherwise: Value | float) -> Value:
         if value.dtype == np.bool_ and otherwise == 0:  # onnxruntime has no Where on booleans
@@ -161,13 +186,19 @@ class Builder:
 
     def pad(self, value: Value, pads: Sequence[int]) -> Value:
         """Pad with zeros."""
-        return self.op("Pad", value, list(pads)) if self.opset >= 11 else self.op("Pad", value, pads=list(pads))
+        return (
+            self.op("Pad", value, list(pads))
+            if self.opset >= 11
+            else self.op("Pad", value, pads=list(pads))
+        )
 
     def resize(self, value: Value, size: Sequence[Value], mode: str) -> Value:
         """Resample the last two axes at pixel centres."""
         maps = self.reshape(value, -1, 1, self.length(value, -2), self.length(value, -1))
         unused = None if self.opset >= 13 else np.zeros(0, np.float32)
-        resized = self.op("Resize", maps, unused, unused, self.shape(self.length(maps, 0), 1, *size), mode=mode)
+        # ONNX's inference rejects sizes unless it can tell that there are four.
+        sizes = self.reshape(self.shape(self.length(maps, 0), 1, *size), 4)
+        resized = self.op("Resize", maps, unused, unused, sizes, mode=mode)
         return self.reshape(resized, self.slice(self.op("Shape", value), 0, 0, -2), *size)
 
     def for_each(self, compute: Callable[..., Sequence[Value]], *tensors: Value) -> list[Value]:

@@ -15,7 +15,9 @@ class Column(NamedTuple):
     place: int
 
 
-def trace_column(value: Value, place: int = 0, through: Callable[[Node], bool] = lambda node: False) -> Column:
+def trace_column(
+    value: Value, place: int = 0, through: Callable[[Node], bool] = lambda node: False
+) -> Column:
     """The earliest tensor that holds the column. `through` names nodes to follow by their first input."""
     while True:
         shape = value.shape or ()
@@ -33,18 +35,37 @@ def trace_column(value: Value, place: int = 0, through: Callable[[Node], bool] =
         elif node.is_op("Split", "Concat") and width and node.attrs.get("axis") in (1, -1):
             parts = node.outputs if node.is_op("Split") else node.inputs
             widths = [(part.shape or ("",))[-1] for part in parts]
-            columns = [(part, i) for part, n in zip(parts, widths, strict=True) if isinstance(n, int) for i in range(n)]
+            columns = [
+                (part, i)
+                for part, n in zip(parts, widths, strict=True)
+                if isinstance(n, int)
+                for i in range(n)
+            ]
             if not all(isinstance(n, int) for n in widths):
                 return Column(value, place)
-            value, place = (source, columns.index((value, place))) if node.is_op("Split") else columns[place]
+            value, place = (
+                (source, columns.index((value, place))) if node.is_op("Split") else columns[place]
+            )
         else:
             return Column(value, place)
+
+
+def segments(column: Column) -> tuple[Column, ...]:
+    """The columns that were joined end to end to make this one, as one image's boxes follow another's."""
+    concat = column.source.made_by("Concat")
+    if concat is None or concat.attrs.get("axis", 0) % (column.source.rank or 1):
+        return (column,)
+    return tuple(
+        part for value in concat.inputs for part in segments(trace_column(value, column.place))
+    )
 
 
 def join_columns(b: Builder, columns: Sequence[Column]) -> Value:
     """[N, len(columns)]"""
     source, first = columns[0]
-    if source.rank == 2 and list(columns) == [Column(source, first + i) for i in range(len(columns))]:
+    if source.rank == 2 and list(columns) == [
+        Column(source, first + i) for i in range(len(columns))
+    ]:
         whole = (source.shape or ())[1] == len(columns)
         return source if whole else b.slice(source, 1, first, first + len(columns))
     parts = [b.slice(v, 1, i, i + 1) if v.rank == 2 else b.reshape(v, -1, 1) for v, i in columns]

@@ -52,7 +52,9 @@ def _read_graph(graph: Graph, outer: ChainMap[str, Value]) -> None:
     for entry in proto.node:
         outputs = [define(name) for name in entry.output]
         graph.nodes.append(
-            Node(graph, entry.op_type, (), outputs, name=entry.name, domain=entry.domain, proto=entry)
+            Node(
+                graph, entry.op_type, (), outputs, name=entry.name, domain=entry.domain, proto=entry
+            )
         )
         model.names.add(entry.name)
     for node, entry in zip(graph.nodes, proto.node, strict=True):

@@ -90,5 +90,9 @@ def move_to(tensor: onnx.TensorProto, folder: Path, target: BinaryIO, location: 
     tensor.ClearField("raw_data")
     tensor.ClearField("external_data")
     tensor.data_location = onnx.TensorProto.EXTERNAL
-    for key, value in (("location", location), ("offset", offset), ("length", target.tell() - offset)):
+    for key, value in (
+        ("location", location),
+        ("offset", offset),
+        ("length", target.tell() - offset),
+    ):
         tensor.external_data.add(key=key, value=str(value))

@@ -23,16 +23,21 @@ def inline_functions(proto: onnx.ModelProto, holding: Collection[str] | None) ->
     A function's attributes and shapes differ from call to call, so it cannot be rewritten in place.
     """
     chosen: set[tuple[str, str]] = set()
-    while more := {
-        (function.domain, function.name)
-        for function in proto.functions
-        for node in _walk(function.node)
-        if holding is None or node.op_type in holding or (node.domain, node.op_type) in chosen
-    } - chosen:
+    while (
+        more := {
+            (function.domain, function.name)
+            for function in proto.functions
+            for node in _walk(function.node)
+            if holding is None or node.op_type in holding or (node.domain, node.op_type) in chosen
+        }
+        - chosen
+    ):
         chosen |= more
     if not chosen:
         return proto
     try:
         return onnx.inliner.inline_selected_functions(proto, sorted(chosen))
     except (RuntimeError, onnx.checker.ValidationError) as error:
-        raise BadInput(f"The local functions cannot be inlined: {error}. Export without them.") from error
+        raise BadInput(
+            f"The local functions cannot be inlined: {error}. Export without them."
+        ) from error

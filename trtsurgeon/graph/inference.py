@@ -16,7 +16,14 @@ from onnx import helper, numpy_helper
 from trtsurgeon.graph.convert import element_type, numpy_type, read_type, write_node
 from trtsurgeon.graph.evaluate import EXACT, evaluate
 from trtsurgeon.graph.ir import DType, Graph, Model, Node, Shape, Signature, Value
-from trtsurgeon.graph.lengths import LONGEST_SHAPE, computed_lengths, set_lengths, shape_from_operand, single_length
+from trtsurgeon.graph.lengths import (
+    LONGEST_SHAPE,
+    computed_lengths,
+    lengths_of,
+    set_lengths,
+    shape_from_operand,
+    single_length,
+)
 from trtsurgeon.graph.matching import FAR_END, origin, slice_ranges
 from trtsurgeon.graph.symbols import Dim
 
@@ -64,7 +71,9 @@ def _declared(value: Value) -> Signature:
     return (None, None) if value.declared is None else read_type(value.declared.type)
 
 
-def _assign(model: Model, value: Value, dtype: DType | None, shape: Sequence[Dim | None] | None) -> None:
+def _assign(
+    model: Model, value: Value, dtype: DType | None, shape: Sequence[Dim | None] | None
+) -> None:
     value.dtype = dtype
     value.constant = value.lengths = None
     value.shape = None
@@ -89,21 +98,33 @@ def _signatures(node: Node) -> Sequence[Signature] | None:
     if node.kind != node.op or not onnx.defs.has(node.op):
         return node.graph.model.infer_custom(node)
     if node.is_op("If") and len(node.bodies) == 2:
-        return [_either(a, b) for a, b in zip(*(body.outputs for body in node.bodies), strict=False)]
+        return [
+            _either(a, b) for a, b in zip(*(body.outputs for body in node.bodies), strict=False)
+        ]
     if node.is_op("Loop") and node.bodies:
         results, carried = node.bodies[0].outputs[1:], len(node.inputs) - 2
         return [
-            (value.dtype, None if index < carried or value.shape is None else [None, *(dim if isinstance(dim, int) else None for dim in value.shape)])
+            (
+                value.dtype,
+                None
+                if index < carried or value.shape is None
+                else [None, *(dim if isinstance(dim, int) else None for dim in value.shape)],
+            )
             for index, value in enumerate(results)
         ]
     if node.bodies:
         return None
     signatures = _from_schema(node)
+    if signatures is None and node.is_op("Resize") and (source := node.input(0)):
+        # ONNX gives up on sizes that are not constant.
+        signatures = [(source.dtype, source.shape and [None] * len(source.shape))]
     shape = _symbolic_shape(node, signatures[0][1]) if signatures else None
     return signatures if shape is None else [(dtype, shape) for dtype, _ in signatures or ()]
 
 
-def _symbolic_shape(node: Node, inferred: Sequence[Dim | None] | None) -> Sequence[Dim | None] | None:
+def _symbolic_shape(
+    node: Node, inferred: Sequence[Dim | None] | None
+) -> Sequence[Dim | None] | None:
     """The output shape of the ops where ONNX loses track of a symbol."""
     symbols = node.graph.model.symbols
     if node.is_op("Reshape", "Expand", "ConstantOfShape"):
@@ -118,6 +139,20 @@ def _symbolic_shape(node: Node, inferred: Sequence[Dim | None] | None) -> Sequen
         return [len(shapes[0]), symbols.count_of(origin(node.inputs[0]))]
     if node.is_op("Slice"):
         return _sliced(node, shapes[0], inferred)
+    if (
+        node.is_op("Resize")
+        and inferred
+        and len(inferred) == len(shapes[0])
+        and "axes" not in node.attrs
+    ):
+        target = node.inputs[-1]
+        if target.is_float and target.constant is not None and target.size == len(inferred):
+            return [
+                old if scale == 1 else new
+                for old, new, scale in zip(shapes[0], inferred, target.constant, strict=True)
+            ]
+        sizes = lengths_of(target)
+        return None if sizes is None or target.size != len(inferred) else sizes.tolist()
     if node.is_op("TopK") and isinstance(k := single_length(node.inputs[-1]), str):
         axis = node.attrs.get("axis", -1) % len(shapes[0])
         return [*shapes[0][:axis], k, *shapes[0][axis + 1 :]]
@@ -183,7 +218,9 @@ def _from_schema(node: Node) -> list[Signature] | None:
     signatures = [read_type(inferred.get(value.name, onnx.TypeProto())) for value in node.outputs]
     if node.is_op(*_POOLS) and node.attrs.get("auto_pad", "NOTSET") != "NOTSET":
         # Here onnxruntime's lengths differ from ONNX's.
-        if node.attrs.get("ceil_mode") or any(step != 1 for step in node.attrs.get("dilations", ())):
+        if node.attrs.get("ceil_mode") or any(
+            step != 1 for step in node.attrs.get("dilations", ())
+        ):
             return [(t, s and [*s[:2], *[None] * (len(s) - 2)]) for t, s in signatures]
     return signatures
 

@@ -54,7 +54,15 @@ def _subtract(symbols: Symbols, a: Dim, b: Dim) -> Dim | None:
 def _multiply(symbols: Symbols, a: Dim, b: Dim) -> Dim | None:
     if isinstance(a, int) and isinstance(b, int):
         return a * b
-    return a if b == 1 else b if a == 1 else None
+    if isinstance(a, int):
+        a, b = b, a
+    formula = symbols.formula(a)
+    if isinstance(formula, Spare) and isinstance(b, int) and b > 0:  # as a flattened Pad has it
+        rows = symbols.factors(formula.length)
+        return symbols.spare(
+            formula.size * b, symbols.repeated(rows.outer, rows.length, rows.inner * b)
+        )
+    return a if b == 1 else None
 
 
 def _minimum(symbols: Symbols, a: Dim | None, b: Dim | None) -> Dim | None:
@@ -122,7 +130,9 @@ def shape_from_operand(node: Node) -> list[Dim | None] | None:
         shape = with_copied_lengths(node, target)
         if -1 in shape:
             axis = shape.index(-1)
-            shape[axis] = None if source is None else _quotient(source, shape[:axis] + shape[axis + 1 :])
+            shape[axis] = (
+                None if source is None else _quotient(source, shape[:axis] + shape[axis + 1 :])
+            )
         return shape
     if source is None:
         return None
@@ -153,7 +163,9 @@ def _quotient(dividend: Sequence[Dim], divisor: Sequence[Dim | None]) -> Dim | N
             if dim not in symbols:
                 return None
             symbols.remove(dim)
-    above, below = (math.prod(d for d in dims if isinstance(d, int)) for dims in (dividend, divisor))
+    above, below = (
+        math.prod(d for d in dims if isinstance(d, int)) for dims in (dividend, divisor)
+    )
     if below <= 0 or above % below:
         return None
     if not symbols:

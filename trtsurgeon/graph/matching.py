@@ -28,10 +28,15 @@ def changes_nothing(node: Node) -> bool:
     if len(node.outputs) != 1 or not node.inputs:
         return False
     source, result = node.inputs[0], node.output
-    if node.is_op("Identity") or (node.is_op("Concat", "Split") and len(node.inputs) == 1):
+    if node.is_op("Identity") or (node.is_op("Split") and len(node.inputs) == 1):
         return True
+    if node.is_op("Concat"):
+        axis = node.attrs.get("axis", 0)
+        return all(other.shape and other.shape[axis] == 0 for other in node.inputs[1:])
     if node.is_op("Cast", "CastLike"):
-        return source.dtype is not None and result.dtype is not None and source.dtype == result.dtype
+        return (
+            source.dtype is not None and result.dtype is not None and source.dtype == result.dtype
+        )
     if node.is_op("Reshape", "Flatten", "Expand", "Split"):
         return source.shape is not None and source.shape == result.shape
     if node.is_op("Slice") and (ranges := slice_ranges(node)) is not None and source.shape:
@@ -124,7 +129,9 @@ def picked_columns(node: Node, width: int) -> list[int] | None:
 def pad_amounts(node: Node) -> list[tuple[Any, Any]] | None:
     """What a Pad adds before and after each axis, as Dims."""
     rank, operand = node.inputs[0].rank, node.input(1)
-    lengths = np.array(node.attrs.get("pads", ()), object) if operand is None else lengths_of(operand)
+    lengths = (
+        np.array(node.attrs.get("pads", ()), object) if operand is None else lengths_of(operand)
+    )
     axes = node.integers("axes", 3)
     if not rank or lengths is None or axes is None or lengths.size != 2 * len(axes or range(rank)):
         return None

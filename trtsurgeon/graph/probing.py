@@ -21,11 +21,14 @@ class ProbeFailed(Exception):
 
 
 class Probe:
-    def __init__(self, inputs: Sequence[Value], outputs: Sequence[Value]) -> None:
+    def __init__(
+        self, inputs: Sequence[Value], outputs: Sequence[Value], open_lengths: bool = False
+    ) -> None:
+        """With `open_lengths`, the parts of shapes that it reads are given to `run` by symbol."""
         import onnxruntime
 
         self._inputs = list(inputs)
-        self.lengths: list[Value] = []  # parts of shapes that it reads; `run` needs their symbols
+        self.lengths: list[Value] = []
         nodes: dict[Node, None] = {}
         constants = []
         seen, pending = {*inputs, *outputs}, list(outputs)
@@ -33,7 +36,7 @@ class Probe:
             value = pending.pop()
             if value.constant is not None:
                 constants.append(numpy_helper.from_array(value.constant, value.name))
-            elif value.lengths is not None:
+            elif value.lengths is not None and open_lengths:
                 self.lengths.append(value)
             elif value.producer is None:
                 raise ProbeFailed(f"it also depends on '{value.name}'")
@@ -83,6 +86,9 @@ def scratch(*arrays: Array) -> tuple[Builder, list[Value]]:
     graph: Graph = Model(proto, Path()).graph
     for array in arrays:
         value = Value(graph.model.new_name("input"))
-        value.dtype, value.shape = array.dtype, tuple(graph.model.symbols.fresh() for _ in array.shape)
+        value.dtype, value.shape = (
+            array.dtype,
+            tuple(graph.model.symbols.fresh() for _ in array.shape),
+        )
         graph.inputs.append(value)
     return Builder(graph), graph.inputs

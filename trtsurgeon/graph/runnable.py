@@ -16,7 +16,9 @@ def runnable_proto(model: Model) -> onnx.ModelProto:
     """The model in the newest opset that onnxruntime runs it in, where ONNX can convert to one."""
     proto = to_proto(model)
     has_roi_align = any(node.is_op("RoiAlign") for node in model.graph.walk())
-    if model.opset > _WIDELY_RUN_OPSET and (has_roi_align or not _accepts(model.opset, _WIDELY_READ_IR)):
+    if model.opset > _WIDELY_RUN_OPSET and (
+        has_roi_align or not _accepts(model.opset, _WIDELY_READ_IR)
+    ):
         try:
             proto = version_converter.convert_version(proto, _WIDELY_RUN_OPSET)
             helper.set_model_props(proto, model.metadata)

@@ -2,18 +2,18 @@
 
 from trtsurgeon.ops.base import DOMAIN, OPS, PluginOp
 from trtsurgeon.ops.catalog import expand, open_model, plugin_nodes, plugin_of
-from trtsurgeon.ops.grouped_nms import GroupedNms
-from trtsurgeon.ops.top_k import TopK
 from trtsurgeon.ops.detection_nms import DetectionNms
 from trtsurgeon.ops.distribute import DistributeFpnProposals
+from trtsurgeon.ops.grouped_nms import GroupedNms
 from trtsurgeon.ops.keypoints import Keypoints
-from trtsurgeon.ops.paste_masks import PasteMasks
-from trtsurgeon.ops.pyramid_roi_align import PyramidRoiAlign
 from trtsurgeon.ops.leaky_relu import LeakyRelu
 from trtsurgeon.ops.max_pool import MaxPool
 from trtsurgeon.ops.nms import Nms
+from trtsurgeon.ops.paste_masks import PasteMasks
+from trtsurgeon.ops.pyramid_roi_align import PyramidRoiAlign
 from trtsurgeon.ops.roi_align import RoiAlign
 from trtsurgeon.ops.spp import Spp
+from trtsurgeon.ops.top_k import TopK
 from trtsurgeon.ops.trim import Trim
 
 __all__ = [
@@ -25,7 +25,12 @@ __all__ = [
     "PluginOp",
     "RoiAlign",
     "Spp",
-    "Trim","DetectionNms","DistributeFpnProposals","Keypoints","PasteMasks","PyramidRoiAlign",
+    "Trim",
+    "DetectionNms",
+    "DistributeFpnProposals",
+    "Keypoints",
+    "PasteMasks",
+    "PyramidRoiAlign",
     "TopK",
     "GroupedNms",
     "expand",

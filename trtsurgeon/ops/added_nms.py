@@ -24,7 +24,9 @@ class HeadLayout:
 LAYOUTS = {
     "yolov8": HeadLayout("[B,4+C,N]", channels_first=True, first_score=4),
     "yolov5": HeadLayout("[B,N,5+C]", channels_first=False, first_score=5, objectness=True),
-    "yolov8-transposed": HeadLayout("[B,N,4+C]", channels_first=False, first_score=4, is_guessed=False),
+    "yolov8-transposed": HeadLayout(
+        "[B,N,4+C]", channels_first=False, first_score=4, is_guessed=False
+    ),
     "separate": HeadLayout("[B,N,4] and [B,N,C]", channels_first=False),
     "separate-transposed": HeadLayout("[B,N,4] and [B,C,N]", channels_first=True),
 }

@@ -65,7 +65,9 @@ class DetectionNms(PluginOp):
                 first = b.op("Add", b.op("Mul", first, prior[1]), prior[0])
                 second = b.op("Mul", prior[1], b.op("Exp", second))
             else:
-                first, second = (b.op("Add", b.op(op, first, second), b.op(op, *prior)) for op in ("Min", "Max"))
+                first, second = (
+                    b.op("Add", b.op(op, first, second), b.op(op, *prior)) for op in ("Min", "Max")
+                )
         if self.center_size:
             first, second = (b.op(op, first, b.op("Div", second, 2)) for op in ("Sub", "Add"))
         corners = b.concat([first, second], 3)
@@ -85,7 +87,9 @@ class DetectionNms(PluginOp):
         passes = b.all_of(b.op("Greater", scores, self.score_threshold), is_object)
         scores = b.op("Where", passes, scores, -math.inf)
         if self.best_class:
-            scores = b.op("Where", b.op("Equal", classes, b.op("ArgMax", scores, axis=2)), scores, -math.inf)
+            scores = b.op(
+                "Where", b.op("Equal", classes, b.op("ArgMax", scores, axis=2)), scores, -math.inf
+            )
         return scores
 
     def _detect(self, b: Builder, boxes: Value, scores: Value) -> list[Value]:
@@ -96,15 +100,23 @@ class DetectionNms(PluginOp):
         sets = b.op("Mod", classes, b.length(boxes, 1))
         boxes = b.op("GatherND", boxes, b.transpose(b.stack([anchors, sets]), 1, 0))
         halves = _halves(b, boxes)
-        grown = b.concat([b.op("Min", *halves), b.op("Add", b.op("Max", *halves), self.pixel_offset)], 1)
+        grown = b.concat(
+            [b.op("Min", *halves), b.op("Add", b.op("Max", *halves), self.pixel_offset)], 1
+        )
         groups = b.op("Mul", classes, int(not self.class_agnostic))
-        suppression = GroupedNms(max_output=self.max_output, iou_threshold=self.iou_threshold, grouped=True)
+        suppression = GroupedNms(
+            max_output=self.max_output, iou_threshold=self.iou_threshold, grouped=True
+        )
         kept = suppression.per_group(b, grown, scores, groups)
         scores = b.op("Sigmoid", scores) if self.sigmoid else scores
         capacity = b.shape(self.max_output)
         boxes, count = pad_rows(b, b.take(boxes, 0, kept), capacity, 4)
         columns = scores, b.cast(classes, np.int32), b.cast(anchors, np.int32)
-        return [count, boxes, *(pad_rows(b, b.take(column, 0, kept), capacity)[0] for column in columns)]
+        return [
+            count,
+            boxes,
+            *(pad_rows(b, b.take(column, 0, kept), capacity)[0] for column in columns),
+        ]
 
 
 def _halves(b: Builder, boxes: Value) -> tuple[Value, Value]:

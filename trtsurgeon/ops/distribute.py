@@ -36,7 +36,9 @@ class DistributeFpnProposals(Levels):
         ends = b.unsqueeze(b.op("CumSum", sizes, 0), 1)
         rows = b.positions(length)
         starts = b.op("Sub", ends, b.unsqueeze(sizes, 1))
-        in_image = b.cast(b.all_of(b.op("Less", rows, ends), b.op("Not", b.op("Less", rows, starts))), np.int32)
+        in_image = b.cast(
+            b.all_of(b.op("Less", rows, ends), b.op("Not", b.op("Less", rows, starts))), np.int32
+        )
         boxes, sources, counts, order = [], [], [], []
         for mask in self.level_masks(b, rois):
             members = b.op("Mul", in_image, b.cast(mask, np.int32))

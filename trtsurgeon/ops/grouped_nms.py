@@ -49,7 +49,9 @@ class GroupedNms(PluginOp):
             present.append(b.op("Greater", scores, self.score_threshold))
         candidates = b.squeeze(b.op("NonZero", b.all_of(*present)), 0)
         count = b.length(candidates, 0)
-        ranked = b.take(candidates, 0, b.node("TopK", [b.take(scores, 0, candidates), count], 2).outputs[1])
+        ranked = b.take(
+            candidates, 0, b.node("TopK", [b.take(scores, 0, candidates), count], 2).outputs[1]
+        )
         groups = b.take(groups, 0, ranked)
         # Each group becomes a class, in which its own boxes score 1 and the others 0. Ties go to
         # the lower index, so the ranking holds.

@@ -27,7 +27,9 @@ class Levels(PluginOp):
         width, height = (b.op("Sub", b.take(boxes, 1, i + 2), b.take(boxes, 1, i)) for i in (0, 1))
         area = b.op("Mul", *(b.op("Add", side, self.pixel_offset) for side in (width, height)))
         if self.flipped_is_empty:
-            area = b.op("Where", b.op("Or", b.op("Less", width, 0), b.op("Less", height, 0)), 0, area)
+            area = b.op(
+                "Where", b.op("Or", b.op("Less", width, 0), b.op("Less", height, 0)), 0, area
+            )
         is_other = b.op("Or", b.op("IsNaN", area), b.op("Less", area, 0))
         masks = []
         for level, (least, most) in enumerate(zip(self.least_areas, self.most_areas, strict=True)):

@@ -42,7 +42,11 @@ class Nms(PluginOp):
             score = b.constant([self.score_threshold], np.float32)
         settings = [limit, iou, score] if self.filter_scores else [limit, iou]
         rows = b.op(
-            "NonMaxSuppression", boxes, scores, *settings, center_point_box=int(self.center_point_box)
+            "NonMaxSuppression",
+            boxes,
+            scores,
+            *settings,
+            center_point_box=int(self.center_point_box),
         )
         lists = b.op("Mul", b.length(scores, 0), b.length(scores, 1))
         capacity = b.op("Mul", lists, b.smaller(b.length(scores, 2), self.max_output))

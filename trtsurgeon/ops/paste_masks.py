@@ -30,11 +30,15 @@ class PasteMasks(PluginOp):
 
         def paste(b: Builder, mask: Value, box: Value) -> list[Value]:
             x1, y1, x2, y2 = (b.slice(box, 0, i, i + 1) for i in range(4))
-            sides = [b.op("Add", b.op("Sub", last, first), 1) for first, last in ((y1, y2), (x1, x2))]
+            sides = [
+                b.op("Add", b.op("Sub", last, first), 1) for first, last in ((y1, y2), (x1, x2))
+            ]
             image = b.resize(mask, [b.larger(side, 1) for side in sides], "linear")
             # What lies outside the box reads a border of zeros.
             image = b.pad(image, [1, 1, 1, 1])
-            for axis, (at, first, side) in enumerate(zip((rows, columns), (y1, x1), sides, strict=True)):
+            for axis, (at, first, side) in enumerate(
+                zip((rows, columns), (y1, x1), sides, strict=True)
+            ):
                 offset = b.op("Sub", at, first)
                 inside = b.all_of(b.op("Greater", offset, -1), b.op("Less", offset, side))
                 image = b.take(image, axis, b.where(inside, b.op("Add", offset, 1), 0))

@@ -25,5 +25,7 @@ class PyramidRoiAlign(RoiSampling, Levels):
     def define(self, b: Builder, inputs: Sequence[Value]) -> Sequence[Value]:
         *maps, rois, images = inputs
         levels = zip(maps, self.spatial_scales, self.level_masks(b, rois), strict=True)
-        pooled = [self.pool(b, features, rois, images, scale, [mask]) for features, scale, mask in levels]
+        pooled = [
+            self.pool(b, features, rois, images, scale, [mask]) for features, scale, mask in levels
+        ]
         return [reduce(lambda total, level: b.op("Add", total, level), pooled)]

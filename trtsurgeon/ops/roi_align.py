@@ -27,7 +27,13 @@ class RoiSampling(PluginOp):
         return features.dtype, shape
 
     def pool(
-        self, b: Builder, features: Value, rois: Value, images: Value, scale: float, wanted: Sequence[Value] = ()
+        self,
+        b: Builder,
+        features: Value,
+        rois: Value,
+        images: Value,
+        scale: float,
+        wanted: Sequence[Value] = (),
     ) -> Value:
         """ONNX's RoiAlign, but zeros for the ROIs that onnxruntime refuses or that are not wanted."""
         if self.half_pixel and b.opset < HALF_PIXEL_OPSET:
@@ -57,7 +63,11 @@ class RoiSampling(PluginOp):
             output_width=self.output_width,
             sampling_ratio=self.sampling_ratio,
             spatial_scale=scale,
-            **({"coordinate_transformation_mode": coordinates} if b.opset >= HALF_PIXEL_OPSET else {}),
+            **(
+                {"coordinate_transformation_mode": coordinates}
+                if b.opset >= HALF_PIXEL_OPSET
+                else {}
+            ),
         )
         return b.cast(b.op("Where", b.unsqueeze(valid, 1, 2, 3), pooled, 0), features.dtype)
 

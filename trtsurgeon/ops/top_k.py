@@ -40,7 +40,9 @@ class TopK(PluginOp):
         present = b.cast(b.cast(present, np.bool_), np.float64)
         # Two stable sorts: by value, then the present before the absent.
         order = b.node("TopK", [keys, length], 2).outputs[1]
-        flags, places = b.node("TopK", [b.op("GatherElements", present, order, axis=1), k], 2).outputs
+        flags, places = b.node(
+            "TopK", [b.op("GatherElements", present, order, axis=1), k], 2
+        ).outputs
         indices = b.op("GatherElements", order, places, axis=1)
         real = b.cast(flags, np.bool_)
         return [

@@ -15,23 +15,36 @@ _OLDEST_OPSET = 11
 
 
 def append_nms(
-    model: Model, layout: str | None = None, box_coding: str | None = None, score_threshold: float = 0.25, iou_threshold: float = 0.45, max_detections: int = 100
+    model: Model,
+    layout: str | None = None,
+    box_coding: str | None = None,
+    score_threshold: float = 0.25,
+    iou_threshold: float = 0.45,
+    max_detections: int = 100,
 ) -> Replaced:
     if not math.isfinite(score_threshold) or not 0 <= iou_threshold <= 1:
         raise BadInput("--score-threshold must be a number, and --iou-threshold lie from 0 to 1.")
     if not 1 <= max_detections <= MOST_DETECTIONS:
         raise BadInput(f"--max-detections must lie from 1 to {MOST_DETECTIONS}.")
     if layout not in (None, *LAYOUTS) or box_coding not in (None, "corners", "center"):
-        raise BadInput(f"--layout is one of {', '.join(LAYOUTS)}, and --box-coding is corners or center.")
+        raise BadInput(
+            f"--layout is one of {', '.join(LAYOUTS)}, and --box-coding is corners or center."
+        )
     if model.opset < _OLDEST_OPSET:
         raise BadInput(f"--add-nms needs opset {_OLDEST_OPSET} or later. Export the model again.")
-    has_nms = any("nms" in node.op.lower() or node.is_op("NonMaxSuppression") for node in model.graph.walk())
+    has_nms = any(
+        "nms" in node.op.lower() or node.is_op("NonMaxSuppression") for node in model.graph.walk()
+    )
     if has_nms or model.names & set(OUTPUT_NAMES):
-        raise BadInput("The model has an NMS, or its outputs' names, already. Run without --add-nms.")
+        raise BadInput(
+            "The model has an NMS, or its outputs' names, already. Run without --add-nms."
+        )
 
     boxes, scores, layout = _find_head(model.graph.outputs, layout)
     centred = boxes is scores if box_coding is None else box_coding == "center"
-    added = AddedNms(boxes.name, scores.name, layout, centred, score_threshold, iou_threshold, max_detections)
+    added = AddedNms(
+        boxes.name, scores.name, layout, centred, score_threshold, iou_threshold, max_detections
+    )
     form = LAYOUTS[layout]
     op = ops.DetectionNms(
         max_output=max_detections,
@@ -53,7 +66,10 @@ def append_nms(
 
 
 def _find_head(outputs: list[Value], layout: str | None) -> tuple[Value, Value, str]:
-    described = ", ".join(f"'{value.name}' {[d if isinstance(d, int) else '?' for d in value.shape or ()]}" for value in outputs)
+    described = ", ".join(
+        f"'{value.name}' {[d if isinstance(d, int) else '?' for d in value.shape or ()]}"
+        for value in outputs
+    )
     if len(outputs) > 2 or not all(value.is_float and value.rank == 3 for value in outputs):
         raise BadInput(
             f"--add-nms needs one head, or boxes and scores, each with three axes. The outputs are "
@@ -68,7 +84,11 @@ def _find_head(outputs: list[Value], layout: str | None) -> tuple[Value, Value, 
     ]
     if len(readings) == 1 or (readings and layout):
         return readings[0]
-    problem = f"do not fit --layout {layout}" if layout else "can be read in more than one way, or in none"
+    problem = (
+        f"do not fit --layout {layout}"
+        if layout
+        else "can be read in more than one way, or in none"
+    )
     choices = "; ".join(f"{name} for {form.shapes}" for name, form in LAYOUTS.items())
     raise BadInput(f"The outputs {described} {problem}. Settle it with --layout: {choices}.")
 
@@ -83,6 +103,8 @@ def _fits(boxes: Value, scores: Value, layout: str, guessing: bool) -> bool:
         return not guessing
     if boxes is scores:
         # A head has far more anchors than channels.
-        return channels > form.first_score and (not guessing or isinstance(anchors, str) or anchors >= 2 * channels)
+        return channels > form.first_score and (
+            not guessing or isinstance(anchors, str) or anchors >= 2 * channels
+        )
     _, rows, width = boxes.shape or ()
     return width == 4 and (rows == anchors or (isinstance(rows, str) and isinstance(anchors, str)))

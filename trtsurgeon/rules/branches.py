@@ -28,7 +28,11 @@ class NeedlessIf(Rule):
         if len(node.outputs) != 1 or taken.outputs[0].shape != (0,) or other.outputs[0].rank != 1:
             return None
         column = unwrapped(other.outputs[0]).producer
-        nms = column and picked_columns(column, 3) and produced_by(column.inputs[0], "NonMaxSuppression")
+        nms = (
+            column
+            and picked_columns(column, 3)
+            and produced_by(column.inputs[0], "NonMaxSuppression")
+        )
         length = _tested_for_zero(node.inputs[0])
         if nms and length and (nms.inputs[1].shape or ())[2:] == (length,):
             return cls(other, [node])  # NMS of no boxes gives no rows by itself
@@ -39,7 +43,10 @@ class NeedlessIf(Rule):
         results = list(branch.outputs)
         branch.outputs.clear()
         # Sibling branches may use the same names.
-        for value in (*branch.initializers, *(v for inner in branch.nodes for v in inner.outputs if v)):
+        for value in (
+            *branch.initializers,
+            *(v for inner in branch.nodes for v in inner.outputs if v),
+        ):
             value.name, value.declared = graph.model.new_name(value.name), None
         for inner in branch.nodes:
             inner.graph = graph
@@ -61,6 +68,8 @@ def _tested_for_zero(condition: Value) -> Dim | None:
             return single_length(number)
         operand = counter.inputs[0]
         factors = operand.shape if counter.is_op("Size") else lengths_of(operand)
-        unknown = [dim for dim in (() if factors is None else factors) if isinstance(dim, str) or dim == 0]
+        unknown = [
+            dim for dim in (() if factors is None else factors) if isinstance(dim, str) or dim == 0
+        ]
         return unknown[0] if len(unknown) == 1 and number.size == 1 else None
     return None

@@ -1,7 +1,7 @@
 """SSD's branch for each class, all at once.
 
-    for each class c: keep scores[:, c] > t, take the top k, gather the boxes, label them c
-    then join the boxes, the scores and the labels
+for each class c: keep scores[:, c] > t, take the top k, gather the boxes, label them c
+then join the boxes, the scores and the labels
 """
 
 from __future__ import annotations
@@ -40,12 +40,18 @@ class ClassBranches(Rule):
     @classmethod
     def match(cls, node: Node, policy: Policy) -> ClassBranches | None:
         branches = [branch for value in node.inputs if (branch := _read_branch(value))]
-        if len(branches) != len(node.inputs) or len(branches) < 2 or len({b.shared for b in branches}) != 1:
+        if (
+            len(branches) != len(node.inputs)
+            or len(branches) < 2
+            or len({b.shared for b in branches}) != 1
+        ):
             return None
         require_opset(node)
         found = cls(branches, {}, {}, [node])
         for other in node.graph.nodes:
-            joins_rows = other.is_op("Concat") and (other.output.shape or ())[:1] == node.output.shape
+            joins_rows = (
+                other.is_op("Concat") and (other.output.shape or ())[:1] == node.output.shape
+            )
             if joins_rows and other is not node and len(other.inputs) == len(branches):
                 found._read_concat(other)
         found.nodes += [*found.gathered, *found.filled, *(branch.top for branch in branches)]
@@ -53,13 +59,23 @@ class ClassBranches(Rule):
 
     def _read_concat(self, concat: Node) -> None:
         fills = [fill for value in concat.inputs if (fill := produced_by(value, "ConstantOfShape"))]
-        if len(fills) == len(concat.inputs) and concat.output.rank == 1 and all("value" in f.attrs for f in fills):
-            self.filled[concat] = [concat.graph.model.read(fill.attrs["value"]).item() for fill in fills]
+        if (
+            len(fills) == len(concat.inputs)
+            and concat.output.rank == 1
+            and all("value" in f.attrs for f in fills)
+        ):
+            self.filled[concat] = [
+                concat.graph.model.read(fill.attrs["value"]).item() for fill in fills
+            ]
             return
         sources = set()
         for value, branch in zip(concat.inputs, self.branches, strict=True):
             gather = produced_by(value, "Gather")
-            by_rank = gather and not gather.attrs.get("axis") and origin(gather.inputs[1]) is branch.top.outputs[1]
+            by_rank = (
+                gather
+                and not gather.attrs.get("axis")
+                and origin(gather.inputs[1]) is branch.top.outputs[1]
+            )
             source, mask = _filtered(gather.inputs[0]) if gather and by_rank else (None, None)
             sources.add(source if mask is branch.mask else None)
         if len(sources) != 1 or (source := sources.pop()) is None:
@@ -73,7 +89,9 @@ class ClassBranches(Rule):
         passes = b.cast(b.op(comparison, by_class, threshold), np.int32)
         best, indices, counts = ops.TopK(k, masked=True).add(b, by_class, passes)
         places = b.cast(b.positions(b.length(best, 1)), np.int32)
-        real = b.squeeze(b.op("NonZero", b.reshape(b.op("Less", places, b.unsqueeze(counts, 1)), -1)), 0)
+        real = b.squeeze(
+            b.op("NonZero", b.reshape(b.op("Less", places, b.unsqueeze(counts, 1)), -1)), 0
+        )
 
         def rows(table: Value) -> Value:
             return b.take(b.reshape(table, -1), 0, real)
@@ -100,7 +118,12 @@ def _filtered(value: Value) -> tuple[Value | None, Value | None]:
 
 def _read_branch(value: Value) -> _Branch | None:
     top = produced_by(value, "TopK")
-    if top is None or origin(value) is not top.output or value.rank != 1 or not top.attrs.get("largest", 1):
+    if (
+        top is None
+        or origin(value) is not top.output
+        or value.rank != 1
+        or not top.attrs.get("largest", 1)
+    ):
         return None
     column, mask = _filtered(top.inputs[0])
     test = mask and mask.made_by("Greater", "GreaterOrEqual")

@@ -19,7 +19,9 @@ from trtsurgeon.rules.nms import trimmed
 
 
 def _level_rows(b: Builder, padded: Value, counts: Value, level: int) -> Value:
-    return trimmed(b, b.take(padded, 0, level), b.reduce("ReduceSum", b.take(counts, 0, level), 0, keep=True))
+    return trimmed(
+        b, b.take(padded, 0, level), b.reduce("ReduceSum", b.take(counts, 0, level), 0, keep=True)
+    )
 
 
 @dataclass
@@ -30,7 +32,7 @@ class LevelSelections(Rule):
     anchors = ("NonZero",)
 
     op: ops.DistributeFpnProposals
-    corners: tuple[Column, ...]
+    corners: list[tuple[Column, ...]]
     places: list[int]  # the level of each node
     nodes: list[Node]
 
@@ -44,8 +46,14 @@ class LevelSelections(Rule):
         except Refusal:
             return None  # some other filter
         tests = [test for test in readers(first.level) if test.is_op("Equal")]
-        nonzeros = [later for test in tests for later in readers(test.output) if later.is_op("NonZero")]
-        found = [s for s in map(selection_of, dict.fromkeys([node, *nonzeros])) if s and s.node.graph is node.graph]
+        nonzeros = [
+            later for test in tests for later in readers(test.output) if later.is_op("NonZero")
+        ]
+        found = [
+            s
+            for s in map(selection_of, dict.fromkeys([node, *nonzeros]))
+            if s and s.node.graph is node.graph
+        ]
         by_number = {selection.number: selection for selection in found}
         assignment = read_assignment(list(by_number.values()))
         require_opset(node)
@@ -54,8 +62,12 @@ class LevelSelections(Rule):
         return cls(op, assignment.corners, places, [selection.node for selection in found])
 
     def rewrite(self, b: Builder) -> str:
-        _, sources, counts, _ = self.op.add(b, join_columns(b, self.corners))
-        rows = {place: b.cast(_level_rows(b, sources, counts, place), np.int64) for place in self.places}
+        _, sources, counts, _ = self.op.add(
+            b, b.concat([join_columns(b, run) for run in self.corners], 0)
+        )
+        rows = {
+            place: b.cast(_level_rows(b, sources, counts, place), np.int64) for place in self.places
+        }
         for node, place in zip(self.nodes, self.places, strict=True):
             b.replace(node.output, b.unsqueeze(rows[place], 0))
         return self.op.op_type
@@ -87,7 +99,9 @@ class PaddleNode(Rule):
         if not 1 <= len(levels) <= MOST_LEVELS or not scale > 0:
             raise Refusal(f"it needs 1 to {MOST_LEVELS} levels and a positive refer_scale")
         if len(node.outputs) not in (len(levels) + 1, 2 * len(levels) + 1):
-            raise Refusal("its outputs are not each level's ROIs, each level's counts, and the restore index")
+            raise Refusal(
+                "its outputs are not each level's ROIs, each level's counts, and the restore index"
+            )
         b, (area,) = scratch(np.zeros(1, np.float32))
         ratio = b.op("Add", b.op("Div", b.op("Sqrt", area), scale), 1e-6)
         exact = b.op("Add", b.op("Div", b.op("Log", ratio), math.log(2)), level)

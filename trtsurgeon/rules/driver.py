@@ -6,19 +6,19 @@ from collections.abc import Sequence
 
 from trtsurgeon.graph import Builder, Model, Node
 from trtsurgeon.graph.inference import analyse
+from trtsurgeon.rules.base import Kept, Policy, Refusal, Replaced, Report, Rule
 from trtsurgeon.rules.branches import NeedlessIf
 from trtsurgeon.rules.class_branches import ClassBranches
 from trtsurgeon.rules.distribute import LevelSelections, PaddleNode
-from trtsurgeon.rules.migration import Migration
-from trtsurgeon.rules.pyramid import PyramidRoiAlign
-from trtsurgeon.rules.row_loops import Keypoints, PasteMasks
-from trtsurgeon.rules.base import Kept, Policy, Refusal, Replaced, Report, Rule
 from trtsurgeon.rules.grouped_nms import GroupedNms
 from trtsurgeon.rules.leaky_relu import LeakyRelu
 from trtsurgeon.rules.max_pool import MaxPool
+from trtsurgeon.rules.migration import Migration
 from trtsurgeon.rules.nms import Nms
 from trtsurgeon.rules.padding import FILTER_KIND, keep_rows_padded
+from trtsurgeon.rules.pyramid import PyramidRoiAlign
 from trtsurgeon.rules.roi_align import RoiAlign
+from trtsurgeon.rules.row_loops import Keypoints, PasteMasks
 from trtsurgeon.rules.spp import Spp
 from trtsurgeon.rules.top_k import TopK
 
@@ -34,16 +34,18 @@ RULES: tuple[type[Rule], ...] = (
     PasteMasks,
     Keypoints,
     ClassBranches,
-    TopK,
     GroupedNms,
     Nms,
+    TopK,
     Spp,
     MaxPool,
     LeakyRelu,
 )
 KINDS = (*dict.fromkeys(rule.kind for rule in RULES), FILTER_KIND)
 # A local function with one of these may hold something to replace.
-ANCHORS = frozenset(op for rule in RULES for op in rule.anchors) - {"Concat", "Add", "Sub"} | {"Relu"}
+ANCHORS = frozenset(op for rule in RULES for op in rule.anchors) - {"Concat", "Add", "Sub"} | {
+    "Relu"
+}
 
 
 def rewrite(model: Model, policy: Policy, static: bool) -> Report:
@@ -66,7 +68,11 @@ def apply_rules(model: Model, rules: Sequence[type[Rule]], policy: Policy) -> Re
 
 
 def _sweep(
-    rule: type[Rule], model: Model, policy: Policy, report: Report, refused: dict[tuple[Node, str], Kept]
+    rule: type[Rule],
+    model: Model,
+    policy: Policy,
+    report: Report,
+    refused: dict[tuple[Node, str], Kept],
 ) -> set[Node]:
     absorbed: set[Node] = set()
     for node in model.graph.walk():
@@ -82,6 +88,8 @@ def _sweep(
             continue
         if match is not None:
             labels = tuple(part.label for part in match.nodes)
-            report.replaced.append(Replaced(rule.kind, match.rewrite(Builder.replacing(node)), labels))
+            report.replaced.append(
+                Replaced(rule.kind, match.rewrite(Builder.replacing(node)), labels)
+            )
             absorbed.update(match.nodes)
     return absorbed

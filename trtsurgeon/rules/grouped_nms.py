@@ -46,7 +46,11 @@ class GroupedNms(Rule):
         column, *others = readers(node.output) or [node]
         if others or picked_columns(column, 3) != [2] or nms.runtime_settings:
             return None
-        if scores.rank != 3 or (scores.shape or ())[:2] != (1, 1) or node.graph.model.opset < _UNIQUE_OPSET:
+        if (
+            scores.rank != 3
+            or (scores.shape or ())[:2] != (1, 1)
+            or node.graph.model.opset < _UNIQUE_OPSET
+        ):
             return None
         offset = None if nms.center_point_box else _group_offset(boxes)
         op = ops.GroupedNms(
@@ -74,7 +78,9 @@ def _most_used(indices: Value) -> int:
 
     def used_by(node: Node) -> int:
         if node.is_op("Squeeze", "Reshape", "Cast") and node.output.rank in (1, indices.rank):
-            return _most_used(node.output) if (node.output.shape or ())[1:] in ((), (1,)) else FAR_END
+            return (
+                _most_used(node.output) if (node.output.shape or ())[1:] in ((), (1,)) else FAR_END
+            )
         ranges = slice_ranges(node) if node.is_op("Slice") else None
         start, end, step = (ranges or {}).get(0, (0, FAR_END, 1))
         return end if start == 0 and step == 1 and end >= 0 else FAR_END
@@ -85,19 +91,55 @@ def _most_used(indices: Value) -> int:
 def _group_offset(shifted: Value) -> tuple[Value, Value] | None:
     """The boxes and their integer groups, if each group is shifted clear of the others."""
     for boxes, offset in either_way(unwrapped(shifted).made_by("Add")):
-        if boxes.rank != 2 or (boxes.shape or ())[1] != 4 or (offset.shape or ())[1:] != (1,):
+        if boxes.rank != 2 or (boxes.shape or ())[1] != 4 or offset.rank != 2:
             continue
         for factor, stride in either_way(unwrapped(offset).made_by("Mul")):
-            cast = unwrapped(factor).made_by("Cast")
-            groups = cast.inputs[0] if cast else None
-            is_integer = groups is not None and groups.dtype in (np.int32, np.int64)
-            if groups and is_integer and groups.size != 1 and _exceeds_all(stride, boxes):
+            groups = _one_integer_per_box(factor, boxes)
+            if groups and (_exceeds_all(stride, boxes) or _spans_the_image(stride, boxes)):
                 return boxes, groups
     return None
 
 
+def _one_integer_per_box(value: Value, boxes: Value) -> Value | None:
+    while node := unwrapped(value).made_by("Cast", "Expand"):
+        value = node.inputs[0]
+        rows, *rest = value.shape or (None,)
+        if value.dtype in (np.int32, np.int64) and rest in ([], [1]):
+            # Inputs of a model may be declared with lengths that are equal in all but name.
+            same_rows = rows == (boxes.shape or ())[0] or isinstance(rows, str)
+            return value if same_rows and (rest or node.is_op("Cast")) else None
+    return None
+
+
 def _exceeds_all(stride: Value, boxes: Value) -> bool:
-    """Whether the stride is the largest coordinate plus at least 1."""
+    """torchvision: the stride is the largest coordinate plus at least 1."""
     largest, margin = with_number(stride, "Add") or (stride, 0)
     reduction = largest.made_by("ReduceMax")
-    return bool(margin >= 1 and reduction and largest.size == 1 and origin(reduction.inputs[0]) is boxes)
+    return bool(
+        margin >= 1 and reduction and largest.size == 1 and origin(reduction.inputs[0]) is boxes
+    )
+
+
+def _spans_the_image(stride: Value, boxes: Value) -> bool:
+    """ultralytics: the boxes are divided by the image's longer side and multiplied by the stride."""
+    fractions, scale = with_number(boxes, "Mul") or (boxes, 0)
+    division = fractions.made_by("Div")
+    if division is None or stride.scalar is None or not 0 < scale <= stride.scalar:
+        return False
+    side = origin(division.inputs[1])
+    images = [
+        value.shape[2:]
+        for value in division.graph.model.graph.fed_inputs
+        if value.shape and value.rank == 4
+    ]
+    if len(images) != 1 or side.size != 1:
+        return False
+    if side.scalar is not None:
+        return all(isinstance(length, int) and length <= side.scalar for length in images[0])
+    while cast := side.made_by("Cast"):
+        side = origin(cast.inputs[0])
+    longer = side.made_by("ReduceMax")
+    sides = longer.inputs[0] if longer else side
+    while cast := sides.made_by("Cast"):
+        sides = cast.inputs[0]
+    return bool(longer and sides.lengths is not None and tuple(sides.lengths.flat) == images[0])

@@ -1,9 +1,9 @@
 """LeakyRelu, in each of its spellings.
 
-    LeakyRelu(x)                    PRelu(x, one slope)
-    Max(x, a * x) for a <= 1        Min(x, a * x) for a >= 1
-    Where(x > 0, x, a * x)          with any of the four comparisons, either way round
-    Relu(x) - a * Relu(-x)          Relu(x) + a * Min(x, 0)
+LeakyRelu(x)                    PRelu(x, one slope)
+Max(x, a * x) for a <= 1        Min(x, a * x) for a >= 1
+Where(x > 0, x, a * x)          with any of the four comparisons, either way round
+Relu(x) - a * Relu(-x)          Relu(x) + a * Min(x, 0)
 """
 
 from __future__ import annotations
@@ -110,14 +110,22 @@ def _selection(node: Node) -> LeakyRelu | None:
             if test.op.startswith("Less") != bool(flipped):
                 positive, negative = negative, positive
             scaled = _scaled(negative, x)
-            return LeakyRelu(x, scaled[0], [test, scaled[1], *nodes]) if scaled and positive is x else None
+            return (
+                LeakyRelu(x, scaled[0], [test, scaled[1], *nodes])
+                if scaled and positive is x
+                else None
+            )
     return None
 
 
 def _two_halves(node: Node) -> LeakyRelu | None:
     pairs = list(either_way(node))
     for upper, lower in pairs if node.is_op("Add") else pairs[:1]:
-        relu, multiply, product = upper.made_by("Relu"), lower.made_by("Mul"), with_number(lower, "Mul")
+        relu, multiply, product = (
+            upper.made_by("Relu"),
+            lower.made_by("Mul"),
+            with_number(lower, "Mul"),
+        )
         if relu and multiply and product:
             x = origin(relu.inputs[0])
             factor = product[1] if node.is_op("Add") else -product[1]
@@ -134,7 +142,11 @@ def _negative_half(value: Value, x: Value) -> tuple[int, list[Node]] | None:
     flip = relu and produced_by(relu.inputs[0], "Neg", "Mul")
     if relu is None or flip is None:
         return None
-    negates = origin(flip.inputs[0]) is x if flip.is_op("Neg") else with_number(flip.output, "Mul") == (x, -1)
+    negates = (
+        origin(flip.inputs[0]) is x
+        if flip.is_op("Neg")
+        else with_number(flip.output, "Mul") == (x, -1)
+    )
     return (-1, [flip, relu]) if negates else None
 
 

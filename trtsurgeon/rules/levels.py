@@ -13,13 +13,28 @@ from typing import Any
 import numpy as np
 
 from trtsurgeon.graph import Array, Node, Value
-from trtsurgeon.graph.columns import Column, trace_column
+from trtsurgeon.graph.columns import Column, segments, trace_column
 from trtsurgeon.graph.matching import either_way, origin, produced_by, unwrapped, with_number
 from trtsurgeon.graph.probing import Probe, ProbeFailed
 from trtsurgeon.ops.levels import MOST_LEVELS
 from trtsurgeon.rules.base import Refusal
 
-_RISING = ("Sqrt", "Log", "Floor", "Ceil", "Round", "Cast", "Clip", "Relu", "Min", "Max", "Add", "Sub", "Mul", "Div")
+_RISING = (
+    "Sqrt",
+    "Log",
+    "Floor",
+    "Ceil",
+    "Round",
+    "Cast",
+    "Clip",
+    "Relu",
+    "Min",
+    "Max",
+    "Add",
+    "Sub",
+    "Mul",
+    "Div",
+)
 _INFINITY_BITS = 0x7F800000
 
 
@@ -34,7 +49,7 @@ class Selection:
 
 @dataclass(frozen=True)
 class Assignment:
-    corners: tuple[Column, ...]  # x1, y1, x2, y2
+    corners: list[tuple[Column, ...]]  # x1, y1, x2 and y2 of each run of boxes
     attributes: dict[str, Any]  # of ops.levels.Levels
 
 
@@ -53,7 +68,9 @@ def area_behind(level: Value) -> Value:
     value = level
     while (node := unwrapped(value).producer) is not None:
         varying = [operand for operand in node.inputs if operand and operand.scalar is None]
-        factor = next((operand.scalar for operand in node.inputs if operand and operand not in varying), 1)
+        factor = next(
+            (operand.scalar for operand in node.inputs if operand and operand not in varying), 1
+        )
         if not node.is_op(*_RISING) or len(varying) != 1:
             break
         falls = node.is_op("Mul", "Div") and not factor > 0
@@ -73,16 +90,20 @@ def read_assignment(selections: Sequence[Selection]) -> Assignment:
     if len(numbers) > MOST_LEVELS:
         raise Refusal(f"it has over {MOST_LEVELS} levels")
     area = area_behind(level)
-    product = unwrapped(area).made_by("Mul")
-    sides = [side for factor in (product.inputs if product else ()) if (side := _side(factor))]
-    if area.dtype != np.float32 or len(sides) != 2 or sides[0][2] != sides[1][2]:
-        raise Refusal("the area is not width times height in float32", unwrapped(area).producer)
-    (x1, x2, offset), (y1, y2, _) = sides
+    corners, offsets = [], set()
+    for part, _ in segments(Column(unwrapped(area), 0)):
+        product = part.made_by("Mul")
+        sides = [side for factor in (product.inputs if product else ()) if (side := _side(factor))]
+        offsets.update(offset for _, _, offset in sides)
+        if area.dtype != np.float32 or len(sides) != 2 or len(offsets) != 1:
+            raise Refusal("the area is not width times height in float32", part.producer)
+        (x1, x2, _), (y1, y2, _) = sides
+        corners.append((x1, y1, x2, y2))
     try:
         ranges = area_ranges(Probe([area], [level]), area.rank or 1, numbers)
     except ProbeFailed as failure:
         raise Refusal(f"the level cannot be evaluated: {failure}", level.producer) from failure
-    return Assignment((x1, y1, x2, y2), {**ranges, "pixel_offset": offset})
+    return Assignment(corners, {**ranges, "pixel_offset": offsets.pop()})
 
 
 def _side(value: Value) -> tuple[Column, Column, float] | None:
@@ -111,7 +132,10 @@ def area_ranges(formula: Probe, rank: int, numbers: Sequence[float]) -> dict[str
     while (open_ := low < high).any():
         middle = (low + high) // 2
         reached = level_at(from_bits(middle)) >= wanted
-        low, high = np.where(open_ & ~reached, middle + 1, low), np.where(open_ & reached, middle, high)
+        low, high = (
+            np.where(open_ & ~reached, middle + 1, low),
+            np.where(open_ & reached, middle, high),
+        )
     first, beyond = low.reshape(2, -1)
     is_used = first < beyond
     other = level_at(np.array([-1], np.float32))[0]

@@ -1,6 +1,6 @@
 """MaxPool, with the zero Pad before it and a LeakyRelu on either side.
 
-    MaxPool(Pad(LeakyRelu(x))) = LeakyRelu(MaxPool(Pad(x)))    for a positive slope
+MaxPool(Pad(LeakyRelu(x))) = LeakyRelu(MaxPool(Pad(x)))    for a positive slope
 """
 
 from __future__ import annotations
@@ -39,7 +39,9 @@ def read_pool(node: Node) -> ops.MaxPool:
     sides = (*kernel, *pool.strides, *pool.dilations)
     if len(sides) != 6 or not all(1 <= side <= LARGEST_SIDE for side in sides):
         raise Refusal(f"its kernel, strides and dilations are not pairs from 1 to {LARGEST_SIDE}")
-    if len(pool.pads) != 4 or not all(0 <= pad < side for pad, side in zip(pool.pads, kernel * 2, strict=True)):
+    if len(pool.pads) != 4 or not all(
+        0 <= pad < side for pad, side in zip(pool.pads, kernel * 2, strict=True)
+    ):
         raise Refusal("its pads are not all smaller than its kernel, which onnxruntime requires")
     return pool
 
@@ -72,7 +74,9 @@ class MaxPool(Rule):
             return
         batch, channels, (top, bottom), (left, right) = amounts
         zeros = (top, left, bottom, right)
-        if batch == channels == (0, 0) and all(amount in range(LARGEST_SIDE + 1) for amount in zeros):
+        if batch == channels == (0, 0) and all(
+            amount in range(LARGEST_SIDE + 1) for amount in zeros
+        ):
             self.source, self.pool = pad.inputs[0], replace(self.pool, zero_pads=zeros)
             self.nodes.insert(0, pad)
 
@@ -93,7 +97,11 @@ class MaxPool(Rule):
         for _ in range(_LONGEST_SPELLING):
             for node in frontier:
                 leaky = LeakyRelu.replaceable(node, policy)
-                if leaky and origin(leaky.source) is result and is_read_only_by(result, *leaky.nodes):
+                if (
+                    leaky
+                    and origin(leaky.source) is result
+                    and is_read_only_by(result, *leaky.nodes)
+                ):
                     self.pool = replace(self.pool, alpha=leaky.alpha)
                     self.nodes.extend(leaky.nodes)
                     return

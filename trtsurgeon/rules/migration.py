@@ -37,7 +37,10 @@ def _just_below(threshold: float) -> float:
 
 def _efficient_nms(node: Node) -> tuple[ops.PluginOp, Emit]:
     require_opset(node)
-    threshold, sigmoid = _number(node, "score_threshold", 0, math.inf), _flag(node, "score_activation", 0)
+    threshold, sigmoid = (
+        _number(node, "score_threshold", 0, math.inf),
+        _flag(node, "score_activation", 0),
+    )
     if sigmoid:  # it compares logits
         odds = threshold / (1 - threshold) if threshold < 1 else math.inf
         threshold = math.log(odds) if odds else -(2.0**15)
@@ -85,7 +88,11 @@ def _batched_nms(node: Node) -> tuple[ops.PluginOp, Emit]:
             lists = b.op("Flatten", scores, axis=2)
             best, places, _ = ops.TopK(per_class).add(b, lists)
             nothing = b.full(b.op("Shape", lists), -math.inf, scores.dtype)
-            scores = b.op("Reshape", b.op("ScatterElements", nothing, places, best, axis=1), b.op("Shape", scores))
+            scores = b.op(
+                "Reshape",
+                b.op("ScatterElements", nothing, places, best, axis=1),
+                b.op("Shape", scores),
+            )
         count, boxes, scores, classes, _ = op.add(b, boxes, scores)
         is_real = b.op("Less", b.cast(b.positions(b.shape(op.max_output)), np.int32), count)
         labels = b.cast(b.op("Where", is_real, classes, -1), boxes.dtype)
@@ -146,7 +153,9 @@ class Migration(Rule):
     @classmethod
     def match(cls, node: Node, policy: Policy) -> Migration:
         read, counts = _READERS[node.op]
-        if len(node.inputs) not in counts or any(value and value.shape is None for value in node.inputs):
+        if len(node.inputs) not in counts or any(
+            value and value.shape is None for value in node.inputs
+        ):
             raise Refusal(f"it needs {' or '.join(map(str, counts))} inputs of known rank")
         require_floats(node.inputs[0])
         return cls(*read(node), [node])

@@ -71,7 +71,9 @@ class Nms(Rule):
     def _runtime_settings(self, b: Builder, node: Node) -> list[Value]:
         fixed = (self.op.max_output, self.op.iou_threshold, self.op.score_threshold)
         settings = []
-        for index, number, dtype in zip(_SETTINGS, fixed, (np.int32, np.float32, np.float32), strict=True):
+        for index, number, dtype in zip(
+            _SETTINGS, fixed, (np.int32, np.float32, np.float32), strict=True
+        ):
             if _fixed(node, index) is not None:
                 settings.append(b.constant([number], dtype))
                 continue

@@ -27,7 +27,11 @@ def _per_row_inputs(loop: Node, mode: str) -> tuple[Value, list[Value]] | None:
     resizes = [node for body in loop.bodies for node in body.walk() if node.is_op("Resize")]
     tensors = [value for value in loop.reads() if value.constant is None and value.lengths is None]
     maps = [value for value in tensors if value.rank == 4]
-    if [node.attrs.get("mode") for node in resizes] != [mode] or len(maps) != 1 or not loop.input(0):
+    if (
+        [node.attrs.get("mode") for node in resizes] != [mode]
+        or len(maps) != 1
+        or not loop.input(0)
+    ):
         return None
     shape = maps[0].shape or ()
     if maps[0].dtype != np.float32 or single_length(loop.inputs[0]) != shape[0]:
@@ -38,19 +42,29 @@ def _per_row_inputs(loop: Node, mode: str) -> tuple[Value, list[Value]] | None:
     return maps[0], [value for value in tensors if value is not maps[0]]
 
 
-def _run_loop(loop: Node, inputs: Sequence[Value], arrays: Sequence[Array], symbols: Mapping[Dim, int]) -> list[Array]:
+def _run_loop(
+    loop: Node, inputs: Sequence[Value], arrays: Sequence[Array], symbols: Mapping[Dim, int]
+) -> list[Array]:
     """The loop's outputs for as many rows as the arrays have."""
     rows, trips = (inputs[0].shape or ())[0], loop.inputs[0]
-    bound = {dim: length for dim, length in {**symbols, rows: len(arrays[0])}.items() if isinstance(dim, str)}
+    bound = {
+        dim: length
+        for dim, length in {**symbols, rows: len(arrays[0])}.items()
+        if isinstance(dim, str)
+    }
     try:
         if isinstance(rows, str):
-            return Probe(inputs, loop.outputs).run(*arrays, symbols=bound)
-        return Probe([*inputs, trips], loop.outputs).run(*arrays, np.array(len(arrays[0])), symbols=bound)
+            return Probe(inputs, loop.outputs, open_lengths=True).run(*arrays, symbols=bound)
+        return Probe([*inputs, trips], loop.outputs, open_lengths=True).run(
+            *arrays, np.array(len(arrays[0])), symbols=bound
+        )
     except ProbeFailed as failure:
         raise Refusal(f"the loop cannot be checked: {failure}") from failure
 
 
-def _require_same(op: ops.PluginOp, arrays: Sequence[Array], found: Sequence[Array], what: str) -> None:
+def _require_same(
+    op: ops.PluginOp, arrays: Sequence[Array], found: Sequence[Array], what: str
+) -> None:
     b, inputs = scratch(*arrays)
     expected = Probe(inputs, op.define(b, inputs)).run(*arrays)
     if len(found) != len(expected) or not all(
@@ -61,7 +75,9 @@ def _require_same(op: ops.PluginOp, arrays: Sequence[Array], found: Sequence[Arr
 
 
 def _probe_maps(maps: Value, rows: int) -> Array:
-    return np.random.default_rng(0).standard_normal((rows, *map(int, (maps.shape or ())[1:])), np.float32)
+    return np.random.default_rng(0).standard_normal(
+        (rows, *map(int, (maps.shape or ())[1:])), np.float32
+    )
 
 
 @dataclass
@@ -82,7 +98,9 @@ class PasteMasks(Rule):
         (boxes,), rows = others, (masks.shape or ())[0]
         if boxes.dtype != np.int64 or boxes.shape != (rows, 4) or (masks.shape or ())[1] != 1:
             return None
-        carriers = {dim: v for v in node.reads() if isinstance(dim := single_length(v), str) and dim != rows}
+        carriers = {
+            dim: v for v in node.reads() if isinstance(dim := single_length(v), str) and dim != rows
+        }
         symbols: dict[Dim, int] = dict(zip(carriers, _PROBE_SIDES, strict=False))
 
         def run(corners: Array) -> tuple[Array, Array]:
@@ -93,12 +111,19 @@ class PasteMasks(Rule):
         corners = _border_boxes(height, width)
         maps, pasted = run(corners)
         pixels = [np.arange(side, dtype=np.int32) for side in (height, width)]
-        _require_same(ops.PasteMasks(), [maps[:, 0], corners.astype(np.int32), *pixels], [pasted], "paste masks")
+        _require_same(
+            ops.PasteMasks(),
+            [maps[:, 0], corners.astype(np.int32), *pixels],
+            [pasted],
+            "paste masks",
+        )
         varying = {length: carriers[dim] for dim, length in symbols.items() if isinstance(dim, str)}
         return cls(masks, boxes, [varying.get(side, side) for side in (height, width)], [node])
 
     def rewrite(self, b: Builder) -> str:
-        lengths = (b.shape(side) if isinstance(side, int) else b.reshape(side, 1) for side in self.size)
+        lengths = (
+            b.shape(side) if isinstance(side, int) else b.reshape(side, 1) for side in self.size
+        )
         pixels = (b.cast(b.positions(length), np.int32) for length in lengths)
         inputs = b.squeeze(self.masks, 1), b.cast(self.boxes, np.int32), *pixels
         b.replace(self.nodes[0].output, *ops.PasteMasks().add(b, *inputs))
@@ -108,7 +133,17 @@ class PasteMasks(Rule):
 def _border_boxes(height: int, width: int) -> Array:
     def spans(side: int) -> list[tuple[int, int]]:
         last, middle = side - 1, side // 2
-        return [(0, last), (-3, middle), (middle, side + 4), (-2, side + 1), (0, 0), (last, last), (middle, middle), (1, 2), (middle // 3, middle)]
+        return [
+            (0, last),
+            (-3, middle),
+            (middle, side + 4),
+            (-2, side + 1),
+            (0, 0),
+            (last, last),
+            (middle, middle),
+            (1, 2),
+            (middle // 3, middle),
+        ]
 
     xs, ys = spans(width), spans(height)
     pairs = zip(xs * 2, ys + ys[4:] + ys[:4], strict=True)
@@ -130,14 +165,27 @@ class Keypoints(Rule):
         if heatmaps is None:
             return None
         wanted = ((heatmaps.shape or ())[0], 4)
-        boxes = next((source for value in others if (source := trace_column(value).source).shape == wanted), None)
+        boxes = next(
+            (source for value in others if (source := trace_column(value).source).shape == wanted),
+            None,
+        )
         if boxes is None or boxes.dtype != np.float32:
             return None
         random = np.random.default_rng(1)
-        sides = np.concatenate([[[0, 0], [0.4, 9], [1, 1.5], [7, -2], [16, 16]], random.uniform(1, 90, (7, 2))])
+        sides = np.concatenate(
+            [[[0, 0], [0.4, 9], [1, 1.5], [7, -2], [16, 16]], random.uniform(1, 90, (7, 2))]
+        )
         corner = random.uniform(-5, 50, sides.shape).round(2)
-        arrays = [_probe_maps(heatmaps, len(sides)), np.hstack([corner, corner + sides]).astype(np.float32)]
-        _require_same(ops.Keypoints(), arrays, _run_loop(node, [heatmaps, boxes], arrays, {}), "decode keypoints")
+        arrays = [
+            _probe_maps(heatmaps, len(sides)),
+            np.hstack([corner, corner + sides]).astype(np.float32),
+        ]
+        _require_same(
+            ops.Keypoints(),
+            arrays,
+            _run_loop(node, [heatmaps, boxes], arrays, {}),
+            "decode keypoints",
+        )
         return cls(heatmaps, boxes, [node])
 
     def rewrite(self, b: Builder) -> str:

@@ -1,6 +1,6 @@
 """SPP and SPPF: centred pools of one tensor, side by side or in a chain, and their Concat.
 
-    pool(pool(x, a), b) = pool(x, a + b - 1)
+pool(pool(x, a), b) = pool(x, a + b - 1)
 """
 
 from __future__ import annotations
@@ -29,7 +29,9 @@ class Spp(Rule):
         if node.attrs.get("axis") not in (1, -3) or not 2 <= len(node.inputs) <= MOST_POOLS:
             return None
         chains = [_pools_of(value) for value in node.inputs]
-        source = next((value for value in chains[0] if all(value in chain for chain in chains)), None)
+        source = next(
+            (value for value in chains[0] if all(value in chain for chain in chains)), None
+        )
         if source is None:
             return None
         kernels = tuple(chain[source] for chain in chains)
@@ -62,5 +64,8 @@ def _centred_side(node: Node) -> int | None:
         return None
     side = pool.kernel_shape[0]
     square = ops.MaxPool((side, side))
-    centred = (replace(square, pads=(side // 2,) * 4), *(replace(square, auto_pad=n) for n in (1, 2)))
+    centred = (
+        replace(square, pads=(side // 2,) * 4),
+        *(replace(square, auto_pad=n) for n in (1, 2)),
+    )
     return side if side % 2 and pool in centred else None

@@ -16,7 +16,6 @@ from trtsurgeon.ops.top_k import TENSORRT_LARGEST_K
 from trtsurgeon.rules.base import Policy, Refusal, Rule, require_floats, require_opset
 
 
-
 @dataclass
 class TopK(Rule):
     kind = "topk"
@@ -31,7 +30,9 @@ class TopK(Rule):
         if isinstance(k, int) and k <= TENSORRT_LARGEST_K:
             return None
         if k is None or not x.shape:
-            raise Refusal("its K is neither a constant nor the smaller of a constant and the length")
+            raise Refusal(
+                "its K is neither a constant nor the smaller of a constant and the length"
+            )
         require_opset(node)
         if not _holds_int32(x):
             require_floats(x)
@@ -52,7 +53,13 @@ class TopK(Rule):
         axis = node.attrs.get("axis", -1) % rank
         order = [*range(axis), *range(axis + 1, rank), axis]
         rows = b.transpose(x if x.is_float else b.cast(x, np.int32), *order)
-        flat = rows if rank == 2 else b.unsqueeze(rows, 0) if rank == 1 else b.op("Flatten", rows, axis=rank - 1)
+        flat = (
+            rows
+            if rank == 2
+            else b.unsqueeze(rows, 0)
+            if rank == 1
+            else b.op("Flatten", rows, axis=rank - 1)
+        )
         for old, new in zip(list(node.outputs), self.op.add(b, flat), strict=False):
             if rank == 1:
                 new = b.squeeze(new, 0)

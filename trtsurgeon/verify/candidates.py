@@ -36,7 +36,11 @@ class Candidate:
                 rows = slice(max(int(outputs[count.output].item()), 0))
                 outputs[name] = outputs[name][(slice(None),) * count.axis + (rows,)]
         for name, array in outputs.items():
-            if not self.has_int64 and array.dtype == np.int32 and reference.get(name, array).dtype == np.int64:
+            if (
+                not self.has_int64
+                and array.dtype == np.int32
+                and reference.get(name, array).dtype == np.int64
+            ):
                 outputs[name] = array.astype(np.int64)
         return outputs
 
@@ -44,7 +48,9 @@ class Candidate:
 @contextmanager
 def onnx_candidate(path: Path) -> Iterator[Candidate]:
     model = ops.open_model(read_proto(path), path.parent, inline=ops.OPS)
-    is_half = any(value.dtype == np.float16 for node in model.graph.walk() for value in node.outputs)
+    is_half = any(
+        value.dtype == np.float16 for node in model.graph.walk() for value in node.outputs
+    )
     with cpu_runner(model, str(path)) as run:
         yield Candidate(run, "fp16" if is_half else "fp32", model.metadata)
 
@@ -56,7 +62,7 @@ def engine_candidate(file: EngineFile, runtime: str) -> Iterator[Candidate]:
         # An engine that we did not build does not say; only its interface can.
         has_half = any(tensor.dtype == "float16" for tensor in (*info.inputs, *info.outputs))
         yield Candidate(
-            run=lambda feed: process.call(run_engine, file, [dict(feed)])[0],
+            run=lambda feed: process.call(run_engine, file, dict(feed)),
             precision=info.note.precision if info.note else "fp16" if has_half else "fp32",
             metadata=info.note.metadata if info.note else {},
             is_engine=True,

@@ -25,6 +25,7 @@ Run = Callable[[Mapping[str, Array]], Tensors]
 def cpu_runner(model: Model, title: str) -> Iterator[Run]:
     """Plugin nodes run as their definitions, which this puts in their place."""
     ops.expand(ops.plugin_nodes(model))
+    onnxruntime.set_default_logger_severity(3)  # it warns of its own max-mode RoiAlign
     options = onnxruntime.SessionOptions()
     # Its optimizer folds shapes that it infers wrongly, such as a pool's under ceil_mode.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -33,13 +34,19 @@ def cpu_runner(model: Model, title: str) -> Iterator[Run]:
     with tempfile.TemporaryDirectory(prefix="trtsurgeon-") as folder:
         path = Path(folder, "model.onnx")
         save_proto(runnable_proto(model), model.folder, path)
-        with _refusals(f"onnxruntime cannot load {title}", "Export it with ops that onnxruntime has"):
-            session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+        with _refusals(
+            f"onnxruntime cannot load {title}", "Export it with ops that onnxruntime has"
+        ):
+            session = onnxruntime.InferenceSession(
+                path, options, providers=["CPUExecutionProvider"]
+            )
 
         with OnnxrtRunner(session) as runner:
 
             def run(feed: Mapping[str, Array]) -> Tensors:
-                with _refusals(f"onnxruntime cannot run {title}", "Pass valid inputs with --inputs"):
+                with _refusals(
+                    f"onnxruntime cannot run {title}", "Pass valid inputs with --inputs"
+                ):
                     outputs = runner.infer(dict(feed), check_inputs=False)
                 return {name: np.array(array) for name, array in outputs.items()}
 

@@ -26,10 +26,13 @@ class Table:
         leading = outputs[group.names[0]].shape[:axes]
         rows = math.prod(leading)
         columns = {
-            name: outputs[name].reshape(rows, math.prod(outputs[name].shape[axes:])) for name in group.names
+            name: outputs[name].reshape(rows, math.prod(outputs[name].shape[axes:]))
+            for name in group.names
         }
         images = np.arange(rows) // max(leading[-1], 1) if group.per_image else np.zeros(rows)
-        keys = np.column_stack([images, *(columns[name] for name in key_names(columns))]).astype(np.float64)
+        keys = np.column_stack([images, *(columns[name] for name in key_names(columns))]).astype(
+            np.float64
+        )
         if group.per_image and any(column.dtype.kind == "f" for column in columns.values()):
             real = keys[:, 1:].any(1)  # rows of zeros are padding
             return cls({name: column[real] for name, column in columns.items()}, keys[real])
@@ -40,22 +43,32 @@ class Table:
 
     def allowances(self, other: Table, tolerance: Tolerance) -> dict[str, Array]:
         return {
-            name: tolerance.allowance(column, other.columns[name], 0 if column.shape[1] <= LARGEST_KEY else None)
+            name: tolerance.allowance(
+                column, other.columns[name], 0 if column.shape[1] <= LARGEST_KEY else None
+            )
             for name, column in self.columns.items()
         }
 
 
 def key_names(columns: Mapping[str, Array]) -> list[str]:
-    return [name for name, column in columns.items() if column.shape[1] <= LARGEST_KEY] or list(columns)
+    return [name for name, column in columns.items() if column.shape[1] <= LARGEST_KEY] or list(
+        columns
+    )
 
 
-def pair_rows(ours: Table, theirs: Table, tolerance: Tolerance, last: Container[int] = ()) -> dict[int, int]:
+def pair_rows(
+    ours: Table, theirs: Table, tolerance: Tolerance, last: Container[int] = ()
+) -> dict[int, int]:
     """As many pairs within tolerance as there can be, from our row to theirs, closest first."""
     allowances = ours.allowances(theirs, tolerance)
-    allowed = np.column_stack([np.zeros(len(ours)), *(allowances[name] for name in key_names(ours.columns))])
+    allowed = np.column_stack(
+        [np.zeros(len(ours)), *(allowances[name] for name in key_names(ours.columns))]
+    )
     if len(ours) == len(theirs) and not distance(ours.keys, theirs.keys).any():
         return {row: row for row in range(len(ours))}
-    choices = [_near(key, slack, theirs.keys) for key, slack in zip(ours.keys, allowed, strict=True)]
+    choices = [
+        _near(key, slack, theirs.keys) for key, slack in zip(ours.keys, allowed, strict=True)
+    ]
     options = [rows for _, rows in choices]
     owner: dict[int, int] = {}
     for row in sorted(range(len(ours)), key=lambda row: (row in last, choices[row][0])):

@@ -30,7 +30,9 @@ def generate_inputs(model: Model, shapes: Mapping[str, Lengths], seed: int) -> d
     lengths: dict[object, int] = {}
     for value in sorted(inputs, key=lambda value: value.name not in shapes):
         if value.dtype is None or (value.shape is None and value.name not in shapes):
-            raise BadInput(f"The model does not declare the input '{value.name}' fully. Pass it with --inputs.")
+            raise BadInput(
+                f"The model does not declare the input '{value.name}' fully. Pass it with --inputs."
+            )
         guess = shapes.get(value.name) or typical_shape(value, _OPEN_LENGTH)
         for dim, length in zip(value.shape or (), guess, strict=False):
             lengths.setdefault(dim, length)
@@ -47,21 +49,31 @@ def _uses(model: Model) -> dict[Value, list[_Use]]:
     """For each value, the NMS and RoiAlign operands that it flows into short of a dense layer."""
     uses: dict[Value, list[_Use]] = {}
     for node in model.graph.walk():
-        roles = {"NonMaxSuppression": _NMS_ROLES, "RoiAlign": ("", "rois", "images")}.get(node.kind, ())
+        roles = {"NonMaxSuppression": _NMS_ROLES, "RoiAlign": ("", "rois", "images")}.get(
+            node.kind, ()
+        )
         for role, operand in zip(roles, node.inputs, strict=False):
             seen, pending = {operand}, [operand] if role else []
             while pending:
                 value = pending.pop()
                 uses.setdefault(value, []).append(_Use(role, node))
                 source = value.producer
-                if source and not is_dense(source) and not source.is_op("Shape", "NonZero", "NonMaxSuppression"):
+                if (
+                    source
+                    and not is_dense(source)
+                    and not source.is_op("Shape", "NonZero", "NonMaxSuppression")
+                ):
                     pending.extend(set(source.reads()) - seen)
                     seen.update(pending)
     return uses
 
 
 def _draw(
-    random: np.random.Generator, value: Value, shape: Lengths, roles: dict[str, Node], lengths: dict[object, int]
+    random: np.random.Generator,
+    value: Value,
+    shape: Lengths,
+    roles: dict[str, Node],
+    lengths: dict[object, int],
 ) -> Array:
     pooling = roles.get("rois") or roles.get("images")
     maps = [lengths.get(dim, dim) for dim in (pooling.inputs[0].shape or ())] if pooling else []
@@ -97,5 +109,7 @@ def _boxes(random: np.random.Generator, shape: Lengths, canvas: Array, centred: 
         sides[which] * random.uniform(0.8, 1.1, (count, 2)),
         centres[which] + sides[which] * random.uniform(-0.1, 0.1, (count, 2)),
     )
-    parts = [centres, sides] if centred else [np.maximum(centres - sides / 2, 0), centres + sides / 2]
+    parts = (
+        [centres, sides] if centred else [np.maximum(centres - sides / 2, 0), centres + sides / 2]
+    )
     return np.concatenate(parts, -1).reshape(*shape, 4)

@@ -61,13 +61,17 @@ def _conform(array: Array, value: Value, source: str) -> Array:
         array = array[None]
     if not fits(array.shape, value):
         found = "x".join(map(str, array.shape)) or "a scalar"
-        raise BadInput(f"'{value.name}' in {source} is {found}, but the model takes {describe_shape(value)}.")
+        raise BadInput(
+            f"'{value.name}' in {source} is {found}, but the model takes {describe_shape(value)}."
+        )
     assert value.dtype is not None
     # Pixels as uint8 are not what a float input wants, so only the width of a type may differ.
     if len({dtype.kind.replace("u", "i") for dtype in (array.dtype, value.dtype)}) == 1:
         with np.errstate(over="ignore"):
             converted = array.astype(value.dtype, order="C")
-        kept = (np.isfinite(converted) == np.isfinite(array)) if value.is_float else converted == array
+        kept = (
+            (np.isfinite(converted) == np.isfinite(array)) if value.is_float else converted == array
+        )
         if kept.all():
             return converted
     raise BadInput(

@@ -47,9 +47,14 @@ def find_layout(model: Model, outputs: Mapping[str, Array], batch: int) -> Layou
         leading = array.shape[: 1 + per_image]
         has_long_rows = array[(slice(1),) * len(leading)].size > LARGEST_KEY
         for leader, group in reversed(leaders):
-            same_rows = group.per_image == per_image and outputs[leader.name].shape[: len(leading)] == leading
+            same_rows = (
+                group.per_image == per_image
+                and outputs[leader.name].shape[: len(leading)] == leading
+            )
             same_origin = first == (leader.shape or [None])[0] and not is_fixed
-            if same_rows and (same_origin or has_long_rows or selectors[leader] is selectors[value]):
+            if same_rows and (
+                same_origin or has_long_rows or selectors[leader] is selectors[value]
+            ):
                 group.names.append(value.name)
                 break
         else:

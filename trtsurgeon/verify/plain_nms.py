@@ -16,12 +16,17 @@ def detect(added: AddedNms, raw: Mapping[str, Array]) -> dict[str, Array]:
     head = head.transpose(0, 2, 1) if form.channels_first else head
     boxes = (head if added.boxes == added.scores else raw[added.boxes].astype(np.float32))[..., :4]
     if added.center_size:
-        boxes = np.concatenate([boxes[..., :2] - boxes[..., 2:] / 2, boxes[..., :2] + boxes[..., 2:] / 2], -1)
+        boxes = np.concatenate(
+            [boxes[..., :2] - boxes[..., 2:] / 2, boxes[..., :2] + boxes[..., 2:] / 2], -1
+        )
     scores = head[..., form.first_score :] * (head[..., 4:5] if form.objectness else np.float32(1))
 
     rows = (len(head), added.max_detections)
     counts, found_classes = np.zeros((len(head), 1), np.int32), np.zeros(rows, np.int32)
-    found_boxes, found_scores = np.zeros((*rows, 4), raw[added.boxes].dtype), np.zeros(rows, raw[added.scores].dtype)
+    found_boxes, found_scores = (
+        np.zeros((*rows, 4), raw[added.boxes].dtype),
+        np.zeros(rows, raw[added.scores].dtype),
+    )
     for image in range(len(head)):
         anchors, classes = np.nonzero(scores[image] > np.float32(added.score_threshold))
         waiting = np.argsort(-scores[image, anchors, classes], kind="stable")
@@ -32,7 +37,9 @@ def detect(added: AddedNms, raw: Mapping[str, Array]) -> dict[str, Array]:
             found_classes[image, row] = classes[best]
             counts[image] += 1
             rivals = np.flatnonzero(classes[waiting] == classes[best])
-            beaten = _iou(box, boxes[image, anchors[waiting[rivals]]]) > np.float32(added.iou_threshold)
+            beaten = _iou(box, boxes[image, anchors[waiting[rivals]]]) > np.float32(
+                added.iou_threshold
+            )
             waiting = np.delete(waiting, rivals[beaten])
     return dict(zip(OUTPUT_NAMES, (counts, found_boxes, found_scores, found_classes), strict=True))
 

@@ -40,7 +40,9 @@ class Reference:
 
 
 @contextmanager
-def open_reference(load: Callable[[], Model], title: str, candidate_metadata: Mapping[str, str]) -> Iterator[Reference]:
+def open_reference(
+    load: Callable[[], Model], title: str, candidate_metadata: Mapping[str, str]
+) -> Iterator[Reference]:
     """`load` gives a fresh copy of the model in standard ONNX."""
     model = load()
     added = AddedNms.read(candidate_metadata)

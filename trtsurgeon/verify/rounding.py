@@ -24,7 +24,9 @@ _MULTIPLES = (1.0, 2.0, 4.0, 8.0)  # sums in low precision lose a few units
 _RUNS = 64
 
 
-def rounded_differently(load: Callable[[], Model], feed: Mapping[str, Array], precision: str) -> Generator[Tensors, None, None]:
+def rounded_differently(
+    load: Callable[[], Model], feed: Mapping[str, Array], precision: str
+) -> Generator[Tensors, None, None]:
     """Seeded runs of a fresh copy of the model. There are none if all its arithmetic is exact."""
     model = load()
     graph = model.graph
@@ -42,7 +44,9 @@ def rounded_differently(load: Callable[[], Model], feed: Mapping[str, Array], pr
         return
     with cpu_runner(model, "the reference with noise") as run:
         for index, multiple in zip(range(_RUNS), itertools.cycle(_MULTIPLES)):
-            log.info("Checking whether rounding explains the difference (%d of %d)", index + 1, _RUNS)
+            log.info(
+                "Checking whether rounding explains the difference (%d of %d)", index + 1, _RUNS
+            )
             yield run({**feed, strength.name: np.array(multiple, np.float32)})
 
 
@@ -51,11 +55,15 @@ def _noisy_values(node: Node, precision: str) -> Iterator[tuple[Value, float, bo
         yield node.output, _UNIT[precision], True
     elif node.is_op(*_INEXACT):
         yield node.output, _UNIT["fp32"], False
-    elif node.is_op("NonMaxSuppression") and (boxes := unwrapped(node.inputs[0])).made_by("Add", "Sub", "Mul", "Div"):
+    elif node.is_op("NonMaxSuppression") and (boxes := unwrapped(node.inputs[0])).made_by(
+        "Add", "Sub", "Mul", "Div"
+    ):
         yield boxes, _UNIT["fp32"] / 4, False
 
 
-def _add_noise(b: Builder, value: Value, strength: Value, unit: float, is_sum: bool, seed: int) -> None:
+def _add_noise(
+    b: Builder, value: Value, strength: Value, unit: float, is_sum: bool, seed: int
+) -> None:
     if value.dtype != np.float32 or value.producer is None or value.producer.graph is not b.graph:
         return
     readers = value.consumers

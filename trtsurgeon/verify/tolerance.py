@@ -35,7 +35,9 @@ class Tolerance:
             peak = size.max(along, keepdims=True, initial=0)
             atol = self.share * np.maximum(peak, min(size.max(initial=0), 1))
         # Class numbers and indices are often stored as floats.
-        whole = np.all([(a == np.round(a)).all(along, keepdims=True) for a in (reference, candidate)], 0)
+        whole = np.all(
+            [(a == np.round(a)).all(along, keepdims=True) for a in (reference, candidate)], 0
+        )
         is_label = whole & (size.max(along, keepdims=True, initial=0) < 2**11) & (self.atol is None)
         return np.where(is_label, 0, atol + self.rtol * size)
 

@@ -37,7 +37,11 @@ class OutputResult:
 
 
 def judge(
-    reference: Outputs, candidate: Outputs, layout: Layout, tolerance: Tolerance, variants: Iterable[Outputs]
+    reference: Outputs,
+    candidate: Outputs,
+    layout: Layout,
+    tolerance: Tolerance,
+    variants: Iterable[Outputs],
 ) -> list[OutputResult]:
     """`variants` are other runs of the reference; it is only read while differences need explaining."""
     results = {}
@@ -48,7 +52,10 @@ def judge(
     for group in layout.groups:
         names = [name for name in group.names if name not in results]
         if len({candidate[name].shape[: 1 + group.per_image] for name in names}) > 1:
-            results |= {n: OutputResult(n, "differs", detail="its outputs differ in their rows") for n in names}
+            results |= {
+                n: OutputResult(n, "differs", detail="its outputs differ in their rows")
+                for n in names
+            }
         elif names:
             matches.append(_Match(Group(group.per_image, names), reference, candidate, tolerance))
     runs = iter(variants)
@@ -66,7 +73,9 @@ def judge(
     return [results[name] for name in reference]
 
 
-def _interface_fault(name: str, expected: Array, found: Array | None, layout: Layout) -> OutputResult | None:
+def _interface_fault(
+    name: str, expected: Array, found: Array | None, layout: Layout
+) -> OutputResult | None:
     if found is None:
         return OutputResult(name, "missing", detail="the candidate has no such output")
     if found.dtype != expected.dtype:
@@ -74,7 +83,9 @@ def _interface_fault(name: str, expected: Array, found: Array | None, layout: La
     row_axis = next((int(group.per_image) for group in layout.groups if name in group.names), None)
     fixed = [[n for axis, n in enumerate(a.shape) if axis != row_axis] for a in (expected, found)]
     if found.ndim != expected.ndim or fixed[0] != fixed[1]:
-        return OutputResult(name, "differs", detail=f"its shape is {found.shape}, not {expected.shape}")
+        return OutputResult(
+            name, "differs", detail=f"its shape is {found.shape}, not {expected.shape}"
+        )
     return None
 
 
@@ -106,14 +117,22 @@ def _judge_count(name: str, expected: Array, found: Array, explained: int) -> Ou
     errors = distance(expected, found)
     if errors.any():
         status: Status = "rounding" if errors.sum() <= explained else "differs"
-        return OutputResult(name, status, _largest(errors), f"it is {found.tolist()}, not {expected.tolist()}")
-    return OutputResult(name, "match", 0.0) if expected.any() else OutputResult(name, "empty", detail="it is zero")
+        return OutputResult(
+            name, status, _largest(errors), f"it is {found.tolist()}, not {expected.tolist()}"
+        )
+    return (
+        OutputResult(name, "match", 0.0)
+        if expected.any()
+        else OutputResult(name, "empty", detail="it is zero")
+    )
 
 
 class _Match:
     """One group's rows, paired, and what is still unexplained of the rest."""
 
-    def __init__(self, group: Group, reference: Outputs, candidate: Outputs, tolerance: Tolerance) -> None:
+    def __init__(
+        self, group: Group, reference: Outputs, candidate: Outputs, tolerance: Tolerance
+    ) -> None:
         self._group, self._tolerance = group, tolerance
         self._ours, self._theirs = Table.of(group, reference), Table.of(group, candidate)
         self._pairs = pair_rows(self._ours, self._theirs, tolerance)
@@ -126,13 +145,16 @@ class _Match:
             (name, row): (column[row], column[row])
             for name, column in self._ours.columns.items()
             for row in self._pairs
-            if name not in key_names(self._ours.columns) and not self._covers(name, row, column[row], column[row])
+            if name not in key_names(self._ours.columns)
+            and not self._covers(name, row, column[row], column[row])
         }
         self._shifted = {name for name, _ in self._ranges}
 
     def _covers(self, name: str, row: int, low: Array, high: Array) -> bool:
         found = self._theirs.columns[name][self._pairs[row]]
-        return bool((distance(np.clip(found, low, high), found) <= self._allowances[name][row]).all())
+        return bool(
+            (distance(np.clip(found, low, high), found) <= self._allowances[name][row]).all()
+        )
 
     def has_doubts(self) -> bool:
         return bool(self._lost or self._extra or self._ranges)
@@ -171,17 +193,26 @@ class _Match:
     def _result(self, name: str) -> OutputResult:
         rows = self.row_counts()
         ours, theirs = self._ours.columns[name], self._theirs.columns[name]
-        errors = [distance(ours[row], theirs[other]).max(initial=0) for row, other in self._pairs.items()]
+        errors = [
+            distance(ours[row], theirs[other]).max(initial=0) for row, other in self._pairs.items()
+        ]
         off = sum(output == name for output, _ in self._ranges)
         status: Status = "match"
         detail = f"{rows.matched} rows" + ("" if rows.same_order else ", in another order")
         if rows.unexplained:
-            status, detail = "differs", f"{detail}; {len(self._lost)} missing, {len(self._extra)} extra"
+            status, detail = (
+                "differs",
+                f"{detail}; {len(self._lost)} missing, {len(self._extra)} extra",
+            )
         elif off:
             status, detail = "differs", f"{detail}; {off} of them are off"
         elif not rows.matched:
             status, detail = "empty", "no detections to compare"
         elif rows.explained or name in self._shifted:
             status = "rounding"
-            detail += f"; {rows.explained} more on one side only" if rows.explained else "; some shifted"
-        return OutputResult(name, status, _largest(np.array(errors)) if errors else None, detail, rows)
+            detail += (
+                f"; {rows.explained} more on one side only" if rows.explained else "; some shifted"
+            )
+        return OutputResult(
+            name, status, _largest(np.array(errors)) if errors else None, detail, rows
+        )

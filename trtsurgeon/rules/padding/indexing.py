@@ -38,10 +38,22 @@ def _gather(walker: Walker, node: Node) -> list[Value]:
         walker.require_padded_outputs(node)
     shape = node.output.shape or ()
     known, source = walker.indices.get(indices), walker.indices.get(data)
-    if known and known.is_every_row and known.into == (data.shape or ())[axis] and indices.rank == 1:
+    if (
+        known
+        and known.is_every_row
+        and known.into == (data.shape or ())[axis]
+        and indices.rank == 1
+    ):
         return [walker.label(data, axis, shape[axis])]
     places = _positions(walker, data, axis, indices)
-    if source and source.is_every_row and source.positions is data and data.rank == 1 and known and places is known.positions:
+    if (
+        source
+        and source.is_every_row
+        and source.positions is data
+        and data.rank == 1
+        and known
+        and places is known.positions
+    ):
         result = walker.b.op("Identity", walker.b.cast(places, data.dtype))
     else:
         result = walker.b.take(data, axis, places)
@@ -56,7 +68,11 @@ def _gather_nd(walker: Walker, node: Node) -> list[Value] | None:
     if depth == 1 and batch == 0 and (indices.rank or 0) > 1:
         flat = walker.visit(walker.b.squeeze(indices, (indices.rank or 0) - 1).inputs[0])[0]
         return [walker.apply("Gather", data, flat, axis=0)]
-    shares_rows = batch > 0 and walker.padded_axes(data) == [0] and (data.shape or ())[0] == (indices.shape or ())[0]
+    shares_rows = (
+        batch > 0
+        and walker.padded_axes(data) == [0]
+        and (data.shape or ())[0] == (indices.shape or ())[0]
+    )
     if walker.padded_axes(data) and not shares_rows:
         raise Blocked("GatherND indexes the padded rows along with other axes")
     walker.require_padded_outputs(node)
@@ -80,9 +96,14 @@ def _scatter(walker: Walker, node: Node) -> list[Value]:
     b, (data, indices, updates) = walker.b, node.inputs
     shapes = [value.shape or () for value in node.inputs]
     by_element = node.is_op("ScatterElements")
-    if not walker.padded_axes(updates) == walker.padded_axes(indices) == [0] or shapes[1][0] != shapes[2][0]:
+    if (
+        not walker.padded_axes(updates) == walker.padded_axes(indices) == [0]
+        or shapes[1][0] != shapes[2][0]
+    ):
         raise Blocked(f"the indices and updates of {node.op} are not the same rows")
-    if walker.padded_axes(data) not in ([], [0]) or (by_element and node.attrs.get("axis", 0) % len(shapes[0])):
+    if walker.padded_axes(data) not in ([], [0]) or (
+        by_element and node.attrs.get("axis", 0) % len(shapes[0])
+    ):
         raise Blocked(f"{node.op} works across the rows")
     depth = 1 if by_element else shapes[1][-1]
     if not isinstance(depth, int) or (depth > 1 and walker.padded_axes(data)):

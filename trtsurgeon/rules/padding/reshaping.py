@@ -19,7 +19,9 @@ from trtsurgeon.rules.padding.walker import Handler, Indices, Walker
 def _fill(walker: Walker, node: Node) -> None:
     """Expand and ConstantOfShape read the capacity from the shape, as they should."""
     walker.require_padded_outputs(node)
-    asked = [dim for dim in np.ravel(lengths_of(node.inputs[-1])) if walker.rows.depends_on_data(dim)]
+    asked = [
+        dim for dim in np.ravel(lengths_of(node.inputs[-1])) if walker.rows.depends_on_data(dim)
+    ]
     if not set(asked) <= set(node.output.shape or ()):
         raise Blocked(f"{node.op} works across the rows")
 
@@ -39,7 +41,10 @@ def _concat(walker: Walker, node: Node) -> None:
         raise Blocked("Concat joins a count to other values")
     walker.require_padded_outputs(node)
     (axis,) = walker.padded_axes(node.output)
-    lengths = {(value.shape or ())[axis] if value.rank == node.output.rank else None for value in node.inputs}
+    lengths = {
+        (value.shape or ())[axis] if value.rank == node.output.rank else None
+        for value in node.inputs
+    }
     if axis != node.attrs["axis"] % (node.output.rank or 1) and len(lengths) != 1:
         raise Blocked("Concat joins rows that were filtered separately")
 
@@ -78,24 +83,43 @@ def _split(walker: Walker, node: Node) -> None:
 def _pad(walker: Walker, node: Node) -> list[Value] | None:
     x, amounts = node.inputs[0], pad_amounts(node)
     axis, rows = walker.padding(x) or (0, None)
-    if rows is None or amounts is None or x.shape is None or any(map(walker.holds_counts, node.inputs[2:])):
+    if (
+        rows is None
+        or amounts is None
+        or x.shape is None
+        or any(map(walker.holds_counts, node.inputs[2:]))
+    ):
         raise Blocked("Pad is steered by the number of rows")
     before, after = amounts.pop(axis)
     if not all(isinstance(amount, int) for pair in [*amounts, (before,)] for amount in pair):
         raise Blocked("Pad is steered by the number of rows")
-    if (before, after) != (0, 0) and (before < 0 or node.attrs.get("mode", "constant") != "constant"):
+    if (before, after) != (0, 0) and (
+        before < 0 or node.attrs.get("mode", "constant") != "constant"
+    ):
         raise Blocked("Pad works across the rows")
-    others = [dim if pair == (0, 0) else dim + sum(pair) if isinstance(dim, int) else walker.symbols.fresh()
-              for dim, pair in zip(x.shape[:axis] + x.shape[axis + 1 :], amounts, strict=True)]
+    others = [
+        dim
+        if pair == (0, 0)
+        else dim + sum(pair)
+        if isinstance(dim, int)
+        else walker.symbols.fresh()
+        for dim, pair in zip(x.shape[:axis] + x.shape[axis + 1 :], amounts, strict=True)
+    ]
     if isinstance(after, int) and after >= 0:
         length = walker.symbols.total([before, rows.symbol, after])
         node.output.shape = (*others[:axis], length, *others[axis:])
         return None
     # Filling up to a fixed size, as in dets + zeros(max_det - len(dets)).
-    spare, capacity = walker.symbols.formula(after), rows.capacity.scalar
-    if not isinstance(spare, Spare) or spare.length != rows.symbol or (capacity or 2**63) > spare.size:
+    spare = walker.symbols.formula(after)
+    if (
+        not isinstance(spare, Spare)
+        or spare.length != rows.symbol
+        or rows.largest_capacity > spare.size
+    ):
         raise Blocked("Pad is steered by the number of rows")
-    filled = walker.b.copy(node, [walker.zeroed(walker.compacted(x), node.input(2) or 0), *node.inputs[1:]]).output
+    filled = walker.b.copy(
+        node, [walker.zeroed(walker.compacted(x), node.input(2) or 0), *node.inputs[1:]]
+    ).output
     filled.shape = (*others[:axis], before + spare.size, *others[axis:])
     return [filled]
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import cached_property, reduce
 
 import numpy as np
@@ -25,6 +26,7 @@ class Rows:
         self.b = b
         self.symbol = symbol
         self.capacity = capacity  # int64[1]
+        self.largest_capacity = math.inf if capacity.scalar is None else capacity.scalar
 
     @cached_property
     def count(self) -> Value:
@@ -103,6 +105,7 @@ class _First(Rows):
     def __init__(self, symbol: str, base: Rows, cap: int) -> None:
         super().__init__(base.b, symbol, base.b.smaller(base.capacity, cap))
         self._base, self._cap = base, cap
+        self.largest_capacity = min(base.largest_capacity, cap)
 
     @cached_property
     def count(self) -> Value:
@@ -114,6 +117,7 @@ class _Merged(Rows):
         super().__init__(base.b, symbol, base.b.op("Mul", base.capacity, outer * inner))
         self._base, self._outer, self._inner = base, outer, inner
         self.is_prefix = base.is_prefix and outer == 1
+        self.largest_capacity = base.largest_capacity * outer * inner
 
     @cached_property
     def count(self) -> Value:
@@ -123,7 +127,9 @@ class _Merged(Rows):
     def mask(self) -> Value:
         b = self.b
         flags = b.unsqueeze(b.cast(self._base.mask, np.int32), 0, 2)
-        return b.op("Greater", b.reshape(b.op("Expand", flags, [self._outer, 1, self._inner]), -1), 0)
+        return b.op(
+            "Greater", b.reshape(b.op("Expand", flags, [self._outer, 1, self._inner]), -1), 0
+        )
 
 
 def _sum(b: Builder, values: list[Value]) -> Value:

@@ -50,7 +50,9 @@ def along_other_axes(walker: Walker, node: Node) -> None:
 def _normalization(walker: Walker, node: Node) -> None:
     along_other_axes(walker, node)
     x = node.inputs[0]
-    one_axis = node.graph.model.opset >= _SOFTMAX_HAS_ONE_AXIS and not node.is_op("LayerNormalization")
+    one_axis = node.graph.model.opset >= _SOFTMAX_HAS_ONE_AXIS and not node.is_op(
+        "LayerNormalization"
+    )
     default = -1 if one_axis or node.is_op("LayerNormalization") else 1
     axis, padded = node.attrs.get("axis", default) % (x.rank or 1), walker.padded_axes(x)[0]
     if padded == axis or (padded > axis and not one_axis):
@@ -72,7 +74,9 @@ def _keep_first_axis(walker: Walker, node: Node, row_inputs: slice) -> None:
 def _over_a_batch(walker: Walker, node: Node) -> None:
     if node.attrs.get("transA") or node.attrs.get("training_mode") or any(node.outputs[1:]):
         raise Blocked(f"{node.op} works across the rows")
-    if node.is_op("MatMul") and ((node.inputs[0].rank or 0) < 2 or node.inputs[1].rank not in (1, 2)):
+    if node.is_op("MatMul") and (
+        (node.inputs[0].rank or 0) < 2 or node.inputs[1].rank not in (1, 2)
+    ):
         raise Blocked("MatMul works across the rows")
     _keep_first_axis(walker, node, slice(1))
 

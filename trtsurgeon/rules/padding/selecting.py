@@ -18,7 +18,9 @@ def _trim(walker: Walker, node: Node) -> list[Value]:
     if any(map(walker.padded_axes, tensors)) or not all(value.shape for value in tensors):
         raise Blocked("it trims rows that are filtered already")
     symbol = walker.symbols.count_of(count)
-    walker.rows.add(Counted(walker.b, symbol, walker.b.length(tensors[0], 0), count))
+    walker.rows.add(
+        Counted(walker.b, symbol, walker.b.length(walker.same_shape(tensors[0]), 0), count)
+    )
     return [*(walker.label(value, 0, symbol) for value in tensors), walker.b.reshape(count)]
 
 
@@ -43,7 +45,9 @@ def _non_zero(walker: Walker, node: Node) -> list[Value]:
     if padding:
         rows = padding[1]
         kept = walker.rows.add(Masked(b, symbol, rows.capacity, b.op("And", chosen, rows.mask)))
-        return [_as_indices(walker, walker.label(b.unsqueeze(kept.positions, 0), 1, symbol), rows, True)]
+        return [
+            _as_indices(walker, walker.label(b.unsqueeze(kept.positions, 0), 1, symbol), rows, True)
+        ]
     chosen = chosen if x.rank == 1 else b.reshape(chosen, -1)
     kept = walker.rows.add(Masked(b, symbol, b.length(chosen, 0), chosen))
     coordinates, rest = [], kept.positions
@@ -51,7 +55,9 @@ def _non_zero(walker: Walker, node: Node) -> list[Value]:
         above = b.op("Div", rest, b.length(x, axis))
         coordinates.append(b.op("Sub", rest, b.op("Mul", above, b.length(x, axis))))
         rest = above
-    result = walker.label(b.concat([b.unsqueeze(v, 0) for v in (rest, *coordinates[::-1])], 0), 1, symbol)
+    result = walker.label(
+        b.concat([b.unsqueeze(v, 0) for v in (rest, *coordinates[::-1])], 0), 1, symbol
+    )
     if x.rank == 1:
         walker.indices[result] = Indices(result, x.shape[0], is_every_row=True)
     return [result]
@@ -91,9 +97,16 @@ def _distribute(walker: Walker, node: Node) -> list[Value]:
     rois = walker.compacted(rois)
     rows = walker.rows[(rois.shape or ())[0]]
     counts = walker.unpadded(node.inputs[1])[0] if op.counted else rows.count
-    boxes, sources, per_level, restore = dataclasses.replace(op, counted=True).add(walker.b, rois, counts)
+    boxes, sources, per_level, restore = dataclasses.replace(op, counted=True).add(
+        walker.b, rois, counts
+    )
     capacity = rows.capacity.scalar or walker.symbols.fresh()
-    return [walker.label(boxes, 1, capacity), walker.label(sources, 1, capacity), per_level, restore]
+    return [
+        walker.label(boxes, 1, capacity),
+        walker.label(sources, 1, capacity),
+        per_level,
+        restore,
+    ]
 
 
 HANDLERS: dict[str, Handler] = {

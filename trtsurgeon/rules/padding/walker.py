@@ -40,7 +40,11 @@ class Indices:
 
 class Walker:
     def __init__(
-        self, graph: Graph, handlers: Mapping[str, Handler], sources: Collection[str], report: Report
+        self,
+        graph: Graph,
+        handlers: Mapping[str, Handler],
+        sources: Collection[str],
+        report: Report,
     ) -> None:
         self.graph = graph
         self.b = Builder(graph, "rows")
@@ -51,7 +55,9 @@ class Walker:
         self._unpadded: dict[Value, Value] = {}
 
     def padded_axes(self, value: Value) -> list[int]:
-        return [axis for axis, dim in enumerate(value.shape or ()) if self.rows.depends_on_data(dim)]
+        return [
+            axis for axis, dim in enumerate(value.shape or ()) if self.rows.depends_on_data(dim)
+        ]
 
     def padding(self, value: Value) -> tuple[int, Rows] | None:
         axes = self.padded_axes(value)
@@ -60,6 +66,10 @@ class Walker:
     def holds_counts(self, value: Value) -> bool:
         """Whether it is part of a shape, and so holds a capacity where the model had a count."""
         return value.lengths is not None and any(map(self.rows.depends_on_data, value.lengths.flat))
+
+    def same_shape(self, value: Value) -> Value:
+        """A tensor to read the shape from that keeps no dead indices alive."""
+        return self.indices[value].positions if value in self.indices else value
 
     def label(self, value: Value, axis: int, dim: Dim) -> Value:
         """The same tensor under another length."""
@@ -107,9 +117,14 @@ class Walker:
         for value in values:
             axis = self.padded_axes(value)[0]
             orders.append([axis, *(other for other in range(value.rank or 0) if other != axis)])
-        padded = [b.transpose(self.compacted(v), *order) for v, order in zip(values, orders, strict=True)]
+        padded = [
+            b.transpose(self.compacted(v), *order) for v, order in zip(values, orders, strict=True)
+        ]
         trimmed = ops.Trim(len(padded)).add(b, *padded, rows.count)
-        return [b.transpose(v, *np.argsort(order).tolist()) for v, order in zip(trimmed, orders, strict=False)]
+        return [
+            b.transpose(v, *np.argsort(order).tolist())
+            for v, order in zip(trimmed, orders, strict=False)
+        ]
 
     def _with_true_counts(self, value: Value) -> Value:
         b = self.b
@@ -127,10 +142,16 @@ class Walker:
 
     def visit(self, node: Node) -> list[Value]:
         """Make the node right for its inputs as they are now. Returns what stands for its outputs."""
+        if node.is_op("Shape"):
+            node.inputs[0] = self.same_shape(node.inputs[0])
         infer(node)
         reads = node.reads()
         is_padded = any(self.padded_axes(value) for value in reads)
-        if node.kind not in self._sources and not is_padded and not any(map(self.holds_counts, reads)):
+        if (
+            node.kind not in self._sources
+            and not is_padded
+            and not any(map(self.holds_counts, reads))
+        ):
             return self._pass_indices_on(node, lambda: list(node.outputs))
         try:
             return self._pass_indices_on(node, lambda: self._handle(node))
@@ -168,7 +189,9 @@ class Walker:
             return list(node.outputs)
         if node.is_op("NonZero"):
             self._report.replaced.append(Replaced(FILTER_KIND, "a mask", (node.label,)))
-        return [self._replace(old, new) for old, new in zip(list(node.outputs), results, strict=False)]
+        return [
+            self._replace(old, new) for old, new in zip(list(node.outputs), results, strict=False)
+        ]
 
     def _replace(self, old: Value, new: Value) -> Value:
         shape, indices = new.shape, self.indices.get(new)
@@ -184,8 +207,10 @@ class Walker:
         """Whatever rearranges a tensor of indices rearranges its positions too."""
         source = node.input(0)
         known = self.indices.get(source) if source else None
-        carries = node.kind in MOVES - {"Concat"} or node.is_op(ops.Trim.kind()) or (
-            node.is_op("Cast") and node.output.dtype in (np.int32, np.int64)
+        carries = (
+            node.kind in MOVES - {"Concat"}
+            or node.is_op(ops.Trim.kind())
+            or (node.is_op("Cast") and node.output.dtype in (np.int32, np.int64))
         )
         if source is None or known is None or not carries:
             return handle()

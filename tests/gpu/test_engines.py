@@ -1,0 +1,72 @@
+"""The three commands on real exports, with a real engine."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import trtsurgeon
+from tests.support.graphs import ROOT, export, exports, shape_flags
+
+pytestmark = pytest.mark.gpu
+
+both_precisions = pytest.mark.parametrize("fp16", [False, True], ids=["fp32", "fp16"])
+
+
+def assert_passes(**options):
+    result = trtsurgeon.compare(**options)
+    print(*(output for case in result.cases for output in case.outputs), sep="\n")
+    assert result.engine_ran
+    assert result.verdict == "pass"
+
+
+def cli(*args):
+    done = subprocess.run(
+        [sys.executable, "-m", "trtsurgeon", *args], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("flags", [[], ["--fp16"]], ids=["fp32", "fp16"])
+@pytest.mark.parametrize("replace_flags", [[], ["--all"]], ids=["default", "all"])
+def test_the_sample_as_typed(replace_flags, flags):
+    subprocess.run([sys.executable, ROOT / "samples" / "four_ops.py", "model.onnx"], check=True)
+    cli("replace", "model.onnx", *replace_flags)
+    cli("build", *flags)
+    result = json.loads(cli("compare", "--json"))
+    assert (result["verdict"], result["engine_ran"]) == ("pass", True)
+    assert result["precision"] == ("fp16" if flags else "fp32")
+
+
+@both_precisions
+@pytest.mark.parametrize("name", [n for n in exports("*") if "crop_and_resize" not in n])
+def test_export(name, fp16):
+    path, feed = export(name)
+    trtsurgeon.replace(path, all=True)
+    trtsurgeon.build(fp16=fp16, **shape_flags(path, feed))
+    assert_passes(inputs=feed)
+    if not name.startswith("tv_"):
+        assert_passes()
+    if "dynhw" in name:
+        assert_passes(inputs={"images": np.tile(feed["images"], (1, 1, 2, 2))[..., :480, :400]})
+
+
+@both_precisions
+@pytest.mark.parametrize("name", exports("tv_*", "paddle_*", "ops_nms_ts*"))
+def test_static_export_replays_from_a_cuda_graph(name, fp16):
+    path, feed = export(name)
+    trtsurgeon.replace(path, static=True)
+    built = trtsurgeon.build(fp16=fp16, **shape_flags(path, feed))
+    assert_passes(inputs=feed)
+
+    mirrored = {name: np.flip(array, -2 if array.ndim > 1 else 0) for name, array in feed.items()}
+    direct = trtsurgeon.Engine(built.engine)(mirrored)
+    engine = trtsurgeon.Engine(built.engine)
+    first, _, replayed = engine(feed), engine(feed), engine(mirrored)
+    assert engine.replays_graph
+    assert any(not np.array_equal(first[name], replayed[name]) for name in first)
+    for output, array in direct.items():
+        np.testing.assert_array_equal(replayed[output], array)

@@ -1,0 +1,171 @@
+"""Each IPluginV3, from creation to enqueue, against its definition in onnxruntime."""
+
+import dataclasses
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+from tests.support import cases, host
+from tests.support.graphs import f32
+from trtsurgeon import ops
+from trtsurgeon.engine import cuda
+
+pytestmark = [pytest.mark.gpu, pytest.mark.kernel]
+
+SEEDS = int(os.environ.get("TRTSURGEON_TEST_SEEDS", "60"))
+POISON = 0xA5
+VECTORS = {host.CHW2: 2, host.CHW4: 4, host.CHW16: 16, host.CHW32: 32}
+CHANNELS_LAST = {host.HWC: 1, host.HWC8: 8, host.HWC16: 16}
+# These blend or exponentiate; every other op must give the same bits.
+INEXACT = (ops.RoiAlign, ops.PyramidRoiAlign, ops.PasteMasks, ops.Keypoints, ops.DetectionNms)
+
+
+def to_format(array, format_):
+    if format_ == host.LINEAR:
+        return np.asarray(array, order="C")
+    lanes = VECTORS.get(format_) or CHANNELS_LAST[format_]
+    padded = np.pad(array, [(0, 0), (0, -array.shape[1] % lanes), (0, 0), (0, 0)])
+    n, channels, *size = padded.shape
+    grouped = (
+        padded.reshape(n, channels // lanes, lanes, *size)
+        if format_ in VECTORS
+        else padded[:, None]
+    )
+    return np.ascontiguousarray(np.moveaxis(grouped, 2, -1))
+
+
+def from_format(stored, tensor):
+    if tensor.format == host.LINEAR:
+        return stored
+    n, groups, height, width, lanes = stored.shape
+    return np.moveaxis(stored, -1, 2).reshape(n, groups * lanes, height, width)[
+        :, : tensor.shape[1]
+    ]
+
+
+def on_device(array):
+    buffer = cuda.Buffer(array.nbytes)
+    buffer.upload(array)
+    return buffer
+
+
+def poisoned(size):
+    return on_device(np.full(size, POISON, np.uint8))
+
+
+def launch(op, arrays, format_=host.LINEAR, context=None):
+    """The outputs, or None if the plugin does not take this format."""
+    plugin, inputs = host.plugin_of(op), host.tensors_like(arrays)
+    inputs[op.feature_inputs] = [
+        dataclasses.replace(t, format=format_) for t in inputs[op.feature_inputs]
+    ]
+    outputs = plugin.outputs(inputs)
+    if inputs[0].format != format_ or not plugin.supports(inputs, outputs):
+        return None
+    stored = [to_format(np.empty(t.shape, t.dtype), t.format) for t in outputs]
+    given = [to_format(array, tensor.format) for array, tensor in zip(arrays, inputs, strict=True)]
+    buffers = [*map(on_device, given), *(poisoned(array.nbytes) for array in stored)]
+    # TensorRT passes null for an empty tensor.
+    addresses = [
+        b.address if a.size else None for b, a in zip(buffers, given + stored, strict=True)
+    ]
+    workspace, stream = poisoned(plugin.workspace(inputs, outputs)), cuda.Stream()
+    (context or plugin.in_a_context()).enqueue(
+        inputs, outputs, addresses, workspace.address, stream.handle
+    )
+    stream.wait()
+    return [
+        from_format(cuda.DeviceArray(buffer, array.shape, array.dtype).numpy(), tensor)
+        for buffer, array, tensor in zip(buffers[len(inputs) :], stored, outputs, strict=True)
+    ]
+
+
+def check(op, arrays, context=None):
+    expected = cases.defined(op, arrays)
+    for format_ in (host.LINEAR, *VECTORS, *CHANNELS_LAST):
+        found = launch(op, arrays, format_, context)
+        assert found is not None or format_ != host.LINEAR
+        for ours, theirs in zip(found or (), expected, strict=False):
+            if isinstance(op, ops.Trim) and ours.ndim:
+                ours = ours[: found[-1]]
+            tolerance = 0
+            if isinstance(op, INEXACT) and theirs.dtype.kind == "f":
+                tolerance = 1e-3 if theirs.dtype == np.float16 else 1e-5  # in half, one rounding
+            message = f"{op} on {host.tensors_like(arrays)} in format {format_}"
+            np.testing.assert_allclose(
+                ours, theirs, tolerance, min(tolerance, 1e-5), err_msg=message, strict=True
+            )
+    return expected
+
+
+@pytest.mark.parametrize("generate", cases.GENERATORS, ids=lambda g: g.__name__)
+@pytest.mark.parametrize("part", range(3))
+def test_kernel_equals_definition(generate, part):
+    for seed in range(part, SEEDS, 3):
+        check(*generate(np.random.default_rng(seed)))
+
+
+def test_one_context_follows_changing_shapes_and_contexts_run_side_by_side():
+    op = ops.Nms(iou_threshold=0.5)
+    plugin = host.plugin_of(op)
+
+    def work(seed):
+        rng, context = np.random.default_rng(seed), plugin.in_a_context()
+        for count in (3000, 0, 40, 1100):
+            check(op, [cases.boxes(rng, 1, count), cases.scores(rng, 1, 2, count)], context)
+
+    with ThreadPoolExecutor(3) as pool:
+        list(pool.map(work, range(3)))
+
+
+def strip(count, step):
+    x = np.arange(count, dtype=np.float32) * step
+    return np.stack([x, x * 0, x + 10, x * 0 + 10], -1)[None]
+
+
+@pytest.mark.parametrize(
+    ("boxes", "kept"),
+    [
+        (strip(6000, 20), range(6000)),
+        (np.concatenate([strip(5000, 0), strip(1, 0) + 50], 1), [0, 5000]),
+        (strip(1300, 2), range(0, 1300, 2)),  # each box decides the fate of the next
+    ],
+    ids=["disjoint", "identical", "chain"],
+)
+@pytest.mark.parametrize("classes", [1, 17], ids=["grid", "blocks"])
+def test_nms_has_no_cap(boxes, kept, classes):
+    rows, count = launch(
+        ops.Nms(iou_threshold=0.5), [boxes, np.ones((1, classes, boxes.shape[1]), np.float32)]
+    )
+    assert rows[: count[0], 2].tolist() == list(kept) * classes
+
+
+@pytest.mark.parametrize(
+    ("boxes", "scores", "iou", "kept"),
+    [
+        (np.float16([[0, 0, 300, 300]] * 2), [0.9, 0.8], 0.5, [0]),  # the area overflows half
+        (f32([[0, 0, 1, 10], [0, 0, 1, 7]]), [0.9, 0.8], 0.7, [0, 1]),  # float64 would suppress
+        (f32([[0, 0, np.inf, np.inf]] * 2), [0.9, 0.8], 0.5, [0, 1]),
+        (f32([[0, 0, 1, 1]] * 2), [-0.0, 0.0], 0.5, [0]),
+        (f32([[0, 0, 1, 1], [5, 5, 6, 6], [8, 8, 9, 9]]), [np.nan, -np.inf, 0], 0.5, [2, 1, 0]),
+    ],
+)
+def test_nms_corner_cases(boxes, scores, iou, kept):
+    indices, count = launch(ops.GroupedNms(iou_threshold=iou), [boxes, f32(scores)])
+    assert indices[: count[0]].tolist() == kept
+
+
+@pytest.mark.parametrize("take_max", [False, True])
+def test_adaptive_sampling_of_a_vast_roi_ends(take_max):
+    op = ops.RoiAlign(2, 2, 0, True, take_max, 1.0)
+    x = np.random.default_rng(0).random((1, 2, 5, 5), np.float32)
+    check(op, [x, f32([[-90, -70, 150, 110]]), np.int32([0])])
+    (pooled,) = launch(op, [x, f32([[-1e30, -1e9, 1e30, 1e9]]), np.int32([0])])
+    assert np.isfinite(pooled).all()
+
+
+def test_leaky_relu_passes_nan_and_negative_zero():
+    (y,) = launch(ops.LeakyRelu(0.1), [f32([np.nan, -0.0, -np.inf])])
+    assert y.tobytes() == f32([np.nan, -0.0, -np.inf]).tobytes()

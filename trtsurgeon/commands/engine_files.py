@@ -1,0 +1,26 @@
+"""Which engine a command takes, with which TensorRT, and whether it is trusted."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from trtsurgeon.engine.machine import pick_runtime
+from trtsurgeon.engine.running import EngineFile
+from trtsurgeon.errors import BadInput
+from trtsurgeon.files import require_file
+from trtsurgeon.state import last_state, state_if_readable
+
+
+def find_engine(path: Path | None, runtime: str | None, trusted: bool) -> tuple[EngineFile, str]:
+    """With no path, the engine last built in this folder. That one is always trusted."""
+    state = last_state() if path is None else state_if_readable()
+    if path is None:
+        if state is None or state.engine is None:
+            raise BadInput(
+                "No engine has been built in this folder. Run `trtsurgeon build`, or name one."
+            )
+        path = state.engine.fresh_path("trtsurgeon build")
+    require_file(path, "a TensorRT engine")
+    if state and state.engine and state.engine.is_of(path):
+        runtime, trusted = runtime or state.runtime, True
+    return EngineFile(path, trusted), pick_runtime(runtime)

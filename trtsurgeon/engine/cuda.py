@@ -1,0 +1,143 @@
+"""The few calls of the CUDA driver that running and timing an engine needs."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import weakref
+from collections.abc import Callable
+from ctypes import byref, c_size_t, c_void_p
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from trtsurgeon.errors import MachineLacks
+from trtsurgeon.graph import Array, DType
+
+_CAPTURE_THIS_THREAD = 1
+
+
+@cache
+def _driver() -> tuple[ctypes.CDLL, c_void_p]:
+    driver, context = ctypes.CDLL("libcuda.so.1"), c_void_p()
+    driver.cuInit(0)
+    driver.cuDevicePrimaryCtxRetain(byref(context), 0)
+    return driver, context
+
+
+def _status(name: str, *args: Any) -> int:
+    driver, context = _driver()
+    current = c_void_p()
+    driver.cuCtxGetCurrent(byref(current))
+    if not current:
+        driver.cuCtxSetCurrent(context)
+    return int(getattr(driver, name)(*args))
+
+
+def call(name: str, *args: Any) -> None:
+    if status := _status(name, *args):
+        text = ctypes.c_char_p()
+        _status("cuGetErrorString", status, byref(text))
+        raise MachineLacks(
+            f"CUDA failed in {name}: {(text.value or b'').decode()}. Check the GPU with nvidia-smi."
+        )
+
+
+def _create(owner: object, destroy: str, create: str, *args: Any) -> c_void_p:
+    handle = c_void_p()
+    call(create, byref(handle), *args)
+    weakref.finalize(owner, _status, destroy, handle).atexit = False
+    return handle
+
+
+class Buffer:
+    def __init__(self, size: int) -> None:
+        self.size = max(size, 1)  # TensorRT wants an address for an empty tensor too
+        self.address = (
+            _create(self, "cuMemFree_v2", "cuMemAlloc_v2", c_size_t(self.size)).value or 0
+        )
+
+    def upload(self, array: Array) -> None:
+        if array.nbytes:
+            call(
+                "cuMemcpyHtoD_v2",
+                c_void_p(self.address),
+                c_void_p(array.ctypes.data),
+                c_size_t(array.nbytes),
+            )
+
+
+class DeviceArray:
+    """A tensor on the GPU, which PyTorch, CuPy and others take without a copy."""
+
+    def __init__(self, buffer: Buffer, shape: tuple[int, ...], dtype: DType) -> None:
+        self._buffer, self.shape, self.dtype = buffer, shape, dtype
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        address = self._buffer.address if math.prod(self.shape) else 0
+        return {
+            "version": 3,
+            "shape": self.shape,
+            "typestr": self.dtype.str,
+            "data": (address, False),
+        }
+
+    def numpy(self) -> Array:
+        array = np.empty(self.shape, self.dtype)
+        if array.nbytes:
+            call(
+                "cuMemcpyDtoH_v2",
+                c_void_p(array.ctypes.data),
+                c_void_p(self._buffer.address),
+                c_size_t(array.nbytes),
+            )
+        return array
+
+
+class Stream:
+    """It waits for the default stream, on which copies and most frameworks work."""
+
+    def __init__(self) -> None:
+        self.handle = _create(self, "cuStreamDestroy_v2", "cuStreamCreate", 0)
+
+    def wait(self) -> None:
+        call("cuStreamSynchronize", self.handle)
+
+    def capture(self, enqueue: Callable[[], bool]) -> Replay | None:
+        """What `enqueue` launches as a CUDA graph, or None if it fails or waits on the host."""
+        graph = c_void_p()
+        call("cuStreamBeginCapture_v2", self.handle, _CAPTURE_THIS_THREAD)
+        try:
+            enqueued = enqueue()
+        finally:
+            failed = _status("cuStreamEndCapture", self.handle, byref(graph))
+        replay = Replay(graph, self) if enqueued and not failed else None
+        if graph:
+            call("cuGraphDestroy", graph)
+        return replay
+
+
+class Replay:
+    def __init__(self, graph: c_void_p, stream: Stream) -> None:
+        self._stream = stream
+        self._handle = _create(
+            self, "cuGraphExecDestroy", "cuGraphInstantiateWithFlags", graph, ctypes.c_ulonglong(0)
+        )
+
+    def launch(self) -> None:
+        call("cuGraphLaunch", self._handle, self._stream.handle)
+
+
+class Event:
+    def __init__(self) -> None:
+        self._handle = _create(self, "cuEventDestroy_v2", "cuEventCreate", 0)
+
+    def record(self, stream: Stream) -> None:
+        call("cuEventRecord", self._handle, stream.handle)
+
+    def microseconds_since(self, start: Event) -> float:
+        milliseconds = ctypes.c_float()
+        call("cuEventElapsedTime", byref(milliseconds), start._handle, self._handle)
+        return milliseconds.value * 1000

@@ -1,0 +1,161 @@
+"""An execution context with its buffers, which replays a CUDA graph when it can."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Mapping
+from ctypes import c_void_p
+from typing import Any
+
+import numpy as np
+
+from trtsurgeon.engine import cuda
+from trtsurgeon.engine.running import (
+    EngineFile,
+    EngineTensor,
+    check_shape,
+    engine_info,
+    engine_input,
+    load_engine,
+)
+from trtsurgeon.engine.session import Session
+from trtsurgeon.errors import BadInput
+
+
+class Execution:
+    def __init__(self, session: Session, file: EngineFile) -> None:
+        self.engine = load_engine(session, file)
+        self.info = engine_info(session, self.engine)
+        self.stream = cuda.Stream()
+        self.context = self.engine.create_execution_context()
+        self._session = session
+        self._buffers: dict[str, cuda.Buffer] = {}
+        self._shapes: dict[str, tuple[int, ...]] = {}
+        self._allocator = self._make_allocator()
+        self._bound: list[tuple[int, tuple[int, ...]]] = []
+        self._launches = 0  # with the present addresses and shapes
+        self._can_capture = True
+        self._replay: cuda.Replay | None = None
+
+    @property
+    def replays_graph(self) -> bool:
+        return self._replay is not None
+
+    @property
+    def buffer_bytes(self) -> int:
+        return sum(buffer.size for buffer in self._buffers.values())
+
+    def bind(self, inputs: Mapping[str, Any]) -> None:
+        """Arrays are copied to the GPU. Device tensors are read where they lie."""
+        if unknown := set(inputs) ^ {tensor.name for tensor in self.info.inputs}:
+            names = ", ".join(repr(tensor.name) for tensor in self.info.inputs)
+            raise BadInput(f"The engine takes {names}; {min(unknown)!r} is missing or unknown.")
+        bound = [self._place(tensor, inputs[tensor.name]) for tensor in self.info.inputs]
+        if bound == self._bound:
+            return
+        self._bound, self._launches, self._replay = bound, 0, None
+        for tensor, (address, shape) in zip(self.info.inputs, bound, strict=True):
+            self.context.set_input_shape(tensor.name, shape)
+            self.context.set_tensor_address(tensor.name, address)
+        for tensor in self.info.outputs:
+            self._shapes[tensor.name] = shape = tuple(self.context.get_tensor_shape(tensor.name))
+            if -1 in shape:
+                self._can_capture = False
+                self._buffer(tensor.name, 0)
+                self.context.set_output_allocator(tensor.name, self._allocator)
+            else:
+                size = math.prod(shape) * np.dtype(tensor.dtype).itemsize
+                self.context.set_tensor_address(
+                    tensor.name, self._buffer(tensor.name, size).address
+                )
+
+    def launch(self) -> None:
+        # TensorRT finishes setting up in the first launch, so the second is the one to capture.
+        if self._launches == 1 and self._can_capture:
+            self._replay = self.stream.capture(self._enqueue)
+            self._can_capture = self._replay is not None
+            self._session.take_errors()
+        self._launches += 1
+        if self._replay is not None:
+            self._replay.launch()
+        else:
+            self.launch_directly()
+
+    def launch_directly(self) -> None:
+        if not self._enqueue():
+            raise BadInput(
+                f"The engine failed to run. TensorRT said:\n{self._session.take_errors()}"
+            )
+
+    def outputs(self) -> dict[str, cuda.DeviceArray]:
+        """Views that the next launch overwrites."""
+        self.stream.wait()
+        return {
+            t.name: cuda.DeviceArray(self._buffers[t.name], self._shapes[t.name], np.dtype(t.dtype))
+            for t in self.info.outputs
+        }
+
+    def time(self, runs: int, calls: int = 1) -> list[float]:
+        """Microseconds per launch on the device, for each of `runs` runs of `calls` launches."""
+        events = [cuda.Event() for _ in range(runs + 1)]
+        events[0].record(self.stream)
+        for event in events[1:]:
+            for _ in range(calls):
+                self.launch()
+            event.record(self.stream)
+        self.stream.wait()
+        return [end.microseconds_since(start) / calls for start, end in itertools.pairwise(events)]
+
+    def _enqueue(self) -> bool:
+        return (
+            bool(self.context.execute_async_v3(self.stream.handle.value))
+            and not self._session.errors
+        )
+
+    def _buffer(self, name: str, size: int) -> cuda.Buffer:
+        if name not in self._buffers or self._buffers[name].size < size:
+            self._buffers[name] = cuda.Buffer(size)
+        return self._buffers[name]
+
+    def _place(self, tensor: EngineTensor, given: Any) -> tuple[int, tuple[int, ...]]:
+        view = getattr(given, "__cuda_array_interface__", None)
+        if view is None:
+            array = engine_input(tensor, np.asarray(given))
+            buffer = self._buffer(tensor.name, array.nbytes)
+            buffer.upload(array)
+            return buffer.address, array.shape
+        shape, dtype = tuple(view["shape"]), np.dtype(view["typestr"])
+        check_shape(tensor, shape)
+        dense = [math.prod(shape[axis + 1 :]) * dtype.itemsize for axis in range(len(shape))]
+        steps = zip(shape, view.get("strides") or dense, dense, strict=True)
+        if (
+            dtype != tensor.dtype
+            or any(n > 1 and a != b for n, a, b in steps)
+            or view["data"][0] % 256
+        ):
+            raise BadInput(
+                f"The device tensor '{tensor.name}' must be contiguous {tensor.dtype} and start on a "
+                "multiple of 256 bytes. Pass a fresh copy of it in that type."
+            )
+        if view.get("stream"):
+            cuda.call("cuStreamSynchronize", c_void_p(view["stream"]))
+        return view["data"][0] or self._buffer(tensor.name, 0).address, shape
+
+    def _make_allocator(self) -> Any:
+        buffers, shapes = self._buffers, self._shapes
+
+        def reallocate(_: Any, name: str, memory: int, size: int, *rest: Any) -> int:
+            if buffers[name].size < size:
+                buffers[name] = cuda.Buffer(size)
+            return buffers[name].address
+
+        def notify_shape(_: Any, name: str, shape: Any) -> None:
+            shapes[name] = tuple(shape)
+
+        methods = {
+            "reallocate_output": reallocate,
+            "reallocate_output_async": reallocate,
+            "notify_shape": notify_shape,
+        }
+        return type("Allocator", (self._session.trt.IOutputAllocator,), methods)()
