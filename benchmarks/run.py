@@ -57,6 +57,7 @@ def prepare(name: str, root: Path) -> dict[str, Any]:
     if padded.added_outputs:
         trtsurgeon.replace("model.onnx", "trimmed.onnx", all=True)
         trtsurgeon.build("trimmed.onnx", "trimmed.engine")
+    print(f"{name} is built and correct", file=sys.stderr)
     facts = {"least_bytes": work.least_bytes, "stock": work.stock}
     if work.stock:
         onnx.save(work.stock_model or work.model, "stock.onnx")

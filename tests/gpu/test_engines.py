@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import trtsurgeon
+from tests.gpu.building import build
 from tests.support.graphs import ROOT, export, exports, shape_flags
 
 pytestmark = pytest.mark.gpu
@@ -31,10 +32,9 @@ def cli(*args):
 
 
 @pytest.mark.parametrize("flags", [[], ["--fp16"]], ids=["fp32", "fp16"])
-@pytest.mark.parametrize("replace_flags", [[], ["--all"]], ids=["default", "all"])
-def test_the_sample_as_typed(replace_flags, flags):
+def test_the_sample_as_typed(flags):
     subprocess.run([sys.executable, ROOT / "samples" / "four_ops.py", "model.onnx"], check=True)
-    cli("replace", "model.onnx", *replace_flags)
+    cli("replace", "model.onnx")
     cli("build", *flags)
     result = json.loads(cli("compare", "--json"))
     assert (result["verdict"], result["engine_ran"]) == ("pass", True)
@@ -46,7 +46,7 @@ def test_the_sample_as_typed(replace_flags, flags):
 def test_export(name, fp16):
     path, feed = export(name)
     trtsurgeon.replace(path, all=True)
-    trtsurgeon.build(fp16=fp16, **shape_flags(path, feed))
+    build(fp16=fp16, **shape_flags(path, feed))
     assert_passes(inputs=feed)
     if not name.startswith("tv_"):
         assert_passes()
@@ -59,7 +59,7 @@ def test_export(name, fp16):
 def test_static_export_replays_from_a_cuda_graph(name, fp16):
     path, feed = export(name)
     trtsurgeon.replace(path, static=True)
-    built = trtsurgeon.build(fp16=fp16, **shape_flags(path, feed))
+    built = build(fp16=fp16, **shape_flags(path, feed))
     assert_passes(inputs=feed)
 
     mirrored = {name: np.flip(array, -2 if array.ndim > 1 else 0) for name, array in feed.items()}

@@ -69,6 +69,12 @@ def replace(**options: Any) -> None:
 @click.option(
     "--timing-cache", type=FILE, help="Read and update this file, to build faster next time."
 )
+@click.option(
+    "--optimization-level",
+    type=int,
+    metavar="0..5",
+    help="Lower builds sooner; higher may run faster.",
+)
 @click.option("--embed-plugins", is_flag=True, help="Put the plugin library inside the engine.")
 @runtime_option
 @output_options

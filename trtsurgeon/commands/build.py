@@ -51,6 +51,7 @@ def build(
     max_shapes: ShapesLike = None,
     workspace: int | str | None = None,
     timing_cache: PathLike | None = None,
+    optimization_level: int | None = None,
     embed_plugins: bool = False,
     runtime: str | None = None,
 ) -> BuildResult:
@@ -76,6 +77,8 @@ def build(
     if cache is not None:
         check_output(cache, [*inputs, target])
     workspace_bytes = _parse_size(workspace)
+    if optimization_level not in (None, *range(6)):
+        raise BadInput("--optimization-level runs from 0 to 5.")
 
     opened = ops.open_model(proto, source.parent, inline=None)
     staging.freeze_defaults(opened)
@@ -125,6 +128,7 @@ def build(
             workspace=workspace_bytes,
             timing_cache=cache,
             embed_plugins=embed_plugins,
+            optimization_level=optimization_level,
         )
         log.info("Building %s with TensorRT%s %s", target, "-RTX" * (chosen == "rtx"), version)
         process.call(build_engine, request)

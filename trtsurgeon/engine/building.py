@@ -29,6 +29,7 @@ class BuildRequest:
     workspace: int | None = None
     timing_cache: Path | None = None
     embed_plugins: bool = False
+    optimization_level: int | None = None
 
 
 def describe_runtime(session: Session) -> tuple[str, bool]:
@@ -64,6 +65,8 @@ def build_engine(session: Session, request: BuildRequest) -> None:
     with atomic_write(request.engine) as file:
         file.write(engine)
     if request.timing_cache is not None:
+        if request.timing_cache.exists():  # another build may have added to it meanwhile
+            cache.combine(config.create_timing_cache(request.timing_cache.read_bytes()), False)
         with atomic_write(request.timing_cache) as file:
             file.write(cache.serialize())
 
@@ -91,6 +94,11 @@ def _configure(session: Session, builder: Any, request: BuildRequest) -> Any:
             1 << int(getattr(trt.TacticSource, name)) for name in ("CUBLAS", "CUBLAS_LT", "CUDNN")
         )
         config.set_tactic_sources(config.get_tactic_sources() & ~unwanted)
+    if request.optimization_level is not None:
+        if hasattr(config, "builder_optimization_level"):
+            config.builder_optimization_level = request.optimization_level
+        elif request.optimization_level <= 2:  # all that 8.5 has
+            config.set_flag(trt.BuilderFlag.ENABLE_TACTIC_HEURISTIC)
     if request.embed_plugins:
         config.plugins_to_serialize = [str(library_path())]
     # TensorRT 8 wants one for any data-dependent output, even with no dynamic input.
@@ -113,19 +121,23 @@ def _pin_types(trt: Any, network: Any, config: Any, request: BuildRequest) -> No
     for layer in map(network.get_layer, range(network.num_layers)):
         inputs = (layer.get_input(index) for index in range(layer.num_inputs))
         read = [types.get(t.name, t.dtype) for t in inputs if t is not None and t.dtype in floats]
+        is_cast = layer.type == trt.LayerType.IDENTITY
+        written = []
         for index in range(layer.num_outputs):
             tensor = layer.get_output(index)
             if tensor.dtype in floats and not tensor.is_shape_tensor:
                 # The parser's helper layers are not in the graph, and follow their input.
-                is_cast = layer.type == trt.LayerType.IDENTITY
-                wanted = types.setdefault(
-                    tensor.name, read[0] if read and not is_cast else tensor.dtype
-                )
-                layer.set_output_type(index, wanted)
-                if not is_cast:
-                    layer.precision = wanted
-            elif read and layer.type in (trt.LayerType.ELEMENTWISE, trt.LayerType.NMS):
-                layer.precision = read[0]  # a comparison
+                usual = read[0] if read and not is_cast else tensor.dtype
+                written.append(types.setdefault(tensor.name, usual))
+                layer.set_output_type(index, written[-1])
+        if layer.type == trt.LayerType.PLUGIN_V2 and len(set(read)) > 1:
+            # A precision would bind all its inputs. Where it has float outputs, they decide.
+            if not written:
+                layer.precision = trt.float32
+        elif written and not is_cast:
+            layer.precision = written[0]
+        elif read and layer.type.name in ("ELEMENTWISE", "NMS", "PLUGIN_V2"):
+            layer.precision = read[0]
 
 
 def _load_timing_cache(config: Any, path: Path | None) -> Any:

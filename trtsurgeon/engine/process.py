@@ -36,7 +36,7 @@ class TensorRtProcess:
             self._child = subprocess.Popen(
                 [sys.executable, "-c", _START, str(theirs.fileno()), *sys.path],
                 pass_fds=[theirs.fileno()],
-                stdin=subprocess.DEVNULL,
+                stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
             )
@@ -52,6 +52,8 @@ class TensorRtProcess:
         self._child.kill()
         self._wait()
         self._connection.close()
+        assert self._child.stdin is not None
+        self._child.stdin.close()
 
     def call(
         self,
@@ -105,9 +107,15 @@ class TensorRtProcess:
         )
 
 
+def _leave_with_the_parent() -> None:
+    os.read(0, 1)  # returns when the parent is gone, however it went
+    os._exit(1)
+
+
 def serve() -> None:
     """Answer calls until the parent leaves or one fails."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent ends us
+    threading.Thread(target=_leave_with_the_parent, daemon=True).start()
     connection = Connection(int(sys.argv[1]))
     while True:
         try:
