@@ -65,7 +65,9 @@ struct Image {
     }
     if (rules.centreSize) box = cornersFromCentre(box);
     if (!rules.clips) return box;
-    auto const clip = [](float value, float most) { return value < 0 ? 0 : value > most ? most : value; };
+    auto const clip = [](float value, float most) {
+      return value < 0 ? 0 : value > most ? most : value;
+    };
     return {clip(box.x, rules.clipWidth), clip(box.y, rules.clipHeight),
             clip(box.z, rules.clipWidth), clip(box.w, rules.clipHeight)};
   }
@@ -113,7 +115,8 @@ __global__ void __launch_bounds__(kSiftThreads)
 #pragma unroll
   for (int bit = 0; bit < kPacksPerThread * P::kLanes; ++bit) {
     float const stored = loaded[bit / P::kLanes].lane[bit % P::kLanes];
-    bool const mayPass = problem.rules.objectness ? !isnan(stored) : stored > problem.rules.scoreThreshold;
+    bool const mayPass =
+        problem.rules.objectness ? !isnan(stored) : stored > problem.rules.scoreThreshold;
     promising |= unsigned{mayPass} << bit;
   }
   auto const keyOf = [&](unsigned bits) {
@@ -234,7 +237,8 @@ void sift(DetectionNms const& problem, Lists lists, cudaStream_t stream) {
   if (scores == 0) return;
   if (problem.rules.bestClass) {
     launch(siftBestKernel, problem.anchors, kSiftThreads / kClassLanes);
-  } else if (scores % kLanes == 0 && reinterpret_cast<uintptr_t>(problem.scores.values.data) % 16 == 0) {
+  } else if (scores % kLanes == 0 &&
+             reinterpret_cast<uintptr_t>(problem.scores.values.data) % 16 == 0) {
     launch(siftKernel<WidePack<T>>, scores / kLanes, kPacksPerBlock);
   } else {
     launch(siftKernel<Pack<T, 1>>, scores, kPacksPerBlock);

@@ -14,7 +14,7 @@ struct Distribute {
 
 // Rows beyond a level's total are zeros, as is the restore index of a ROI with no level.
 struct Distributed {
-  void* rois;    // [levels, count, 4]
+  void* rois;     // [levels, count, 4]
   int* sources;   // [levels, count]: the input row of each
   int* perImage;  // [levels, images]
   int* restore;   // [count]: each input's row, were the levels joined without padding

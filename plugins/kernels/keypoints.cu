@@ -71,7 +71,8 @@ __global__ void __launch_bounds__(kThreads)
   position[0] = (0.5f + column) * (width / columns) + box[0];
   position[problem.points] = (0.5f + row) * (height / rows) + box[1];
   position[2 * problem.points] = 1;
-  scores[blockIdx.x] = sample({row, rows, problem.map.height}, {column, columns, problem.map.width});
+  scores[blockIdx.x] =
+      sample({row, rows, problem.map.height}, {column, columns, problem.map.width});
 }
 
 }  // namespace

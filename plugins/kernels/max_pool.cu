@@ -40,8 +40,8 @@ struct Column {
     outputX = takeCoordinate(index, pool.x.output);
     outputY = takeCoordinate(index, ceilDiv(pool.y.output, rows)) * rows;
     input = allInput + index * pool.y.input * pool.x.input * depth + level;
-    output = allOutput + ((index * pool.y.output + outputY) * pool.x.output + outputX) * depth +
-             level;
+    output =
+        allOutput + ((index * pool.y.output + outputY) * pool.x.output + outputX) * depth + level;
   }
 
   __device__ P read(int y, int x) const {
@@ -132,8 +132,8 @@ void launchPacks(MaxPool const& pool, void const* input, void* output, int64_t p
 bool isLargeCentredWindow(MaxPool const& pool) {
   int const kernel = pool.y.kernel;
   auto const centred = [&](PoolAxis const& axis) {
-    return 2 * axis.padBefore + 1 == kernel && axis.output == axis.input &&
-           axis.zerosBefore == 0 && axis.zerosAfter == 0;
+    return 2 * axis.padBefore + 1 == kernel && axis.output == axis.input && axis.zerosBefore == 0 &&
+           axis.zerosAfter == 0;
   };
   return kernel > 3 && kernel <= kMaxSppKernel && hasWindow(pool, kernel, 1) && centred(pool.y) &&
          centred(pool.x) && pool.slope == 1;

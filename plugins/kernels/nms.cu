@@ -27,7 +27,9 @@ struct ClassList {
   __device__ int limit() const { return min(valueOf(problem.maxOutput), problem.shape.capacity); }
   __device__ float iouThreshold() const { return valueOf(problem.iouThreshold); }
 
-  __device__ int group(int index) const { return problem.groups ? problem.groups[firstBox + index] : 0; }
+  __device__ int group(int index) const {
+    return problem.groups ? problem.groups[firstBox + index] : 0;
+  }
 
   __device__ Key key(int index) const {
     float const score = load(problem.scores, firstScore + index);

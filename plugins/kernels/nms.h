@@ -22,8 +22,8 @@ constexpr int kAbsentGroup = INT32_MIN;  // of a box that is no candidate
 
 struct Nms {
   NmsShape shape;
-  Floats boxes;   // [batch, boxes, 4]
-  Floats scores;  // [batch, classes, boxes]
+  Floats boxes;       // [batch, boxes, 4]
+  Floats scores;      // [batch, classes, boxes]
   int const* groups;  // [batch, boxes] or null; only boxes of one group suppress each other
   bool centreSize;
   bool filtersScores;
@@ -36,9 +36,11 @@ struct Nms {
 size_t nmsWorkspace(NmsShape const& shape);
 
 // `rows` is [batch * classes * capacity, 3]: `*count` rows of image, class and box, then zeros.
-cudaError_t nmsRows(Nms const& problem, int* rows, int* count, void* workspace, cudaStream_t stream);
+cudaError_t nmsRows(Nms const& problem, int* rows, int* count, void* workspace,
+                    cudaStream_t stream);
 
 // For one image and class. `indices` is [capacity]: `*count` boxes, then zeros.
-cudaError_t nmsIndices(Nms const& problem, int* indices, int* count, void* workspace, cudaStream_t stream);
+cudaError_t nmsIndices(Nms const& problem, int* indices, int* count, void* workspace,
+                       cudaStream_t stream);
 
 }  // namespace trtsurgeon::kernels

@@ -1,9 +1,14 @@
+#include "kernels/channels_last.h"
 #include "kernels/roi_geometry.cuh"
 
 namespace trtsurgeon::kernels {
 namespace {
 
 constexpr int kThreads = 256;
+
+__host__ __device__ int binsOf(RoiAlign const& problem) {
+  return problem.sampling.output.height * problem.sampling.output.width;
+}
 
 // One bin of kLanes channels. `read(pixel)` gives those channels at a pixel of the map.
 template <int kLanes, class Read>
@@ -49,34 +54,67 @@ __device__ Pack<float, kLanes> poolBin(Region const& region, RoiSampling const& 
   return pooled;
 }
 
+// One bin of one pack of channels, from a channels-last map.
 template <class T>
-__global__ void __launch_bounds__(kThreads)
-    channelsLastKernel(__grid_constant__ RoiAlign const problem, WidePack<T>* __restrict__ output,
-                       uint64_t threads) {
+__device__ WidePack<T> poolPack(RoiAlign const& problem, Region const& region, int bin, int pack) {
   using P = WidePack<T>;
-  uint64_t roi = globalThread();
-  if (roi >= threads) return;
   int const packs = ceilDiv(problem.features.channels, P::kLanes);
-  int const pack = takeCoordinate(roi, packs);
-  int const binX = takeCoordinate(roi, problem.sampling.output.width);
-  int const binY = takeCoordinate(roi, problem.sampling.output.height);
-  Region const region = locate(problem, roi);
+  int const width = problem.sampling.output.width;
   P const* const map = static_cast<P const*>(region.data) +
                        int64_t{region.image} * region.y.size * region.x.size * packs + pack;
-  auto const pooled = poolBin<P::kLanes>(region, problem.sampling, binY, binX,
+  auto const pooled = poolBin<P::kLanes>(region, problem.sampling, bin / width, bin % width,
                                          [&](int64_t pixel) { return map[pixel * packs]; });
   P result;
 #pragma unroll
   for (int lane = 0; lane < P::kLanes; ++lane) result.lane[lane] = pooled.lane[lane];
-  output[globalThread()] = result;
+  return result;
+}
+
+template <class T>
+__global__ void __launch_bounds__(kThreads, 3)
+    channelsLastKernel(__grid_constant__ RoiAlign const problem, WidePack<T>* __restrict__ output,
+                       uint64_t threads) {
+  uint64_t roi = globalThread();
+  if (roi >= threads) return;
+  int const pack = takeCoordinate(roi, ceilDiv(problem.features.channels, WidePack<T>::kLanes));
+  int const bin = takeCoordinate(roi, binsOf(problem));
+  output[globalThread()] = poolPack<T>(problem, locate(problem, roi), bin, pack);
+}
+
+// From channels-last maps to planar results. A block takes 2^packBits packs of one ROI, and turns
+// them in shared memory so that its stores are contiguous too.
+template <class T>
+__global__ void __launch_bounds__(kThreads, 3)
+    turningKernel(__grid_constant__ RoiAlign const problem, T* __restrict__ output, int packBits) {
+  constexpr int kLanes = WidePack<T>::kLanes;
+  extern __shared__ uint4 shared[];
+  T* const staged = reinterpret_cast<T*>(shared);
+  int const bins = binsOf(problem);
+  int const channels = problem.features.channels;
+  uint64_t roi = blockIdx.x;
+  int const firstPack = takeCoordinate(roi, ceilDiv(channels, kLanes << packBits)) << packBits;
+  int const ownChannels = min(kLanes << packBits, channels - firstPack * kLanes);
+
+  Region const region = locate(problem, roi);
+  int const pack = threadIdx.x & ((1 << packBits) - 1);
+  for (int bin = threadIdx.x >> packBits; bin < bins && pack * kLanes < ownChannels;
+       bin += kThreads >> packBits) {
+    auto const pooled = poolPack<T>(problem, region, bin, firstPack + pack);
+#pragma unroll
+    for (int lane = 0; lane < kLanes; ++lane) {
+      staged[(pack * kLanes + lane) * bins + bin] = pooled.lane[lane];
+    }
+  }
+  __syncthreads();
+  T* const target = output + (roi * channels + firstPack * kLanes) * bins;
+  for (int i = threadIdx.x; i < ownChannels * bins; i += kThreads) target[i] = staged[i];
 }
 
 constexpr int kPlanarLanes = 4;  // channels that share one computation of the sample positions
 
 template <class T>
-__global__ void __launch_bounds__(kThreads)
-    planarKernel(__grid_constant__ RoiAlign const problem, T* __restrict__ output,
-                 uint64_t threads) {
+__global__ void __launch_bounds__(kThreads) planarKernel(__grid_constant__ RoiAlign const problem,
+                                                         T* __restrict__ output, uint64_t threads) {
   uint64_t roi = globalThread();
   if (roi >= threads) return;
   Size const bins = problem.sampling.output;
@@ -105,142 +143,74 @@ __global__ void __launch_bounds__(kThreads)
   }
 }
 
-// With two samples a bin is a weighted sum over four rows and four columns of the map. Each lane
-// of a warp takes one such column, so that every load stays within one row and is coalesced.
-constexpr int kTaps = 4;
-constexpr int kSweepChannels = kThreads / kWarpSize * kTaps;
-constexpr int kMaxSweepSide = 16;
-
-struct WeightedPixel {
-  int at;  // negative off the map
-  float weight;
-};
-
-__device__ WeightedPixel weightedPixel(RoiAxis const& axis, int tapIndex) {
-  Tap const tap = axis.tap(tapIndex / kTaps, tapIndex / 2 % 2);
-  if (!tap.onMap) return {-1, 0};
-  return tapIndex % 2 ? WeightedPixel{tap.high, tap.highWeight / 2}
-                      : WeightedPixel{tap.low, tap.lowWeight / 2};
-}
-
-// Lane k of each group of four gets the group's total of values[k].
-__device__ float transposedSum(float const (&values)[kTaps], int lane) {
-  auto const trade = [&](float first, float second, int distance) {
-    bool const upper = lane & distance;
-    return (upper ? second : first) + __shfl_xor_sync(kWholeWarp, upper ? first : second, distance);
-  };
-  float const firstPair = trade(values[0], values[1], 1);
-  return trade(firstPair, trade(values[2], values[3], 1), 2);
-}
-
 template <class T>
-__global__ void __launch_bounds__(kThreads)
-    rowSweepKernel(__grid_constant__ RoiAlign const problem, T* __restrict__ output) {
-  __shared__ Pack<int, kTaps> rowOffsets[kMaxSweepSide];
-  __shared__ Pack<float, kTaps> rowWeights[kMaxSweepSide];
-  __shared__ WeightedPixel columns[kMaxSweepSide * kTaps];
-  __shared__ T const* image;
-  __shared__ int area;
-  extern __shared__ float staged[];  // [kSweepChannels, bins], so that the stores are contiguous
-
-  Size const size = problem.sampling.output;
-  int const bins = size.height * size.width;
-  int const channels = problem.features.channels;
-  // Blocks that run together work on the same channels, which then stay in the L2 cache.
-  int const roi = blockIdx.x % problem.count;
-  int const blockChannel = blockIdx.x / problem.count * kSweepChannels;
-
-  if (int const tap = threadIdx.x; tap < kMaxSweepSide * kTaps) {
-    Region const region = locate(problem, roi);
-    WeightedPixel const none{-1, 0};
-    WeightedPixel const row = region.valid ? weightedPixel(region.y, tap) : none;
-    rowOffsets[tap / kTaps].lane[tap % kTaps] = row.at * region.x.size;
-    rowWeights[tap / kTaps].lane[tap % kTaps] = row.weight;
-    columns[tap] = region.valid && tap < size.width * kTaps ? weightedPixel(region.x, tap) : none;
-    if (tap == 0) {
-      area = region.y.size * region.x.size;
-      image = static_cast<T const*>(region.data) + int64_t{region.image} * channels * area;
-    }
+void launchFromChannelsLast(RoiAlign const& problem, void* output, cudaStream_t stream) {
+  using P = WidePack<T>;
+  int const bins = binsOf(problem);
+  int const packs = ceilDiv(problem.features.channels, P::kLanes);
+  if (problem.outputLayout == Layout::ChannelsLast) {
+    int64_t const threads = int64_t{problem.count} * bins * packs;
+    channelsLastKernel<T><<<blocksFor(threads, kThreads), kThreads, 0, stream>>>(
+        problem, static_cast<P*>(output), threads);
+    return;
   }
-  __syncthreads();
-
-  int const lane = threadIdx.x % kWarpSize;
-  int const warp = threadIdx.x / kWarpSize;
-  int const channel = blockChannel + warp * kTaps;
-  if (channel >= channels) return;
-  float* const warpStaged = staged + warp * kTaps * bins;
-
-  for (int tap = lane; tap - lane < size.width * kTaps; tap += kWarpSize) {
-    WeightedPixel const column = columns[tap];
-    T const* planes[kTaps];
-#pragma unroll
-    for (int k = 0; k < kTaps; ++k) {
-      planes[k] = image + int64_t{min(channel + k, channels - 1)} * area + column.at;
-    }
-    for (int binY = 0; binY < size.height; ++binY) {
-      auto const offsets = rowOffsets[binY];
-      auto const weights = rowWeights[binY];
-      T values[kTaps][kTaps];
-#pragma unroll
-      for (int row = 0; row < kTaps; ++row) {
-        bool const onMap = column.at >= 0 && offsets.lane[row] >= 0;
-#pragma unroll
-        for (int k = 0; k < kTaps; ++k) {
-          values[row][k] = onMap ? __ldg(planes[k] + offsets.lane[row]) : T(0.f);
-        }
-      }
-      float sums[kTaps] = {};
-#pragma unroll
-      for (int k = 0; k < kTaps; ++k) {
-#pragma unroll
-        for (int row = 0; row < kTaps; ++row) {
-          sums[k] = fmaf(weights.lane[row], static_cast<float>(values[row][k]), sums[k]);
-        }
-        sums[k] *= column.weight;
-      }
-      float const bin = transposedSum(sums, lane);
-      if (tap < size.width * kTaps) {
-        warpStaged[tap % kTaps * bins + binY * size.width + tap / kTaps] = bin;
-      }
-    }
+  int packBits = 0;
+  while (packBits < 4 && 1 << packBits < packs && bins << (packBits + 1) <= kMostTurnedBins) {
+    ++packBits;
   }
-  __syncwarp();
-  T* const target = output + (int64_t{roi} * channels + channel) * bins;
-  int const results = min(kTaps, channels - channel) * bins;
-  for (int i = lane; i < results; i += kWarpSize) target[i] = warpStaged[i];
+  unsigned const blocks = problem.count * blocksFor(packs, 1 << packBits);
+  turningKernel<<<blocks, kThreads, (bins << packBits) * sizeof(P), stream>>>(
+      problem, static_cast<T*>(output), packBits);
 }
 
-bool suitsRowSweep(RoiAlign const& problem) {
-  RoiSampling const& sampling = problem.sampling;
-  return sampling.ratio == 2 && !sampling.takeMax && sampling.output.height <= kMaxSweepSide &&
-         sampling.output.width <= kMaxSweepSide &&
-         std::all_of(problem.maps, problem.maps + kMaxLevels, [](FeatureMap const& map) {
-           return int64_t{map.size.height} * map.size.width <= INT32_MAX;
-         });
+int64_t pixelsOf(RoiAlign const& problem, FeatureMap const& map) {
+  return int64_t{problem.features.batch} * map.size.height * map.size.width;
+}
+
+int64_t allPixels(RoiAlign const& problem) {
+  int64_t pixels = 0;
+  for (FeatureMap const& map : problem.maps) pixels += pixelsOf(problem, map);
+  return pixels;
+}
+
+// Scattered reads of planar maps are slow. A channels-last copy pays once there are about five
+// pixels per bin or fewer, and enough channels to fill a pack.
+int64_t mostPixelsWorthCopying(RoiAlign const& problem) {
+  bool const suits = problem.features.layout == Layout::Planar && problem.features.channels >= 8 &&
+                     binsOf(problem) <= kMostTurnedBins;
+  return suits ? int64_t{5} * problem.count * binsOf(problem) : 0;
 }
 
 }  // namespace
 
-cudaError_t roiAlign(RoiAlign const& problem, void* output, cudaStream_t stream) {
-  int const channels = problem.features.channels;
-  if (problem.count == 0 || channels == 0) return cudaSuccess;
-  int const bins = problem.sampling.output.height * problem.sampling.output.width;
-  int64_t const allBins = int64_t{problem.count} * bins;
+size_t roiAlignWorkspace(RoiAlign const& problem) {
+  return std::min(allPixels(problem), mostPixelsWorthCopying(problem)) *
+         channelsLastPixelBytes(problem.features);
+}
+
+cudaError_t roiAlign(RoiAlign const& given, void* output, void* workspace, cudaStream_t stream) {
+  if (given.count == 0 || given.features.channels == 0) return cudaSuccess;
+  RoiAlign problem = given;
+  if (int64_t const pixels = allPixels(given);
+      pixels > 0 && pixels <= mostPixelsWorthCopying(given)) {
+    auto* copy = static_cast<char*>(workspace);
+    for (FeatureMap& map : problem.maps) {
+      cudaError_t const status = toChannelsLast(given.features, map.size, map.data, copy, stream);
+      if (status != cudaSuccess) return status;
+      map.data = copy;
+      copy += pixelsOf(given, map) * channelsLastPixelBytes(given.features);
+    }
+    problem.features.layout = Layout::ChannelsLast;
+  }
   return launchTyped(problem.features.precision, [&](auto element) {
     using T = decltype(element);
     if (problem.features.layout == Layout::ChannelsLast) {
-      int64_t const threads = allBins * ceilDiv(channels, WidePack<T>::kLanes);
-      channelsLastKernel<T><<<blocksFor(threads, kThreads), kThreads, 0, stream>>>(
-          problem, static_cast<WidePack<T>*>(output), threads);
-    } else if (suitsRowSweep(problem)) {
-      unsigned const blocks = problem.count * blocksFor(channels, kSweepChannels);
-      rowSweepKernel<<<blocks, kThreads, kSweepChannels * bins * sizeof(float), stream>>>(
-          problem, static_cast<T*>(output));
-    } else {
-      int64_t const threads = allBins * ceilDiv(channels, kPlanarLanes);
-      planarKernel<<<blocksFor(threads, kThreads), kThreads, 0, stream>>>(
-          problem, static_cast<T*>(output), threads);
+      return launchFromChannelsLast<T>(problem, output, stream);
     }
+    int64_t const threads =
+        int64_t{problem.count} * binsOf(problem) * ceilDiv(problem.features.channels, kPlanarLanes);
+    planarKernel<<<blocksFor(threads, kThreads), kThreads, 0, stream>>>(
+        problem, static_cast<T*>(output), threads);
   });
 }
 

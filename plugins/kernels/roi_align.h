@@ -4,6 +4,8 @@
 
 namespace trtsurgeon::kernels {
 
+constexpr int kMostTurnedBins = 2048;
+
 struct FeatureMap {
   void const* data;
   Size size;
@@ -25,10 +27,13 @@ struct RoiAlign {
   float const* rois;  // [count, 4] as x1, y1, x2, y2
   int const* images;  // [count]
   int count;
+  Layout outputLayout;  // that of the features, or Planar for up to kMostTurnedBins bins
 };
 
-// The output has the layout of the features. A ROI that is not finite, or that has no level or
-// no image in the batch, gives zeros.
-cudaError_t roiAlign(RoiAlign const& problem, void* output, cudaStream_t stream);
+// Never shrinks as the shapes grow.
+size_t roiAlignWorkspace(RoiAlign const& problem);
+
+// A ROI that is not finite, or that has no level or no image in the batch, gives zeros.
+cudaError_t roiAlign(RoiAlign const& problem, void* output, void* workspace, cudaStream_t stream);
 
 }  // namespace trtsurgeon::kernels

@@ -66,7 +66,8 @@ struct Region {
 __device__ inline Region locate(RoiAlign const& problem, int64_t roi) {
   float const* const box = problem.rois + 4 * roi;
   int const image = problem.images[roi];
-  int const level = problem.levels.count == 0 ? 0 : problem.levels.levelOf({box[0], box[1], box[2], box[3]});
+  int const level =
+      problem.levels.count == 0 ? 0 : problem.levels.levelOf({box[0], box[1], box[2], box[3]});
   FeatureMap const& map = problem.maps[max(level, 0)];
   RoiSampling const& sampling = problem.sampling;
   RoiAxis const y(box[1], box[3], map.size.height, map.scale, sampling.output.height, sampling);

@@ -104,7 +104,8 @@ __global__ void __launch_bounds__(kMaxThreads)
                           ? bestAround(alongRows + i, i / width, ys.windowLength, width, growth)
                           : pooled[i];
       pooled[i] = value;
-      if (!ys.inTile(ys.windowBegin + i / width) || !xs.inTile(xs.windowBegin + i % width)) continue;
+      if (!ys.inTile(ys.windowBegin + i / width) || !xs.inTile(xs.windowBegin + i % width))
+        continue;
       if (planar) {
         T* const target =
             output + ((image * plan.pools + step.slot) * channels + channel) * area + pixelOnMap(i);

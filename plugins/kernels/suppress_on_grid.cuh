@@ -120,7 +120,8 @@ __global__ void __launch_bounds__(kSlice)
   if (suppressed) state.suppressedEarlier[at] = true;
 }
 
-// The host cannot know when a list is done, so it launches for the longest; the rest return at once.
+// The host cannot know when a list is done, so it launches for the longest; the rest return at
+// once.
 template <class Lists>
 void suppress(Lists const& lists, int listCount, int listSize, State* states, Results results,
               cudaStream_t stream) {

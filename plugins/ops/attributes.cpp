@@ -6,8 +6,8 @@ namespace trtsurgeon {
 
 void AttributeTable::assign(Fields const& fields) const {
   for (Field const& field : fields) {
-    auto const entry =
-        std::ranges::find_if(entries_, [&](Entry const& known) { return field.name == known.name; });
+    auto const entry = std::ranges::find_if(
+        entries_, [&](Entry const& known) { return field.name == known.name; });
     require(entry != entries_.end(), "attribute ", field.name, " is unknown");
     require(field.type == entry->type, "attribute ", field.name, " must hold ",
             entry->type == FieldType::Float32 ? "floats" : "integers");

@@ -39,8 +39,12 @@ class DetectionNms final : public Op {
   int inputCount() const override { return kPriors + anchored_; }
   int outputCount() const override { return kOutputs; }
   DataType outputType(int output, std::span<DataType const> inputs) const override {
-    return output == kOutBoxes ? inputs[kBoxes] : output == kOutScores ? inputs[kScores] : DataType::Int32;
+    return output == kOutBoxes    ? inputs[kBoxes]
+           : output == kOutScores ? inputs[kScores]
+                                  : DataType::Int32;
   }
+
+  bool showsTypeOf(int input) const override { return input != kPriors; }
 
   Shapes outputShapes(Shapes const& inputs) const override {
     Extent const images = inputs[kScores][0];
@@ -67,7 +71,8 @@ class DetectionNms final : public Op {
       int64_t const sets = boxes.dims[2] == 1 || channels < 0 ? -1 : channels - rules_.firstScore;
       requireShape(boxes, "the boxes", {images, anchors, sets, 4});
     } else {
-      requireShape(boxes, "the boxes", {images, boxesFirst_ ? -1 : anchors, boxesFirst_ ? anchors : -1});
+      requireShape(boxes, "the boxes",
+                   {images, boxesFirst_ ? -1 : anchors, boxesFirst_ ? anchors : -1});
       int64_t const values = boxes.dims[2 - boxesFirst_];
       require(values < 0 || values >= 4, "a box needs 4 values, not ", values);
     }

@@ -26,7 +26,10 @@ class DistributeFpnProposals final : public Op {
     Extent const rois = inputs[0][0];
     Extent const levels = rois.constant(levels_.count());
     Extent const one = rois.constant(1);
-    return {{levels, rois, rois.constant(4)}, {levels, rois}, {levels, counted_ ? inputs[1][0] : one}, {rois, one}};
+    return {{levels, rois, rois.constant(4)},
+            {levels, rois},
+            {levels, counted_ ? inputs[1][0] : one},
+            {rois, one}};
   }
 
   bool acceptsLast(Tensors const& tensors) const override {

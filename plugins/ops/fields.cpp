@@ -37,7 +37,8 @@ class Reader {
 
 Field copyField(char const* name, FieldType type, void const* data, int32_t length) {
   require(name != nullptr, "an attribute has no name");
-  require(length >= 0 && length <= kMaxFieldLength, "attribute ", name, " has a length of ", length);
+  require(length >= 0 && length <= kMaxFieldLength, "attribute ", name, " has a length of ",
+          length);
   require(data != nullptr || length == 0, "attribute ", name, " has no data");
   require(type == FieldType::Float32 || type == FieldType::Int32 || type == FieldType::Int64,
           "attribute ", name, " holds neither integers nor 32-bit floats");
@@ -86,7 +87,8 @@ Fields fromBytes(std::span<char const> bytes) {
     auto const letters = reader.take(reader.word());
     std::string const name(letters.begin(), letters.end());
     auto const type = static_cast<FieldType>(reader.word());
-    require(type != FieldType::Int64, "attribute ", name, " is stored in a type that we never write");
+    require(type != FieldType::Int64, "attribute ", name,
+            " is stored in a type that we never write");
     uint32_t const length = reader.word();
     auto const values = reader.take(size_t{length} * sizeof(uint32_t));
     fields.push_back(copyField(name.c_str(), type, values.data(), static_cast<int32_t>(length)));

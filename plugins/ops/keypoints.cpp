@@ -14,6 +14,8 @@ class Keypoints final : public Op {
   int outputCount() const override { return 2; }
   DataType outputType(int, std::span<DataType const>) const override { return DataType::Float; }
 
+  bool showsTypeOf(int) const override { return false; }
+
   Shapes outputShapes(Shapes const& inputs) const override {
     Shape const& maps = inputs[kHeatmaps];
     return {{maps[0], maps[0].constant(3), maps[1]}, {maps[0], maps[1]}};
@@ -31,9 +33,10 @@ class Keypoints final : public Op {
 
   cudaError_t launch(Launch const& launch) const override {
     Tensor const& maps = launch.inputs[kHeatmaps];
-    return kernels::keypoints(
-        {maps.floats(), maps.mapSize(), launch.inputs[kBoxes].as<float>(), maps.dim(0), maps.dim(1)},
-        launch.outputs[0].as<float>(), launch.outputs[1].as<float>(), launch.stream);
+    return kernels::keypoints({maps.floats(), maps.mapSize(), launch.inputs[kBoxes].as<float>(),
+                               maps.dim(0), maps.dim(1)},
+                              launch.outputs[0].as<float>(), launch.outputs[1].as<float>(),
+                              launch.stream);
   }
 };
 

@@ -22,6 +22,8 @@ class NmsOp : public Op {
   int outputCount() const final { return 2; }
   DataType outputType(int, std::span<DataType const>) const final { return DataType::Int32; }
 
+  bool showsTypeOf(int) const final { return false; }
+
   virtual kernels::NmsShape shapeOf(Tensor const& scores) const = 0;
 
   size_t workspaceBytes(Tensors const& inputs) const final {

@@ -33,6 +33,9 @@ class Op {
   virtual Shapes outputShapes(Shapes const& inputs) const = 0;
   // `tensors` holds inputs and then outputs, up to the one to judge; the earlier ones are settled.
   virtual bool acceptsLast(Tensors const& tensors) const = 0;
+  // Whether an output has this input's type. TensorRT 8 lets only output types be pinned, and
+  // would round any other input to half if that timed faster; so there it is offered FP32 alone.
+  virtual bool showsTypeOf(int /*input*/) const { return true; }
   // Throws on a wrong rank or length. Lengths may be -1.
   virtual void checkShapes(Tensors const& inputs) const = 0;
 

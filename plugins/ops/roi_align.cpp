@@ -36,7 +36,11 @@ class RoiPooling : public Op {
     int const position = static_cast<int>(tensors.size()) - 1;
     if (position == maps()) return tensors.back().is(DataType::Float);
     if (position == maps() + 1) return tensors.back().is(DataType::Int32);
-    return tensors[0].isFeatures() && tensors.back().isLike(tensors[0]);
+    // A fully connected head wants planar results, whatever the maps are.
+    bool const canTurn =
+        position == inputCount() && tensors.back().is(tensors[0].type) &&
+        sampling_.output.height * sampling_.output.width <= kernels::kMostTurnedBins;
+    return tensors[0].isFeatures() && (canTurn || tensors.back().isLike(tensors[0]));
   }
 
   void checkShapes(Tensors const& inputs) const final {
@@ -48,20 +52,30 @@ class RoiPooling : public Op {
     requireShape(inputs[maps() + 1], "the batch indices", {inputs[maps()].dims[0]});
   }
 
-  cudaError_t launch(Launch const& launch) const final {
-    Tensors const& inputs = launch.inputs;
+  kernels::RoiAlign problemOf(Tensors const& inputs) const {
     kernels::RoiAlign problem{.features = {},
                               .maps = {},
                               .levels = levels(),
                               .sampling = sampling_,
                               .rois = inputs[maps()].as<float>(),
                               .images = inputs[maps() + 1].as<int>(),
-                              .count = inputs[maps()].dim(0)};
+                              .count = inputs[maps()].dim(0),
+                              .outputLayout = {}};
     for (int i = 0; i < maps(); ++i) {
       problem.features = inputs[i].features();
       problem.maps[i] = {inputs[i].data, inputs[i].mapSize(), scales()[i]};
     }
-    return kernels::roiAlign(problem, launch.outputs[0].data, launch.stream);
+    return problem;
+  }
+
+  size_t workspaceBytes(Tensors const& inputs) const final {
+    return kernels::roiAlignWorkspace(problemOf(inputs));
+  }
+
+  cudaError_t launch(Launch const& launch) const final {
+    kernels::RoiAlign problem = problemOf(launch.inputs);
+    problem.outputLayout = launch.outputs[0].features().layout;
+    return kernels::roiAlign(problem, launch.outputs[0].data, launch.workspace, launch.stream);
   }
 };
 

@@ -52,8 +52,9 @@ kernels::Features Tensor::features() const {
 }
 
 void requireShape(Tensor const& tensor, char const* name, std::vector<int64_t> const& shape) {
-  bool const matches = std::equal(shape.begin(), shape.end(), tensor.dims.begin(), tensor.dims.end(),
-                                  [](int64_t a, int64_t b) { return a < 0 || b < 0 || a == b; });
+  bool const matches =
+      std::equal(shape.begin(), shape.end(), tensor.dims.begin(), tensor.dims.end(),
+                 [](int64_t a, int64_t b) { return a < 0 || b < 0 || a == b; });
   if (!matches) fail(name, " must be ", describe(shape), ", not ", describe(tensor.dims));
 }
 

@@ -54,7 +54,8 @@ struct Plugin {
   virtual void configurePlugin(DynamicTensorDesc const*, int32_t, DynamicTensorDesc const*,
                                int32_t) noexcept {}
   virtual size_t getWorkspaceSize(TensorDesc const* inputs, int32_t inputCount,
-                                  TensorDesc const* outputs, int32_t outputCount) const noexcept = 0;
+                                  TensorDesc const* outputs,
+                                  int32_t outputCount) const noexcept = 0;
   virtual int32_t enqueue(TensorDesc const* inputDescs, TensorDesc const* outputDescs,
                           void const* const* inputs, void* const* outputs, void* workspace,
                           cudaStream_t stream) noexcept = 0;

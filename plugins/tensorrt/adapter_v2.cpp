@@ -37,7 +37,8 @@ class PluginV2 final : public v2::Plugin {
   }
 
   abi::DimsExprs getOutputDimensions(int32_t output, abi::DimsExprs const* inputs,
-                                     int32_t inputCount, v2::ExprBuilder& builder) noexcept override {
+                                     int32_t inputCount,
+                                     v2::ExprBuilder& builder) noexcept override {
     return layer_->guarded(abi::DimsExprs{-1, {}}, [&] {
       return layer_->outputShapes(inputs, inputCount, builder).at(output);
     });
@@ -45,6 +46,8 @@ class PluginV2 final : public v2::Plugin {
 
   bool supportsFormatCombination(int32_t position, v2::TensorDesc const* tensors,
                                  int32_t inputCount, int32_t) noexcept override {
+    bool const isHalfInput = position < inputCount && tensors[position].type == DataType::Half;
+    if (isHalfInput && !layer_->op().showsTypeOf(position)) return false;
     return layer_->guarded(
         false, [&] { return layer_->acceptsLast(toTensors(tensors, position + 1), inputCount); });
   }
@@ -76,12 +79,15 @@ class CreatorV2 final : public v2::Creator {
   void setPluginNamespace(char const*) noexcept override {}
   abi::FieldCollection const* getFieldNames() noexcept override { return names_.get(); }
 
-  v2::Plugin* createPlugin(char const* layer, abi::FieldCollection const* fields) noexcept override {
+  v2::Plugin* createPlugin(char const* layer,
+                           abi::FieldCollection const* fields) noexcept override {
     return create(layer, [&] { return copyFields(fields); });
   }
 
-  v2::Plugin* deserializePlugin(char const* layer, void const* data, size_t size) noexcept override {
-    return create(layer, [&] { return fromBytes({static_cast<char const*>(data), data ? size : 0}); });
+  v2::Plugin* deserializePlugin(char const* layer, void const* data,
+                                size_t size) noexcept override {
+    return create(layer,
+                  [&] { return fromBytes({static_cast<char const*>(data), data ? size : 0}); });
   }
 
  private:

@@ -55,13 +55,15 @@ def poisoned(size):
     return on_device(np.full(size, POISON, np.uint8))
 
 
-def launch(op, arrays, format_=host.LINEAR, context=None):
+def launch(op, arrays, format_=host.LINEAR, context=None, linear_output=False):
     """The outputs, or None if the plugin does not take this format."""
     plugin, inputs = host.plugin_of(op), host.tensors_like(arrays)
     inputs[op.feature_inputs] = [
         dataclasses.replace(t, format=format_) for t in inputs[op.feature_inputs]
     ]
     outputs = plugin.outputs(inputs)
+    if linear_output:
+        outputs[0] = dataclasses.replace(outputs[0], format=host.LINEAR)
     if inputs[0].format != format_ or not plugin.supports(inputs, outputs):
         return None
     stored = [to_format(np.empty(t.shape, t.dtype), t.format) for t in outputs]
@@ -84,8 +86,9 @@ def launch(op, arrays, format_=host.LINEAR, context=None):
 
 def check(op, arrays, context=None):
     expected = cases.defined(op, arrays)
-    for format_ in (host.LINEAR, *VECTORS, *CHANNELS_LAST):
-        found = launch(op, arrays, format_, context)
+    same = [(format_, False) for format_ in (host.LINEAR, *VECTORS, *CHANNELS_LAST)]
+    for format_, linear_output in same + [(format_, True) for format_ in CHANNELS_LAST]:
+        found = launch(op, arrays, format_, context, linear_output)
         assert found is not None or format_ != host.LINEAR
         for ours, theirs in zip(found or (), expected, strict=False):
             if isinstance(op, ops.Trim) and ours.ndim:

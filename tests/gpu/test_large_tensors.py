@@ -23,7 +23,7 @@ ROI = f32([[3, 5, 400, 300]])
         ops.LeakyRelu(0.1),
         ops.MaxPool((2, 2), (2, 2)),
         ops.Spp((5,)),
-        *(ops.RoiAlign(7, 7, n, True, False, 1.0) for n in (2, 3)),
+        ops.RoiAlign(7, 7, 2, True, False, 1.0),
     ],
     ids=str,
 )

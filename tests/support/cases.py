@@ -25,7 +25,7 @@ def float_type(rng):
 
 
 def features(rng, *size):
-    shape = pick(rng, 1, 2, 3), pick(rng, 1, 3, 8, 12, 16, 37), *size
+    shape = pick(rng, 1, 2, 3), pick(rng, 1, 3, 8, 12, 16, 37, 136), *size
     return rng.standard_normal(shape).astype(float_type(rng))
 
 

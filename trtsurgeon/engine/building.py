@@ -59,6 +59,7 @@ def build_engine(session: Session, request: BuildRequest) -> None:
     if session.is_legacy and request.half_tensors:
         _pin_types(trt, network, config, request)
     cache = _load_timing_cache(config, request.timing_cache)
+    session.take_errors()  # what it said of the cache is not why a build fails
     engine = builder.build_serialized_network(network, config)
     if engine is None:
         raise _failure("build", session.take_errors(), request)
@@ -130,14 +131,11 @@ def _pin_types(trt: Any, network: Any, config: Any, request: BuildRequest) -> No
                 usual = read[0] if read and not is_cast else tensor.dtype
                 written.append(types.setdefault(tensor.name, usual))
                 layer.set_output_type(index, written[-1])
-        if layer.type == trt.LayerType.PLUGIN_V2 and len(set(read)) > 1:
-            # A precision would bind all its inputs. Where it has float outputs, they decide.
-            if not written:
-                layer.precision = trt.float32
-        elif written and not is_cast:
-            layer.precision = written[0]
-        elif read and layer.type.name in ("ELEMENTWISE", "NMS", "PLUGIN_V2"):
-            layer.precision = read[0]
+        # On a plugin a precision would bind every input, integers too, so its outputs decide.
+        if is_cast or layer.type.name in ("PLUGIN_V2", "NMS"):
+            continue
+        if written or (read and layer.type == trt.LayerType.ELEMENTWISE):
+            layer.precision = (written or read)[0]
 
 
 def _load_timing_cache(config: Any, path: Path | None) -> Any:

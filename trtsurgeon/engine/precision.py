@@ -12,7 +12,6 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 import numpy as np
-from onnx import numpy_helper
 
 from trtsurgeon import ops
 from trtsurgeon.errors import BadInput
@@ -165,9 +164,4 @@ def _new_half(graph: Graph, like: Value) -> Value:
 
 def _as_half(b: Builder, value: Value) -> Value:
     content = b.graph.model.content(value)
-    if content is None:
-        return b.cast(value, np.float16)
-    half = _new_half(b.graph, value)
-    half.initializer = numpy_helper.from_array(content.astype(np.float16), half.name)
-    b.graph.initializers.append(half)
-    return half
+    return b.cast(value, np.float16) if content is None else b.weights(content.astype(np.float16))

@@ -9,7 +9,7 @@ from onnx import helper
 from trtsurgeon import ops
 from trtsurgeon.engine.profiles import Profile
 from trtsurgeon.errors import BadInput
-from trtsurgeon.graph import Model
+from trtsurgeon.graph import Builder, Model, Node
 from trtsurgeon.graph.folding import fold
 from trtsurgeon.graph.inference import analyse
 from trtsurgeon.graph.lengths import single_length
@@ -69,7 +69,26 @@ def check_top_k(model: Model, profiles: Mapping[str, Profile]) -> None:
 def simplify(model: Model, is_legacy: bool) -> None:
     if is_legacy:  # its plugins cannot have data-dependent outputs
         ops.expand(node for node in ops.plugin_nodes(model) if node.is_op(ops.Trim.kind()))
+        for node in model.graph.walk():
+            if node.is_op("Gemm"):
+                _as_convolution(node)
         analyse(model.graph)
     fold(model.graph, _LARGEST_FOLDED)
     for node in model.graph.walk():
         node.name = node.name or model.new_name(node.label)  # errors and layers go by name
+
+
+def _as_convolution(gemm: Node) -> None:
+    """TensorRT 8 hands a Gemm near a mask to its graph compiler, which needs cuBLAS for it."""
+    model, b = gemm.graph.model, Builder.replacing(gemm)
+    weights, *bias = (model.content(value) for value in gemm.inputs[1:] if value)
+    is_plain = gemm.attrs.get("alpha", 1) == gemm.attrs.get("beta", 1) == 1
+    if weights is None or not is_plain or gemm.attrs.get("transA"):
+        return
+    weights = weights if gemm.attrs.get("transB") else weights.T
+    if any(offsets is None or offsets.shape != weights.shape[:1] for offsets in bias):
+        return
+    stored = [b.weights(array) for array in (weights[..., None, None], *bias) if array is not None]
+    b.replace(
+        gemm.output, b.squeeze(b.op("Conv", b.unsqueeze(gemm.inputs[0], 2, 3), *stored), 2, 3)
+    )

@@ -79,6 +79,14 @@ class Builder:
     def constant(self, content: Any, dtype: DType | type | None = None) -> Value:
         return self.op("Constant", value=numpy_helper.from_array(np.asarray(content, dtype)))
 
+    def weights(self, content: Array) -> Value:
+        """An initializer, which unlike a constant is not kept at hand for analysis."""
+        value = Value(self.graph.model.new_name(f"{self._stem}/weights"))
+        value.dtype, value.shape = content.dtype, content.shape
+        value.initializer = numpy_helper.from_array(content, value.name)
+        self.graph.initializers.append(value)
+        return value
+
     def cast(self, value: Value, dtype: DType | type | None) -> Value:
         if value.dtype is not None and value.dtype == dtype:
             return value

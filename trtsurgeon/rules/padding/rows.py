@@ -126,10 +126,10 @@ class _Merged(Rows):
     @cached_property
     def mask(self) -> Value:
         b = self.b
-        flags = b.unsqueeze(b.cast(self._base.mask, np.int32), 0, 2)
-        return b.op(
-            "Greater", b.reshape(b.op("Expand", flags, [self._outer, 1, self._inner]), -1), 0
-        )
+        rows = b.op("Div", self.positions, self._inner)
+        if self._outer > 1:
+            rows = b.op("Mod", rows, self._base.capacity)
+        return b.op("Greater", b.take(b.cast(self._base.mask, np.int32), 0, rows), 0)
 
 
 def _sum(b: Builder, values: list[Value]) -> Value:
