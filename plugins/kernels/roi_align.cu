@@ -81,10 +81,62 @@ __global__ void __launch_bounds__(kThreads, 3)
   output[globalThread()] = poolPack<T>(problem, locate(problem, roi), bin, pack);
 }
 
+// A ROI's taps along one axis, worked out once for a block. Offsets count packs.
+struct TapTable {
+  static constexpr int kMostTaps = kThreads / 2;
+  struct alignas(16) Entry {
+    int low, high;  // negative off the map
+    float lowWeight, highWeight;
+  };
+  Entry entries[kMostTaps];
+
+  __device__ static bool holds(RoiAxis const& axis, int bins) {
+    return axis.samples * bins <= kMostTaps;
+  }
+
+  __device__ void fill(RoiAxis const& axis, int bins, int step, int index) {
+    int const samples = axis.samples;
+    if (index >= samples * bins) return;
+    Tap const tap = axis.tap(index / samples, index % samples);
+    entries[index] = {tap.onMap ? tap.low * step : -1, tap.high * step, tap.lowWeight,
+                      tap.highWeight};
+  }
+};
+
+// poolPack for the average of a valid ROI whose taps are in tables.
+template <class T>
+__device__ WidePack<T> averageFromTables(WidePack<T> const* __restrict__ map,
+                                         TapTable::Entry const* rows, int rowCount,
+                                         TapTable::Entry const* columns, int columnCount,
+                                         float share) {
+  using P = WidePack<T>;
+  float sums[P::kLanes] = {};
+  for (int i = 0; i < rowCount; ++i) {
+    auto const y = rows[i];
+    for (int j = 0; j < columnCount; ++j) {
+      auto const x = columns[j];
+      if ((y.low | x.low) < 0) continue;
+      P const corners[] = {map[y.low + x.low], map[y.low + x.high], map[y.high + x.low],
+                           map[y.high + x.high]};
+      float const weights[] = {y.lowWeight * x.lowWeight, y.lowWeight * x.highWeight,
+                               y.highWeight * x.lowWeight, y.highWeight * x.highWeight};
+#pragma unroll
+      for (int value = 0; value < 4 * P::kLanes; ++value) {
+        int const corner = value / P::kLanes, lane = value % P::kLanes;
+        sums[lane] = fmaf(weights[corner], corners[corner].lane[lane], sums[lane]);
+      }
+    }
+  }
+  P result;
+#pragma unroll
+  for (int lane = 0; lane < P::kLanes; ++lane) result.lane[lane] = sums[lane] * share;
+  return result;
+}
+
 // From channels-last maps to planar results. A block takes 2^packBits packs of one ROI, and turns
 // them in shared memory so that its stores are contiguous too.
 template <class T>
-__global__ void __launch_bounds__(kThreads, 3)
+__global__ void __launch_bounds__(kThreads, 4)
     turningKernel(__grid_constant__ RoiAlign const problem, T* __restrict__ output, int packBits) {
   constexpr int kLanes = WidePack<T>::kLanes;
   extern __shared__ uint4 shared[];
@@ -96,10 +148,31 @@ __global__ void __launch_bounds__(kThreads, 3)
   int const ownChannels = min(kLanes << packBits, channels - firstPack * kLanes);
 
   Region const region = locate(problem, roi);
+  auto const [height, width] = problem.sampling.output;
+  int const packs = ceilDiv(channels, kLanes);
+  int64_t const imagePacks = int64_t{region.y.size} * region.x.size * packs;
+  __shared__ TapTable rows, columns;
+  bool const tabled = region.valid && !problem.sampling.takeMax && imagePacks <= INT32_MAX &&
+                      TapTable::holds(region.y, height) && TapTable::holds(region.x, width);
+  if (tabled && threadIdx.x < TapTable::kMostTaps) {
+    rows.fill(region.y, height, region.x.size * packs, threadIdx.x);
+  } else if (tabled) {
+    columns.fill(region.x, width, packs, threadIdx.x - TapTable::kMostTaps);
+  }
+  __syncthreads();
+
   int const pack = threadIdx.x & ((1 << packBits) - 1);
+  auto const* const map =
+      static_cast<WidePack<T> const*>(region.data) + region.image * imagePacks + firstPack + pack;
+  int const rowCount = region.y.samples, columnCount = region.x.samples;
+  float const share = 1 / (region.y.samples * region.x.samples);
   for (int bin = threadIdx.x >> packBits; bin < bins && pack * kLanes < ownChannels;
        bin += kThreads >> packBits) {
-    auto const pooled = poolPack<T>(problem, region, bin, firstPack + pack);
+    auto const pooled =
+        tabled
+            ? averageFromTables<T>(map, rows.entries + bin / width * rowCount, rowCount,
+                                   columns.entries + bin % width * columnCount, columnCount, share)
+            : poolPack<T>(problem, region, bin, firstPack + pack);
 #pragma unroll
     for (int lane = 0; lane < kLanes; ++lane) {
       staged[(pack * kLanes + lane) * bins + bin] = pooled.lane[lane];
@@ -155,7 +228,7 @@ void launchFromChannelsLast(RoiAlign const& problem, void* output, cudaStream_t 
     return;
   }
   int packBits = 0;
-  while (packBits < 4 && 1 << packBits < packs && bins << (packBits + 1) <= kMostTurnedBins) {
+  while (packBits < 5 && 1 << packBits < packs && bins << (packBits + 1) <= kMostTurnedBins) {
     ++packBits;
   }
   unsigned const blocks = problem.count * blocksFor(packs, 1 << packBits);

@@ -12,7 +12,7 @@ from tests.support.graphs import f32
 from trtsurgeon import ops
 from trtsurgeon.engine import cuda
 
-pytestmark = [pytest.mark.gpu, pytest.mark.kernel]
+pytestmark = pytest.mark.gpu
 
 SEEDS = int(os.environ.get("TRTSURGEON_TEST_SEEDS", "60"))
 POISON = 0xA5
@@ -103,6 +103,7 @@ def check(op, arrays, context=None):
     return expected
 
 
+@pytest.mark.sanitized
 @pytest.mark.parametrize("generate", cases.GENERATORS, ids=lambda g: g.__name__)
 @pytest.mark.parametrize("part", range(3))
 def test_kernel_equals_definition(generate, part):
@@ -160,6 +161,7 @@ def test_nms_corner_cases(boxes, scores, iou, kept):
     assert indices[: count[0]].tolist() == kept
 
 
+@pytest.mark.sanitized
 @pytest.mark.parametrize("take_max", [False, True])
 def test_adaptive_sampling_of_a_vast_roi_ends(take_max):
     op = ops.RoiAlign(2, 2, 0, True, take_max, 1.0)

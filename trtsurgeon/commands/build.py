@@ -131,7 +131,8 @@ def build(
             optimization_level=optimization_level,
         )
         log.info("Building %s with TensorRT%s %s", target, "-RTX" * (chosen == "rtx"), version)
-        process.call(build_engine, request)
+        if complaint := process.call(build_engine, request):
+            log.warning("TensorRT did not use the timing cache. It said:\n%s", complaint)
 
     State(origin or snapshot, snapshot, Snapshot.of([target]), chosen).save()
     library = library_path() if plugins and not embed_plugins else None

@@ -36,7 +36,8 @@ def describe_runtime(session: Session) -> tuple[str, bool]:
     return session.version, session.is_legacy
 
 
-def build_engine(session: Session, request: BuildRequest) -> None:
+def build_engine(session: Session, request: BuildRequest) -> str:
+    """Returns what TensorRT had against the timing cache, if anything."""
     trt = session.trt
     if session.runtime == "tensorrt" and find_gpu() is None:
         raise MachineLacks(
@@ -59,7 +60,7 @@ def build_engine(session: Session, request: BuildRequest) -> None:
     if session.is_legacy and request.half_tensors:
         _pin_types(trt, network, config, request)
     cache = _load_timing_cache(config, request.timing_cache)
-    session.take_errors()  # what it said of the cache is not why a build fails
+    cache_complaint = session.take_errors()
     engine = builder.build_serialized_network(network, config)
     if engine is None:
         raise _failure("build", session.take_errors(), request)
@@ -70,6 +71,7 @@ def build_engine(session: Session, request: BuildRequest) -> None:
             cache.combine(config.create_timing_cache(request.timing_cache.read_bytes()), False)
         with atomic_write(request.timing_cache) as file:
             file.write(cache.serialize())
+    return cache_complaint if cache is not None else ""
 
 
 def _confirm_plugins(network: Any, expected: dict[str, int]) -> None:
@@ -154,7 +156,8 @@ def _failure(step: str, log: str, request: BuildRequest) -> BadInput:
     mentions = {
         name: found.start()
         for name in request.node_names
-        if name in log and (found := re.search(rf"(?<![\w/]){re.escape(name)}(?![\w/])", log))
+        if name in log
+        and (found := re.search(rf"(?<![\w/]){re.escape(name)}(_\d+)?(?![\w/])", log))
     }
     node = min(mentions, key=lambda name: (mentions[name], -len(name)), default=None)
     place = f"node '{node}'" if node else "the model"

@@ -94,9 +94,10 @@ def to_half(graph: Graph, keep_fp32: Sequence[str] = ()) -> HalfReport:
     chosen = [node for node in _half_region(nodes) if not _is_named(node, keep_fp32)]
     too_large = {node for node in chosen if _overflows(node)}
     chosen = [node for node in chosen if node not in too_large]
+    report = HalfReport(tuple(n.label for n in chosen), tuple(sorted(n.label for n in too_large)))
     _convert(chosen)
     analyse(graph)
-    return HalfReport(tuple(n.label for n in chosen), tuple(sorted(n.label for n in too_large)))
+    return report
 
 
 def _is_named(node: Node, patterns: Iterable[str]) -> bool:

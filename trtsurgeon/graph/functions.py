@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Collection, Iterable, Iterator
 
 import onnx
@@ -15,6 +16,24 @@ def _walk(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
         yield node
         for attribute in node.attribute:
             yield from _walk(attribute.g.node)
+
+
+def _with_defaults(proto: onnx.ModelProto, called: Collection[tuple[str, str]]) -> onnx.ModelProto:
+    """Calls with their default attributes written out, since ONNX's inliner drops those."""
+    defaults = {
+        (function.domain, function.name, function.overload): function.attribute_proto
+        for function in proto.functions
+        if function.attribute_proto and (function.domain, function.name) in called
+    }
+    if not defaults:
+        return proto
+    proto = copy.deepcopy(proto)
+    for owner in (proto.graph, *proto.functions):
+        for node in _walk(owner.node):
+            given = {attribute.name for attribute in node.attribute}
+            known = defaults.get((node.domain, node.op_type, node.overload), ())
+            node.attribute.extend(default for default in known if default.name not in given)
+    return proto
 
 
 def inline_functions(proto: onnx.ModelProto, holding: Collection[str] | None) -> onnx.ModelProto:
@@ -36,7 +55,7 @@ def inline_functions(proto: onnx.ModelProto, holding: Collection[str] | None) ->
     if not chosen:
         return proto
     try:
-        return onnx.inliner.inline_selected_functions(proto, sorted(chosen))
+        return onnx.inliner.inline_selected_functions(_with_defaults(proto, chosen), sorted(chosen))
     except (RuntimeError, onnx.checker.ValidationError) as error:
         raise BadInput(
             f"The local functions cannot be inlined: {error}. Export without them."

@@ -102,16 +102,7 @@ def _signatures(node: Node) -> Sequence[Signature] | None:
             _either(a, b) for a, b in zip(*(body.outputs for body in node.bodies), strict=False)
         ]
     if node.is_op("Loop") and node.bodies:
-        results, carried = node.bodies[0].outputs[1:], len(node.inputs) - 2
-        return [
-            (
-                value.dtype,
-                None
-                if index < carried or value.shape is None
-                else [None, *(dim if isinstance(dim, int) else None for dim in value.shape)],
-            )
-            for index, value in enumerate(results)
-        ]
+        return _loop_signatures(node, node.bodies[0])
     if node.bodies:
         return None
     signatures = _from_schema(node)
@@ -184,6 +175,19 @@ def _sliced(node: Node, source: Shape, inferred: Sequence[Dim | None] | None) ->
         elif len(axes) == 1 and node.integers("steps", 4) in ([], [1]):
             shape[axis] = symbols.between(length, *map(single_length, node.inputs[1:3]))
     return shape
+
+
+def _loop_signatures(loop: Node, body: Graph) -> list[Signature]:
+    goes_on, *results = body.outputs
+    start, limit = loop.input(1), loop.input(0)
+    never_breaks = (start is None or start.scalar) and origin(goes_on) in body.inputs[1:2]
+    trips = single_length(limit) if limit and never_breaks else None
+    signatures: list[Signature] = [(value.dtype, None) for value in results]
+    for index, value in list(enumerate(results))[len(loop.inputs) - 2 :]:  # those that are stacked
+        if value.shape is not None:
+            fixed = (dim if isinstance(dim, int) else None for dim in value.shape)
+            signatures[index] = (value.dtype, [trips, *fixed])
+    return signatures
 
 
 def _either(a: Value, b: Value) -> Signature:

@@ -33,13 +33,13 @@ def rounded_differently(
     strength = Value(model.new_name("noise"))
     strength.dtype, strength.shape = np.dtype(np.float32), ()
     graph.inputs.append(strength)
-    seeds = itertools.count(1)
-    varying = set(graph.fed_inputs)
+    varying, noisy = set(graph.fed_inputs), []
     for node in graph.walk():
         if not node.is_op("Shape") and not varying.isdisjoint(node.reads()):
             varying.update(node.outputs)
-            for value, unit, is_sum in _noisy_values(node, precision):
-                _add_noise(Builder(node.graph, "noise"), value, strength, unit, is_sum, next(seeds))
+            noisy.extend(_noisy_values(node, precision))
+    for seed, (value, unit, is_sum) in enumerate(noisy, 1):
+        _add_noise(value, strength, unit, is_sum, seed)
     if not strength.consumers:
         return
     with cpu_runner(model, "the reference with noise") as run:
@@ -61,11 +61,10 @@ def _noisy_values(node: Node, precision: str) -> Iterator[tuple[Value, float, bo
         yield boxes, _UNIT["fp32"] / 4, False
 
 
-def _add_noise(
-    b: Builder, value: Value, strength: Value, unit: float, is_sum: bool, seed: int
-) -> None:
-    if value.dtype != np.float32 or value.producer is None or value.producer.graph is not b.graph:
+def _add_noise(value: Value, strength: Value, unit: float, is_sum: bool, seed: int) -> None:
+    if value.dtype != np.float32 or value.producer is None:
         return
+    b = Builder(value.producer.graph, "noise")
     readers = value.consumers
     size = b.op("Abs", value)
     if is_sum:  # its error follows its terms, also where they cancel

@@ -1,0 +1,125 @@
+"""All that a rewrite does not touch comes through unchanged."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto, helper
+
+import trtsurgeon
+from tests.support.graphs import Surgery, f32, parse, run, save
+
+X = {"x": f32([[-2, 3]])}
+
+
+def test_metadata_and_oddities_survive():
+    model = parse(
+        "(float[N,2] x, float[2] w) => (float[N,2] y) { a = Add(x, w) y = LeakyRelu(a) }",
+        w=[1.0, 2.0],
+        unused=[7],
+    )
+    model.domain, model.model_version, model.doc_string, model.producer_name = "a.b", 3, "doc", "p"
+    graph, add = model.graph, model.graph.node[0]
+    for owner in (model, graph, add, graph.input[0], graph.initializer[0]):
+        owner.metadata_props.add(key="key", value="välue")
+        owner.doc_string = "text"
+    graph.input[0].type.denotation = "IMAGE"
+    graph.quantization_annotation.add(tensor_name="a")
+    graph.initializer.append(helper.make_tensor("nibbles", TensorProto.INT4, [2], [1, -1]))
+    odd = graph.node.add(op_type="LeakyRelu", domain="local", input=["y", ""], output=["z"])
+    odd.attribute.add(name="empty", type=onnx.AttributeProto.INTS)
+    odd.attribute.add(name="raw", type=onnx.AttributeProto.STRING, s=b"\xff\xfe")
+    graph.output.append(helper.make_tensor_sequence_value_info("z", TensorProto.FLOAT, None))
+
+    trtsurgeon.replace(save(model), "out.onnx", all=True)
+    rewritten = onnx.load("out.onnx")
+    assert rewritten.graph.node[1].op_type == "SurgeonLeakyRelu"
+    rewritten.graph.node[1].CopyFrom(graph.node[1])
+    assert rewritten.opset_import.pop().domain == "trtsurgeon"
+    assert rewritten == model
+
+
+def test_ir_3_keeps_its_initializers_among_the_inputs():
+    model = parse("(float[1,2] x, float a) => (float[1,2] y) { y = PRelu(x, a) }", opset=10, a=0.5)
+    model.ir_version = 3
+    surgery = Surgery(model)
+    onnx.checker.check_model(surgery.model)
+    assert surgery.plugins
+    surgery.check(X)
+
+
+def test_a_default_that_the_user_may_override_is_no_constant():
+    assert not Surgery(
+        parse("(float[1,2] x, float a) => (float[1,2] y) { y = PRelu(x, a) }", a=0.5)
+    ).plugins
+
+
+def test_subgraphs_are_rewritten_and_outer_initializers_stay_outside():
+    text = """(float[1,2] x, bool c) => (float[1,2] y) { y = If(c) <
+        then_branch = t () => (float[1,2] r) { m = Mul(x, a) r = Max(x, m) },
+        else_branch = e () => (float[1,2] r) { m = Mul(x, a) r = LeakyRelu(m) }> }"""
+    surgery = Surgery(parse(text, a=0.5), all=True)
+    assert surgery.plugins == {"LeakyRelu": 2}
+    assert [tensor.name for tensor in surgery.model.graph.initializer] == ["a"]
+    for condition in (True, False):
+        surgery.check(X | {"c": np.array(condition)})
+
+
+def test_functions_with_something_to_replace_are_inlined_and_the_others_stay():
+    header = '<domain: "local", opset_import: ["": 17, "local": 1]>'
+    functions = f"""{header} act <slope: float = 0.25> (v) => (w) {{ w = LeakyRelu<alpha: float = @slope>(v) }}
+        {header} block (v) => (w) {{ w = local.act<slope=0.5>(v) }}
+        {header} plain (v) => (w) {{ w = Abs(v) }}"""
+    text = "(float[1,2] x) => (float[1,2] y) { a = local.act(x) b = local.block(a) y = local.plain(b) }"
+    surgery = Surgery(parse(text, functions=functions))
+    assert surgery.plugins == {"LeakyRelu": 2}
+    assert [function.name for function in surgery.model.functions] == ["plain"]
+    assert surgery.check(X)["y"].tolist() == [[0.25, 3]]
+
+
+def with_sidecar():
+    model = parse(
+        "(float[1,2] x) => (float[1,900] y) { a = PRelu(x, s) y = MatMul(a, w) }",
+        s=0.5,
+        w=np.arange(1800.0).reshape(2, -1),
+    )
+    onnx.save(model, "model.onnx", save_as_external_data=True, location="weights", size_threshold=0)
+    return Path("model.onnx")
+
+
+def test_external_data_stays_external_follows_the_model_and_does_not_grow():
+    source, sizes = with_sidecar(), set()
+    Path("other").mkdir()
+    for _ in range(2):
+        assert trtsurgeon.replace(source, "other/out.onnx").replaced
+        sizes.add(Path("other/out.onnx.data").stat().st_size)
+    assert len(sizes) == 1
+    assert Path("other/out.onnx").stat().st_size < 1000
+    trtsurgeon.build(fp16=True, runtime="rtx")
+    trtsurgeon.restore("other/out.onnx", "plain.onnx")
+    np.testing.assert_array_equal(run("plain.onnx", X)["y"], run(source, X)["y"])
+
+
+@pytest.mark.parametrize("output", ["model.onnx", "weights", "link.onnx"])
+def test_no_input_is_ever_overwritten(output):
+    source = with_sidecar()
+    Path("link.onnx").symlink_to(source)
+    for command in (trtsurgeon.replace, trtsurgeon.restore, trtsurgeon.build):
+        with pytest.raises(trtsurgeon.BadInput, match="overwrite"):
+            command(source, output)
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (Path.unlink, "missing"),
+        (lambda file: file.write_bytes(b"short"), "do not fit"),
+        (lambda file: (file.unlink(), file.symlink_to(__file__)), "outside"),
+    ],
+)
+def test_broken_weights_are_named(damage, message):
+    source = with_sidecar()
+    damage(Path("weights"))
+    with pytest.raises(trtsurgeon.BadInput, match=message):
+        trtsurgeon.replace(source)

@@ -1,0 +1,99 @@
+"""Padding never changes a real row, whatever follows a filter."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import trtsurgeon
+from tests.support.graphs import Surgery, parse
+
+# Each step turns the matrix `$in` of a varying number of rows into `$out`.
+PADDED = {
+    "arithmetic": "$out = Mul($in, $in)",
+    "filter": "$c = Gather<axis=1>($in, one) $m = Greater($c, half) $n = NonZero($m) $t = Transpose($n) $out = GatherND($in, $t)",
+    "join": "$out = Concat<axis=0>($in, x, $in)",
+    "cap": "$out = Slice($in, zeros, threes)",
+    "merge": "$w = Concat<axis=1>($in, $in) $out = Reshape($w, rows_of_two)",
+    "interleave": "$u = Unsqueeze($in, zeros) $w = Concat<axis=0>($u, $u) $out = Reshape($w, rows_of_two)",
+    "count": "$s = Shape<end=1>($in) $f = Cast<to=1>($s) $out = Add($in, $f)",
+    "number": "$s = Shape($in) $n = Gather($s, zero) $r = Range(zero, $n, one) $u = Unsqueeze($r, ones) $f = Cast<to=1>($u) $out = Add($in, $f)",
+    "indices": "$c = Gather<axis=1>($in, zero) $m = Less($c, half) $n = NonZero($m) $t = Transpose($n) $f = Cast<to=1>($t) $out = Concat<axis=1>($f, $f)",
+    "top": "$c = Gather<axis=1>($in, zero) $s = Shape($c) $k = Min($s, threes) $v, $i = TopK($c, $k) $out = Gather($in, $i)",
+    "sum up": "$out = CumSum($in, zero)",
+    "pad": "$out = Pad($in, one_row_before)",
+    "scatter": "$c = Gather<axis=1>($in, one) $m = Less($c, half) $n = NonZero($m) $t = Transpose($n) $g = GatherND($in, $t) $u = Neg($g) $out = ScatterND($in, $t, $u)",
+}
+TRIMMED = {
+    "total": "$s = ReduceSum($in, zeros) $out = Sub($in, $s)",
+    "skip": "$out = Slice($in, ones, far)",
+    "softmax": "$p = Pad($in, one_row_before) $out = Softmax<axis=0>($p)",
+}
+STEPS = PADDED | TRIMMED
+CONSTANTS = {
+    "zero": 0,
+    "one": 1,
+    "half": 0.5,
+    "zeros": [0],
+    "ones": [1],
+    "threes": [3],
+    "far": [2**62],
+}
+CONSTANTS |= {"rows_of_two": [-1, 2], "one_row_before": [1, 0, 0, 0]}
+
+
+def chain(names):
+    lines = [
+        STEPS[name].replace("$in", f"s{i}out" if i else "x").replace("$", f"s{i + 1}")
+        for i, name in enumerate(["filter", *names])
+    ]
+    return parse(
+        f"(float[6,2] x) => (float[N,2] s{len(lines)}out) {{ {' '.join(lines)} }}", **CONSTANTS
+    )
+
+
+def check(surgery):
+    rng = np.random.default_rng(0)
+    for scale in (0.5, 1, 1, 30):  # from no row to nearly all
+        surgery.check({"x": rng.random((6, 2), np.float32) * scale}, atol=0)
+
+
+@settings(max_examples=120)
+@given(st.lists(st.sampled_from(list(STEPS)), min_size=1, max_size=4))
+def test_any_chain_keeps_its_result(names):
+    check(Surgery(chain(names)))
+
+
+@settings(max_examples=80)
+@given(st.lists(st.sampled_from(list(PADDED)), min_size=1, max_size=4))
+def test_chains_of_known_steps_have_fixed_shapes(names):
+    surgery = Surgery(chain(names), static=True)
+    assert not surgery.result.data_dependent
+    check(surgery)
+
+
+@pytest.mark.parametrize("name", TRIMMED)
+def test_a_step_across_rows_is_named_and_static_refuses(name):
+    assert Surgery(chain([name])).result.kept[0].node.startswith("s2")
+    with pytest.raises(trtsurgeon.BadInput, match=r"Node 's2.*without --static"):
+        Surgery(chain([name]), static=True)
+
+
+@pytest.mark.parametrize(("shape", "axis"), [("5000", 0), ("2,5000", 1), ("2,5000,3", 1)])
+def test_top_k_beyond_tensorrts_limit(shape, axis):
+    open_shape = ",".join("ABC"[: shape.count(",") + 1])
+    model = parse(
+        f"(float[{shape}] x) => (float[{open_shape}] v, int64[{open_shape}] i) {{ v, i = TopK<axis={axis}>(x, k) }}",
+        k=[3841],
+    )
+    surgery = Surgery(model)
+    assert surgery.plugins == {"TopK": 1}
+    surgery.check(
+        {
+            "x": np.random.default_rng(0)
+            .integers(0, 99, [*map(int, shape.split(","))])
+            .astype(np.float32)
+        }
+    )
+    with pytest.raises(trtsurgeon.BadInput, match="Node 'v' takes the top 3841"):
+        trtsurgeon.build("model.onnx")
