@@ -1,0 +1,53 @@
+# Every target installs what it needs into .venv. For a quick build, name your GPU's architecture:
+#     CUDAARCHS=90-real make test
+# To use an environment that is set up already: make test-gpu PYTHON=python INSTALLED=
+VENV ?= .venv
+PYTHON ?= $(abspath $(VENV))/bin/python
+EXTRAS ?= rtx,dev
+INSTALLED ?= $(VENV)/installed-$(EXTRAS)
+JOBS ?= auto
+TORCH_PYTHON ?=
+
+.PHONY: install demo lint test test-gpu sanitize benchmark wheel clean
+
+install: $(INSTALLED)
+
+$(VENV)/installed-%: pyproject.toml $(shell find plugins -type f)
+	test -d $(VENV) || python3 -m venv $(VENV)
+	$(PYTHON) -m pip install --quiet --editable '.[$*]'
+	touch $@
+
+demo: $(INSTALLED)
+	rm -rf build/demo && mkdir -p build/demo
+	$(PYTHON) samples/four_ops.py build/demo/model.onnx
+	cd build/demo && $(PYTHON) -m trtsurgeon replace model.onnx
+	cd build/demo && $(PYTHON) -m trtsurgeon build --fp16
+	cd build/demo && $(PYTHON) -m trtsurgeon compare
+
+lint: $(INSTALLED)
+	$(PYTHON) -m ruff check .
+	$(PYTHON) -m ruff format --check .
+	$(PYTHON) -m mypy
+
+test: lint
+	$(PYTHON) -m pytest -n $(JOBS)
+
+# One after the other: under the sanitizer a kernel holds the GPU, and builders would crawl.
+test-gpu: $(INSTALLED)
+	$(PYTHON) -m pytest -m gpu -n $(JOBS) --maxschedchunk 1
+	$(MAKE) sanitize
+
+sanitize: $(INSTALLED)
+	for tool in memcheck racecheck; do \
+		TRTSURGEON_TEST_SEEDS=12 compute-sanitizer --tool $$tool --error-exitcode 1 \
+			$(PYTHON) -m pytest -q -m sanitized tests/gpu/test_kernels.py || exit 1; \
+	done
+
+benchmark: $(INSTALLED)
+	$(PYTHON) -m benchmarks.run $(if $(TORCH_PYTHON),--torch-python $(TORCH_PYTHON))
+
+wheel:
+	python3 -m pip wheel --no-deps --wheel-dir dist .
+
+clean:
+	rm -rf $(VENV) build dist
