@@ -117,7 +117,7 @@ def measure(
         "ours_us": warm_time(ours),
         "ours_cold_us": cold_time(ours),
         "cuda_graph": ours.replays_graph,
-        "device_memory_bytes": ours.engine.device_memory_size,
+        "device_memory_bytes": ours.scratch_bytes,
     }
     if facts.get("least_bytes"):
         result["floor_us"] = facts["least_bytes"] / bandwidth

@@ -123,3 +123,16 @@ def test_help_has_examples_and_imports_nothing_heavy():
     imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     assert "click" in imported
     assert not any(name in imported for name in ("numpy", "onnx", "tensorrt", "polygraphy", "rich"))
+
+
+def test_doctor(no_gpu):
+    assert Path(cli("doctor --library-path").strip()).read_bytes().startswith(b"\x7fELF")
+    check = next(c for c in json.loads(cli("doctor --json", 4))["runtimes"] if c["name"] == "rtx")
+    assert check["cannot_build"] is None
+    assert "no NVIDIA GPU" in check["cannot_run"]
+
+
+def test_doctor_knows_the_card_that_rtx_refuses(monkeypatch):
+    monkeypatch.setattr(machine, "find_gpu", lambda: machine.Gpu("H100", (9, 0), (13, 0)))
+    assert "pip install tensorrt" in machine.why_it_cannot_run("rtx")
+    assert machine.why_it_cannot_run("tensorrt") is None

@@ -11,8 +11,10 @@ from typing import TYPE_CHECKING, Any
 from trtsurgeon.errors import BadInput, MachineLacks, SurgeonError
 
 if TYPE_CHECKING:
+    from trtsurgeon.commands.bench import BenchResult, bench
     from trtsurgeon.commands.build import BuildResult, build
     from trtsurgeon.commands.compare import CompareResult, compare
+    from trtsurgeon.commands.doctor import DoctorResult, doctor
     from trtsurgeon.commands.engine import Engine, load_plugins
     from trtsurgeon.commands.replace import ReplaceResult, replace
     from trtsurgeon.commands.restore import RestoreResult, restore
@@ -20,15 +22,19 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "BadInput",
+    "BenchResult",
     "BuildResult",
     "CompareResult",
+    "DoctorResult",
     "Engine",
     "MachineLacks",
     "ReplaceResult",
     "RestoreResult",
     "SurgeonError",
+    "bench",
     "build",
     "compare",
+    "doctor",
     "load_plugins",
     "replace",
     "restore",

@@ -70,3 +70,22 @@ def test_static_export_replays_from_a_cuda_graph(name, fp16):
     assert any(not np.array_equal(first[name], replayed[name]) for name in first)
     for output, array in direct.items():
         np.testing.assert_array_equal(replayed[output], array)
+
+
+def test_bench_with_a_baseline_and_a_profile():
+    trtsurgeon.replace(export("ops_nms_ts_op17")[0], static=True)
+    build()
+    result = json.loads(cli("bench", "--baseline", "--profile", "--json"))
+    ours, stock = result["timing"], result["baseline"]
+    assert (ours["cuda_graph"], stock["cuda_graph"]) == (True, False)
+    assert 0 < ours["median_us"] <= ours["p99_us"]
+    assert result["speed_up"] == stock["median_us"] / ours["median_us"]
+    assert [layer["kind"] for layer in ours["layers"]].count("plugin") == 1
+    assert "CUDA graph replay" in cli("bench", "--profile")
+
+
+def test_added_nms():
+    subprocess.run([sys.executable, ROOT / "samples" / "yolo_head.py", "model.onnx"], check=True)
+    trtsurgeon.replace("model.onnx", add_nms=True)
+    build(fp16=True)
+    assert_passes()

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 import click
 
@@ -53,10 +53,7 @@ def run(command: str, options: dict[str, Any]) -> None:
         with _progress(verbose):
             result = _call(command, options)
     except SurgeonError as error:
-        if as_json:
-            click.echo(json.dumps({"error": str(error), "exit_code": error.exit_code}))
-        printing.show_error(str(error))
-        sys.exit(error.exit_code)
+        fail(error, as_json)
     except KeyboardInterrupt:
         printing.show_error("Interrupted. No file was left half-written.")
         sys.exit(INTERRUPTED)
@@ -65,6 +62,15 @@ def run(command: str, options: dict[str, Any]) -> None:
     else:
         getattr(printing, f"show_{command}")(result)
     sys.exit(getattr(result, "exit_code", 0))
+
+
+def fail(error: SurgeonError, as_json: bool) -> NoReturn:
+    from trtsurgeon.cli.printing import show_error
+
+    if as_json:
+        click.echo(json.dumps({"error": str(error), "exit_code": error.exit_code}))
+    show_error(str(error))
+    sys.exit(error.exit_code)
 
 
 def _call(command: str, options: dict[str, Any]) -> Any:

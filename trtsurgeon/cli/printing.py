@@ -9,7 +9,15 @@ from rich.console import Console
 from rich.text import Text
 
 if TYPE_CHECKING:
-    from trtsurgeon import BuildResult, CompareResult, ReplaceResult, RestoreResult
+    from trtsurgeon import (
+        BenchResult,
+        BuildResult,
+        CompareResult,
+        DoctorResult,
+        ReplaceResult,
+        RestoreResult,
+    )
+    from trtsurgeon.engine.timing import Timing
     from trtsurgeon.rules.base import Kept, Replaced
 
 console = Console(soft_wrap=True, highlight=False)
@@ -151,3 +159,52 @@ def show_compare(result: CompareResult) -> None:
     if result.engine_skipped:
         say(f"{result.engine_skipped} Only the rewritten graph was checked.", "yellow")
     say(_VERDICTS[result.verdict], f"bold {_STYLES[result.verdict]}")
+
+
+def _timing_rows(timing: Timing) -> list[tuple[str, str]]:
+    launch = (
+        "CUDA graph replay"
+        if timing.cuda_graph
+        else "direct; it cannot be captured as a CUDA graph"
+    )
+    return [
+        (
+            "Latency",
+            f"median {timing.median_us:,.1f} us, p99 {timing.p99_us:,.1f} us, over {timing.runs} runs",
+        ),
+        ("Throughput", f"{timing.per_second:,.1f} batches/s"),
+        ("Launch", launch),
+        ("Device memory", f"{timing.device_memory_bytes / 2**20:,.1f} MiB beside the weights"),
+    ]
+
+
+def show_bench(result: BenchResult) -> None:
+    table([("Engine", str(result.engine)), ("Inputs", result.inputs), *_timing_rows(result.timing)])
+    if layers := sorted(result.timing.layers, key=lambda layer: -layer.microseconds):
+        say("Layers, each timed by itself:", "bold")
+        table([(f"{layer.microseconds:9.1f} us", layer.kind, layer.name) for layer in layers])
+    if result.baseline:
+        say("Stock TensorRT on the original model:", "bold")
+        table(_timing_rows(result.baseline))
+        say(f"Speed-up: {result.speed_up:.2f}x", "bold")
+    if result.baseline_fails:
+        say(f"There is no baseline. {result.baseline_fails}", "yellow")
+
+
+def show_doctor(result: DoctorResult) -> None:
+    gpu = f"{result.gpu}, driver for CUDA {result.cuda_driver}" if result.gpu else "none found"
+    table([("GPU", gpu), ("Library", str(result.library))])
+    say("replace, restore, and compare of ONNX files work here.")
+    for check in result.runtimes:
+        say(f"{check.name} {check.version or ''}", "bold")
+        table(
+            [
+                ("build", check.cannot_build or "works"),
+                ("compare, bench", check.cannot_run or "work"),
+            ]
+        )
+    if not result.runtimes:
+        say(
+            "No TensorRT is installed. Run `pip install tensorrt` or `pip install tensorrt-rtx`.",
+            "yellow",
+        )

@@ -60,22 +60,53 @@ def build(
     Shapes are "name:1x3x640x640" or {"name": (1, 3, 640, 640)}. `workspace` is in MiB, or a size
     such as "2G". `keep_fp32` takes patterns for the names of nodes that `fp16` must leave alone.
     """
-    started = time.monotonic()
     source, origin = _model_and_origin(model)
+    name = f"{source.stem.removesuffix('.surgeon')}.engine"
+    target = Path(output) if output is not None else source.with_name(name)
+    check_output(target, map(Path, origin.digests if origin else ()))
+    result, snapshot = build_unrecorded(
+        source,
+        target,
+        fp16=fp16,
+        keep_fp32=keep_fp32,
+        min_shapes=min_shapes,
+        opt_shapes=opt_shapes,
+        max_shapes=max_shapes,
+        workspace=workspace,
+        timing_cache=timing_cache,
+        optimization_level=optimization_level,
+        embed_plugins=embed_plugins,
+        runtime=runtime,
+    )
+    State(origin or snapshot, snapshot, Snapshot.of([target]), result.runtime).save()
+    return result
+
+
+def build_unrecorded(
+    source: Path,
+    target: Path,
+    *,
+    fp16: bool = False,
+    keep_fp32: Sequence[str] = (),
+    min_shapes: ShapesLike = None,
+    opt_shapes: ShapesLike = None,
+    max_shapes: ShapesLike = None,
+    workspace: int | str | None = None,
+    timing_cache: PathLike | None = None,
+    optimization_level: int | None = None,
+    embed_plugins: bool = False,
+    runtime: str | None = None,
+) -> tuple[BuildResult, Snapshot]:
+    """`build`, leaving the folder's last step as it is. Also returns the model as it was read."""
+    started = time.monotonic()
     log.info("Reading %s", source)
     proto = read_proto(source)
     files = files_of(source, proto)
     snapshot = Snapshot.of(files)
-    target = (
-        Path(output)
-        if output is not None
-        else source.with_name(f"{source.stem.removesuffix('.surgeon')}.engine")
-    )
-    inputs = [*files, *map(Path, origin.digests if origin else ())]
-    check_output(target, inputs)
+    check_output(target, files)
     cache = None if timing_cache is None else Path(timing_cache)
     if cache is not None:
-        check_output(cache, [*inputs, target])
+        check_output(cache, [*files, target])
     workspace_bytes = _parse_size(workspace)
     if optimization_level not in (None, *range(6)):
         raise BadInput("--optimization-level runs from 0 to 5.")
@@ -115,6 +146,11 @@ def build(
                 key: text for key, text in opened.metadata.items() if key.startswith(ops.DOMAIN)
             },
             embedded=embed_plugins,
+            settings={
+                "fp16": fp16,
+                "workspace": workspace,
+                "optimization_level": optimization_level,
+            },
         )
         request = BuildRequest(
             model=save(opened, Path(folder, "model.onnx"))[0],
@@ -134,12 +170,11 @@ def build(
         if complaint := process.call(build_engine, request):
             log.warning("TensorRT did not use the timing cache. It said:\n%s", complaint)
 
-    State(origin or snapshot, snapshot, Snapshot.of([target]), chosen).save()
     library = library_path() if plugins and not embed_plugins else None
     seconds = time.monotonic() - started
     return BuildResult(
         source, target, chosen, version, note.precision, half, plugins, library, profiles, seconds
-    )
+    ), snapshot
 
 
 def _model_and_origin(model: PathLike | None) -> tuple[Path, Snapshot | None]:

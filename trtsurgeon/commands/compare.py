@@ -6,19 +6,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
-from trtsurgeon import ops
 from trtsurgeon.commands.engine_files import find_engine
+from trtsurgeon.commands.models import standard_model
 from trtsurgeon.engine.machine import installed_runtimes, why_it_cannot_run
 from trtsurgeon.engine.profiles import ShapesLike, checked_shapes
 from trtsurgeon.engine.running import is_engine
 from trtsurgeon.errors import BadInput, MachineLacks
 from trtsurgeon.files import PathLike, require_file
 from trtsurgeon.graph import Model
-from trtsurgeon.graph.inference import analyse
-from trtsurgeon.graph.storage import read_proto
 from trtsurgeon.progress import log
-from trtsurgeon.rules.base import Policy
-from trtsurgeon.rules.driver import FOREIGN, apply_rules
 from trtsurgeon.state import last_state
 from trtsurgeon.verify.candidates import Candidate, engine_candidate, onnx_candidate
 from trtsurgeon.verify.cpu import Tensors
@@ -84,7 +80,7 @@ def compare(
         side = stack.enter_context(_open_candidate(other, runtime, trust_engine))
 
         truth = stack.enter_context(
-            open_reference(lambda: _standard_model(original), str(original), side.metadata)
+            open_reference(lambda: standard_model(original), str(original), side.metadata)
         )
         tolerance = Tolerance.of(side.precision, atol, rtol)
         feeds = _feeds(truth.model, inputs, shapes, seed, side)
@@ -165,16 +161,6 @@ def _feeds(
         return {"given arrays": conform(inputs, wanted, "the inputs")}
     sets = read_inputs(Path(inputs), wanted)
     return {f"{inputs}" + f" #{n}" * (len(sets) > 1): feed for n, feed in enumerate(sets, 1)}
-
-
-def _standard_model(path: Path) -> Model:
-    """Plugin nodes, ours or another vendor's, give way to their definitions."""
-    model = ops.open_model(read_proto(path), path.parent, inline=None)
-    apply_rules(model, FOREIGN, Policy(frozenset(), everything=True))
-    if nodes := ops.plugin_nodes(model):
-        ops.expand(nodes)
-        analyse(model.graph)
-    return model
 
 
 def _compare_case(

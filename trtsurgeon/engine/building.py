@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from trtsurgeon.engine.machine import find_gpu, library_path
+from trtsurgeon.engine.machine import library_path, why_it_cannot_build
 from trtsurgeon.engine.profiles import Profile
 from trtsurgeon.engine.session import Session
 from trtsurgeon.errors import BadInput, MachineLacks
@@ -39,11 +39,8 @@ def describe_runtime(session: Session) -> tuple[str, bool]:
 def build_engine(session: Session, request: BuildRequest) -> str:
     """Returns what TensorRT had against the timing cache, if anything."""
     trt = session.trt
-    if session.runtime == "tensorrt" and find_gpu() is None:
-        raise MachineLacks(
-            "TensorRT needs a GPU to build, and this machine has none. "
-            "Run `pip install tensorrt-rtx`, which builds without one."
-        )
+    if reason := why_it_cannot_build(session.runtime):
+        raise MachineLacks(reason)
     session.load_plugins()
     builder = trt.Builder(session.logger)
     flags = trt.NetworkDefinitionCreationFlag

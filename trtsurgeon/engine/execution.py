@@ -43,6 +43,15 @@ class Execution:
         return self._replay is not None
 
     @property
+    def scratch_bytes(self) -> int:
+        return int(
+            getattr(
+                self.engine,
+                "device_memory_size" + "_v2" * hasattr(self.engine, "device_memory_size_v2"),
+            )
+        )
+
+    @property
     def buffer_bytes(self) -> int:
         return sum(buffer.size for buffer in self._buffers.values())
 

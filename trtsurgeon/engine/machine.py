@@ -44,6 +44,15 @@ def find_gpu() -> Gpu | None:
     return Gpu(name.value.decode(), (major.value, minor.value), cuda)
 
 
+def why_it_cannot_build(runtime: str) -> str | None:
+    if runtime == "tensorrt" and find_gpu() is None:
+        return (
+            "TensorRT needs a GPU to build, and this machine has none. "
+            "Run `pip install tensorrt-rtx`, which builds without one."
+        )
+    return None
+
+
 def why_it_cannot_run(runtime: str) -> str | None:
     """The reason that engines of this runtime cannot run here, if there is one."""
     gpu = find_gpu()

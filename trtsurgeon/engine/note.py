@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from dataclasses import asdict, dataclass, field, fields
+from typing import Any
 
 _PREFIX = "trtsurgeon:"
 _VERSION = 1
@@ -20,6 +21,7 @@ class EngineNote:
     plugins: dict[str, int]
     metadata: dict[str, str] = field(default_factory=dict)  # the model's "trtsurgeon." entries
     embedded: bool = False
+    settings: dict[str, Any] = field(default_factory=dict)  # of `build`, for a fair baseline
 
     def to_name(self) -> str:
         return _PREFIX + json.dumps({"version": _VERSION, **asdict(self)}, separators=(",", ":"))

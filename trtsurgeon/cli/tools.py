@@ -1,0 +1,64 @@
+"""bench and doctor."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from trtsurgeon.cli.common import (
+    FILE,
+    fail,
+    output_options,
+    run,
+    runtime_option,
+    shapes_option,
+    trust_option,
+)
+from trtsurgeon.errors import SurgeonError
+
+
+@click.command()
+@click.argument("engine", type=FILE, required=False)
+@click.option("--baseline", is_flag=True, help="Also build and time the untouched model.")
+@click.option("--inputs", type=FILE, help="An .npz, .npy or Polygraphy JSON file.")
+@shapes_option("--shapes", "The shapes of generated inputs, where the engine's vary.")
+@click.option("--profile", is_flag=True, help="List the time of each layer.")
+@runtime_option
+@trust_option
+@output_options
+def bench(**options: Any) -> None:
+    """Time an engine on the GPU.
+
+    With no ENGINE, it takes the one last built in this folder.
+
+    \b
+    Examples:
+      trtsurgeon bench --baseline
+      trtsurgeon bench model.engine --inputs photo.npy --profile
+    """
+    run("bench", options)
+
+
+@click.command()
+@click.option("--library-path", is_flag=True, help="Print the plugin library's path alone.")
+@output_options
+def doctor(library_path: bool, **options: Any) -> None:
+    """Say which commands can work on this machine.
+
+    \b
+    Examples:
+      trtsurgeon doctor
+      trtexec --loadEngine=model.engine --staticPlugins="$(trtsurgeon doctor --library-path)"
+    """
+    if not library_path:
+        return run("doctor", options)
+    from trtsurgeon.engine import machine
+
+    try:
+        click.echo(machine.library_path())
+    except SurgeonError as error:
+        fail(error, options["as_json"])
+
+
+COMMANDS = (bench, doctor)

@@ -1,0 +1,120 @@
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from trtsurgeon.commands.build import build_unrecorded
+from trtsurgeon.commands.engine_files import find_engine
+from trtsurgeon.commands.models import standard_model
+from trtsurgeon.engine.process import TensorRtProcess
+from trtsurgeon.engine.profiles import ShapesLike, checked_shapes
+from trtsurgeon.engine.running import EngineFile, EngineInfo, EngineTensor, describe_engine
+from trtsurgeon.engine.timing import Timing, time_engine
+from trtsurgeon.errors import BadInput
+from trtsurgeon.files import PathLike
+from trtsurgeon.graph import Array, Value
+from trtsurgeon.progress import log
+from trtsurgeon.state import State, state_if_readable
+from trtsurgeon.verify.generate import generate_inputs
+from trtsurgeon.verify.input_files import conform, read_inputs
+
+
+@dataclass(frozen=True)
+class BenchResult:
+    engine: Path
+    inputs: str  # where they came from; NMS takes longer the more it finds
+    timing: Timing
+    baseline: Timing | None = None
+    baseline_fails: str | None = None  # why stock TensorRT cannot build or run the original
+    speed_up: float | None = None
+
+
+def bench(
+    engine: PathLike | None = None,
+    *,
+    baseline: bool = False,
+    inputs: PathLike | Mapping[str, Any] | None = None,
+    shapes: ShapesLike = None,
+    profile: bool = False,
+    runtime: str | None = None,
+    trust_engine: bool = False,
+) -> BenchResult:
+    """Time an engine on the GPU; by default the one last built in this folder.
+
+    `baseline` also builds and times the original model with the same settings. `profile` adds the
+    time of each layer.
+    """
+    file, chosen = find_engine(None if engine is None else Path(engine), runtime, trust_engine)
+    state = state_if_readable()
+    state = state if state and state.engine and state.engine.is_of(file.path) else None
+    if baseline and state is None:
+        raise BadInput(
+            f"--baseline needs the original of {file.path}. Run it where `replace` and `build` were run."
+        )
+    with TensorRtProcess(chosen) as process:
+        info = process.call(describe_engine, file)
+        feed, origin = _feed(info, state, inputs, shapes)
+        log.info("Timing %s", file.path)
+        result = BenchResult(file.path, origin, process.call(time_engine, file, feed, profile))
+    if not baseline or state is None:
+        return result
+    original = state.fresh_models()[0]
+    try:
+        stock = _time_stock(original, info, chosen, feed)
+    except BadInput as failure:
+        return replace(result, baseline_fails=str(failure))
+    return replace(result, baseline=stock, speed_up=stock.median_us / result.timing.median_us)
+
+
+def _time_stock(model: Path, info: EngineInfo, runtime: str, feed: dict[str, Array]) -> Timing:
+    profiles = {tensor.name: tensor.profile for tensor in info.inputs if tensor.profile}
+    shapes = {
+        f"{end}_shapes": {name: getattr(p, end) for name, p in profiles.items()}
+        for end in ("min", "opt", "max")
+    }
+    with tempfile.TemporaryDirectory(prefix="trtsurgeon-") as folder:
+        stock = Path(folder, "baseline.engine")
+        build_unrecorded(
+            model, stock, runtime=runtime, **shapes, **(info.note.settings if info.note else {})
+        )
+        log.info("Timing the baseline")
+        with TensorRtProcess(runtime) as process:
+            return process.call(time_engine, EngineFile(stock), feed, False)
+
+
+def _feed(
+    info: EngineInfo,
+    state: State | None,
+    inputs: PathLike | Mapping[str, Any] | None,
+    shapes: ShapesLike,
+) -> tuple[dict[str, Array], str]:
+    wanted = [_as_value(tensor) for tensor in info.inputs]
+    if inputs is not None and shapes:
+        raise BadInput("--shapes sizes generated inputs. Leave out either it or --inputs.")
+    if isinstance(inputs, Mapping):
+        return conform(inputs, wanted, "the inputs"), "given arrays"
+    if inputs is not None:
+        return read_inputs(Path(inputs), wanted)[0], str(inputs)
+    sizes = {t.name: t.profile.opt for t in info.inputs if t.profile} | checked_shapes(
+        shapes, "--shapes", wanted
+    )
+    if state is not None:
+        return generate_inputs(standard_model(state.fresh_models()[0]), sizes, 0), "generated"
+    random = np.random.default_rng(0)
+    return {
+        t.name: random.random(sizes[t.name]).astype(t.dtype) for t in info.inputs
+    }, "uniform noise"
+
+
+def _as_value(tensor: EngineTensor) -> Value:
+    value = Value(tensor.name)
+    value.dtype = np.dtype(tensor.dtype)
+    value.shape = tuple(
+        length if length >= 0 else f"axis {axis}" for axis, length in enumerate(tensor.shape)
+    )
+    return value

@@ -1,0 +1,78 @@
+"""Timing an engine on the device. This runs where TensorRT is loaded."""
+
+from __future__ import annotations
+
+import statistics
+from collections import defaultdict
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from trtsurgeon.engine.execution import Execution
+from trtsurgeon.engine.running import EngineFile
+from trtsurgeon.engine.session import Session
+from trtsurgeon.graph import Array
+
+_WARM_UP_US, _MEASURE_US = 2e5, 1e6
+_LEAST_RUNS, _MOST_RUNS = 100, 5000
+_PROFILED_RUNS = 20
+
+
+@dataclass(frozen=True)
+class LayerTime:
+    name: str
+    kind: str  # "plugin" for ours, "reformat", or "native"
+    microseconds: float
+
+
+@dataclass(frozen=True)
+class Timing:
+    median_us: float
+    p99_us: float
+    per_second: float  # inferences, each of a whole batch
+    runs: int
+    cuda_graph: bool
+    device_memory_bytes: int  # scratch, inputs and outputs; not the weights
+    layers: tuple[LayerTime, ...] = ()
+
+
+def time_engine(
+    session: Session, file: EngineFile, feed: dict[str, Array], profile: bool
+) -> Timing:
+    execution = Execution(session, file)
+    execution.bind(feed)
+    estimate = statistics.median(execution.time(10))
+    execution.time(min(int(_WARM_UP_US / estimate) + 1, _MOST_RUNS))
+    times = execution.time(int(np.clip(_MEASURE_US / estimate, _LEAST_RUNS, _MOST_RUNS)))
+    return Timing(
+        median_us=statistics.median(times),
+        p99_us=float(np.percentile(times, 99)),
+        per_second=1e6 / statistics.mean(times),
+        runs=len(times),
+        cuda_graph=execution.replays_graph,
+        device_memory_bytes=execution.scratch_bytes + execution.buffer_bytes,
+        layers=_profile(session, execution) if profile else (),
+    )
+
+
+def _profile(session: Session, execution: Execution) -> tuple[LayerTime, ...]:
+    times: dict[str, list[float]] = defaultdict(list)
+
+    def report(_: Any, name: str, milliseconds: float) -> None:
+        times[name].append(milliseconds * 1000)
+
+    profiler = type("Profiler", (session.trt.IProfiler,), {"report_layer_time": report})()
+    execution.context.profiler = profiler
+    for _ in range(_PROFILED_RUNS):
+        execution.launch_directly()
+        execution.stream.wait()
+    return tuple(
+        LayerTime(name, layer_kind(name), statistics.median(us)) for name, us in times.items()
+    )
+
+
+def layer_kind(name: str) -> str:
+    if name.startswith("Reformatting") or name.endswith(" copy"):
+        return "reformat"
+    return "plugin" if name.rpartition("/")[2].startswith("Surgeon") else "native"
