@@ -83,7 +83,7 @@ def _decode(attribute: onnx.AttributeProto) -> Any:
 def to_proto(model: Model) -> onnx.ModelProto:
     model.graph.tidy()
     proto = onnx.ModelProto()
-    _copy_fields(model.proto, proto, but={"graph", "metadata_props", "opset_import"})
+    copy_fields(model.proto, proto, but={"graph", "metadata_props", "opset_import"})
     _write_graph(model.graph, proto.graph)
     helper.set_model_props(proto, model.metadata)
     originals = {entry.domain: entry for entry in model.proto.opset_import}
@@ -93,7 +93,7 @@ def to_proto(model: Model) -> onnx.ModelProto:
 
 
 def _write_graph(graph: Graph, proto: onnx.GraphProto) -> None:
-    _copy_fields(graph.proto, proto, but={"node", "initializer", "input", "output", "value_info"})
+    copy_fields(graph.proto, proto, but={"node", "initializer", "input", "output", "value_info"})
     proto.input.extend(value_info(value) for value in graph.inputs)
     proto.output.extend(value_info(value) for value in graph.outputs)
     for value in graph.initializers:
@@ -113,7 +113,7 @@ def _write_graph(graph: Graph, proto: onnx.GraphProto) -> None:
 def write_node(node: Node, proto: onnx.NodeProto) -> onnx.NodeProto:
     originals = {}
     if node.proto is not None:
-        _copy_fields(node.proto, proto, but={"input", "output", "attribute"})
+        copy_fields(node.proto, proto, but={"input", "output", "attribute"})
         originals = {attribute.name: attribute for attribute in node.proto.attribute}
     proto.op_type = node.op
     if node.name:
@@ -137,7 +137,7 @@ def _is_unchanged(value: Any, attribute: onnx.AttributeProto) -> bool:
     return value is original or bool(value == original)
 
 
-def _copy_fields(source: Message, target: Message, but: Container[str]) -> None:
+def copy_fields(source: Message, target: Message, but: Container[str]) -> None:
     kept = {field.name: value for field, value in source.ListFields() if field.name not in but}
     target.MergeFrom(type(source)(**kept))
 

@@ -210,8 +210,11 @@ def _from_schema(node: Node) -> list[Signature] | None:
         if value.constant is not None and value.constant.size <= LONGEST_SHAPE
     }
     try:
+        schema = onnx.defs.get_schema(node.op, opset)
+        if not schema.has_type_and_shape_inference_function:  # early GreaterOrEqual, for one
+            schema = onnx.defs.get_schema(node.op)
         inferred = onnx.shape_inference.infer_node_outputs(
-            onnx.defs.get_schema(node.op, opset),
+            schema,
             write_node(node, onnx.NodeProto()),
             {**types, "": onnx.TypeProto()},
             data,

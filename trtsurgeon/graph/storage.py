@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
+from typing import BinaryIO
 
 import onnx
 from google.protobuf.message import DecodeError
@@ -10,7 +11,7 @@ from google.protobuf.message import DecodeError
 from trtsurgeon.errors import BadInput
 from trtsurgeon.files import atomic_write, check_output, require_file
 from trtsurgeon.graph import external
-from trtsurgeon.graph.convert import to_proto
+from trtsurgeon.graph.convert import copy_fields, to_proto
 from trtsurgeon.graph.ir import Model
 
 OLDEST_OPSET = 10
@@ -76,7 +77,7 @@ def save_proto(proto: onnx.ModelProto, folder: Path, path: Path) -> list[Path]:
             outside += [t for t, n in zip(tensors, sizes, strict=True) if n > _LEAST_EXTERNAL_BYTES]
     with atomic_write(path) as file:
         if not outside:
-            file.write(proto.SerializeToString())
+            _write(proto, file)
             return [path]
         sidecar = path.with_name(path.name + ".data")
         check_output(sidecar, external.weight_files(proto, folder))
@@ -84,6 +85,28 @@ def save_proto(proto: onnx.ModelProto, folder: Path, path: Path) -> list[Path]:
             for tensor in outside:
                 external.move_to(tensor, folder, weights, sidecar.name)
             # Before the weights take their place, so that a full disk harms neither file.
-            file.write(proto.SerializeToString())
+            _write(proto, file)
             file.flush()
     return [path, sidecar]
+
+
+def _write(proto: onnx.ModelProto, file: BinaryIO) -> None:
+    """Serialize an initializer at a time: all at once takes over twice the file's size in memory."""
+    head, graph = onnx.ModelProto(), onnx.GraphProto()
+    copy_fields(proto, head, but={"graph"})
+    copy_fields(proto.graph, graph, but={"initializer"})
+    tensors = [
+        (_field_header(onnx.GraphProto.INITIALIZER_FIELD_NUMBER, t.ByteSize()), t)
+        for t in proto.graph.initializer
+    ]
+    size = graph.ByteSize() + sum(len(header) + tensor.ByteSize() for header, tensor in tensors)
+    file.write(head.SerializeToString())
+    file.write(_field_header(onnx.ModelProto.GRAPH_FIELD_NUMBER, size) + graph.SerializeToString())
+    for header, tensor in tensors:
+        file.write(header + tensor.SerializeToString())
+
+
+def _field_header(number: int, size: int) -> bytes:
+    """Protobuf's tag for a nested message, then its size in groups of seven bits."""
+    groups = [size >> shift & 0x7F for shift in range(0, max(size.bit_length(), 1), 7)]
+    return bytes([number << 3 | 2, *(group | 0x80 for group in groups[:-1]), groups[-1]])

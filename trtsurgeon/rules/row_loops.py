@@ -108,15 +108,11 @@ class PasteMasks(Rule):
             return maps, _run_loop(node, [masks, boxes], [maps, corners], symbols)[0]
 
         *_, height, width = (0, 0, *run(np.zeros((1, 4), np.int64))[1].shape)
-        corners = _border_boxes(height, width)
-        maps, pasted = run(corners)
         pixels = [np.arange(side, dtype=np.int32) for side in (height, width)]
-        _require_same(
-            ops.PasteMasks(),
-            [maps[:, 0], corners.astype(np.int32), *pixels],
-            [pasted],
-            "paste masks",
-        )
+        for corners in _border_boxes(height, width).reshape(-1, 3, 4):  # each fills a whole image
+            maps, pasted = run(corners)
+            arrays = [maps[:, 0], corners.astype(np.int32), *pixels]
+            _require_same(ops.PasteMasks(), arrays, [pasted], "paste masks")
         varying = {length: carriers[dim] for dim, length in symbols.items() if isinstance(dim, str)}
         return cls(masks, boxes, [varying.get(side, side) for side in (height, width)], [node])
 
