@@ -53,7 +53,7 @@ def _maps(*shape: int, dtype: type) -> np.ndarray:
 def detections(
     images: int, boxes: int, classes: int, objects: int, scene: str
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Corners [B, N, 4] and scores [B, N, C] as a trained head gives them, or in an extreme scene."""
+    """Corners [B, N, 4] and scores [B, N, C] as a trained head gives them, or an extreme."""
     random = np.random.default_rng(0)
     centres, sides = (
         random.uniform(0, 640, (images, boxes, 2)),
@@ -176,7 +176,8 @@ def _pooler(inputs: Arrays, dtype: type) -> onnx.ModelProto:
     """torchvision's MultiScaleRoIAlign."""
     text = """
         x1, y1, x2, y2 = Split<axis=1>(boxes)
-        width = Sub(x2, x1) height = Sub(y2, y1) areas = Mul(width, height) area = Squeeze(areas, one)
+        width = Sub(x2, x1) height = Sub(y2, y1)
+        areas = Mul(width, height) area = Squeeze(areas, one)
         side = Sqrt(area) ratio = Div(side, canonical) ln = Log(ratio) log = Div(ln, ln2)
         shifted = Add(log, base) nudged = Add(shifted, eps) floor = Floor(nudged)
         clipped = Clip(floor, lowest, highest) level = Cast<to=6>(clipped)
@@ -185,10 +186,14 @@ def _pooler(inputs: Arrays, dtype: type) -> onnx.ModelProto:
     for i, stride in enumerate(STRIDES):
         cast = "Cast<to=10>" if dtype is np.float16 else "Identity"
         text += f"""
-            number{i} = Constant<value=int32{{{i + 2}}}>() mask{i} = Equal(level, number{i})
-            found{i} = NonZero(mask{i}) column{i} = Transpose(found{i}) rows{i} = Squeeze(column{i}, one)
-            picked{i} = Gather(boxes, rows{i}) rois{i} = {cast}(picked{i}) images{i} = Gather(images, rows{i})
-            pooled{i} = RoiAlign<output_height=7, output_width=7, sampling_ratio=2, spatial_scale={1 / stride},
+            number{i} = Constant<value=int32{{{i + 2}}}>()
+            mask{i} = Equal(level, number{i})
+            found{i} = NonZero(mask{i}) column{i} = Transpose(found{i})
+            rows{i} = Squeeze(column{i}, one)
+            picked{i} = Gather(boxes, rows{i}) rois{i} = {cast}(picked{i})
+            images{i} = Gather(images, rows{i})
+            pooled{i} = RoiAlign<output_height=7, output_width=7, sampling_ratio=2,
+                spatial_scale={1 / stride},
                 coordinate_transformation_mode="output_half_pixel">(p{i}, rois{i}, images{i})
             merged{i + 1} = ScatterND(merged{i}, column{i}, pooled{i})
         """

@@ -45,14 +45,9 @@ def prepare(folder: Path, op: str, **settings: Any) -> Callable[[], Any]:
         return lambda: torchvision.ops.roi_align(
             t["x"], rois, settings["side"], 0.25, settings["ratio"]
         )
-    if op == "fpn":
-        boxes = [t.pop("boxes").half()]
-        pooler = torchvision.ops.MultiScaleRoIAlign(list(t), 7, 2)
-        return lambda: pooler(t, boxes, [(800, 1344)])
-    # A file that this benchmark wrote a moment ago.
-    model = torch.load(folder / "model.pt", weights_only=False).cuda()
-    torch.backends.cudnn.benchmark = True
-    return torch.autocast("cuda", torch.float16)(lambda: model(t["images"]))
+    boxes = [t.pop("boxes").half()]
+    pooler = torchvision.ops.MultiScaleRoIAlign(list(t), 7, 2)
+    return lambda: pooler(t, boxes, [(800, 1344)])
 
 
 def main() -> None:

@@ -14,7 +14,8 @@ import onnx
 
 GRAPH = """
 <ir_version: 8, opset_import: ["": 17]>
-four_ops (float[1,3,128,128] images) => (float[N,4] boxes, float[N] scores, float[N,16,7,7] pooled) {
+four_ops (float[1,3,128,128] images)
+    => (float[N,4] boxes, float[N] scores, float[N,16,7,7] pooled) {
     stem = Conv<pads=[1,1,1,1], strides=[2,2]>(images, stem_weights)
     stem_active = LeakyRelu<alpha=0.1>(stem)
     small = MaxPool<kernel_shape=[2,2], strides=[2,2]>(stem_active)

@@ -16,7 +16,7 @@ import torchvision
 
 
 def make_it_detect(model: torch.nn.Module, images: torch.Tensor) -> None:
-    """Random weights give scores that all tie or vanish, so scale each layer's output to unit size."""
+    """Scale each layer's output to unit size; plain random weights give scores that all tie."""
 
     def rescale(
         layer: torch.nn.Module, inputs: tuple[torch.Tensor], output: torch.Tensor

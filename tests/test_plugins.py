@@ -54,11 +54,7 @@ def test_attributes_survive_storage_and_each_is_required(generate, capfd):
         n: np.ravel(v).tolist() for n, v in attributes.items()
     }
     for name, value in attributes.items():
-        wrong_type = (
-            value.astype(np.int32 if value.dtype.kind == "f" else np.float32)
-            if np.isfinite(value).all()
-            else 1
-        )
+        wrong_type = np.ones(value.shape, np.int32 if value.dtype.kind == "f" else np.float32)
         out_of_range = np.full_like(value, np.nan if value.dtype.kind == "f" else -2)
         others = {key: kept for key, kept in attributes.items() if key != name}
         for damaged in ({}, {name: wrong_type}, {name: out_of_range}, {name: np.resize(value, 99)}):

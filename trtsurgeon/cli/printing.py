@@ -31,7 +31,7 @@ _STYLES = {
 _VERDICTS = {
     "pass": "PASS: the outputs agree.",
     "differ": "FAIL: the outputs differ.",
-    "inconclusive": "INCONCLUSIVE: nothing was detected. Pass inputs with objects in them, with --inputs.",
+    "inconclusive": "INCONCLUSIVE: nothing was detected. Give --inputs that hold objects.",
 }
 
 
@@ -96,7 +96,8 @@ def show_replace(result: ReplaceResult) -> None:
         say(f"Added outputs: {', '.join(result.added_outputs)}")
     if result.data_dependent:
         say(
-            f"Shapes depend on the data after {some(result.data_dependent)}. For CUDA graphs, use --static."
+            f"Shapes depend on the data after {some(result.data_dependent)}. For CUDA graphs, "
+            "use --static."
         )
     say(f"Wrote {result.output}" if result.output else "Dry run: nothing was written.", "green")
 
@@ -153,9 +154,7 @@ def show_compare(result: CompareResult) -> None:
             ]
         )
     if any(output.status == "rounding" for case in result.cases for output in case.outputs):
-        say(
-            "rounding: the reference changes in the same way under noise the size of a rounding error."
-        )
+        say("rounding: noise the size of a rounding error changes the reference in the same way.")
     if result.engine_skipped:
         say(f"{result.engine_skipped} Only the rewritten graph was checked.", "yellow")
     say(_VERDICTS[result.verdict], f"bold {_STYLES[result.verdict]}")
@@ -170,7 +169,8 @@ def _timing_rows(timing: Timing) -> list[tuple[str, str]]:
     return [
         (
             "Latency",
-            f"median {timing.median_us:,.1f} us, p99 {timing.p99_us:,.1f} us, over {timing.runs} runs",
+            f"median {timing.median_us:,.1f} us, p99 {timing.p99_us:,.1f} us, "
+            f"over {timing.runs} runs",
         ),
         ("Throughput", f"{timing.per_second:,.1f} batches/s"),
         ("Launch", launch),

@@ -54,7 +54,8 @@ def bench(
     state = state if state and state.engine and state.engine.is_of(file.path) else None
     if baseline and state is None:
         raise BadInput(
-            f"--baseline needs the original of {file.path}. Run it where `replace` and `build` were run."
+            f"--baseline needs the original of {file.path}. "
+            "Run it where `replace` and `build` were run."
         )
     with TensorRtProcess(chosen) as process:
         info = process.call(describe_engine, file)
@@ -73,7 +74,7 @@ def bench(
 
 def _time_stock(model: Path, info: EngineInfo, runtime: str, feed: dict[str, Array]) -> Timing:
     profiles = {tensor.name: tensor.profile for tensor in info.inputs if tensor.profile}
-    shapes = {
+    shapes: dict[str, Any] = {
         f"{end}_shapes": {name: getattr(p, end) for name, p in profiles.items()}
         for end in ("min", "opt", "max")
     }

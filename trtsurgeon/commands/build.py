@@ -55,7 +55,7 @@ def build(
     embed_plugins: bool = False,
     runtime: str | None = None,
 ) -> BuildResult:
-    """Build a TensorRT engine. With no model, take the one that `replace` last wrote in this folder.
+    """Build a TensorRT engine. With no model, take the last that `replace` wrote in this folder.
 
     Shapes are "name:1x3x640x640" or {"name": (1, 3, 640, 640)}. `workspace` is in MiB, or a size
     such as "2G". `keep_fp32` takes patterns for the names of nodes that `fp16` must leave alone.
@@ -185,7 +185,8 @@ def _model_and_origin(model: PathLike | None) -> tuple[Path, Snapshot | None]:
     state = last_state()
     if state is None:
         raise BadInput(
-            "No model has been rewritten in this folder. Run `trtsurgeon replace MODEL`, or name a model."
+            "No model has been rewritten in this folder. Run `trtsurgeon replace MODEL`, "
+            "or name a model."
         )
     return state.fresh_models()[1], state.source
 

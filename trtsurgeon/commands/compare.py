@@ -113,12 +113,14 @@ def _choose_files(
     state = last_state()
     if state is None:
         raise BadInput(
-            "Nothing has been rewritten or built in this folder. Name a reference model and a candidate."
+            "Nothing has been rewritten or built in this folder. "
+            "Name a reference model and a candidate."
         )
     source, model = state.fresh_models()
     if reference is not None and not state.source.is_of(Path(reference)):
         raise BadInput(
-            f"The last step in this folder started from {source}. Name a candidate after {reference}."
+            f"The last step in this folder started from {source}. "
+            f"Name a candidate after {reference}."
         )
     if candidate is not None:
         return source, Path(candidate), None

@@ -35,8 +35,8 @@ def doctor() -> DoctorResult:
     """Find out which commands can work on this machine."""
     gpu = machine.find_gpu()
     return DoctorResult(
-        gpu=gpu and str(gpu),
-        cuda_driver=gpu and "{}.{}".format(*gpu.cuda_driver),
+        gpu=str(gpu) if gpu else None,
+        cuda_driver="{}.{}".format(*gpu.cuda_driver) if gpu else None,
         library=machine.library_path(),
         runtimes=tuple(map(_check, machine.installed_runtimes())),
     )

@@ -144,7 +144,8 @@ class Execution:
             or view["data"][0] % 256
         ):
             raise BadInput(
-                f"The device tensor '{tensor.name}' must be contiguous {tensor.dtype} and start on a "
+                f"The device tensor '{tensor.name}' must be contiguous {tensor.dtype} and start "
+                "on a "
                 "multiple of 256 bytes. Pass a fresh copy of it in that type."
             )
         if view.get("stream"):

@@ -109,15 +109,14 @@ def _sources(node: Node) -> list[Node | None]:
     return [value.producer for value in values if value.stored is None and value.constant is None]
 
 
+def _is_square(node: Node) -> bool:
+    """As in a variance, which overflows half long before its terms do."""
+    return node.is_op("Mul") and node.inputs[0] is node.inputs[1]
+
+
 def _half_region(nodes: list[Node]) -> list[Node]:
     dense = {node for node in nodes if is_dense(node)}
-    carriers = [
-        node
-        for node in nodes
-        if node.kind in _CARRIERS
-        and len(set(node.inputs)) == len(node.inputs)
-        or node.is_op("Concat", "Resize")
-    ]
+    carriers = [node for node in nodes if node.kind in _CARRIERS and not _is_square(node)]
     fed = set(dense)
     for node in carriers:
         if any(source in fed for source in _sources(node)):

@@ -100,7 +100,8 @@ class TensorRtProcess:
             "\n".join(
                 [
                     f"TensorRT crashed on this model ({how}). Your files are unchanged. "
-                    "Run again with -v to see how far it got, or try another TensorRT with --runtime.",
+                    "Run again with -v to see how far it got, "
+                    "or try another TensorRT with --runtime.",
                     *self._last_lines,
                 ]
             )

@@ -60,7 +60,8 @@ def load_engine(session: Session, file: EngineFile) -> Any:
         said = session.take_errors()
         if "host" in said.lower() and "code" in said.lower():
             raise BadInput(
-                f"{file.path} holds code that would run on loading. If you trust it, add --trust-engine."
+                f"{file.path} holds code that would run on loading. If you trust it, "
+                "add --trust-engine."
             )
         raise BadInput(
             f"{file.path} is damaged, or was built by another TensorRT than {session.version} or "
@@ -116,7 +117,8 @@ def engine_input(tensor: EngineTensor, array: Array) -> Array:
     both_floats = array.dtype.kind == converted.dtype.kind == "f"
     if not both_floats and (converted.dtype.kind == "f" or not np.array_equal(converted, array)):
         raise BadInput(
-            f"The input '{tensor.name}' is {array.dtype}, which does not fit the engine's {tensor.dtype}. Convert it."
+            f"The input '{tensor.name}' is {array.dtype}, "
+            f"which does not fit the engine's {tensor.dtype}. Convert it."
         )
     return converted
 
@@ -128,7 +130,8 @@ def run_engine(session: Session, file: EngineFile, feed: dict[str, Array]) -> di
     inputs = describe_engine(session, file).inputs
     if missing := [tensor.name for tensor in inputs if tensor.name not in feed]:
         raise BadInput(
-            f"The engine needs the input '{missing[0]}', which the reference lacks. Name the model that it was built from."
+            f"The engine needs the input '{missing[0]}', which the reference lacks. "
+            "Name the model that it was built from."
         )
     arrays = {tensor.name: engine_input(tensor, feed[tensor.name]) for tensor in inputs}
     try:

@@ -26,7 +26,7 @@ def freeze_defaults(model: Model) -> None:
 
 
 def fix_shapes(model: Model, profiles: Mapping[str, Profile]) -> dict[str, Profile]:
-    """Write the lengths that the profiles leave no choice in into the model. Returns what still varies."""
+    """Declare the lengths that the profiles fix. Returns the profiles that still vary."""
     _declare(
         model,
         {
@@ -56,7 +56,8 @@ def check_top_k(model: Model, profiles: Mapping[str, Profile]) -> None:
         length = shape[node.attrs.get("axis", -1)] if shape else None
         if isinstance(k, int) and k > TENSORRT_LARGEST_K:
             raise BadInput(
-                f"Node '{node.label}' takes the top {k}, and TensorRT stops at {TENSORRT_LARGEST_K}. "
+                f"Node '{node.label}' takes the top {k}, "
+                f"and TensorRT stops at {TENSORRT_LARGEST_K}. "
                 "Run `trtsurgeon replace` on the model first."
             )
         if isinstance(k, int) and isinstance(length, int) and k > length:

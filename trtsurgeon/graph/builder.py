@@ -26,7 +26,7 @@ class Builder:
 
     @classmethod
     def replacing(cls, node: Node) -> Builder:
-        """A builder whose nodes are named after `node`, so that logs and profiles lead back to it."""
+        """A builder that names its nodes after `node`, so that logs lead back to it."""
         return cls(node.graph, node.label)
 
     def node(
@@ -90,16 +90,11 @@ class Builder:
     def cast(self, value: Value, dtype: DType | type | None) -> Value:
         if value.dtype is not None and value.dtype == dtype:
             return value
-        widened = value.made_by("Cast")
-        source = widened.inputs[0] if widened else None
-        if (
-            source
-            and source.dtype is not None
-            and source.dtype == dtype
-            and value.dtype is not None
-        ):
-            if np.can_cast(source.dtype, value.dtype):
-                return source
+        widening = value.made_by("Cast")
+        source = widening.inputs[0] if widening else value
+        was_that_type = source.dtype is not None and source.dtype == dtype
+        if was_that_type and np.can_cast(np.dtype(dtype), np.dtype(value.dtype)):
+            return source
         return self.op("Cast", value, to=element_type(dtype))
 
     def _with_axes(

@@ -18,7 +18,7 @@ class Column(NamedTuple):
 def trace_column(
     value: Value, place: int = 0, through: Callable[[Node], bool] = lambda node: False
 ) -> Column:
-    """The earliest tensor that holds the column. `through` names nodes to follow by their first input."""
+    """The earliest tensor that holds the column. It also passes nodes that `through` accepts."""
     while True:
         shape = value.shape or ()
         value = unwrapped(value) if shape[1:] in ((), (1,)) else origin(value)
@@ -51,7 +51,7 @@ def trace_column(
 
 
 def segments(column: Column) -> tuple[Column, ...]:
-    """The columns that were joined end to end to make this one, as one image's boxes follow another's."""
+    """The columns that were joined end to end to make this one, as a batch's images are."""
     concat = column.source.made_by("Concat")
     if concat is None or concat.attrs.get("axis", 0) % (column.source.rank or 1):
         return (column,)

@@ -97,6 +97,7 @@ def _write_graph(graph: Graph, proto: onnx.GraphProto) -> None:
     proto.input.extend(value_info(value) for value in graph.inputs)
     proto.output.extend(value_info(value) for value in graph.outputs)
     for value in graph.initializers:
+        assert value.initializer is not None
         tensor = proto.initializer.add()
         tensor.CopyFrom(value.initializer)
         tensor.name = value.name

@@ -28,8 +28,8 @@ def _with_defaults(proto: onnx.ModelProto, called: Collection[tuple[str, str]]) 
     if not defaults:
         return proto
     proto = copy.deepcopy(proto)
-    for owner in (proto.graph, *proto.functions):
-        for node in _walk(owner.node):
+    for nodes in (proto.graph.node, *(function.node for function in proto.functions)):
+        for node in _walk(nodes):
             given = {attribute.name for attribute in node.attribute}
             known = defaults.get((node.domain, node.op_type, node.overload), ())
             node.attribute.extend(default for default in known if default.name not in given)

@@ -85,9 +85,9 @@ def _assign_stored(model: Model, value: Value) -> None:
     tensor = value.stored
     assert tensor is not None
     _assign(model, value, numpy_type(tensor.data_type), tensor.dims)
-    if value.dtype is not None and value.dtype.kind in "biuf":
-        if math.prod(tensor.dims) <= _LARGEST_READ or _is_computed_by_us(value):
-            value.constant = model.read(tensor)
+    is_numeric = value.dtype is not None and value.dtype.kind in "biuf"
+    if is_numeric and (math.prod(tensor.dims) <= _LARGEST_READ or _is_computed_by_us(value)):
+        value.constant = model.read(tensor)
 
 
 def _is_computed_by_us(value: Value) -> bool:
@@ -223,12 +223,12 @@ def _from_schema(node: Node) -> list[Signature] | None:
     except Exception:  # the runtime will say what is wrong with the node; here it is just unknown
         return None
     signatures = [read_type(inferred.get(value.name, onnx.TypeProto())) for value in node.outputs]
-    if node.is_op(*_POOLS) and node.attrs.get("auto_pad", "NOTSET") != "NOTSET":
+    is_dilated = node.is_op(*_POOLS) and any(step != 1 for step in node.attrs.get("dilations", ()))
+    if node.attrs.get("auto_pad", "NOTSET") != "NOTSET" and (
+        is_dilated or node.attrs.get("ceil_mode")
+    ):
         # Here onnxruntime's lengths differ from ONNX's.
-        if node.attrs.get("ceil_mode") or any(
-            step != 1 for step in node.attrs.get("dilations", ())
-        ):
-            return [(t, s and [*s[:2], *[None] * (len(s) - 2)]) for t, s in signatures]
+        return [(t, s and [*s[:2], *[None] * (len(s) - 2)]) for t, s in signatures]
     return signatures
 
 

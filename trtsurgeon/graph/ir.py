@@ -30,7 +30,7 @@ Signature = tuple[DType | None, Sequence[Dim | None] | None]
 class Value(gs.Variable):  # type: ignore[misc]
     """A tensor. One with no name is an optional input or output that is left out."""
 
-    __eq__ = object.__eq__  # type: ignore[assignment]
+    __eq__ = object.__eq__
     __hash__ = object.__hash__
 
     name: str
@@ -91,7 +91,7 @@ class Value(gs.Variable):  # type: ignore[misc]
 
 
 class Node(gs.Node):  # type: ignore[misc]
-    __eq__ = object.__eq__  # type: ignore[assignment]
+    __eq__ = object.__eq__
     __hash__ = object.__hash__
 
     op: str

@@ -1,4 +1,4 @@
-"""Running a piece of a graph in onnxruntime, to learn what it computes from values of our choice."""
+"""Running a piece of a graph in onnxruntime, on values of our choice."""
 
 from __future__ import annotations
 

@@ -68,7 +68,7 @@ def save(model: Model, path: Path) -> list[Path]:
 
 
 def save_proto(proto: onnx.ModelProto, folder: Path, path: Path) -> list[Path]:
-    """Write `proto` and return its files. External data, which lies in `folder`, goes to PATH.data."""
+    """Write `proto` and return its files. Its external data goes from `folder` to PATH.data."""
     tensors = list(external.stored_tensors(proto))
     outside = [tensor for tensor in tensors if external.is_external(tensor)]
     if outside:
@@ -91,7 +91,7 @@ def save_proto(proto: onnx.ModelProto, folder: Path, path: Path) -> list[Path]:
 
 
 def _write(proto: onnx.ModelProto, file: BinaryIO) -> None:
-    """Serialize an initializer at a time: all at once takes over twice the file's size in memory."""
+    """Serialize an initializer at a time; all at once takes twice the file's size in memory."""
     head, graph = onnx.ModelProto(), onnx.GraphProto()
     copy_fields(proto, head, but={"graph"})
     copy_fields(proto.graph, graph, but={"initializer"})

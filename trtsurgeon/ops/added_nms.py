@@ -51,5 +51,6 @@ class AddedNms:
             return cls(**json.loads(metadata[_KEY])) if _KEY in metadata else None
         except (ValueError, TypeError) as error:
             raise BadInput(
-                f"The model's '{_KEY}' metadata is damaged. Run `trtsurgeon replace` on the original model again."
+                f"The model's '{_KEY}' metadata is damaged. "
+                "Run `trtsurgeon replace` on the original model again."
             ) from error

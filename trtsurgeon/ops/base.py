@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import ClassVar, TypeVar
+from collections.abc import Callable, Sequence
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
@@ -76,7 +76,7 @@ class PluginOp(ABC):
 
 
 # ONNX picks an attribute's type from the Python type, so each is converted as it is annotated.
-_STORE = {
+_STORE: dict[str, Callable[[Any], Any]] = {
     "int": int,
     "bool": int,
     "float": float,

@@ -34,7 +34,7 @@ def plugin_nodes(model: Model) -> list[Node]:
 def _signatures(node: Node) -> Sequence[Signature] | None:
     op = plugin_of(node)
     try:
-        return op and op.signatures(node.inputs)
+        return None if op is None else op.signatures(node.inputs)
     except (IndexError, ValueError, ZeroDivisionError) as error:
         raise BadInput(
             f"The inputs or attributes of node '{node.label}' are damaged. "

@@ -11,7 +11,7 @@ from trtsurgeon.ops.roi_align import RoiSampling
 
 @dataclass(frozen=True, kw_only=True)
 class PyramidRoiAlign(RoiSampling, Levels):
-    """RoiAlign from the map of each ROI's level. Inputs: the maps, float32 ROIs, int32 batch indices."""
+    """RoiAlign from each ROI's level. Inputs: the maps, float32 ROIs, int32 batch indices."""
 
     op_type = "SurgeonPyramidRoiAlign"
     feature_inputs = slice(-2)

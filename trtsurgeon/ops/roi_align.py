@@ -35,7 +35,7 @@ class RoiSampling(PluginOp):
         scale: float,
         wanted: Sequence[Value] = (),
     ) -> Value:
-        """ONNX's RoiAlign, but zeros for the ROIs that onnxruntime refuses or that are not wanted."""
+        """ONNX's RoiAlign, but zeros for ROIs that onnxruntime refuses or that are not wanted."""
         if self.half_pixel and b.opset < HALF_PIXEL_OPSET:
             raise BadInput(
                 f"Opset {b.opset} has no half-pixel RoiAlign. Raise the model to opset "

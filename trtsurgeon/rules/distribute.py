@@ -106,8 +106,10 @@ class PaddleNode(Rule):
         ratio = b.op("Add", b.op("Div", b.op("Sqrt", area), scale), 1e-6)
         exact = b.op("Add", b.op("Div", b.op("Log", ratio), math.log(2)), level)
         formula = Probe([area], [b.op("Clip", b.op("Floor", exact), lowest, highest)])
+        ranges = area_ranges(formula, 1, levels)
+        ranges["other_level"] = 0
         op = ops.DistributeFpnProposals(
-            **area_ranges(formula, 1, levels) | {"other_level": 0},
+            **ranges,
             pixel_offset=float(bool(node.attrs.get("pixel_offset", 0))),
             flipped_is_empty=True,
             counted=node.input(1) is not None,

@@ -76,7 +76,7 @@ def _sweep(
 ) -> set[Node]:
     absorbed: set[Node] = set()
     for node in model.graph.walk():
-        # Other vendors' nodes come in any domain; a custom op that borrows ONNX's name is not ONNX's.
+        # Other vendors' nodes come in any domain; ONNX's only in its own.
         if node in absorbed or (node.op if rule in FOREIGN else node.kind) not in rule.anchors:
             continue
         if not any(value.outputs for value in node.outputs):

@@ -1,4 +1,4 @@
-"""NMS over one list of boxes whose result is used as indices, as torchvision and ultralytics export it.
+"""NMS over one list whose result is used as indices, as torchvision and ultralytics export it.
 
     NMS(boxes + group * stride)[:, 2][:k]  ->  GroupedNms(boxes, group, max_output=k)
 
@@ -61,7 +61,8 @@ class GroupedNms(Rule):
             score_threshold=nms.score_threshold,
             grouped=offset is not None,
         )
-        return cls(op, *(offset or (boxes, None)), [node, column])
+        plain, groups = offset or (boxes, None)
+        return cls(op, plain, groups, [node, column])
 
     def rewrite(self, b: Builder) -> str:
         nms, column = self.nodes
@@ -121,7 +122,7 @@ def _exceeds_all(stride: Value, boxes: Value) -> bool:
 
 
 def _spans_the_image(stride: Value, boxes: Value) -> bool:
-    """ultralytics: the boxes are divided by the image's longer side and multiplied by the stride."""
+    """ultralytics: the boxes are fractions of the image's longer side, times the stride."""
     fractions, scale = with_number(boxes, "Mul") or (boxes, 0)
     division = fractions.made_by("Div")
     if division is None or stride.scalar is None or not 0 < scale <= stride.scalar:

@@ -90,7 +90,8 @@ def read_assignment(selections: Sequence[Selection]) -> Assignment:
     if len(numbers) > MOST_LEVELS:
         raise Refusal(f"it has over {MOST_LEVELS} levels")
     area = area_behind(level)
-    corners, offsets = [], set()
+    corners: list[tuple[Column, ...]] = []
+    offsets: set[float] = set()
     for part, _ in segments(Column(unwrapped(area), 0)):
         product = part.made_by("Mul")
         sides = [side for factor in (product.inputs if product else ()) if (side := _side(factor))]

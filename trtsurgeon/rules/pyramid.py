@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, replace
 import numpy as np
 
 from trtsurgeon import ops
-from trtsurgeon.graph import Builder, Node, Value
+from trtsurgeon.graph import Array, Builder, Node, Value
 from trtsurgeon.graph.columns import Column, join_columns, segments, trace_column
 from trtsurgeon.graph.matching import origin, produced_by, readers, unwrapped
 from trtsurgeon.rules.base import Policy, Refusal, Rule
@@ -168,6 +168,7 @@ def _require_zeros(first: _Branch) -> None:
     base = origin(first.scatter.inputs[0])
     fill = base.made_by("ConstantOfShape")
     model = first.scatter.graph.model
+    content: Array | None
     if fill is not None:
         content = model.read(fill.attrs["value"]) if "value" in fill.attrs else np.zeros(1)
     else:

@@ -29,7 +29,7 @@ class Candidate:
     shapes: dict[str, Lengths] = field(default_factory=dict)  # that it is tuned for
 
     def outputs_like(self, reference: Tensors, feed: Mapping[str, Array]) -> Tensors:
-        """Its outputs under the reference's contract: without padding, and with int64 where it was."""
+        """Its outputs as the reference has them: without padding, and with its int64."""
         outputs = self.run(feed)
         for name, count in read_counts(self.metadata).items():
             if count.output not in reference and {name, count.output} <= outputs.keys():

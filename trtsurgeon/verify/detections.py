@@ -88,7 +88,7 @@ def _near(key: Array, slack: Array, others: Array) -> tuple[float, list[int]]:
 
 
 def _augment(start: int, choices: list[list[int]], owner: dict[int, int]) -> None:
-    """Give `start` a partner, moving other rows on to their next choices if that is what it takes."""
+    """Give `start` a partner, moving other rows on to their next choices if need be."""
     reached_from: dict[int, int] = {}
     held: dict[int, int] = {}
     queue = [start]

@@ -93,7 +93,7 @@ def _draw(
     if shape[-1:] == (4,) and (pooling or "boxes" in roles):
         centred = "boxes" in roles and bool(roles["boxes"].attrs.get("center_point_box"))
         return _boxes(random, shape[:-1], canvas, centred)
-    # Images and scores lie in [0, 1). Feature maps need both signs to exercise a LeakyRelu or a pad.
+    # Images and scores lie in [0, 1). Feature maps need both signs to try a LeakyRelu or a pad.
     is_image = len(shape) == 4 and bool({shape[1], shape[3]} & {3})
     return random.random(shape) if roles or is_image else random.standard_normal(shape)
 

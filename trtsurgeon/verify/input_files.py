@@ -75,6 +75,7 @@ def _conform(array: Array, value: Value, source: str) -> Array:
         if kept.all():
             return converted
     raise BadInput(
-        f"'{value.name}' in {source} is {array.dtype}, which does not fit the model's {value.dtype}. "
+        f"'{value.name}' in {source} is {array.dtype}, "
+        f"which does not fit the model's {value.dtype}. "
         "Convert it as the model's preprocessing does."
     )

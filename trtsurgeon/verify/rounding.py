@@ -33,7 +33,8 @@ def rounded_differently(
     strength = Value(model.new_name("noise"))
     strength.dtype, strength.shape = np.dtype(np.float32), ()
     graph.inputs.append(strength)
-    varying, noisy = set(graph.fed_inputs), []
+    varying = set(graph.fed_inputs)
+    noisy: list[tuple[Value, float, bool]] = []
     for node in graph.walk():
         if not node.is_op("Shape") and not varying.isdisjoint(node.reads()):
             varying.update(node.outputs)

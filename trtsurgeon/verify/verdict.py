@@ -43,7 +43,7 @@ def judge(
     tolerance: Tolerance,
     variants: Iterable[Outputs],
 ) -> list[OutputResult]:
-    """`variants` are other runs of the reference; it is only read while differences need explaining."""
+    """`variants` are other runs of the reference, read only while a difference is unexplained."""
     results = {}
     for name, expected in reference.items():
         if fault := _interface_fault(name, expected, candidate.get(name), layout):

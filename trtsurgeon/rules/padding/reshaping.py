@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 
-import numpy as np
-
 from trtsurgeon.graph import Dim, Node, Value
 from trtsurgeon.graph.lengths import lengths_of, with_copied_lengths
 from trtsurgeon.graph.matching import pad_amounts, slice_ranges
@@ -19,9 +17,7 @@ from trtsurgeon.rules.padding.walker import Handler, Indices, Walker
 def _fill(walker: Walker, node: Node) -> None:
     """Expand and ConstantOfShape read the capacity from the shape, as they should."""
     walker.require_padded_outputs(node)
-    asked = [
-        dim for dim in np.ravel(lengths_of(node.inputs[-1])) if walker.rows.depends_on_data(dim)
-    ]
+    asked = [dim for dim in walker.dims_in(node.inputs[-1]) if walker.rows.depends_on_data(dim)]
     if not set(asked) <= set(node.output.shape or ()):
         raise Blocked(f"{node.op} works across the rows")
 

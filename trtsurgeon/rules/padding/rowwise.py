@@ -7,7 +7,6 @@ import numpy as np
 from trtsurgeon import ops
 from trtsurgeon.graph import Node
 from trtsurgeon.graph.inference import infer
-from trtsurgeon.graph.lengths import lengths_of
 from trtsurgeon.rules.padding.rows import Blocked
 from trtsurgeon.rules.padding.walker import Handler, Walker
 
@@ -86,9 +85,10 @@ def _resize(walker: Walker, node: Node) -> None:
     if target.is_float:
         keeps_rows = target.constant is not None and np.array_equal(target.constant[:1], [1])
     else:
-        sizes = lengths_of(target)
-        keeps_rows = sizes is not None and sizes.size > 0 and sizes[0] == (x.shape or [None])[0]
-        keeps_rows = keeps_rows and not any(map(walker.rows.depends_on_data, np.ravel(sizes)[1:]))
+        first, *others = walker.dims_in(target) or [-1]
+        keeps_rows = first == (x.shape or [""])[0] and not any(
+            map(walker.rows.depends_on_data, others)
+        )
     crops = node.attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize"
     if not keeps_rows or crops or "axes" in node.attrs:
         raise Blocked("Resize works across the rows")

@@ -66,7 +66,7 @@ def _non_zero(walker: Walker, node: Node) -> list[Value]:
 def _grouped_nms(walker: Walker, node: Node) -> list[Value]:
     b, op = walker.b, ops.GroupedNms.of(node)
     lengths = {(value.shape or (None,))[0] for value in node.inputs}
-    axis, rows = walker.padding(node.inputs[1]) or (0, None)
+    _, rows = walker.padding(node.inputs[1]) or (0, None)
     if rows is None or len(lengths) != 1:
         raise Blocked("its boxes and scores were filtered separately")
     groups = node.inputs[2] if op.grouped else b.constant(0, np.int32)

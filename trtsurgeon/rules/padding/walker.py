@@ -13,6 +13,7 @@ from trtsurgeon.graph import Builder, Dim, Graph, Node, Value
 from trtsurgeon.graph.builder import Operand
 from trtsurgeon.graph.evaluate import MOVES
 from trtsurgeon.graph.inference import infer
+from trtsurgeon.graph.lengths import lengths_of
 from trtsurgeon.graph.matching import changes_nothing
 from trtsurgeon.rules.base import Kept, Replaced, Report
 from trtsurgeon.rules.padding.rows import Blocked, Rows, RowTable
@@ -62,6 +63,11 @@ class Walker:
     def padding(self, value: Value) -> tuple[int, Rows] | None:
         axes = self.padded_axes(value)
         return (axes[0], self.rows[(value.shape or ())[axes[0]]]) if axes else None
+
+    def dims_in(self, value: Value) -> list[Dim]:
+        """The elements of a shape tensor; none if they are not known."""
+        lengths = lengths_of(value)
+        return [] if lengths is None else list(lengths.flat)
 
     def holds_counts(self, value: Value) -> bool:
         """Whether it is part of a shape, and so holds a capacity where the model had a count."""
@@ -141,7 +147,7 @@ class Walker:
         return result
 
     def visit(self, node: Node) -> list[Value]:
-        """Make the node right for its inputs as they are now. Returns what stands for its outputs."""
+        """Make the node right for its present inputs. Returns what stands for its outputs."""
         if node.is_op("Shape"):
             node.inputs[0] = self.same_shape(node.inputs[0])
         infer(node)

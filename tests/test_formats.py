@@ -1,0 +1,47 @@
+"""What users stored in format version 1 still loads. Never regenerate tests/stored/v1."""
+
+import ctypes
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import trtsurgeon
+from tests.support import host
+from tests.support.graphs import ROOT, run
+from trtsurgeon.engine.note import EngineNote
+
+STORED = ROOT / "tests" / "stored" / "v1"
+FIELDS = json.loads((STORED / "fields.json").read_text())
+
+
+@pytest.mark.parametrize("name", FIELDS)
+def test_plugin_fields(name):
+    stored = FIELDS[name]
+    attributes = {
+        key: np.frombuffer(bytes.fromhex(bits), kind) for key, (kind, bits) in stored["v3"].items()
+    }
+    assert (
+        host.Plugin.create(name, attributes, host.RUNTIME).stored_fields().keys()
+        >= attributes.keys()
+    )
+    data = bytes.fromhex(stored["v2"])
+    creator = host.creators("getPluginCreators", 1)[name]
+    assert host.virtual(creator, 5, ctypes.c_void_p, b"layer", data, ctypes.c_size_t(len(data)))
+
+
+@pytest.mark.parametrize("name", ["trimmed", "static", "added_nms"])
+def test_rewritten_models_and_the_state_file(name):
+    shutil.copytree(STORED / name, ".", dirs_exist_ok=True)
+    Path("state.json").rename(".trtsurgeon.json")
+    assert trtsurgeon.compare().verdict == "pass"
+    assert trtsurgeon.build(runtime="rtx").plugins
+    trtsurgeon.restore("model.surgeon.onnx", "plain.onnx")
+    assert run("plain.onnx", {"images": np.ones((1, 3, 128, 128), np.float32)})
+
+
+def test_the_note_in_an_engine():
+    note = EngineNote.from_name((STORED / "engine_name.txt").read_text())
+    assert (note.precision, note.plugins) == ("fp16", {"SurgeonNms": 1})
