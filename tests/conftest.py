@@ -17,7 +17,7 @@ onnxruntime.set_default_logger_severity(3)
 
 
 def pytest_collection_modifyitems(config, items):
-    """Without `-m gpu` they are left out; asked for without a GPU, they fail. None is skipped."""
+    """Without `-m gpu` they are left out; asked for without a GPU, they fail."""
     if not config.option.markexpr:
         items[:] = [item for item in items if not item.get_closest_marker("gpu")]
 

@@ -78,6 +78,14 @@ def test_functions_with_something_to_replace_are_inlined_and_the_others_stay():
     assert surgery.check(X)["y"].tolist() == [[0.25, 3]]
 
 
+def test_an_attribute_that_is_passed_on_unset_takes_the_inner_default():
+    header = '<domain: "local", opset_import: ["": 17, "local": 1]>'
+    functions = f"""{header} act <slope: float = 0.25> (v) => (w) {{ w = LeakyRelu<alpha: float = @slope>(v) }}
+        {header} block <s> (v) => (w) {{ w = local.act<slope: float = @s>(v) }}"""
+    model = parse("(float[1,2] x) => (float[1,2] y) { y = local.block(x) }", functions=functions)
+    assert Surgery(model).run(X)["y"].tolist() == [[-0.5, 3]]
+
+
 def with_sidecar():
     model = parse(
         "(float[1,2] x) => (float[1,900] y) { a = PRelu(x, s) y = MatMul(a, w) }",

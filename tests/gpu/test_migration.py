@@ -8,9 +8,16 @@ from tests.gpu.building import build
 from tests.support.foreign import examples
 from tests.support.graphs import save
 from trtsurgeon.engine import cuda
+from trtsurgeon.engine.machine import pick_runtime
 from trtsurgeon.engine.session import session_of
 
 pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture(autouse=True)
+def tensorrt_8():
+    if not session_of(pick_runtime(None)).is_legacy:
+        pytest.skip("Only TensorRT 8 carries all of NVIDIA's plugins.")
 
 
 @pytest.mark.parametrize("name", [name for name in examples() if name != "leaky_relu"])

@@ -52,11 +52,19 @@ def inline_functions(proto: onnx.ModelProto, holding: Collection[str] | None) ->
         - chosen
     ):
         chosen |= more
-    if not chosen:
-        return proto
-    try:
-        return onnx.inliner.inline_selected_functions(_with_defaults(proto, chosen), sorted(chosen))
-    except (RuntimeError, onnx.checker.ValidationError) as error:
-        raise BadInput(
-            f"The local functions cannot be inlined: {error}. Export without them."
-        ) from error
+    while chosen:
+        # Callers first: only then is it known which attributes their calls leave to a default.
+        callers = [f for f in proto.functions if (f.domain, f.name) in chosen]
+        outermost = chosen - {(n.domain, n.op_type) for f in callers for n in _walk(f.node)}
+        if not outermost:
+            raise BadInput("The local functions call each other in a circle. Export them again.")
+        try:
+            proto = onnx.inliner.inline_selected_functions(
+                _with_defaults(proto, outermost), sorted(outermost)
+            )
+        except (RuntimeError, onnx.checker.ValidationError) as error:
+            raise BadInput(
+                f"The local functions cannot be inlined: {error}. Export without them."
+            ) from error
+        chosen -= outermost
+    return proto

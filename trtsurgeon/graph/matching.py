@@ -32,7 +32,7 @@ def changes_nothing(node: Node) -> bool:
         return True
     if node.is_op("Concat"):
         axis = node.attrs.get("axis", 0)
-        return all(other.shape and other.shape[axis] == 0 for other in node.inputs[1:])
+        return all((other.shape or ())[axis:][:1] == (0,) for other in node.inputs[1:])
     if node.is_op("Cast", "CastLike"):
         return (
             source.dtype is not None and result.dtype is not None and source.dtype == result.dtype

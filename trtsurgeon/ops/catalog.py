@@ -9,6 +9,7 @@ import onnx
 
 from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Builder, Model, Node, Signature
+from trtsurgeon.graph.checks import check_nodes
 from trtsurgeon.graph.convert import from_proto
 from trtsurgeon.graph.functions import inline_functions
 from trtsurgeon.graph.inference import analyse
@@ -45,6 +46,7 @@ def _signatures(node: Node) -> Sequence[Signature] | None:
 def open_model(proto: onnx.ModelProto, folder: Path, inline: Collection[str] | None = ()) -> Model:
     """The model with all that is known of its values. See `inline_functions` for `inline`."""
     model = from_proto(inline_functions(proto, inline), folder)
+    check_nodes(model)
     model.infer_custom = _signatures
     analyse(model.graph)
     return model

@@ -108,10 +108,12 @@ class PyramidRoiAlign(Rule):
 def selected_rows(indices: Value) -> Node | None:
     """The NonZero whose indices these are, still in their order."""
     while (node := origin(indices).producer) and not node.is_op("NonZero"):
+        if not node.is_op(*_KEEPS_ROW_ORDER):
+            return None
         before, after = (
             [d for d in v.shape or () if isinstance(d, str)] for v in (node.inputs[0], indices)
         )
-        if not node.is_op(*_KEEPS_ROW_ORDER) or len(after) != 1 or before != after:
+        if len(after) != 1 or before != after:
             return None
         indices = node.inputs[0]
     return node if node and node.inputs[0].rank == 1 else None
