@@ -131,3 +131,19 @@ def test_broken_weights_are_named(damage, message):
     damage(Path("weights"))
     with pytest.raises(trtsurgeon.BadInput, match=message):
         trtsurgeon.replace(source)
+
+
+def test_one_name_for_two_axes_does_not_make_them_equal():
+    text = """(float[side,side] x) => (float[A,B] y, int64[2,N] found) {
+        h = Shape<end=1>(x)  w = Shape<start=1>(x)  turned = Concat<axis=0>(w, h)
+        r = Reshape(x, turned)  y = Neg(r)  found = NonZero(x) }"""
+    assert Surgery(parse(text)).check(X)["y"].shape == (2, 1)
+
+
+def test_a_pool_does_not_reach_into_a_branch():
+    text = """(float[1,1,1,2] x, bool c) => (float[1,1,1,1] y) { p = MaxPool<kernel_shape=[1,2]>(x)
+        y = If(c) <then_branch = t () => (float[1,1,1,1] r) { r = LeakyRelu(p) },
+        else_branch = e () => (float[1,1,1,1] r) { r = ReduceSum(x) }> }"""
+    surgery = Surgery(parse(text))
+    assert surgery.plugins == {"MaxPool": 1, "LeakyRelu": 1}
+    surgery.check({"x": f32([[[[-2, -3]]]]), "c": np.array(True)})

@@ -39,8 +39,15 @@ def analyse(graph: Graph) -> None:
     is_main = graph is model.graph
     for value in graph.inputs:
         dtype, shape = _declared(value)
-        # A loop's state may change its shape, whatever the body declares.
-        _assign(model, value, dtype, shape if is_main or not shape else [None] * len(shape))
+        if shape and not is_main:
+            shape = [None] * len(shape)  # a loop's state may change, whatever the body declares
+        elif shape:
+            # People give height and width one name, such as "dynamic", and do not mean a square.
+            shape = [
+                None if isinstance(dim, str) and dim in shape[:i] else dim
+                for i, dim in enumerate(shape)
+            ]
+        _assign(model, value, dtype, shape)
     overridable = set(graph.inputs) if model.proto.ir_version >= 4 else set()
     for value in graph.initializers:
         if value not in overridable:

@@ -44,7 +44,9 @@ class GroupedNms(Rule):
         nms = read_nms(node)
         boxes, scores = node.inputs[:2]
         column, *others = readers(node.output) or [node]
-        if others or picked_columns(column, 3) != [2] or nms.runtime_settings:
+        if others or column.graph is not node.graph:
+            return None
+        if picked_columns(column, 3) != [2] or nms.runtime_settings:
             return None
         if (
             scores.rank != 3

@@ -96,7 +96,8 @@ class MaxPool(Rule):
         frontier = readers(result)
         for _ in range(_LONGEST_SPELLING):
             for node in frontier:
-                leaky = LeakyRelu.replaceable(node, policy)
+                same_graph = node.graph is self.nodes[-1].graph
+                leaky = LeakyRelu.replaceable(node, policy) if same_graph else None
                 if (
                     leaky
                     and origin(leaky.source) is result

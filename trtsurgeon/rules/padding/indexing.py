@@ -66,7 +66,9 @@ def _gather_nd(walker: Walker, node: Node) -> list[Value] | None:
     data, indices = node.inputs
     depth, batch = (indices.shape or (0,))[-1], node.attrs.get("batch_dims", 0)
     if depth == 1 and batch == 0 and (indices.rank or 0) > 1:
-        flat = walker.visit(walker.b.squeeze(indices, (indices.rank or 0) - 1).inputs[0])[0]
+        squeeze = walker.b.squeeze(indices, (indices.rank or 0) - 1).producer
+        assert squeeze is not None
+        (flat,) = walker.visit(squeeze)
         return [walker.apply("Gather", data, flat, axis=0)]
     shares_rows = (
         batch > 0
