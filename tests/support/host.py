@@ -109,19 +109,17 @@ class _Arithmetic:
     """An IExprBuilder on numbers. A data-dependent length becomes its upper bound."""
 
     def __init__(self):
-        self.numbers, self.size_output, self._keep = {}, None, []
+        self.numbers, self._keep = {}, []
         pointer = c.c_void_p
-
-        def declare_size(_, output, typical, most):
-            self.size_output = output
-            return most
 
         self.handle = self._object(
             c.CFUNCTYPE(pointer, pointer, c.c_int64)(lambda _, number: self.constant(number)),
             c.CFUNCTYPE(pointer, pointer, c.c_int32, pointer, pointer)(
                 lambda _, op, a, b: self.constant(_ARITHMETIC[op](self.numbers[a], self.numbers[b]))
             ),
-            c.CFUNCTYPE(pointer, pointer, c.c_int32, pointer, pointer)(declare_size),
+            c.CFUNCTYPE(pointer, pointer, c.c_int32, pointer, pointer)(
+                lambda _, output, typical, most: most
+            ),
         )
 
     def _object(self, *methods):

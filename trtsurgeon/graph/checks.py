@@ -37,6 +37,6 @@ def _fault(node: Node, opset: int) -> str | None:
     for name, attribute in schema.attributes.items():
         if name not in given and attribute.required:
             return f"lacks its attribute {name}"
-        if name in given and given[name] != int(attribute.type):
+        if name in given and given[name] != int(attribute.type):  # type: ignore[call-overload]
             return f"has an attribute {name} of the wrong type"
     return None
