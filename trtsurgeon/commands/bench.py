@@ -21,7 +21,7 @@ from trtsurgeon.graph import Array, Value
 from trtsurgeon.progress import log
 from trtsurgeon.state import State, state_if_readable
 from trtsurgeon.verify.generate import generate_inputs
-from trtsurgeon.verify.input_files import conform, read_inputs
+from trtsurgeon.verify.input_files import given_inputs
 
 
 @dataclass(frozen=True)
@@ -95,12 +95,9 @@ def _feed(
     shapes: ShapesLike,
 ) -> tuple[dict[str, Array], str]:
     wanted = [_as_value(tensor) for tensor in info.inputs]
-    if inputs is not None and shapes:
-        raise BadInput("--shapes sizes generated inputs. Leave out either it or --inputs.")
-    if isinstance(inputs, Mapping):
-        return conform(inputs, wanted, "the inputs"), "given arrays"
     if inputs is not None:
-        return read_inputs(Path(inputs), wanted)[0], str(inputs)
+        title, feed = next(iter(given_inputs(inputs, shapes, wanted).items()))
+        return feed, title
     sizes = {t.name: t.profile.opt for t in info.inputs if t.profile} | checked_shapes(
         shapes, "--shapes", wanted
     )

@@ -19,7 +19,7 @@ from trtsurgeon.state import last_state
 from trtsurgeon.verify.candidates import Candidate, engine_candidate, onnx_candidate
 from trtsurgeon.verify.cpu import Tensors
 from trtsurgeon.verify.generate import generate_inputs
-from trtsurgeon.verify.input_files import conform, read_inputs
+from trtsurgeon.verify.input_files import given_inputs
 from trtsurgeon.verify.reference import Reference, open_reference
 from trtsurgeon.verify.tolerance import Tolerance
 from trtsurgeon.verify.verdict import OutputResult, judge
@@ -157,12 +157,7 @@ def _feeds(
     if inputs is None:
         sizes = side.shapes | checked_shapes(shapes, "--shapes", wanted)
         return {f"seed {seed}": generate_inputs(model, sizes, seed)}
-    if shapes:
-        raise BadInput("--shapes sizes generated inputs. Leave out either it or --inputs.")
-    if isinstance(inputs, Mapping):
-        return {"given arrays": conform(inputs, wanted, "the inputs")}
-    sets = read_inputs(Path(inputs), wanted)
-    return {f"{inputs}" + f" #{n}" * (len(sets) > 1): feed for n, feed in enumerate(sets, 1)}
+    return given_inputs(inputs, shapes, wanted)
 
 
 def _compare_case(
@@ -175,10 +170,8 @@ def _compare_case(
         outputs = judge(expected, found, truth.layout(feed, expected), tolerance, variants)
     if any(output.status in ("differs", "missing") for output in outputs):
         return Case(title, "differ", tuple(outputs))
-    telling = [output for output in outputs if output.rows] or outputs
-    no_count = (
-        any(output.status == "empty" and not output.rows for output in outputs)
-        and telling is not outputs
-    )
-    is_empty = no_count or all(output.status == "empty" for output in telling)
+    detections = [output.status == "empty" for output in outputs if output.rows]
+    others = [output.status == "empty" for output in outputs if not output.rows]
+    # Beside padded rows, only a count of zero may show that nothing was found.
+    is_empty = (all(detections) or any(others)) if detections else all(others)
     return Case(title, "inconclusive" if is_empty else "pass", tuple(outputs))

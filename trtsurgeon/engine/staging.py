@@ -20,9 +20,10 @@ _LARGEST_FOLDED = 1 << 21
 
 def freeze_defaults(model: Model) -> None:
     """TensorRT takes an input that has an initializer as a constant."""
-    model.graph.inputs = model.graph.fed_inputs
     model.proto.ir_version = max(model.proto.ir_version, 4)
-    analyse(model.graph)
+    if model.graph.inputs != model.graph.fed_inputs:
+        model.graph.inputs = model.graph.fed_inputs
+        analyse(model.graph)
 
 
 def fix_shapes(model: Model, profiles: Mapping[str, Profile]) -> dict[str, Profile]:
@@ -80,7 +81,10 @@ def simplify(model: Model, is_legacy: bool) -> None:
 
 
 def _as_convolution(gemm: Node) -> None:
-    """TensorRT 8 hands a Gemm near a mask to its graph compiler, which needs cuBLAS for it."""
+    """Keep a Gemm out of TensorRT 8's graph compiler, which has failed on R-CNN box heads.
+
+    The likely cause, not confirmed, is that it needs cuBLAS for a Gemm.
+    """
     model, b = gemm.graph.model, Builder.replacing(gemm)
     weights, *bias = (model.content(value) for value in gemm.inputs[1:] if value)
     is_plain = gemm.attrs.get("alpha", 1) == gemm.attrs.get("beta", 1) == 1

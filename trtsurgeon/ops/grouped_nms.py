@@ -6,13 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from trtsurgeon.graph import Builder, Signature, Value
-from trtsurgeon.ops.base import INT32, INT32_MAX, PluginOp, at_most, dims, pad_rows
+from trtsurgeon.ops.base import INT32, at_most, dims, pad_rows
+from trtsurgeon.ops.nms import NmsSettings
 
 ABSENT = -(2**31)  # the group of a box that is no candidate
 
 
 @dataclass(frozen=True)
-class GroupedNms(PluginOp):
+class GroupedNms(NmsSettings):
     """NMS over one list, boxes [N, 4] and scores [N], giving padded int32 indices and their count.
 
     With `grouped`, an int32 [N] input names each box's group. Only boxes of one group suppress
@@ -21,11 +22,6 @@ class GroupedNms(PluginOp):
 
     op_type = "SurgeonGroupedNms"
 
-    center_point_box: bool = False
-    max_output: int = INT32_MAX
-    iou_threshold: float = 0.0
-    filter_scores: bool = False
-    score_threshold: float = 0.0
     grouped: bool = False
 
     def signatures(self, inputs: Sequence[Value]) -> list[Signature]:

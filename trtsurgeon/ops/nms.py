@@ -10,7 +10,18 @@ from trtsurgeon.ops.base import INT32, INT32_MAX, PluginOp, at_most, dims, pad_r
 
 
 @dataclass(frozen=True)
-class Nms(PluginOp):
+class NmsSettings(PluginOp):
+    """The attributes of the ops that stand in for NonMaxSuppression."""
+
+    center_point_box: bool = False
+    max_output: int = INT32_MAX
+    iou_threshold: float = 0.0
+    filter_scores: bool = False
+    score_threshold: float = 0.0
+
+
+@dataclass(frozen=True)
+class Nms(NmsSettings):
     """ONNX's NonMaxSuppression, giving int32 rows padded with zeros, and their count.
 
     With `runtime_settings`, three more inputs hold the limit (int32) and the IoU and score
@@ -19,11 +30,6 @@ class Nms(PluginOp):
 
     op_type = "SurgeonNms"
 
-    center_point_box: bool = False
-    max_output: int = INT32_MAX
-    iou_threshold: float = 0.0
-    filter_scores: bool = False
-    score_threshold: float = 0.0
     runtime_settings: bool = False
 
     def signatures(self, inputs: Sequence[Value]) -> list[Signature]:

@@ -11,10 +11,22 @@ from typing import Any
 import numpy as np
 from polygraphy.json import from_json
 
-from trtsurgeon.engine.profiles import describe_shape, fits
+from trtsurgeon.engine.profiles import ShapesLike, describe_shape, fits
 from trtsurgeon.errors import BadInput
-from trtsurgeon.files import require_file
+from trtsurgeon.files import PathLike, require_file
 from trtsurgeon.graph import Array, Value
+
+
+def given_inputs(
+    source: PathLike | Mapping[str, Any], shapes: ShapesLike, inputs: Sequence[Value]
+) -> dict[str, dict[str, Array]]:
+    """Each set of inputs in a file or a mapping, under a title."""
+    if shapes:
+        raise BadInput("--shapes sizes generated inputs. Leave out either it or --inputs.")
+    if isinstance(source, Mapping):
+        return {"given arrays": conform(source, inputs, "the inputs")}
+    sets = read_inputs(Path(source), inputs)
+    return {f"{source}" + f" #{n}" * (len(sets) > 1): feed for n, feed in enumerate(sets, 1)}
 
 
 def read_inputs(path: Path, inputs: Sequence[Value]) -> list[dict[str, Array]]:
