@@ -23,6 +23,12 @@ add_library(trtsurgeon_plugins SHARED ${kernels} ${ops}
   tensorrt/layer.cpp tensorrt/adapter_v2.cpp tensorrt/adapter_v3.cpp
   tensorrt/library.cpp) # last: it registers what the ops' initializers have listed
 
+# For `doctor`. What "all" and "all-major" mean is up to nvcc, so they stay as they are.
+string(REPLACE native "${CMAKE_CUDA_ARCHITECTURES_NATIVE}" architectures "${CMAKE_CUDA_ARCHITECTURES}")
+list(JOIN architectures "," architectures)
+set_source_files_properties(tensorrt/library.cpp PROPERTIES
+  COMPILE_DEFINITIONS "TRTSURGEON_ARCHITECTURES=\"${architectures}\"")
+
 target_include_directories(trtsurgeon_plugins PRIVATE .)
 target_include_directories(trtsurgeon_plugins SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
 target_compile_features(trtsurgeon_plugins PRIVATE cxx_std_20 cuda_std_17)

@@ -9,6 +9,7 @@ from click.testing import CliRunner
 from tests.support.graphs import ROOT, parse, save
 from trtsurgeon.cli import main
 from trtsurgeon.engine import machine
+from trtsurgeon.engine.architectures import compiled_for, covers
 from trtsurgeon.files import atomic_write
 from trtsurgeon.rules.driver import KINDS
 
@@ -134,5 +135,35 @@ def test_doctor(no_gpu):
 
 def test_doctor_knows_the_card_that_rtx_refuses(monkeypatch):
     monkeypatch.setattr(machine, "find_gpu", lambda: machine.Gpu("H100", (9, 0), (13, 0)))
+    monkeypatch.setattr(machine, "compiled_for", lambda library: ("90-real",))
     assert "pip install tensorrt" in machine.why_it_cannot_run("rtx")
     assert machine.why_it_cannot_run("tensorrt") is None
+
+
+@pytest.mark.parametrize(
+    ("architecture", "covered"),
+    [
+        ("80-real", "80 86"),
+        ("86", "86 90 100 103"),
+        ("90-virtual", "90 100 103"),
+        ("100a", "100"),
+        ("100f-real", "100 103"),
+        ("90a-virtual", "90"),
+    ],
+)
+def test_which_cards_an_architecture_covers(architecture, covered):
+    cards = [
+        card for card in (75, 80, 86, 90, 100, 103) if covers([architecture], divmod(card, 10))
+    ]
+    assert cards == list(map(int, covered.split()))
+
+
+def test_doctor_names_the_architectures_and_a_card_outside_them(monkeypatch):
+    assert compiled_for(machine.library_path())
+    Path("library").write_bytes(b"\0trtsurgeon-architectures:75-real,80-real\0")
+    monkeypatch.setattr(machine, "library_path", lambda: Path("library"))
+    monkeypatch.setattr(machine, "find_gpu", lambda: machine.Gpu("RTX 5090", (12, 0), (13, 0)))
+    printed = CliRunner().invoke(main, ["doctor"])
+    assert printed.exit_code == 4
+    assert "75-real, 80-real; this GPU is NOT covered" in printed.stdout
+    assert "CUDAARCHS=120 pip install ." in printed.stdout

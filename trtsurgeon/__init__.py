@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from trtsurgeon.commands.compare import CompareResult, compare
     from trtsurgeon.commands.doctor import DoctorResult, doctor
     from trtsurgeon.commands.engine import Engine, load_plugins
+    from trtsurgeon.commands.inspect import InspectResult, inspect
     from trtsurgeon.commands.replace import ReplaceResult, replace
     from trtsurgeon.commands.restore import RestoreResult, restore
 
@@ -27,6 +28,7 @@ __all__ = [
     "CompareResult",
     "DoctorResult",
     "Engine",
+    "InspectResult",
     "MachineLacks",
     "ReplaceResult",
     "RestoreResult",
@@ -35,6 +37,7 @@ __all__ = [
     "build",
     "compare",
     "doctor",
+    "inspect",
     "load_plugins",
     "replace",
     "restore",

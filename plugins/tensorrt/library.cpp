@@ -11,6 +11,9 @@
 namespace trtsurgeon {
 namespace {
 
+// Read from the file by `doctor`, since loading the library would load TensorRT too.
+[[gnu::used]] char const kArchitectures[] = "trtsurgeon-architectures:" TRTSURGEON_ARCHITECTURES;
+
 struct Runtime {
   char const* soname;
   bool legacy;       // takes IPluginV2 creators

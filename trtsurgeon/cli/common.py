@@ -47,7 +47,7 @@ def output_options(function: Function) -> Function:
 def run(command: str, options: dict[str, Any]) -> None:
     """Call the function of this name with the options, print its result, and exit."""
     as_json, verbose = options.pop("as_json"), options.pop("verbose")
-    from trtsurgeon.cli import printing
+    from trtsurgeon.cli import printing, terminal
 
     try:
         with _progress(verbose):
@@ -55,7 +55,7 @@ def run(command: str, options: dict[str, Any]) -> None:
     except SurgeonError as error:
         fail(error, as_json)
     except KeyboardInterrupt:
-        printing.show_error("Interrupted. No file was left half-written.")
+        terminal.show_error("Interrupted. No file was left half-written.")
         sys.exit(INTERRUPTED)
     if as_json:
         click.echo(json.dumps(dataclasses.asdict(result), indent=2, default=str))
@@ -65,7 +65,7 @@ def run(command: str, options: dict[str, Any]) -> None:
 
 
 def fail(error: SurgeonError, as_json: bool) -> NoReturn:
-    from trtsurgeon.cli.printing import show_error
+    from trtsurgeon.cli.terminal import show_error
 
     if as_json:
         click.echo(json.dumps({"error": str(error), "exit_code": error.exit_code}))
@@ -90,7 +90,7 @@ def _call(command: str, options: dict[str, Any]) -> Any:
 def _progress(verbose: bool) -> Iterator[None]:
     from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
-    from trtsurgeon.cli.printing import errors, plain
+    from trtsurgeon.cli.terminal import errors, plain
 
     columns = SpinnerColumn(), TextColumn("{task.description}", markup=False), TimeElapsedColumn()
     spinner = Progress(*columns, console=errors, transient=True, redirect_stdout=False)

@@ -1,12 +1,11 @@
-"""Results for people. Names from users' models and paths are printed as text, never as markup."""
+"""Each command's result, for people."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from rich.console import Console
-from rich.text import Text
+from trtsurgeon.cli.terminal import STYLES, counted, say, some, table
 
 if TYPE_CHECKING:
     from trtsurgeon import (
@@ -14,61 +13,19 @@ if TYPE_CHECKING:
         BuildResult,
         CompareResult,
         DoctorResult,
+        InspectResult,
         ReplaceResult,
         RestoreResult,
     )
+    from trtsurgeon.commands.inspect import EngineFacts, ModelFacts, Tensor
     from trtsurgeon.engine.timing import Timing
     from trtsurgeon.rules.base import Kept, Replaced
 
-console = Console(soft_wrap=True, highlight=False)
-errors = Console(stderr=True, soft_wrap=True, highlight=False)
-
-_STYLES = {
-    **dict.fromkeys(["match", "pass"], "green"),
-    **dict.fromkeys(["rounding", "empty", "inconclusive"], "yellow"),
-    **dict.fromkeys(["differs", "missing", "differ"], "red"),
-}
 _VERDICTS = {
     "pass": "PASS: the outputs agree.",
     "differ": "FAIL: the outputs differ.",
     "inconclusive": "INCONCLUSIVE: nothing was detected. Give --inputs that hold objects.",
 }
-
-
-def plain(text: str, style: str = "") -> Text:
-    """Control characters in a name could steer the terminal, so they are spelled out."""
-    return Text("".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text), style)
-
-
-def say(text: str, style: str = "") -> None:
-    console.print(plain(text, style))
-
-
-def table(rows: Sequence[Sequence[str]]) -> None:
-    """Aligned columns that never wrap, so that a pipe gets whole lines."""
-    cells = [[plain(cell, _STYLES.get(cell, "")) for cell in row] for row in rows]
-    widths = [max(cell.cell_len for cell in column) for column in zip(*cells, strict=True)]
-    for row in cells:
-        for cell, width in zip(row[:-1], widths, strict=False):
-            cell.pad_right(width - cell.cell_len)
-        line = Text("  ").join([Text(), *row])
-        line.rstrip()
-        console.print(line)
-
-
-def some(names: Iterable[str], most: int = 3) -> str:
-    listed = list(names)
-    return ", ".join(listed[:most]) + (
-        f" and {len(listed) - most} more" if len(listed) > most else ""
-    )
-
-
-def counted(counts: Mapping[str, int]) -> str:
-    return ", ".join(f"{count} {name}" for name, count in counts.items()) or "none"
-
-
-def show_error(message: str) -> None:
-    errors.print(Text("Error: ", "bold red") + plain(message))
 
 
 def show_changes(replaced: Iterable[Replaced], kept: Iterable[Kept], verb: str) -> None:
@@ -157,7 +114,7 @@ def show_compare(result: CompareResult) -> None:
         say("rounding: noise the size of a rounding error changes the reference in the same way.")
     if result.engine_skipped:
         say(f"{result.engine_skipped} Only the rewritten graph was checked.", "yellow")
-    say(_VERDICTS[result.verdict], f"bold {_STYLES[result.verdict]}")
+    say(_VERDICTS[result.verdict], f"bold {STYLES[result.verdict]}")
 
 
 def _timing_rows(timing: Timing) -> list[tuple[str, str]]:
@@ -193,14 +150,17 @@ def show_bench(result: BenchResult) -> None:
 
 def show_doctor(result: DoctorResult) -> None:
     gpu = f"{result.gpu}, driver for CUDA {result.cuda_driver}" if result.gpu else "none found"
-    table([("GPU", gpu), ("Library", str(result.library))])
-    say("replace, restore, and compare of ONNX files work here.")
+    architectures = ", ".join(result.architectures) or "not recorded in this library"
+    if result.covers_gpu is not None:
+        architectures += f"; this GPU is {'' if result.covers_gpu else 'NOT '}covered"
+    table([("GPU", gpu), ("Library", str(result.library)), ("Compiled for", architectures)])
+    say("replace, restore, inspect, and compare of ONNX files work here.")
     for check in result.runtimes:
         say(f"{check.name} {check.version or ''}", "bold")
         table(
             [
                 ("build", check.cannot_build or "works"),
-                ("compare, bench", check.cannot_run or "work"),
+                ("compare, bench, export", check.cannot_run or "work"),
             ]
         )
     if not result.runtimes:
@@ -208,3 +168,68 @@ def show_doctor(result: DoctorResult) -> None:
             "No TensorRT is installed. Run `pip install tensorrt` or `pip install tensorrt-rtx`.",
             "yellow",
         )
+
+
+def show_inspect(result: InspectResult) -> None:
+    if result.model:
+        say(f"{result.path}: ONNX opset {result.model.opset}, {result.model.nodes} nodes", "bold")
+    else:
+        say(f"{result.path}: a TensorRT engine", "bold")
+    sides = {"input": result.inputs, "output": result.outputs}
+    table([(side, t.name, t.dtype or "?", _shapes(t)) for side, ts in sides.items() for t in ts])
+    if result.model:
+        _show_model(result.model)
+    if result.engine:
+        _show_engine(result.engine)
+    if result.not_checked:
+        say("Not checked:", "bold")
+        table([(reason,) for reason in result.not_checked])
+
+
+def _shapes(tensor: Tensor) -> str:
+    def spell(shape: Iterable[object]) -> str:
+        return f"[{', '.join('?' if length is None else str(length) for length in shape)}]"
+
+    profile = tensor.profile
+    if profile and profile.min != profile.max:
+        return f"{spell(profile.min)} to {spell(profile.max)}, tuned for {spell(profile.opt)}"
+    return "any shape" if tensor.shape is None else spell(tensor.shape)
+
+
+def _show_model(model: ModelFacts) -> None:
+    show_changes(model.replaced, model.kept, "Would replace")
+    say("Obstacles after `replace`:" if model.obstacles else "No obstacle was found.", "bold")
+    cures: dict[str, dict[tuple[str, str], list[str]]] = {}
+    for found in model.obstacles:
+        problems = cures.setdefault(found.cure, {})
+        problems.setdefault((found.effect, found.problem), []).append(found.node or "the model")
+    for cure, problems in cures.items():
+        rows = [(effect, f"{some(nodes)}: {text}") for (effect, text), nodes in problems.items()]
+        table([*rows, ("", f"Cure: {cure}")])
+    if model.parser:
+        say(f"The parser of {model.parser} was asked. Its builder may still refuse a node.")
+
+
+def _show_engine(engine: EngineFacts) -> None:
+    note = engine.note
+    if note is None:
+        say("No record of `trtsurgeon build` was found in it, so its origin is unknown.")
+        return
+    settings = [
+        f"--{name.replace('_', '-')}" + ("" if value is True else f" {value}")
+        for name, value in note.settings.items()
+        if value is not None and value is not False
+    ]
+    library = "inside the engine" if note.embedded else str(engine.library or "not needed")
+    table(
+        [
+            ("Built by", f"trtsurgeon {note.release} {' '.join(settings)}"),
+            ("TensorRT", f"{'RTX ' * (note.runtime == 'rtx')}{note.tensorrt}"),
+            ("Precision", note.precision.upper()),
+            *([("Kept FP32", ", ".join(note.keep_fp32))] if note.keep_fp32 else []),
+            ("Model", f"{note.model}, SHA-256 {note.model_sha256}"),
+            ("Same file", str(engine.model or "none found here")),
+            ("Plugin layers", counted(note.plugins)),
+            ("Library", library),
+        ]
+    )

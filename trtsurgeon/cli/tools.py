@@ -1,4 +1,4 @@
-"""bench and doctor."""
+"""The commands on either side of replace, build and compare."""
 
 from __future__ import annotations
 
@@ -16,6 +16,24 @@ from trtsurgeon.cli.common import (
     trust_option,
 )
 from trtsurgeon.errors import SurgeonError
+
+
+@click.command()
+@click.argument("path", type=FILE, metavar="MODEL|ENGINE")
+@click.option("--inputs", type=FILE, help="Run the model on these, to find what overflows FP16.")
+@runtime_option
+@trust_option
+@output_options
+def inspect(**options: Any) -> None:
+    """Say what stands between a model and TensorRT, or how an engine was built.
+
+    \b
+    Examples:
+      trtsurgeon inspect model.onnx
+      trtsurgeon inspect model.onnx --inputs batch.npz
+      trtsurgeon inspect model.engine
+    """
+    run("inspect", options)
 
 
 @click.command()
@@ -61,4 +79,4 @@ def doctor(library_path: bool, **options: Any) -> None:
         fail(error, options["as_json"])
 
 
-COMMANDS = (bench, doctor)
+COMMANDS = (inspect, bench, doctor)

@@ -1,14 +1,15 @@
-"""Which engine a command takes, with which TensorRT, and whether it is trusted."""
+"""Which engine a command takes, with which TensorRT, whether it is trusted, and its model."""
 
 from __future__ import annotations
 
 from pathlib import Path
 
 from trtsurgeon.engine.machine import pick_runtime
+from trtsurgeon.engine.note import EngineNote
 from trtsurgeon.engine.running import EngineFile
 from trtsurgeon.errors import BadInput
 from trtsurgeon.files import require_file
-from trtsurgeon.state import last_state, state_if_readable
+from trtsurgeon.state import digest, last_state, state_if_readable
 
 
 def find_engine(path: Path | None, runtime: str | None, trusted: bool) -> tuple[EngineFile, str]:
@@ -23,4 +24,15 @@ def find_engine(path: Path | None, runtime: str | None, trusted: bool) -> tuple[
     require_file(path, "a TensorRT engine")
     if state and state.engine and state.engine.is_of(path):
         runtime, trusted = runtime or state.runtime, True
+    if runtime is None and (note := EngineNote.from_file(path)):
+        runtime = note.runtime
     return EngineFile(path, trusted), pick_runtime(runtime)
+
+
+def model_of(engine: Path, note: EngineNote, *others: Path) -> Path | None:
+    """The model that the engine was built from, if it is at hand and has not changed."""
+    state = state_if_readable()
+    name = Path(note.model).name
+    places = [*([Path(state.model.path)] if state else []), Path(name), *others]
+    places += [file.parent / name for file in (engine, *others)]
+    return next((p for p in places if p.is_file() and digest(p) == note.model_sha256), None)

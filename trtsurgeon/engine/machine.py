@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 
 import trtsurgeon
+from trtsurgeon.engine.architectures import compiled_for, covers
 from trtsurgeon.errors import BadInput, MachineLacks
 
 RUNTIME_MODULES = {"tensorrt": "tensorrt", "rtx": "tensorrt_rtx"}
@@ -57,14 +58,29 @@ def why_it_cannot_run(runtime: str) -> str | None:
     """The reason that engines of this runtime cannot run here, if there is one."""
     gpu = find_gpu()
     if gpu is None:
-        return "This machine has no NVIDIA GPU, or no driver for it."
+        return "This machine has no NVIDIA GPU, or no driver for it: see what `nvidia-smi` says."
     if gpu.cuda_driver < (13, 0):
         return "The plugins need a driver for CUDA 13. Install release 580 or later."
     if gpu.capability < (7, 5):
         return f"The plugins need compute capability 7.5 or later, and this is a {gpu}."
     if runtime == "rtx" and gpu.capability == (9, 0):
         return f"TensorRT-RTX refuses the {gpu}. Run `pip install tensorrt` and build with that."
+    architectures = compiled_for(library_path())
+    if architectures and not covers(architectures, gpu.capability):
+        major, minor = gpu.capability
+        return (
+            f"The plugin library has code for {', '.join(architectures)}, and none for the {gpu}. "
+            f"In trtsurgeon's sources, run `CUDAARCHS={major}{minor} pip install .`"
+        )
     return None
+
+
+def is_legacy(runtime: str, version: str) -> bool:
+    return runtime == "tensorrt" and version.startswith("8.")
+
+
+def runtime_title(runtime: str, version: str) -> str:
+    return f"TensorRT{'-RTX' * (runtime == 'rtx')} {version}"
 
 
 def installed_runtimes() -> list[str]:

@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import json
+import mmap
 from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
 from typing import Any
+
+from trtsurgeon.errors import BadInput
 
 _PREFIX = "trtsurgeon:"
 _VERSION = 1
@@ -22,6 +26,11 @@ class EngineNote:
     metadata: dict[str, str] = field(default_factory=dict)  # the model's "trtsurgeon." entries
     embedded: bool = False
     settings: dict[str, Any] = field(default_factory=dict)  # of `build`, for a fair baseline
+    keep_fp32: list[str] | None = None  # None where it was not recorded
+
+    @property
+    def needs_library(self) -> bool:
+        return bool(self.plugins) and not self.embedded
 
     def to_name(self) -> str:
         return _PREFIX + json.dumps({"version": _VERSION, **asdict(self)}, separators=(",", ":"))
@@ -31,5 +40,22 @@ class EngineNote:
         """None for an engine that something else built."""
         if not name.startswith(_PREFIX):
             return None
-        stored = json.loads(name.removeprefix(_PREFIX))
-        return cls(**{f.name: stored[f.name] for f in fields(cls) if f.name in stored})
+        try:
+            stored, _ = json.JSONDecoder().raw_decode(name, len(_PREFIX))
+            return cls(**{f.name: stored[f.name] for f in fields(cls) if f.name in stored})
+        except (ValueError, TypeError) as error:
+            raise BadInput(
+                "The engine's record of its build is damaged. Build it again."
+            ) from error
+
+    @classmethod
+    def from_file(cls, path: Path) -> EngineNote | None:
+        """Find it among the file's bytes, which needs no GPU and runs none of the engine's code."""
+        if path.stat().st_size == 0:
+            return None
+        with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as content:
+            start = content.find(f'{_PREFIX}{{"version":'.encode())
+            if start < 0:
+                return None
+            end = content.find(b"\0", start)  # the note is ASCII, and what follows it is ignored
+            return cls.from_name(content[start : end if end > 0 else None].decode("latin-1"))

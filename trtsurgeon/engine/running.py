@@ -39,13 +39,32 @@ class EngineInfo:
     has_int64: bool  # TensorRT 8 narrows it to int32
 
 
-def is_engine(path: Path) -> bool:
+def has_engine_header(path: Path) -> bool:
     with path.open("rb") as file:
-        return file.read(4) in (b"ptrt", b"ftrt") or path.suffix.lower() in (
-            ".engine",
-            ".plan",
-            ".trt",
-        )
+        return file.read(4) in (b"ptrt", b"ftrt", b"vtrt")
+
+
+def is_engine(path: Path) -> bool:
+    return has_engine_header(path) or path.suffix.lower() in (".engine", ".plan", ".trt")
+
+
+def check_installation(session: Session, to_run: bool) -> tuple[str, str | None]:
+    """TensorRT's version once our library has loaded, and what running engines still lacks."""
+    from polygraphy import cuda
+
+    try:
+        session.load_plugins()
+    except OSError as error:
+        raise MachineLacks(
+            f"The plugin library does not load: {error}. Compile it here with `pip install .`"
+        ) from error
+    try:
+        if to_run:
+            cuda.wrapper()
+    except OSError:
+        cure = "Run `pip install nvidia-cuda-runtime-cu12`."
+        return session.version, f"Polygraphy finds no CUDA runtime. {cure}"
+    return session.version, None
 
 
 def load_engine(session: Session, file: EngineFile) -> Any:

@@ -1,0 +1,207 @@
+from __future__ import annotations
+
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from trtsurgeon import ops
+from trtsurgeon.commands import obstacles
+from trtsurgeon.commands.engine_files import find_engine, model_of
+from trtsurgeon.commands.obstacles import Obstacle
+from trtsurgeon.engine import machine, staging
+from trtsurgeon.engine.note import EngineNote
+from trtsurgeon.engine.parsing import Parser, ParserAnswer, find_refused
+from trtsurgeon.engine.precision import to_half
+from trtsurgeon.engine.process import TensorRtProcess
+from trtsurgeon.engine.profiles import Profile
+from trtsurgeon.engine.running import (
+    EngineTensor,
+    check_installation,
+    describe_engine,
+    has_engine_header,
+    is_engine,
+)
+from trtsurgeon.errors import BadInput, MachineLacks, SurgeonError
+from trtsurgeon.files import PathLike, require_file
+from trtsurgeon.graph import Model, Value
+from trtsurgeon.graph.convert import read_type, to_proto
+from trtsurgeon.graph.storage import read_proto
+from trtsurgeon.progress import log
+from trtsurgeon.rules.base import Kept, Policy, Replaced
+from trtsurgeon.rules.driver import ANCHORS, KINDS, rewrite
+from trtsurgeon.verify.input_files import given_inputs
+from trtsurgeon.verify.ranges import overflows
+
+
+@dataclass(frozen=True)
+class Tensor:
+    name: str
+    dtype: str | None
+    shape: tuple[int | str | None, ...] | None  # a name or None where a length varies
+    profile: Profile | None = None  # the shapes that an engine's input may have
+
+
+@dataclass(frozen=True)
+class ModelFacts:
+    opset: int
+    nodes: int
+    replaced: tuple[Replaced, ...]  # what `replace` would do
+    kept: tuple[Kept, ...]
+    obstacles: tuple[Obstacle, ...]  # that would be left
+    parser: str | None  # the TensorRT whose parser was asked
+
+
+@dataclass(frozen=True)
+class EngineFacts:
+    note: EngineNote | None  # None unless `build` made it
+    model: Path | None  # a file here that has the SHA-256 of its model
+    needs_library: bool | None  # None without a note
+    library: Path | None  # the installed one, if it is needed
+
+
+@dataclass(frozen=True)
+class InspectResult:
+    path: Path
+    inputs: tuple[Tensor, ...]
+    outputs: tuple[Tensor, ...]
+    model: ModelFacts | None  # one of these two is given
+    engine: EngineFacts | None
+    not_checked: tuple[str, ...]  # each with its reason
+
+
+def inspect(
+    path: PathLike,
+    *,
+    inputs: PathLike | Mapping[str, Any] | None = None,
+    runtime: str | None = None,
+    trust_engine: bool = False,
+) -> InspectResult:
+    """Describe an ONNX model and what stands between it and TensorRT, or describe an engine.
+
+    With `inputs`, the model is also run on the CPU to find values that FP16 cannot hold.
+    """
+    file = Path(path)
+    require_file(file, "an ONNX model or an engine")
+    if not is_engine(file):
+        return _inspect_model(file, inputs, runtime)
+    if inputs is not None:
+        raise BadInput("--inputs measures a model's values. Name the ONNX model, or leave it out.")
+    return _inspect_engine(file, runtime, trust_engine)
+
+
+def _inspect_model(
+    path: Path, inputs: PathLike | Mapping[str, Any] | None, runtime: str | None
+) -> InspectResult:
+    if runtime is not None:
+        machine.pick_runtime(runtime)
+    log.info("Reading %s", path)
+    proto = read_proto(path)
+    model = ops.open_model(proto, path.parent, inline=ANCHORS)
+    given = model.graph.fed_inputs
+    interface = [tuple(map(_tensor, values)) for values in (given, model.graph.outputs)]
+    feeds = None if inputs is None else given_inputs(inputs, None, given).values()
+    node_count = sum(1 for _ in model.graph.walk())
+    report = rewrite(model, Policy(frozenset(KINDS), everything=False), static=False)
+
+    not_checked: list[str] = []
+    model = _reopened(to_proto(model), path)
+    staging.freeze_defaults(model)
+    waiting = list(obstacles.data_dependent(model, path, report.kept, _runtime(runtime)))
+    limits = list(obstacles.top_k_limits(model, report.kept))
+    parser, answer = _stage_and_parse(model, path, runtime, not_checked)
+    found = [
+        *obstacles.open_inputs(model),
+        *obstacles.unsupported(answer.refused, report.kept),
+        *limits,
+        *waiting,
+    ]
+
+    staged = to_proto(model)
+    half = to_half(model.graph)
+    peaks: dict[str, float] = {}
+    if half.nodes and feeds is None:
+        not_checked.append("Values that overflow FP16: only weights were read. Add --inputs.")
+    elif half.nodes and feeds is not None:
+        log.info("Running %s", path)
+        peaks = overflows(_reopened(staged, path), set(half.nodes), feeds)
+    found += obstacles.half_range(half.too_large, peaks, half.nodes)
+    facts = ModelFacts(
+        model.opset, node_count, tuple(report.replaced), tuple(report.kept), tuple(found), parser
+    )
+    return InspectResult(path, interface[0], interface[1], facts, None, tuple(not_checked))
+
+
+def _reopened(proto: onnx.ModelProto, path: Path) -> Model:
+    return ops.open_model(proto, path.parent, inline=None)
+
+
+def _runtime(wanted: str | None) -> str | None:
+    return machine.pick_runtime(wanted) if machine.installed_runtimes() else None
+
+
+def _stage_and_parse(
+    model: Model, path: Path, runtime: str | None, not_checked: list[str]
+) -> tuple[str | None, ParserAnswer]:
+    """Bring the model into the form that `build` hands to TensorRT, and ask the parser about it."""
+    try:
+        chosen = machine.pick_runtime(runtime)
+        with TensorRtProcess(chosen) as process:
+            version, _ = process.call(check_installation, to_run=False)
+        if reason := machine.why_it_cannot_build(chosen):
+            raise MachineLacks(reason)
+    except MachineLacks as error:
+        not_checked.append(f"Unsupported ops: no parser was asked. {error}")
+        staging.simplify(model, False)
+        return None, ParserAnswer([], 0)
+    staging.simplify(model, machine.is_legacy(chosen, version))
+    log.info("Asking TensorRT's parser")
+    with closing(Parser(chosen, path)) as parser:
+        answer = find_refused(model, parser.ask)
+    if answer.unchecked:
+        not_checked.append(
+            f"Unsupported ops among {answer.unchecked} nodes that follow what the parser refuses. "
+            "Inspect the model again once that is cured."
+        )
+    return machine.runtime_title(chosen, version), answer
+
+
+def _tensor(value: Value) -> Tensor:
+    _, shape = (None, None) if value.declared is None else read_type(value.declared.type)
+    dtype = None if value.dtype is None else str(value.dtype)
+    return Tensor(value.name, dtype, None if shape is None else tuple(shape))
+
+
+def _inspect_engine(path: Path, runtime: str | None, trusted: bool) -> InspectResult:
+    note = EngineNote.from_file(path)
+    inputs: tuple[Tensor, ...] = ()
+    outputs: tuple[Tensor, ...] = ()
+    not_checked = []
+    try:
+        file, chosen = find_engine(path, runtime, trusted)
+        if reason := machine.why_it_cannot_run(chosen):
+            raise MachineLacks(reason)
+        with TensorRtProcess(chosen) as process:
+            info = process.call(describe_engine, file)
+        note = info.note
+        inputs, outputs = (tuple(map(_engine_tensor, side)) for side in (info.inputs, info.outputs))
+    except SurgeonError as error:
+        if note is None and not has_engine_header(path):
+            raise BadInput(f"{path} is not a TensorRT engine. Build or copy it again.") from error
+        not_checked.append(f"Inputs, outputs and damage: the engine was not loaded. {error}")
+    needs_library = None if note is None else note.needs_library
+    facts = EngineFacts(
+        note,
+        None if note is None else model_of(path, note),
+        needs_library,
+        machine.library_path() if needs_library else None,
+    )
+    return InspectResult(path, inputs, outputs, None, facts, tuple(not_checked))
+
+
+def _engine_tensor(tensor: EngineTensor) -> Tensor:
+    shape = tuple(length if length >= 0 else None for length in tensor.shape)
+    return Tensor(tensor.name, tensor.dtype, shape, tensor.profile)
