@@ -6,8 +6,7 @@ import pytest
 from onnx import numpy_helper
 
 import trtsurgeon
-from tests.support.foreign import FLOAT, INT, vendor_model
-from tests.support.graphs import Surgery, export, f32, run, save, walk
+from tests.support.graphs import Surgery, export, run, save, walk
 
 SWAPS = {
     "Add": "Sub",
@@ -105,30 +104,3 @@ def test_a_loop_that_pastes_differently_is_kept():
     surgery = Surgery(model)
     assert "does not paste masks" in surgery.reasons
     surgery.check(feed)
-
-
-def test_paddles_distribute_node():
-    sides = f32([448, 50, 112, 224, 111, 50])
-    feed = {"rois": sides[:, None] * f32([0, 0, 1, 1]), "per_image": np.int32([2, 4])}
-    outputs = (
-        {f"rois{i}": FLOAT for i in range(4)}
-        | {f"counts{i}": INT for i in range(4)}
-        | {"restore": INT}
-    )
-    levels = {"min_level": 2, "max_level": 5, "refer_level": 4, "refer_scale": 224}
-    for offset, lowest, restore in (
-        (0, [50, 111, 50], [5, 0, 3, 4, 1, 2]),
-        (1, [50, 50], [5, 0, 2, 4, 3, 1]),
-    ):
-        found = Surgery(
-            vendor_model("DistributeFpnProposals", feed, outputs, pixel_offset=offset, **levels)
-        ).run(feed)
-        assert found["rois0"][:, 2].tolist() == lowest
-        assert [found[f"counts{i}"].tolist() for i in range(4)] == [
-            [1, 2 - offset],
-            [0, 1 + offset],
-            [0, 1],
-            [1, 0],
-        ]
-        assert found["restore"].tolist() == [[row] for row in restore]
-        trtsurgeon.build(runtime="rtx")

@@ -126,6 +126,32 @@ def test_names_and_order_do_not_matter(name):
     assert_same(surgery.run(feed), expected, padded=True)
 
 
+@pytest.mark.parametrize("name", exports("variants/*"))
+def test_other_detectors_opsets_and_slimmed_graphs(name):
+    path, feed = export(name)
+    for static in (False, True):
+        surgery = Surgery(path, static=static)
+        assert not ORIGINALS & set(surgery.ops)
+        assert not surgery.result.kept
+        assert all(array.any() for array in surgery.check(feed).values())
+        for other in other_inputs(feed):
+            surgery.check(other)
+        if "dynamic" in name:
+            surgery.check({"images": feed["images"][:1, :, :40, :52]})
+    assert not surgery.result.data_dependent
+    built = trtsurgeon.build(fp16=True, runtime="rtx", **shape_flags(path, feed))
+    assert built.plugins == {f"Surgeon{op}": count for op, count in surgery.plugins.items()}
+
+    nothing = Surgery(save(with_no_detections(path), "strict.onnx"), static=True).check(feed)
+    assert not any(array.any() for array in nothing.values())
+
+
+@pytest.mark.parametrize("name", exports("ops_pooler_*"))
+def test_a_pooler_with_no_boxes(name):
+    path, feed = export(name)
+    assert Surgery(path).check(feed | {"rois": feed["rois"][:0]})["out"].shape == (0, 2, 7, 7)
+
+
 def test_crop_and_resize_is_no_roi_align():
     path, _ = export("tf_crop_and_resize_op17")
     assert Surgery(path, all=True).model == onnx.load(path)

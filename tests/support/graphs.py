@@ -118,7 +118,8 @@ def walk(graph):
 
 
 def exports(*patterns):
-    return sorted(path.stem for pattern in patterns for path in EXPORTS.glob(f"{pattern}.onnx"))
+    paths = (path for pattern in patterns for path in EXPORTS.glob(f"{pattern}.onnx"))
+    return sorted(str(path.relative_to(EXPORTS).with_suffix("")) for path in paths)
 
 
 def export(name):

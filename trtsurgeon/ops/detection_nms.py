@@ -15,7 +15,7 @@ MOST_DETECTIONS = 1 << 24
 
 @dataclass(frozen=True)
 class DetectionNms(PluginOp):
-    """From a detector's head to its best detections per image. docs/ops.md lists the attributes.
+    """From a detector's head to its best detections per image; see docs/ops/detection_nms.md.
 
     Inputs: boxes, scores and, if `anchored`, anchors. Outputs, padded with zeros: the count [B, 1],
     corner boxes [B, M, 4], scores, int32 classes and int32 source indices [B, M].
