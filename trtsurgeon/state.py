@@ -7,6 +7,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 from trtsurgeon.errors import BadInput, SurgeonError
 from trtsurgeon.files import atomic_write
@@ -77,13 +78,19 @@ def last_state() -> State | None:
             raise BadInput(
                 f"{STATE_FILE} is from a later release. Upgrade trtsurgeon, or delete it."
             )
-        source, model, engine = (
-            stored[key] and Snapshot(str(stored[key]["path"]), dict(stored[key]["digests"]))
-            for key in ("source", "model", "engine")
-        )
-        return State(source, model, engine, stored["runtime"])
-    except (OSError, ValueError, KeyError, TypeError) as error:
+        engine = None if stored["engine"] is None else _snapshot(stored["engine"])
+        runtime = None if stored["runtime"] is None else str(stored["runtime"])
+        return State(_snapshot(stored["source"]), _snapshot(stored["model"]), engine, runtime)
+    except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
         raise BadInput(f"{STATE_FILE} is damaged. Delete it, or name the files.") from error
+
+
+def _snapshot(stored: Any) -> Snapshot:
+    path, digests = stored["path"], dict(stored["digests"])
+    # With no digest of its own, a file would pass as unchanged whatever it held.
+    if path not in digests or not all(isinstance(n, str) and "\0" not in n for n in digests):
+        raise ValueError(path)
+    return Snapshot(path, digests)
 
 
 def state_if_readable() -> State | None:

@@ -7,8 +7,8 @@ from typing import Any
 
 from trtsurgeon import ops
 from trtsurgeon.errors import BadInput
-from trtsurgeon.files import PathLike, check_output
-from trtsurgeon.graph.storage import files_of, read_proto, save, save_proto
+from trtsurgeon.files import PathLike, taking_turns
+from trtsurgeon.graph.storage import check_target, files_of, read_proto, save, save_proto
 from trtsurgeon.progress import log
 from trtsurgeon.rules.add_nms import append_nms
 from trtsurgeon.rules.base import Kept, Policy, Replaced
@@ -68,7 +68,8 @@ def replace(
     files = files_of(source, proto)
     target = Path(output) if output is not None else source.with_name(f"{source.stem}.surgeon.onnx")
     if not dry_run:
-        check_output(target, files)
+        check_target(target, files)
+    original = None if dry_run else Snapshot.of(files)
 
     opened = ops.open_model(proto, source.parent, inline=ANCHORS)
     outputs = {value.name for value in opened.graph.outputs}
@@ -78,13 +79,14 @@ def replace(
     report.replaced.extend(appended)
     added = tuple(value.name for value in opened.graph.outputs if value.name not in outputs)
     waiting = tuple(node.label for node in opened.graph.walk() if node.is_op(*DATA_DEPENDENT))
-    if not dry_run:
+    if original is not None:
         log.info("Writing %s", target)
-        if report.replaced or static:
-            written = save(opened, target)
-        else:
-            written = save_proto(proto, source.parent, target)
-        State(Snapshot.of(files), Snapshot.of(written)).save()
+        with taking_turns(target.parent):
+            if report.replaced or static:
+                written = save(opened, target)
+            else:
+                written = save_proto(proto, source.parent, target)
+            State(original, Snapshot.of(written)).save()
     return ReplaceResult(
         source,
         None if dry_run else target,

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trtsurgeon import ops
-from trtsurgeon.files import PathLike, check_output
+from trtsurgeon.files import PathLike, taking_turns
 from trtsurgeon.graph.runnable import runnable_proto
-from trtsurgeon.graph.storage import files_of, read_proto, save_proto
+from trtsurgeon.graph.storage import check_target, files_of, read_proto, save_proto
 from trtsurgeon.progress import log
 
 
@@ -24,14 +24,15 @@ def restore(model: PathLike, output: PathLike) -> RestoreResult:
     source, target = Path(model), Path(output)
     log.info("Reading %s", source)
     proto = read_proto(source)
-    check_output(target, files_of(source, proto))
+    check_target(target, files_of(source, proto))
     opened = ops.open_model(proto, source.parent, inline=ops.OPS)
     nodes = ops.plugin_nodes(opened)
     ops.expand(nodes)
     opened.opsets.pop(ops.DOMAIN, None)
     restored = runnable_proto(opened)
     log.info("Writing %s", target)
-    save_proto(restored, source.parent, target)
+    with taking_turns(target.parent):
+        save_proto(restored, source.parent, target)
     opset = next(
         entry.version for entry in restored.opset_import if entry.domain in ("", "ai.onnx")
     )

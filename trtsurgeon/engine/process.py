@@ -13,8 +13,10 @@ import traceback
 from collections import deque
 from collections.abc import Callable
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Concatenate, ParamSpec, TypeVar, cast
 
+from trtsurgeon.engine.running import EngineFile
 from trtsurgeon.engine.session import Session, session_of
 from trtsurgeon.errors import BadInput, MachineLacks, SurgeonError
 from trtsurgeon.progress import log
@@ -68,7 +70,8 @@ class TensorRtProcess:
             )
             result, error = self._connection.recv()
         except (EOFError, OSError):
-            raise self._crash() from None
+            engines = [arg.path for arg in args if isinstance(arg, EngineFile)]
+            raise self._crash(*engines[:1]) from None
         if error is not None:
             # Our plugins give their reasons on standard error.
             self._wait()
@@ -91,21 +94,18 @@ class TensorRtProcess:
         self._reader.join()
         return status
 
-    def _crash(self) -> SurgeonError:
+    def _crash(self, engine: Path | None = None) -> SurgeonError:
         status = self._wait()
         if status == -signal.SIGKILL:
             return MachineLacks("TensorRT was killed, most likely for lack of memory. Free some.")
         how = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-        return BadInput(
-            "\n".join(
-                [
-                    f"TensorRT crashed on this model ({how}). Your files are unchanged. "
-                    "Run again with -v to see how far it got, "
-                    "or try another TensorRT with --runtime.",
-                    *self._last_lines,
-                ]
-            )
+        cure = (
+            "Run again with -v to see how far it got, or try another TensorRT with --runtime."
+            if engine is None
+            else "The engine may be damaged, or from another TensorRT or GPU. Build it again here."
         )
+        summary = f"TensorRT crashed on {engine or 'this model'} ({how}). Your files are unchanged."
+        return BadInput("\n".join([f"{summary} {cure}", *self._last_lines]))
 
 
 def _leave_with_the_parent() -> None:
@@ -128,7 +128,9 @@ def serve() -> None:
             session.verbose = verbose
             connection.send((function(session, *args, **kwargs), None))
         except Exception as error:
-            if not isinstance(error, SurgeonError):
+            if isinstance(error, MemoryError):
+                error = MachineLacks("TensorRT ran out of memory. Free some.")
+            elif not isinstance(error, SurgeonError):
                 traceback.print_exc()
                 error = BadInput(f"TensorRT failed: {error}. Run again with -v for its log.")
             connection.send((None, error))

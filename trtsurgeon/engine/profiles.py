@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from trtsurgeon.errors import BadInput
@@ -14,8 +14,10 @@ Lengths = tuple[int, ...]
 # "images:1x3x640x640,boxes:100x4", several such strings, or a mapping.
 ShapesLike = str | Sequence[str] | Mapping[str, Sequence[int]] | None
 
+_LONGEST_AXIS = 2**31 - 1
+_LENGTHS = r"[\[(]?\s*(\d{1,20}(?:\s*[xX\N{MULTIPLICATION SIGN},]\s*\d{1,20})*),?\s*[\])]?"
 # A name may hold colons, as TensorFlow's do, so the lengths are what follows the last one.
-_ENTRY = re.compile(r"\s*(.+?):\s*\[?(\d+(?:\s*[xX,]\s*\d+)*)\]?\s*(?:,(?=\D|\d+[^,]*:)|$)")
+_ENTRY = re.compile(rf"\s*(.+?):\s*{_LENGTHS}\s*(?:,(?=\D|\d+[^,]*:)|(?<=[\])]\s)|,?\s*$)")
 
 
 @dataclass(frozen=True)
@@ -25,19 +27,31 @@ class Profile:
     max: Lengths
 
 
-def parse_shapes(shapes: ShapesLike, flag: str) -> dict[str, Lengths]:
+def parse_shapes(shapes: ShapesLike, flag: str, only_input: str = "") -> dict[str, Lengths]:
+    """Where the model has one input, its name may be left out."""
     if isinstance(shapes, Mapping):
-        return {name: tuple(map(int, lengths)) for name, lengths in shapes.items()}
-    parsed = {}
-    for text in [shapes] if isinstance(shapes, str) else shapes or ():
-        position = 0
-        while position < len(text):
-            entry = _ENTRY.match(text, position)
-            if entry is None:
-                raise BadInput(f"{flag} cannot read {text!r}. Write it as name:1x3x640x640.")
-            parsed[entry[1].strip("'\"")] = tuple(map(int, re.findall(r"\d+", entry[2])))
-            position = entry.end()
+        entries = [(name, tuple(map(int, lengths))) for name, lengths in shapes.items()]
+    else:
+        texts = [shapes] if isinstance(shapes, str) else shapes or ()
+        entries = [entry for text in texts for entry in _entries(text, flag, only_input)]
+    parsed: dict[str, Lengths] = {}
+    for name, lengths in entries:
+        if parsed.setdefault(name, lengths) != lengths:
+            raise BadInput(f"{flag} gives '{name}' two shapes. Keep one.")
+        if not all(0 <= length <= _LONGEST_AXIS for length in lengths):
+            raise BadInput(f"{flag} gives '{name}' a length outside 0 to {_LONGEST_AXIS}.")
     return parsed
+
+
+def _entries(text: str, flag: str, only_input: str) -> Iterator[tuple[str, Lengths]]:
+    is_bare = only_input and re.fullmatch(_LENGTHS, text.strip())
+    rest = f"{only_input}:{text}" if is_bare else text
+    while rest:
+        entry = _ENTRY.match(rest)
+        if entry is None:
+            raise BadInput(f"{flag} cannot read {text!r}. Write it as name:1x3x640x640.")
+        yield entry[1].strip("'\""), tuple(map(int, re.findall(r"\d+", entry[2])))
+        rest = rest[entry.end() :]
 
 
 def describe_shape(value: Value) -> str:
@@ -55,7 +69,7 @@ def fits(lengths: Sequence[int], value: Value) -> bool:
 
 def checked_shapes(shapes: ShapesLike, flag: str, inputs: Sequence[Value]) -> dict[str, Lengths]:
     by_name = {value.name: value for value in inputs}
-    parsed = parse_shapes(shapes, flag)
+    parsed = parse_shapes(shapes, flag, inputs[0].name if len(inputs) == 1 else "")
     for name, lengths in parsed.items():
         if name not in by_name:
             raise BadInput(
@@ -97,8 +111,8 @@ def make_profiles(
         low, middle, high = (shapes.get(value.name) for shapes in given)
         middle = middle or high or low or ()
         profile = profiles[value.name] = Profile(low or middle, middle, high or middle)
-        if not all(
-            a <= b <= c for a, b, c in zip(profile.min, profile.opt, profile.max, strict=False)
+        if not len(profile.min) == len(profile.opt) == len(profile.max) or not all(
+            a <= b <= c for a, b, c in zip(profile.min, profile.opt, profile.max, strict=True)
         ):
             raise BadInput(
                 f"The shapes of '{value.name}' must rise from min through opt to max on every axis."

@@ -1,15 +1,47 @@
-"""Refusing nodes that break their op's schema, so that rules may rely on it.
+"""Refusing damaged models, so that rules may rely on each op's schema.
 
 onnx.checker is too strict for that: it also refuses files that every runtime takes.
 """
 
 from __future__ import annotations
 
+from typing import Any
+
 import onnx
+from google.protobuf.message import Message
 from onnx.defs import OpSchema
 
 from trtsurgeon.errors import BadInput
 from trtsurgeon.graph.ir import Model, Node
+
+_MOST_ELEMENTS = 2**36
+
+
+def check_text(proto: onnx.ModelProto) -> None:
+    """Protobuf hands over bytes where a name is not UTF-8."""
+    pending: list[Message] = [proto]
+    while pending:
+        for field, content in pending.pop().ListFields():
+            if field.type not in (field.TYPE_MESSAGE, field.TYPE_STRING):
+                continue
+            items: Any = [content] if isinstance(content, Message | str | bytes) else content
+            if field.type == field.TYPE_MESSAGE:
+                pending.extend(items)
+            elif damaged := next((item for item in items if isinstance(item, bytes)), None):
+                raise BadInput(
+                    f"The model's {field.name} {damaged[:60]!r} is not UTF-8 text. "
+                    "Export or download the model again."
+                )
+
+
+def check_sizes(model: Model) -> None:
+    outputs = (value for node in model.graph.walk() for value in node.outputs)
+    for value in (*model.graph.inputs, *outputs):
+        if (value.size or 0) > _MOST_ELEMENTS:
+            raise BadInput(
+                f"The tensor '{value.name}' is {list(value.shape or ())}, which is over the limit "
+                "of 2^36 elements. Export the model with smaller or dynamic shapes."
+            )
 
 
 def check_nodes(model: Model) -> None:

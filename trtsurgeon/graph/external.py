@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import os
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
@@ -10,6 +11,8 @@ from typing import BinaryIO
 import onnx
 
 from trtsurgeon.errors import BadInput
+from trtsurgeon.files import require_file
+from trtsurgeon.graph.tensors import byte_counts, stored_tensors
 
 _CHUNK = 16 << 20
 _PAGE = 4096  # runtimes map weights that start on a page
@@ -25,20 +28,10 @@ class Extent:
         with self.file.open("rb") as source:
             source.seek(self.offset)
             for start in range(0, self.length, _CHUNK):
-                yield source.read(min(_CHUNK, self.length - start))
-
-
-def stored_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
-    nodes = [*model.graph.node, *(node for function in model.functions for node in function.node)]
-    yield from model.graph.initializer
-    while nodes:
-        for attribute in nodes.pop().attribute:
-            if attribute.HasField("t"):
-                yield attribute.t
-            yield from attribute.tensors
-            for graph in [attribute.g] if attribute.HasField("g") else attribute.graphs:
-                yield from graph.initializer
-                nodes.extend(graph.node)
+                size = min(_CHUNK, self.length - start)
+                if len(chunk := source.read(size)) != size:
+                    raise BadInput(f"{self.file} shrank while it was being read. Run this again.")
+                yield chunk
 
 
 def is_external(tensor: onnx.TensorProto) -> bool:
@@ -50,17 +43,18 @@ def locate(tensor: onnx.TensorProto, folder: Path) -> Extent:
     location = entries.get("location", "")
     file = folder / location
     about = f"The weights of '{tensor.name}'"
-    if "\0" in location or not file.resolve().is_relative_to(folder.resolve()):
+    if "\0" in location or not _real(file).is_relative_to(_real(folder)):
         raise BadInput(
             f"{about} lie in {location!r}, outside the model's folder. "
-            "Save the model again with its weights beside it."
+            "Put the file itself, not a link to it, beside the model, or save the model again."
         )
     if not file.is_file():
         raise BadInput(f"{about} lie in {file}, which is missing. Copy it beside the model.")
+    require_file(file, "a weights file")
     size = file.stat().st_size
     try:
         offset = int(entries.get("offset", 0))
-        length = int(entries.get("length", size - offset))
+        length = int(entries.get("length", min(byte_counts(tensor)[1], size - offset)))
     except ValueError:
         offset = length = -1
     if offset < 0 or length < 0 or offset + length > size:
@@ -68,8 +62,12 @@ def locate(tensor: onnx.TensorProto, folder: Path) -> Extent:
     return Extent(file, offset, length)
 
 
+def _real(path: Path) -> Path:
+    return Path(os.path.realpath(path))  # Path.resolve raises on a loop of links
+
+
 def weight_files(model: onnx.ModelProto, folder: Path) -> list[Path]:
-    """The files that the model needs, each checked to hold what the model says it does."""
+    """The files that the model needs."""
     tensors = filter(is_external, stored_tensors(model))
     return sorted({locate(tensor, folder).file for tensor in tensors})
 
@@ -81,18 +79,29 @@ def read_inline(tensor: onnx.TensorProto, folder: Path) -> onnx.TensorProto:
     )
 
 
-def move_to(tensor: onnx.TensorProto, folder: Path, target: BinaryIO, location: str) -> None:
-    """Append the tensor's bytes, inline or external, to `target` and point the tensor there."""
-    chunks = locate(tensor, folder).chunks() if is_external(tensor) else [tensor.raw_data]
+def move_to(
+    tensors: Iterable[onnx.TensorProto], folder: Path, target: BinaryIO, location: str
+) -> None:
+    """Append the tensors' bytes, inline or external, to `target` and point the tensors there."""
+    offsets: dict[Extent, int] = {}  # tied weights stay tied
+    for tensor in tensors:
+        if is_external(tensor):
+            source = locate(tensor, folder)
+            if source not in offsets:
+                offsets[source] = _append(target, source.chunks())
+            offset, length = offsets[source], source.length
+        else:
+            offset = _append(target, [tensor.raw_data])
+            length = target.tell() - offset
+        tensor.ClearField("raw_data")
+        tensor.ClearField("external_data")
+        tensor.data_location = onnx.TensorProto.EXTERNAL
+        for key, value in (("location", location), ("offset", offset), ("length", length)):
+            tensor.external_data.add(key=key, value=str(value))
+
+
+def _append(target: BinaryIO, chunks: Iterable[bytes]) -> int:
     target.write(bytes(-target.tell() % _PAGE))
     offset = target.tell()
     target.writelines(chunks)
-    tensor.ClearField("raw_data")
-    tensor.ClearField("external_data")
-    tensor.data_location = onnx.TensorProto.EXTERNAL
-    for key, value in (
-        ("location", location),
-        ("offset", offset),
-        ("length", target.tell() - offset),
-    ):
-        tensor.external_data.add(key=key, value=str(value))
+    return offset

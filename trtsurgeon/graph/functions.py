@@ -7,8 +7,13 @@ from collections.abc import Collection, Iterable, Iterator
 
 import onnx
 import onnx.inliner
+from google.protobuf.message import DecodeError
 
 from trtsurgeon.errors import BadInput
+
+_DEEPEST_CALL = 100  # as in ONNX's inliner
+_MOST_NODES = 250_000
+_MOST_BYTES = 1 << 30
 
 
 def _walk(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
@@ -16,6 +21,34 @@ def _walk(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
         yield node
         for attribute in node.attribute:
             yield from _walk(attribute.g.node)
+
+
+def _check_expansion(proto: onnx.ModelProto) -> None:
+    """Forty functions that each call the next twice make a trillion nodes."""
+    functions = {(f.domain, f.name, f.overload): f for f in proto.functions}
+    known: dict[tuple[str, str, str], tuple[int, int]] = {}
+
+    def added_by_calls(nodes: Iterable[onnx.NodeProto], depth: int) -> tuple[int, int]:
+        keys = [(node.domain, node.op_type, node.overload) for node in _walk(nodes)]
+        calls = [key for key in keys if key in functions]
+        if calls and depth == _DEEPEST_CALL:
+            raise BadInput(
+                f"The local function '{calls[0][1]}' calls itself, or lies over {_DEEPEST_CALL} "
+                "calls deep. Export the model without functions."
+            )
+        for key in calls:
+            if key not in known:
+                body = functions[key].node
+                count, size = added_by_calls(body, depth + 1)
+                known[key] = count + len(list(_walk(body))), size + functions[key].ByteSize()
+        return sum(known[key][0] for key in calls), sum(known[key][1] for key in calls)
+
+    count, size = added_by_calls(proto.graph.node, 0)
+    if count > _MOST_NODES or size > _MOST_BYTES:
+        raise BadInput(
+            f"The local functions expand to {count} nodes in {size} bytes; the limits are "
+            f"{_MOST_NODES} nodes and 1 GiB. Export the model without functions."
+        )
 
 
 def _with_defaults(proto: onnx.ModelProto, called: Collection[tuple[str, str]]) -> onnx.ModelProto:
@@ -41,6 +74,9 @@ def inline_functions(proto: onnx.ModelProto, holding: Collection[str] | None) ->
 
     A function's attributes and shapes differ from call to call, so it cannot be rewritten in place.
     """
+    if not proto.functions:
+        return proto
+    _check_expansion(proto)
     chosen: set[tuple[str, str]] = set()
     while (
         more := {
@@ -65,6 +101,11 @@ def inline_functions(proto: onnx.ModelProto, holding: Collection[str] | None) ->
         except (RuntimeError, onnx.checker.ValidationError) as error:
             raise BadInput(
                 f"The local functions cannot be inlined: {error}. Export without them."
+            ) from error
+        except DecodeError as error:
+            raise BadInput(
+                "With its local functions inlined, the model nests subgraphs over 30 deep. "
+                "Export it with fewer nested branches and loops."
             ) from error
         chosen -= outermost
     return proto

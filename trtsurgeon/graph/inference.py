@@ -6,7 +6,6 @@ for each op; this adds symbols for unknown lengths and follows them through shap
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -15,7 +14,7 @@ from onnx import helper, numpy_helper
 
 from trtsurgeon.graph.convert import element_type, numpy_type, read_type, write_node
 from trtsurgeon.graph.evaluate import EXACT, evaluate
-from trtsurgeon.graph.ir import DType, Graph, Model, Node, Shape, Signature, Value
+from trtsurgeon.graph.ir import Array, DType, Graph, Model, Node, Shape, Signature, Value
 from trtsurgeon.graph.lengths import (
     LONGEST_SHAPE,
     computed_lengths,
@@ -29,6 +28,8 @@ from trtsurgeon.graph.symbols import Dim
 
 _LARGEST_READ = 1 << 14  # larger stored tensors are weights, which nothing here needs to see
 _LARGEST_COMPUTED = 1 << 21  # room for a detector's anchors
+_ROOM_FOR_CONSTANTS = 512 << 20  # past that many bytes, only shapes and scalars are followed
+_MOST_AXES = 32  # numpy's limit
 _POOLS = ("MaxPool", "AveragePool", "LpPool")
 _POOLS_ROUND_AS_RUNTIMES_DO = 22  # from this opset on
 
@@ -37,6 +38,8 @@ def analyse(graph: Graph) -> None:
     model = graph.model
     graph.tidy()
     is_main = graph is model.graph
+    if is_main:
+        model.constant_bytes = 0
     for value in graph.inputs:
         dtype, shape = _declared(value)
         if shape and not is_main:
@@ -84,17 +87,37 @@ def _assign(
     value.dtype = dtype
     value.constant = value.lengths = None
     value.shape = None
-    if shape is not None:
-        value.shape = tuple(model.symbols.fresh() if dim is None else dim for dim in shape)
+    if shape is not None and len(shape) <= _MOST_AXES:
+        value.shape = tuple(_length_or_symbol(model, dim) for dim in shape)
+
+
+def _length_or_symbol(model: Model, dim: Dim | None) -> Dim:
+    if dim is None or (isinstance(dim, int) and not 0 <= dim < 2**63):
+        return model.symbols.fresh()
+    return dim
+
+
+def _keep_constant(model: Model, value: Value, content: Array) -> None:
+    value.constant, value.shape = content.astype(value.dtype, copy=False), content.shape
+    model.constant_bytes += content.nbytes
+
+
+def _may_keep(model: Model, value: Value, largest: int) -> bool:
+    is_numeric = value.dtype is not None and value.dtype.kind in "biuf"
+    has_room = model.constant_bytes < _ROOM_FOR_CONSTANTS
+    return (
+        is_numeric
+        and value.size is not None
+        and value.size <= (largest if has_room else LONGEST_SHAPE)
+    )
 
 
 def _assign_stored(model: Model, value: Value) -> None:
     tensor = value.stored
     assert tensor is not None
     _assign(model, value, numpy_type(tensor.data_type), tensor.dims)
-    is_numeric = value.dtype is not None and value.dtype.kind in "biuf"
-    if is_numeric and (math.prod(tensor.dims) <= _LARGEST_READ or _is_computed_by_us(value)):
-        value.constant = model.read(tensor)
+    if _may_keep(model, value, (value.size or 0) if _is_computed_by_us(value) else _LARGEST_READ):
+        _keep_constant(model, value, model.read(tensor))
 
 
 def _is_computed_by_us(value: Value) -> bool:
@@ -247,19 +270,16 @@ def _infer_content(node: Node) -> None:
         dims = source.shape[node.attrs.get("start", 0) : node.attrs.get("end")]
         set_lengths(node.output, np.array(dims, dtype=object))
     elif node.is_op("Size") and source is not None and source.size is not None:
-        node.output.constant = np.array(source.size, np.int64)
+        set_lengths(node.output, np.array(source.size, dtype=object))
     elif node.kind in EXACT and all(v.constant is not None for v in node.inputs if v):
-        if all(_fits(value) for value in node.outputs) or _has_tiny_result(node):
+        model = node.graph.model
+        fits = all(_may_keep(model, value, _LARGEST_COMPUTED) for value in node.outputs)
+        if fits or _has_tiny_result(node):
             for value, content in zip(node.outputs, evaluate(node) or (), strict=False):
-                value.constant, value.shape = content.astype(value.dtype, copy=False), content.shape
+                _keep_constant(model, value, content)
     elif any(value.lengths is not None for value in node.inputs):
         for value, lengths in zip(node.outputs, computed_lengths(node) or (), strict=False):
             set_lengths(value, lengths)
-
-
-def _fits(value: Value) -> bool:
-    numeric = value.dtype is not None and value.dtype.kind in "biuf"
-    return numeric and value.size is not None and value.size <= _LARGEST_COMPUTED
 
 
 def _has_tiny_result(node: Node) -> bool:

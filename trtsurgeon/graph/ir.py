@@ -255,6 +255,7 @@ class Model:
         self.symbols = Symbols(lambda: self.new_name("?"))
         # Output types of nodes that are not standard ONNX; None where it does not know them.
         self.infer_custom: Callable[[Node], Sequence[Signature] | None] = lambda node: None
+        self.constant_bytes = 0  # of the contents that the last analysis has at hand
         self._serials: dict[str, Iterator[int]] = {}
 
     @property

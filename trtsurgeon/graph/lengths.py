@@ -33,6 +33,12 @@ def single_length(value: Value) -> Dim | None:
 
 def set_lengths(value: Value, lengths: Array) -> None:
     value.shape = lengths.shape
+    bits = 32 if value.dtype == np.int32 else 64
+    numbers = (dim for dim in lengths.flat if isinstance(dim, int))
+    if lengths.size > LONGEST_SHAPE or not all(
+        -(2 ** (bits - 1)) <= n < 2 ** (bits - 1) for n in numbers
+    ):
+        return  # it is no shape, or wraps around at run time
     if all(isinstance(dim, int) for dim in lengths.flat):
         value.constant, value.lengths = lengths.astype(value.dtype), None
     else:

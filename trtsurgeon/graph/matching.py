@@ -61,9 +61,13 @@ def produced_by(value: Value, *ops: str) -> Node | None:
 def readers(value: Value) -> list[Node]:
     """The nodes that do something with the value."""
     found = []
-    for node in value.consumers:
-        passes_on = changes_nothing(node) and node.inputs[0] is value
-        found.extend(readers(node.output) if passes_on else [node])
+    pending = [(node, value) for node in reversed(value.consumers)]
+    while pending:
+        node, source = pending.pop()
+        if changes_nothing(node) and node.inputs[0] is source:
+            pending.extend((later, node.output) for later in reversed(node.output.consumers))
+        else:
+            found.append(node)
     return found
 
 

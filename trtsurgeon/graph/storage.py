@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 from typing import BinaryIO
 
@@ -9,32 +10,41 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from trtsurgeon.errors import BadInput
-from trtsurgeon.files import atomic_write, check_output, require_file
+from trtsurgeon.files import atomic_write, atomic_writes, check_output, require_file
 from trtsurgeon.graph import external
+from trtsurgeon.graph.checks import check_text
 from trtsurgeon.graph.convert import copy_fields, to_proto
 from trtsurgeon.graph.ir import Model
+from trtsurgeon.graph.tensors import check_data, stored_tensors
 
 OLDEST_OPSET = 10
+_LARGEST_OPSET = 2**31 - 1  # that the onnx package can be asked about
 _PROTOBUF_LIMIT = 2**31
+_ROOM_FOR_NODES = 64 << 20
 _LEAST_EXTERNAL_BYTES = 1 << 16
 
+_FROM_PYTORCH = "such as a PyTorch checkpoint. Export it with torch.onnx.export"
 _SIGNATURES = {
-    b"version https://git-lfs": "a Git LFS pointer. Run `git lfs pull` to get the model",
-    b"PK\x03\x04": "a zip archive, such as a PyTorch checkpoint. Export it with torch.onnx.export",
-    b"\x80\x02": "a pickle, such as a PyTorch checkpoint. Export it with torch.onnx.export",
-    b"ptrt": "a TensorRT engine. Name the ONNX model that it was built from",
-    b"ftrt": "a TensorRT engine. Name the ONNX model that it was built from",
+    rb"(\xef\xbb\xbf)?version https://git-lfs": (
+        "a Git LFS pointer. Run `git lfs pull` to get the model"
+    ),
+    rb"PK\x03\x04": f"a zip archive, {_FROM_PYTORCH}",
+    rb"\x80[\x02-\x05]": f"a pickle, {_FROM_PYTORCH}",
+    rb'.{4}\0{4}\{"': "a safetensors file, which holds weights only. Export the model to ONNX",
+    rb"[pf]trt": "a TensorRT engine. Name the ONNX model that it was built from",
+    rb"\x1f\x8b": "a gzip archive. Unpack it",
+    rb"(?i)\s*<(!doctype )?html": "a web page. Download the file itself, not the page about it",
 }
 
 
 def read_proto(path: Path) -> onnx.ModelProto:
-    """Parse a model and check its weight files, without loading those."""
+    """Parse a model and check its weights, without loading those that are external."""
     require_file(path, "an ONNX model")
     size = path.stat().st_size
     with path.open("rb") as file:
         start = file.read(32)
     for signature, what in _SIGNATURES.items():
-        if start.startswith(signature):
+        if re.match(signature, start, re.DOTALL):
             raise BadInput(f"{path} is not an ONNX model but {what}.")
     if size == 0:
         raise BadInput(f"{path} is empty. Export or download the model again.")
@@ -47,15 +57,20 @@ def read_proto(path: Path) -> onnx.ModelProto:
             f"{path} is not an ONNX model, is cut short, or nests subgraphs over 30 deep. "
             "Export or download it again."
         ) from error
+    check_text(proto)
     opsets = [entry.version for entry in proto.opset_import if entry.domain in ("", "ai.onnx")]
     if not proto.graph.output or not opsets:
         raise BadInput(f"{path} has no outputs or no ONNX opset. Export or download it again.")
+    if len(set(opsets)) > 1 or opsets[0] > _LARGEST_OPSET:
+        raise BadInput(f"{path} gives its ONNX opset as {opsets}. Export or download it again.")
     if opsets[0] < OLDEST_OPSET:
         raise BadInput(
             f"{path} uses opset {opsets[0]}. Export it with opset {OLDEST_OPSET} or later, "
             "or raise it with onnx.version_converter."
         )
-    external.weight_files(proto, path.parent)
+    for tensor in stored_tensors(proto):
+        is_external = external.is_external(tensor)
+        check_data(tensor, external.locate(tensor, path.parent).length if is_external else None)
     return proto
 
 
@@ -69,25 +84,32 @@ def save(model: Model, path: Path) -> list[Path]:
 
 def save_proto(proto: onnx.ModelProto, folder: Path, path: Path) -> list[Path]:
     """Write `proto` and return its files. Its external data goes from `folder` to PATH.data."""
-    tensors = list(external.stored_tensors(proto))
+    tensors = list(stored_tensors(proto))
     outside = [tensor for tensor in tensors if external.is_external(tensor)]
-    if outside:
-        sizes = [len(tensor.raw_data) for tensor in tensors]
-        if sum(sizes) > _PROTOBUF_LIMIT // 2:
-            outside += [t for t, n in zip(tensors, sizes, strict=True) if n > _LEAST_EXTERNAL_BYTES]
-    with atomic_write(path) as file:
-        if not outside:
+    sizes = [len(tensor.raw_data) for tensor in tensors]
+    if sum(sizes) > (_PROTOBUF_LIMIT // 2 if outside else _PROTOBUF_LIMIT - _ROOM_FOR_NODES):
+        outside += [t for t, n in zip(tensors, sizes, strict=True) if n > _LEAST_EXTERNAL_BYTES]
+    if not outside:
+        with atomic_write(path) as file:
             _write(proto, file)
-            return [path]
-        sidecar = path.with_name(path.name + ".data")
-        check_output(sidecar, external.weight_files(proto, folder))
-        with atomic_write(sidecar) as weights:
-            for tensor in outside:
-                external.move_to(tensor, folder, weights, sidecar.name)
-            # Before the weights take their place, so that a full disk harms neither file.
-            _write(proto, file)
-            file.flush()
+        return [path]
+    sidecar = _sidecar_of(path)
+    check_output(sidecar, external.weight_files(proto, folder))
+    with atomic_writes(path, sidecar) as (file, weights):
+        external.move_to(outside, folder, weights, sidecar.name)
+        _write(proto, file)
     return [path, sidecar]
+
+
+def check_target(path: Path, sources: list[Path]) -> None:
+    """Refuse a place where the model in `sources`, or its weights, must not be written."""
+    check_output(path, sources)
+    if len(sources) > 1:
+        check_output(_sidecar_of(path), sources)
+
+
+def _sidecar_of(path: Path) -> Path:
+    return path.with_name(path.name + ".data")
 
 
 def _write(proto: onnx.ModelProto, file: BinaryIO) -> None:

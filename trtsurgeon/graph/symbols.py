@@ -5,6 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 
+from trtsurgeon.errors import BadInput
+
+_MOST_PARTS = 1 << 16  # joining a tensor to itself doubles them
+
 Dim = int | str  # equal strings stand for equal lengths
 
 
@@ -60,6 +64,11 @@ class Symbols:
                 parts[-1] += part
             else:
                 parts.append(part)
+            if len(parts) > _MOST_PARTS:
+                raise BadInput(
+                    f"The model joins over {_MOST_PARTS} parts of varying length along one axis. "
+                    "Export it with fixed shapes."
+                )
         return self._name(Total(tuple(parts))) if len(parts) > 1 else parts[0] if parts else 0
 
     def capped(self, dim: Dim, cap: int) -> Dim:

@@ -9,7 +9,7 @@ import onnx
 
 from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Builder, Model, Node, Signature
-from trtsurgeon.graph.checks import check_nodes
+from trtsurgeon.graph.checks import check_nodes, check_sizes
 from trtsurgeon.graph.convert import from_proto
 from trtsurgeon.graph.functions import inline_functions
 from trtsurgeon.graph.inference import analyse
@@ -49,6 +49,7 @@ def open_model(proto: onnx.ModelProto, folder: Path, inline: Collection[str] | N
     check_nodes(model)
     model.infer_custom = _signatures
     analyse(model.graph)
+    check_sizes(model)
     return model
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ import numpy as np
 from polygraphy.json import from_json
 
 from trtsurgeon.engine.profiles import ShapesLike, describe_shape, fits
-from trtsurgeon.errors import BadInput
+from trtsurgeon.errors import BadInput, SurgeonError
 from trtsurgeon.files import PathLike, require_file
 from trtsurgeon.graph import Array, Value
 
@@ -33,7 +32,13 @@ def read_inputs(path: Path, inputs: Sequence[Value]) -> list[dict[str, Array]]:
     require_file(path, "an .npz, .npy or Polygraphy JSON file")
     try:
         sets = _read(path)
-    except (ValueError, TypeError, KeyError, OSError, EOFError, zipfile.BadZipFile) as error:
+    except SurgeonError:
+        raise
+    except MemoryError as error:
+        raise BadInput(
+            f"{path} declares arrays that do not fit in memory. If it is not damaged, use fewer."
+        ) from error
+    except Exception as error:  # numpy, zipfile, zlib, json and Polygraphy share no base class
         raise BadInput(
             f"{path} is not a readable .npz, .npy or Polygraphy JSON file. "
             "Save the inputs with numpy.savez(path, name=array)."
@@ -50,6 +55,11 @@ def _read(path: Path) -> list[Mapping[str, Any]]:
         return [{"arr_0": np.load(path)}]
     if start.startswith(b"PK"):
         with np.load(path) as archive:
+            if any(name.endswith("data.pkl") for name in archive):
+                raise BadInput(
+                    f"{path} was written by torch.save. "
+                    "Save the inputs with numpy.savez(path, name=tensor.numpy())."
+                )
             return [dict(archive)]
     # json detects the encoding; Polygraphy decodes the arrays.
     sets = from_json(json.dumps(json.loads(path.read_bytes())))
@@ -65,10 +75,28 @@ def conform(arrays: Mapping[str, Any], inputs: Sequence[Value], source: str) -> 
             f"{source} holds {', '.join(map(repr, arrays)) or 'nothing'}, but the model takes "
             f"{wanted}. Save them under those names with numpy.savez."
         )
-    return {value.name: _conform(np.asarray(arrays[value.name]), value, source) for value in inputs}
+    return {value.name: _conform(arrays[value.name], value, source) for value in inputs}
 
 
-def _conform(array: Array, value: Value, source: str) -> Array:
+def _as_array(given: Any, value: Value, source: str) -> Array:
+    try:
+        array = np.asarray(given)
+    except ValueError as error:
+        raise BadInput(
+            f"The rows of '{value.name}' in {source} differ in length. "
+            f"The model takes {describe_shape(value)}."
+        ) from error
+    # Numbers typed in a list have no type of their own: 1 may mean 1.0.
+    is_untyped = isinstance(given, list | int) and array.dtype == np.int64
+    return array.astype(np.float64) if is_untyped and value.is_float else array
+
+
+def _conform(given: Any, value: Value, source: str) -> Array:
+    if value.dtype is None:
+        raise BadInput(
+            f"The input '{value.name}' is no tensor of a known type. Export the model with one."
+        )
+    array = _as_array(given, value, source)
     if not fits(array.shape, value) and fits((1, *array.shape), value):
         array = array[None]
     if not fits(array.shape, value):
@@ -76,7 +104,6 @@ def _conform(array: Array, value: Value, source: str) -> Array:
         raise BadInput(
             f"'{value.name}' in {source} is {found}, but the model takes {describe_shape(value)}."
         )
-    assert value.dtype is not None
     # Pixels as uint8 are not what a float input wants, so only the width of a type may differ.
     if len({dtype.kind.replace("u", "i") for dtype in (array.dtype, value.dtype)}) == 1:
         with np.errstate(over="ignore"):

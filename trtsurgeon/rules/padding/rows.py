@@ -148,11 +148,15 @@ class RowTable:
         return self._rows.setdefault(rows.symbol, rows)
 
     def depends_on_data(self, dim: Dim) -> bool:
-        formula = self._symbols.formula(dim)
-        if formula is None or dim in self._rows:
-            return dim in self._rows
-        operands = formula.parts if isinstance(formula, Total) else (formula.length,)
-        return any(map(self.depends_on_data, operands))
+        seen, pending = {dim}, [dim]
+        while pending:
+            if (dim := pending.pop()) in self._rows:
+                return True
+            if formula := self._symbols.formula(dim):
+                operands = formula.parts if isinstance(formula, Total) else (formula.length,)
+                pending.extend(set(operands) - seen)
+                seen.update(operands)
+        return False
 
     def __getitem__(self, dim: Dim) -> Rows:
         if isinstance(dim, int):
