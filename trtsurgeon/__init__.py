@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from trtsurgeon.commands.compare import CompareResult, compare
     from trtsurgeon.commands.doctor import DoctorResult, doctor
     from trtsurgeon.commands.engine import Engine, load_plugins
+    from trtsurgeon.commands.export import ExportResult, export_triton
     from trtsurgeon.commands.inspect import InspectResult, inspect
     from trtsurgeon.commands.replace import ReplaceResult, replace
     from trtsurgeon.commands.restore import RestoreResult, restore
@@ -28,6 +29,7 @@ __all__ = [
     "CompareResult",
     "DoctorResult",
     "Engine",
+    "ExportResult",
     "InspectResult",
     "MachineLacks",
     "ReplaceResult",
@@ -37,15 +39,17 @@ __all__ = [
     "build",
     "compare",
     "doctor",
+    "export_triton",
     "inspect",
     "load_plugins",
     "replace",
     "restore",
 ]
+_MODULES = {"load_plugins": "engine", "export_triton": "export"}  # the rest go by their names
 
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'trtsurgeon' has no attribute {name!r}")
-    command = "engine" if name == "load_plugins" else name.removesuffix("Result").lower()
+    command = _MODULES.get(name) or name.removesuffix("Result").lower()
     return getattr(importlib.import_module(f"trtsurgeon.commands.{command}"), name)

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
         BuildResult,
         CompareResult,
         DoctorResult,
+        ExportResult,
         InspectResult,
         ReplaceResult,
         RestoreResult,
@@ -146,6 +147,20 @@ def show_bench(result: BenchResult) -> None:
         say(f"Speed-up: {result.speed_up:.2f}x", "bold")
     if result.baseline_fails:
         say(f"There is no baseline. {result.baseline_fails}", "yellow")
+
+
+def show_export_triton(result: ExportResult) -> None:
+    batching = f"up to {result.max_batch_size} images"
+    version = f"TensorRT {result.tensorrt}" if result.tensorrt else "the TensorRT that built it"
+    table(
+        [
+            ("Engine", str(result.engine)),
+            ("Batching", f"none. {result.not_batched}" if result.not_batched else batching),
+            ("The server needs", f"{version}, and this kind of GPU"),
+        ]
+    )
+    say(f"Wrote {result.model}. Start the server with:", "green")
+    say(result.command)
 
 
 def show_doctor(result: DoctorResult) -> None:

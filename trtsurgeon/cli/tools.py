@@ -79,4 +79,39 @@ def doctor(library_path: bool, **options: Any) -> None:
         fail(error, options["as_json"])
 
 
-COMMANDS = (inspect, bench, doctor)
+@click.group()
+def export() -> None:
+    """Package an engine for a server.
+
+    \b
+    Example:
+      trtsurgeon export triton models
+    """
+
+
+@export.command()
+@click.argument("folder", type=FILE, metavar="DIR")
+@click.argument("engine", type=FILE, required=False)
+@click.option("--name", help="The model's name in the server.  [default: the engine's]")
+@click.option("--instances", type=int, default=1, show_default=True, help="Copies on each GPU.")
+@click.option(
+    "--batching/--no-batching",
+    default=True,
+    help="Let Triton join requests, if the engine can take that.  [default: on]",
+)
+@trust_option
+@output_options
+def triton(**options: Any) -> None:
+    """Add an engine to a Triton Inference Server model repository.
+
+    With no ENGINE, it takes the one last built in this folder.
+
+    \b
+    Examples:
+      trtsurgeon export triton models
+      trtsurgeon export triton models yolo.engine --name detector --instances 2
+    """
+    run("export_triton", options)
+
+
+COMMANDS = (inspect, bench, export, doctor)

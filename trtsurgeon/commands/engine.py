@@ -9,6 +9,7 @@ from typing import Any
 from trtsurgeon.commands.engine_files import find_engine
 from trtsurgeon.engine.execution import Execution
 from trtsurgeon.engine.machine import library_path, pick_runtime
+from trtsurgeon.engine.running import EngineTensor
 from trtsurgeon.engine.session import session_of
 from trtsurgeon.files import PathLike
 
@@ -28,7 +29,8 @@ class Engine:
     With numpy arrays it returns numpy arrays. Device tensors (anything with
     `__cuda_array_interface__`) are read in place, and it then returns device tensors, which the
     next call overwrites. From the second call with the same shapes and addresses on, it replays a
-    CUDA graph unless the engine has data-dependent shapes.
+    CUDA graph unless the engine has data-dependent shapes. A call waits for the default stream and
+    for any that a tensor names, and returns when the outputs are ready.
     """
 
     def __init__(
@@ -36,6 +38,15 @@ class Engine:
     ) -> None:
         file, chosen = find_engine(Path(path), runtime, trust_engine)
         self._execution = Execution(session_of(chosen), file)
+        self._execution.require_plain_tensors()
+
+    @property
+    def inputs(self) -> tuple[EngineTensor, ...]:
+        return self._execution.info.inputs
+
+    @property
+    def outputs(self) -> tuple[EngineTensor, ...]:
+        return self._execution.info.outputs
 
     @property
     def replays_graph(self) -> bool:

@@ -16,6 +16,8 @@ from trtsurgeon.errors import MachineLacks
 from trtsurgeon.graph import Array, DType
 
 _CAPTURE_THIS_THREAD = 1
+_POINTER_DEVICE = 9
+DEFAULT_STREAM = 1
 
 
 @cache
@@ -42,6 +44,17 @@ def call(name: str, *args: Any) -> None:
         raise MachineLacks(
             f"CUDA failed in {name}: {(text.value or b'').decode()}. Check the GPU with nvidia-smi."
         )
+
+
+def wait_for(stream: int) -> None:
+    call("cuStreamSynchronize", c_void_p(stream))
+
+
+def is_on_this_gpu(address: int) -> bool:
+    ours, theirs = ctypes.c_int(), ctypes.c_int()
+    call("cuCtxGetDevice", byref(ours))
+    unknown = _status("cuPointerGetAttribute", byref(theirs), _POINTER_DEVICE, c_void_p(address))
+    return not unknown and ours.value == theirs.value
 
 
 def _create(owner: object, destroy: str, create: str, *args: Any) -> c_void_p:
@@ -97,10 +110,13 @@ class DeviceArray:
 
 
 class Stream:
-    """It waits for the default stream, on which copies and most frameworks work."""
+    """Unless `independent`, it waits for the default stream, where copies and frameworks work.
 
-    def __init__(self) -> None:
-        self.handle = _create(self, "cuStreamDestroy_v2", "cuStreamCreate", 0)
+    Such a stream also makes other threads' work on the default stream fail while it is captured.
+    """
+
+    def __init__(self, independent: bool = False) -> None:
+        self.handle = _create(self, "cuStreamDestroy_v2", "cuStreamCreate", int(independent))
 
     def wait(self) -> None:
         call("cuStreamSynchronize", self.handle)

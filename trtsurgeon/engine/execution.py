@@ -5,16 +5,17 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Mapping
-from ctypes import c_void_p
 from typing import Any
 
 import numpy as np
 
 from trtsurgeon.engine import cuda
+from trtsurgeon.engine.device_inputs import DeviceInput
 from trtsurgeon.engine.running import (
     EngineFile,
     EngineTensor,
-    check_shape,
+    create_context,
+    current_shapes,
     engine_info,
     engine_input,
     load_engine,
@@ -27,13 +28,13 @@ class Execution:
     def __init__(self, session: Session, file: EngineFile) -> None:
         self.engine = load_engine(session, file)
         self.info = engine_info(session, self.engine)
-        self.stream = cuda.Stream()
-        self.context = self.engine.create_execution_context()
+        self.stream = cuda.Stream(independent=True)
+        self.context = create_context(session, self.engine)
         self._session = session
         self._buffers: dict[str, cuda.Buffer] = {}
         self._shapes: dict[str, tuple[int, ...]] = {}
         self._allocator = self._make_allocator()
-        self._bound: list[tuple[int, tuple[int, ...]]] = []
+        self._bound: list[tuple[int, tuple[int, ...]]] | None = None
         self._launches = 0  # with the present addresses and shapes
         self._can_capture = True
         self._replay: cuda.Replay | None = None
@@ -55,20 +56,38 @@ class Execution:
     def buffer_bytes(self) -> int:
         return sum(buffer.size for buffer in self._buffers.values())
 
+    def require_plain_tensors(self) -> None:
+        """Other tools can build engines that want more than a dense array on the GPU."""
+        trt = self._session.trt
+        for name in (tensor.name for tensor in (*self.info.inputs, *self.info.outputs)):
+            if (
+                self.engine.get_tensor_location(name) != trt.TensorLocation.DEVICE
+                or self.engine.get_tensor_format(name) != trt.TensorFormat.LINEAR
+            ):
+                raise BadInput(
+                    f"The engine wants '{name}' in host memory or in a packed format. "
+                    "Run it with your own TensorRT code, after trtsurgeon.load_plugins()."
+                )
+
     def bind(self, inputs: Mapping[str, Any]) -> None:
         """Arrays are copied to the GPU. Device tensors are read where they lie."""
         if unknown := set(inputs) ^ {tensor.name for tensor in self.info.inputs}:
             names = ", ".join(repr(tensor.name) for tensor in self.info.inputs)
             raise BadInput(f"The engine takes {names}; {min(unknown)!r} is missing or unknown.")
+        self.stream.wait()  # an earlier launch may still be reading the buffers
         bound = [self._place(tensor, inputs[tensor.name]) for tensor in self.info.inputs]
+        cuda.wait_for(cuda.DEFAULT_STREAM)  # our copies, and the caller's work on its tensors
         if bound == self._bound:
             return
-        self._bound, self._launches, self._replay = bound, 0, None
+        self._bound, self._launches, self._replay = None, 0, None
         for tensor, (address, shape) in zip(self.info.inputs, bound, strict=True):
             self.context.set_input_shape(tensor.name, shape)
             self.context.set_tensor_address(tensor.name, address)
+        shapes = current_shapes(self._session, self.context, self.info)
+        if isinstance(shapes, str):
+            raise BadInput(f"The inputs' shapes do not fit each other. TensorRT said:\n{shapes}")
         for tensor in self.info.outputs:
-            self._shapes[tensor.name] = shape = tuple(self.context.get_tensor_shape(tensor.name))
+            self._shapes[tensor.name] = shape = shapes[tensor.name]
             if -1 in shape:
                 self._can_capture = False
                 self._buffer(tensor.name, 0)
@@ -78,6 +97,7 @@ class Execution:
                 self.context.set_tensor_address(
                     tensor.name, self._buffer(tensor.name, size).address
                 )
+        self._bound = bound
 
     def launch(self) -> None:
         # TensorRT finishes setting up in the first launch, so the second is the one to capture.
@@ -134,23 +154,20 @@ class Execution:
             buffer = self._buffer(tensor.name, array.nbytes)
             buffer.upload(array)
             return buffer.address, array.shape
-        shape, dtype = tuple(view["shape"]), np.dtype(view["typestr"])
-        check_shape(tensor, shape)
-        dense = [math.prod(shape[axis + 1 :]) * dtype.itemsize for axis in range(len(shape))]
-        steps = zip(shape, view.get("strides") or dense, dense, strict=True)
-        if (
-            dtype != tensor.dtype
-            or any(n > 1 and a != b for n, a, b in steps)
-            or view["data"][0] % 256
-        ):
+        device = DeviceInput.of(tensor, view)
+        if not device.size:
+            return self._buffer(tensor.name, 0).address, device.shape
+        if not cuda.is_on_this_gpu(device.address):
+            raise BadInput(f"The tensor '{tensor.name}' is not on the engine's GPU. Move it there.")
+        outputs = (self._buffers.get(output.name) for output in self.info.outputs)
+        if any(buffer and device.overlaps(buffer.address, buffer.size) for buffer in outputs):
             raise BadInput(
-                f"The device tensor '{tensor.name}' must be contiguous {tensor.dtype} and start "
-                "on a "
-                "multiple of 256 bytes. Pass a fresh copy of it in that type."
+                f"The tensor '{tensor.name}' is an output of this engine, which the call would "
+                "overwrite while reading it. Pass a copy."
             )
-        if view.get("stream"):
-            cuda.call("cuStreamSynchronize", c_void_p(view["stream"]))
-        return view["data"][0] or self._buffer(tensor.name, 0).address, shape
+        if device.stream:
+            cuda.wait_for(device.stream)
+        return device.address, device.shape
 
     def _make_allocator(self) -> Any:
         buffers, shapes = self._buffers, self._shapes

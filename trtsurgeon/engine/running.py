@@ -113,6 +113,33 @@ def engine_info(session: Session, engine: Any) -> EngineInfo:
     )
 
 
+def create_context(session: Session, engine: Any) -> Any:
+    context = engine.create_execution_context()
+    if context is None:
+        raise MachineLacks(
+            "The engine cannot start, most likely for lack of GPU memory. Free some. "
+            f"TensorRT said:\n{session.take_errors()}"
+        )
+    return context
+
+
+def current_shapes(session: Session, context: Any, info: EngineInfo) -> dict[str, Lengths] | str:
+    """The outputs' shapes, with -1 where the data decides, or else TensorRT's complaint."""
+    dims = {tensor.name: context.get_tensor_shape(tensor.name) for tensor in info.outputs}
+    return session.take_errors() or {name: tuple(shape) for name, shape in dims.items()}
+
+
+def output_shapes(
+    session: Session, file: EngineFile, inputs: dict[str, Lengths]
+) -> dict[str, Lengths] | None:
+    """None if the engine does not take these shapes together."""
+    context = create_context(session, _kept_engine(session, file))
+    for name, shape in inputs.items():
+        context.set_input_shape(name, shape)
+    shapes = current_shapes(session, context, describe_engine(session, file))
+    return None if isinstance(shapes, str) else shapes
+
+
 def _numpy_type(dtype: Any) -> str:
     return str({"FLOAT": "float32", "HALF": "float16"}.get(dtype.name, dtype.name.lower()))
 

@@ -1,0 +1,156 @@
+"""`export triton`. Loading an engine takes a GPU, so here its interface is written out."""
+
+import dataclasses
+import errno
+import json
+import shlex
+import shutil
+from contextlib import nullcontext
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import trtsurgeon
+from tests.support.triton import parse_config, type_name
+from tests.test_cli import cli
+from trtsurgeon.commands import engine_files, export
+from trtsurgeon.engine import machine
+from trtsurgeon.engine.note import EngineNote
+from trtsurgeon.engine.profiles import Profile
+from trtsurgeon.engine.running import EngineInfo, EngineTensor, describe_engine
+from trtsurgeon.engine.triton import Batching, find_batching, model_config
+
+NOTE = EngineNote("0.1.0", "tensorrt", "10.3.0", "fp16", "m.onnx", "0" * 64, {"SurgeonNms": 1})
+
+
+def interface(least=1, most=8, note=NOTE):
+    profile = Profile((least, 3, 32, 64), (least, 3, 48, 64), (most, 3, 96, 64))
+    return EngineInfo(
+        (EngineTensor("in:0", "float32", (-1, 3, -1, -1), profile),),
+        (EngineTensor("count", "int32", (-1,)), EngineTensor("boxes", "float16", (-1, 9, 4))),
+        note,
+        True,
+    )
+
+
+def rule(boxes=lambda n: (n, 9, 4)):
+    return lambda shapes: {"count": shapes["in:0"][:1], "boxes": boxes(shapes["in:0"][0])}
+
+
+@pytest.fixture
+def engine(monkeypatch):
+    def write(note=NOTE, name="model.engine"):
+        def call(function, file, *shapes):
+            return interface(note=note) if function is describe_engine else rule()(*shapes)
+
+        process = nullcontext(SimpleNamespace(call=call))
+        monkeypatch.setattr(export, "TensorRtProcess", lambda runtime: process)
+        monkeypatch.setattr(engine_files, "pick_runtime", lambda runtime: runtime)
+        Path(name).write_bytes(b"ftrt" + note.to_name().encode())
+        return Path(name)
+
+    return write
+
+
+def files():
+    return sorted(str(path) for path in Path().rglob("*"))
+
+
+def test_a_repository(engine):
+    result = trtsurgeon.export_triton("my $models", engine(name="café 1.engine"), instances=2)
+    assert result.model == Path("my $models/caf__1")
+    assert (result.model / "1/model.plan").read_bytes() == result.engine.read_bytes()
+    config = parse_config((result.model / "config.pbtxt").read_text())
+    assert (config.name, config.platform, config.max_batch_size) == ("caf__1", "tensorrt_plan", 8)
+    assert config.HasField("dynamic_batching")
+    assert [(group.count, group.kind) for group in config.instance_group] == [
+        (2, config.instance_group[0].KIND_GPU)
+    ]
+    assert [
+        (t.name, type_name(t), t.dims, t.HasField("reshape"))
+        for t in (*config.input, *config.output)
+    ] == [
+        ("in:0", "TYPE_FP32", [3, -1, 64], False),
+        ("count", "TYPE_INT32", [1], True),
+        ("boxes", "TYPE_FP16", [9, 4], False),
+    ]
+    _, repository, plugins = shlex.split(result.command)
+    assert repository == f"--model-repository={Path.cwd()}/my $models"
+    library = Path(plugins.removeprefix("--backend-config=tensorrt,plugins="))
+    assert library.read_bytes() == machine.library_path().read_bytes()
+
+
+def test_without_batching_every_axis_is_the_clients(engine):
+    result = json.loads(cli(f"export triton models {engine()} --no-batching --json"))
+    config = parse_config(Path(result["model"], "config.pbtxt").read_text())
+    assert (config.max_batch_size, config.HasField("dynamic_batching")) == (0, False)
+    assert [t.dims for t in (*config.input, *config.output)] == [[-1, 3, -1, 64], [-1], [-1, 9, 4]]
+
+
+def test_an_embedded_library_is_not_copied(engine):
+    path = engine(dataclasses.replace(NOTE, embedded=True))
+    assert "tensorrt,version-compatible=true" in cli(f"export triton models {path}")
+    assert not list(Path().rglob("*.so"))
+
+
+@pytest.mark.parametrize(
+    ("info", "shapes", "culprit"),
+    [
+        (interface(most=1), rule(), "'in:0'"),
+        (interface(least=2), rule(), "'in:0'"),
+        (interface(), rule(lambda n: (-1, 9, 4)), "'boxes'"),
+        (interface(), rule(lambda n: (n, -1, 4)), "'boxes'"),
+        (interface(), rule(lambda n: (n * n, 9, 4)), "'boxes'"),
+        (interface(), rule(lambda n: (n, n, 4)), "'boxes'"),
+        (interface(), lambda shapes: None, "'count'"),
+    ],
+)
+def test_requests_are_joined_only_if_the_outputs_can_be_dealt_out(info, shapes, culprit):
+    batching = find_batching(info, shapes)
+    assert batching.largest == 0
+    assert culprit in batching.obstacle
+
+
+@given(st.text(min_size=1), st.sampled_from(["bool", "uint8", "int8", "int64", "bf16"]))
+def test_names_are_text(name, dtype):
+    info = EngineInfo((), (EngineTensor(name, dtype, (2,)),), None, True)
+    (output,) = parse_config(model_config("m", info, Batching(), 1)).output
+    assert (output.name, type_name(output)) == (name, f"TYPE_{dtype.upper()}")
+
+
+def test_a_scalar_is_refused():
+    info = EngineInfo((), (EngineTensor("size", "int32", ()),), None, True)
+    with pytest.raises(trtsurgeon.BadInput, match="cannot serve the output 'size'"):
+        model_config("m", info, Batching(), 1)
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("models model.engine", "exists already"),
+        ("models rtx.engine", "--runtime tensorrt"),
+        ("models model.engine --name ../up", "--name takes"),
+        ("models model.engine --instances 0", "1 or more"),
+        ("model.engine model.engine", "is a file"),
+        ("no/such model.engine", "does not exist"),
+        ("a;b model.engine", "split"),
+    ],
+)
+def test_refusals_change_nothing(engine, line, message):
+    engine(dataclasses.replace(NOTE, runtime="rtx"), "rtx.engine")
+    trtsurgeon.export_triton("models", engine())
+    before = files()
+    assert message in cli(f"export triton {line}", 2)
+    assert files() == before
+
+
+def test_a_full_disk_leaves_nothing(engine, monkeypatch):
+    def fail(*paths):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(shutil, "copyfile", fail)
+    assert "no room" in cli(f"export triton models {engine()}", 4)
+    assert files() == ["model.engine"]

@@ -1,0 +1,112 @@
+from __future__ import annotations
+
+import re
+import shlex
+import shutil
+import tempfile
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from trtsurgeon.commands.engine_files import find_engine
+from trtsurgeon.engine.machine import library_path
+from trtsurgeon.engine.note import EngineNote
+from trtsurgeon.engine.process import TensorRtProcess
+from trtsurgeon.engine.running import describe_engine, output_shapes
+from trtsurgeon.engine.triton import Batching, find_batching, model_config
+from trtsurgeon.errors import BadInput
+from trtsurgeon.files import PathLike, write_failure
+from trtsurgeon.progress import log
+
+_UNFIT_FOR_A_NAME = re.compile(r"[^A-Za-z0-9_.-]|^\.")  # it is a folder, and part of a URL
+
+
+@dataclass(frozen=True)
+class ExportResult:
+    engine: Path
+    model: Path  # its folder in the repository
+    max_batch_size: int
+    not_batched: str | None  # why Triton will not join requests
+    tensorrt: str | None  # the version that the server must have, if the engine says
+    command: str  # starts the server
+
+
+def export_triton(
+    folder: PathLike,
+    engine: PathLike | None = None,
+    *,
+    name: str | None = None,
+    instances: int = 1,
+    batching: bool = True,
+    trust_engine: bool = False,
+) -> ExportResult:
+    """Add an engine to the Triton model repository `folder`; by default the one last built here.
+
+    `instances` copies of it run on each GPU. With `batching`, Triton joins requests if the engine
+    can take that.
+    """
+    if instances < 1:
+        raise BadInput("--instances must be 1 or more.")
+    if name is not None and (not name or _UNFIT_FOR_A_NAME.search(name)):
+        raise BadInput("--name takes letters, digits, _, - and, after the first place, dots.")
+    file, runtime = find_engine(None if engine is None else Path(engine), None, trust_engine)
+    note = EngineNote.from_file(file.path)
+    if runtime == "rtx" and note is not None:
+        raise BadInput(
+            f"{file.path} was built by TensorRT-RTX, and Triton's TensorRT backend runs TensorRT. "
+            "Run `pip install tensorrt`, then `trtsurgeon build --runtime tensorrt`."
+        )
+    target = Path(folder, name or _UNFIT_FOR_A_NAME.sub("_", file.path.stem))
+    _check_target(target)
+
+    log.info("Loading %s", file.path)
+    with TensorRtProcess(runtime) as process:
+        info = process.call(describe_engine, file)
+        joined = Batching(obstacle="It was turned off with --no-batching.")
+        if batching:
+            joined = find_batching(info, lambda shapes: process.call(output_shapes, file, shapes))
+    note = info.note
+    library = library_path() if note is None or note.needs_library else None
+    _write(target, model_config(target.name, info, joined, instances), file.path, library)
+
+    command = ["tritonserver", f"--model-repository={target.parent.absolute()}"]
+    if library is not None:
+        command.append(f"--backend-config=tensorrt,plugins={target.absolute() / library.name}")
+    elif note is not None and note.embedded:  # this is how Triton allows host code
+        command.append("--backend-config=tensorrt,version-compatible=true")
+    version = note.tensorrt if note else None
+    return ExportResult(
+        file.path, target, joined.largest, joined.obstacle, version, shlex.join(command)
+    )
+
+
+def _check_target(target: Path) -> None:
+    if target.exists() or target.is_symlink():
+        raise BadInput(f"{target} exists already. Remove it, or choose another --name.")
+    if target.parent.exists() and not target.parent.is_dir():
+        raise BadInput(f"{target.parent} is a file. Name a folder.")
+    if not target.parent.parent.is_dir():
+        raise BadInput(f"The folder {target.parent.parent} does not exist. Create it.")
+    if ";" in str(target.absolute()):
+        raise BadInput(f"Triton would split {target.absolute()} at the ';'. Choose another folder.")
+
+
+def _write(target: Path, config: str, engine: Path, library: Path | None) -> None:
+    """A running server may be watching the repository, so the model appears all at once."""
+    is_new = not target.parent.exists()
+    try:
+        target.parent.mkdir(exist_ok=True)
+        with tempfile.TemporaryDirectory(prefix=".trtsurgeon-", dir=target.parent) as scratch:
+            draft = Path(scratch, target.name)
+            (draft / "1").mkdir(parents=True)
+            (draft / "config.pbtxt").write_text(config)
+            shutil.copyfile(engine, draft / "1" / "model.plan")
+            if library is not None:
+                shutil.copyfile(library, draft / library.name)
+            draft.rename(target)
+    except OSError as error:
+        raise write_failure(target, error) from error
+    finally:
+        if is_new and not target.exists():
+            with suppress(OSError):
+                target.parent.rmdir()
