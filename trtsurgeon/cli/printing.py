@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 _VERDICTS = {
     "pass": "PASS: the outputs agree.",
     "differ": "FAIL: the outputs differ.",
-    "inconclusive": "INCONCLUSIVE: nothing was detected. Give --inputs that hold objects.",
+    "inconclusive": "INCONCLUSIVE: nothing was detected. Give --images or --inputs with objects.",
 }
 
 
@@ -115,6 +115,14 @@ def show_compare(result: CompareResult) -> None:
         say("rounding: noise the size of a rounding error changes the reference in the same way.")
     if result.engine_skipped:
         say(f"{result.engine_skipped} Only the rewritten graph was checked.", "yellow")
+    if result.skipped_files:
+        say(f"Not images, and left out: {some(path.name for path in result.skipped_files)}")
+    if result.report:
+        say(f"Wrote {result.report}", "green")
+    if fault := result.fault:
+        say(fault.finding, "bold")
+        say(fault.cure)
+        table([(fault.command,)] if fault.command else [])
     say(_VERDICTS[result.verdict], f"bold {STYLES[result.verdict]}")
 
 
@@ -218,9 +226,11 @@ def _show_model(model: ModelFacts) -> None:
     for found in model.obstacles:
         problems = cures.setdefault(found.cure, {})
         problems.setdefault((found.effect, found.problem), []).append(found.node or "the model")
+    rows = []
     for cure, problems in cures.items():
-        rows = [(effect, f"{some(nodes)}: {text}") for (effect, text), nodes in problems.items()]
-        table([*rows, ("", f"Cure: {cure}")])
+        rows += [(effect, f"{some(nodes)}: {text}") for (effect, text), nodes in problems.items()]
+        rows.append(("", f"Cure: {cure}"))
+    table(rows)
     if model.parser:
         say(f"The parser of {model.parser} was asked. Its builder may still refuse a node.")
 

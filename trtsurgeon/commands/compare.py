@@ -1,39 +1,31 @@
 from __future__ import annotations
 
-from collections.abc import Mapping
-from contextlib import AbstractContextManager, ExitStack, closing
+import re
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
 
+from trtsurgeon.commands import locate as locating
 from trtsurgeon.commands.engine_files import find_engine
+from trtsurgeon.commands.locate import Fault
 from trtsurgeon.commands.models import standard_model
+from trtsurgeon.commands.recipe import Recipe
 from trtsurgeon.engine.machine import installed_runtimes, why_it_cannot_run
-from trtsurgeon.engine.profiles import ShapesLike, checked_shapes
+from trtsurgeon.engine.profiles import ShapesLike
 from trtsurgeon.engine.running import is_engine
 from trtsurgeon.errors import BadInput, MachineLacks
-from trtsurgeon.files import PathLike, require_file
-from trtsurgeon.graph import Model
+from trtsurgeon.files import PathLike, check_output, require_file
 from trtsurgeon.progress import log
 from trtsurgeon.state import last_state
+from trtsurgeon.verify.boxes import BOX_FORMATS
 from trtsurgeon.verify.candidates import Candidate, engine_candidate, onnx_candidate
-from trtsurgeon.verify.cpu import Tensors
-from trtsurgeon.verify.generate import generate_inputs
-from trtsurgeon.verify.input_files import given_inputs
-from trtsurgeon.verify.reference import Reference, open_reference
+from trtsurgeon.verify.cases import Case, Trial, Verdict, compare_case, overall
+from trtsurgeon.verify.image_inputs import Numbers, Preprocessing
+from trtsurgeon.verify.locating.half import simulate_half
+from trtsurgeon.verify.reference import open_reference
+from trtsurgeon.verify.samples import Inputs, image_samples, tensor_samples
 from trtsurgeon.verify.tolerance import Tolerance
-from trtsurgeon.verify.verdict import OutputResult, judge
-
-Verdict = Literal["pass", "differ", "inconclusive"]
-
-
-@dataclass(frozen=True)
-class Case:
-    """One set of inputs, and how each output came out on it."""
-
-    inputs: str
-    verdict: Verdict
-    outputs: tuple[OutputResult, ...]
 
 
 @dataclass(frozen=True)
@@ -47,21 +39,41 @@ class CompareResult:
     rtol: float
     atol: float | None  # None where it follows each output's largest value
     cases: tuple[Case, ...]
+    skipped_files: tuple[Path, ...] = ()  # in the folder of images, and not images
+    fault: Fault | None = None  # with `locate`, in the first case that differs
+    report: Path | None = None
 
     @property
     def exit_code(self) -> int:
         return {"pass": 0, "differ": 1, "inconclusive": 3}[self.verdict]
 
 
+@dataclass(frozen=True)
+class _Files:
+    reference: Path
+    candidate: Path
+    idle_engine: Path | None = None  # of the last build, if the candidate stands in for it
+    why_idle: str | None = None
+
+
 def compare(
     reference: PathLike | None = None,
     candidate: PathLike | None = None,
     *,
-    inputs: PathLike | Mapping[str, Any] | None = None,
+    inputs: Inputs = None,
     shapes: ShapesLike = None,
     seed: int = 0,
+    images: PathLike | None = None,
+    mean: Numbers = None,
+    std: Numbers = None,
+    pixel_max: int | None = None,
+    bgr: bool = False,
+    letterbox: bool = False,
     atol: float | None = None,
     rtol: float | None = None,
+    locate: bool = False,
+    report: PathLike | None = None,
+    box_format: str | None = None,
     runtime: str | None = None,
     trust_engine: bool = False,
 ) -> CompareResult:
@@ -69,47 +81,108 @@ def compare(
 
     What is left out is taken from the last steps in this folder. `inputs` is a file or a mapping
     of arrays; without it, inputs are generated from `seed`, in `shapes` where the model's vary.
+    `images` is a photo or a folder of them, which the five arguments after it prepare. `locate`
+    finds where a difference starts. `report` names an HTML page to write.
     """
     if seed < 0 or not all(bound is None or 0 <= bound < float("inf") for bound in (atol, rtol)):
         raise BadInput("--seed, --atol and --rtol must be finite and not negative.")
-    original, other, skipped = _choose_files(reference, candidate, runtime)
+    preprocessing = Preprocessing.of(mean, std, pixel_max, bgr, letterbox)
+    photos, strays = _find_photos(images, preprocessing)
+    files = _choose_files(reference, candidate, runtime)
+    original, other, skipped = files.reference, files.candidate, files.why_idle
+    require_file(original, "the original ONNX model")
+    require_file(other, "an engine or an ONNX model")
+    page = _check_report(report, box_format, [original, other, *photos])
+    if page is not None:
+        from trtsurgeon.verify.report import draw, write_report  # slow to import
+
     with ExitStack() as stack:
         log.info("Loading %s", other)
-        require_file(original, "the original ONNX model")
-        require_file(other, "an engine or an ONNX model")
-        side = stack.enter_context(_open_candidate(other, runtime, trust_engine))
-
+        recipe = (
+            Recipe.of(files.idle_engine, None, original) if locate and files.idle_engine else None
+        )
+        if recipe is not None and recipe.half:
+            side = stack.enter_context(_simulated(recipe))
+            skipped = f"{skipped} Its FP16 was simulated" + (
+                "." if recipe.note.keep_fp32 is not None else ", as without --keep-fp32."
+            )
+        else:
+            side = stack.enter_context(_open_candidate(other, runtime, trust_engine))
+        if locate and side.engine:
+            recipe = Recipe.of(other, side.engine, original)
         truth = stack.enter_context(
             open_reference(lambda: standard_model(original), str(original), side.metadata)
         )
         tolerance = Tolerance.of(side.precision, atol, rtol)
-        feeds = _feeds(truth.model, inputs, shapes, seed, side)
-        cases = tuple(
-            _compare_case(title, feed, truth, side, tolerance) for title, feed in feeds.items()
+        samples = (
+            image_samples(truth.model, photos, preprocessing, inputs, shapes, side.shapes)
+            if photos
+            else tensor_samples(truth.model, inputs, shapes, side.shapes, seed)
         )
-    verdicts = {case.verdict for case in cases}
-    verdict: Verdict = (
-        "differ" if "differ" in verdicts else "pass" if "pass" in verdicts else "inconclusive"
+        cases, figures, fault = [], [], None
+        for sample in samples:
+            log.info("Running both sides on %s", sample.title)
+            case, pairings = compare_case(sample, truth, side, tolerance)
+            cases.append(case)
+            if page is not None:
+                figures.append(draw(sample.pictures, pairings, box_format or BOX_FORMATS[0]))
+            if locate and fault is None and case.verdict == "differ":
+                trial = Trial(truth, sample.feed, side.precision, tolerance)
+                fault = locating.locate(original, recipe.model if recipe else other, recipe, trial)
+    result = CompareResult(
+        verdict=overall(cases),
+        reference=original,
+        candidate=other,
+        engine_ran=side.engine is not None,
+        engine_skipped=skipped,
+        precision=side.precision,
+        rtol=tolerance.rtol,
+        atol=atol,
+        cases=tuple(cases),
+        skipped_files=tuple(strays),
+        fault=fault,
+        report=page,
     )
-    return CompareResult(
-        verdict,
-        original,
-        other,
-        side.is_engine,
-        skipped,
-        side.precision,
-        tolerance.rtol,
-        atol,
-        cases,
-    )
+    if page is not None:
+        write_report(page, result, figures)
+    return result
+
+
+def _find_photos(
+    images: PathLike | None, preprocessing: Preprocessing
+) -> tuple[list[Path], list[Path]]:
+    if images is not None:
+        from trtsurgeon.verify.image_files import find_images  # Pillow is slow to import
+
+        return find_images(Path(images))
+    if given := next((name for name, value in vars(preprocessing).items() if value), None):
+        raise BadInput(f"--{given.replace('_', '-')} only applies with --images. Add that.")
+    return [], []
+
+
+def _check_report(report: PathLike | None, box_format: str | None, read: list[Path]) -> Path | None:
+    if box_format not in (None, *BOX_FORMATS):
+        raise BadInput(f"--box-format is one of {', '.join(BOX_FORMATS)}.")
+    if report is None:
+        if box_format is not None:
+            raise BadInput("--box-format only applies with --report. Add that.")
+        return None
+    page = Path(report)
+    # This also keeps the page from taking the place of weights or inputs.
+    if page.suffix.lower() not in (".html", ".htm"):
+        raise BadInput(f"--report writes a web page. Name one that ends in .html, not {page}.")
+    try:
+        check_output(page, read)
+    except BadInput as error:
+        raise BadInput(re.sub(r" -o\.$", " --report.", str(error))) from None
+    return page
 
 
 def _choose_files(
     reference: PathLike | None, candidate: PathLike | None, runtime: str | None
-) -> tuple[Path, Path, str | None]:
-    """The reference, the candidate, and why that is not the engine if there is one."""
+) -> _Files:
     if reference is not None and candidate is not None:
-        return Path(reference), Path(candidate), None
+        return _Files(Path(reference), Path(candidate))
     state = last_state()
     if state is None:
         raise BadInput(
@@ -123,19 +196,19 @@ def _choose_files(
             f"Name a candidate after {reference}."
         )
     if candidate is not None:
-        return source, Path(candidate), None
+        return _Files(source, Path(candidate))
     if state.engine is None:
-        return source, model, None
+        return _Files(source, model)
     engine = state.engine.fresh_path("trtsurgeon build")
     needed = runtime or state.runtime or ""
     obstacle = why_it_cannot_run(needed)
     if obstacle is None and needed not in installed_runtimes():
         obstacle = "The TensorRT that built it is not installed."
     if obstacle is None:
-        return source, engine, None
+        return _Files(source, engine)
     if source == model:
         raise MachineLacks(f"{engine} cannot run here. {obstacle}")
-    return source, model, f"{engine} was not run. {obstacle}"
+    return _Files(source, model, engine, f"{engine} was not run. {obstacle}")
 
 
 def _open_candidate(
@@ -146,32 +219,7 @@ def _open_candidate(
     return engine_candidate(*find_engine(path, runtime, trusted))
 
 
-def _feeds(
-    model: Model,
-    inputs: PathLike | Mapping[str, Any] | None,
-    shapes: ShapesLike,
-    seed: int,
-    side: Candidate,
-) -> dict[str, Tensors]:
-    wanted = model.graph.fed_inputs
-    if inputs is None:
-        sizes = side.shapes | checked_shapes(shapes, "--shapes", wanted)
-        return {f"seed {seed}": generate_inputs(model, sizes, seed)}
-    return given_inputs(inputs, shapes, wanted)
-
-
-def _compare_case(
-    title: str, feed: Tensors, truth: Reference, side: Candidate, tolerance: Tolerance
-) -> Case:
-    log.info("Running both sides on %s", title)
-    expected = truth.run(feed)
-    found = side.outputs_like(expected, feed)
-    with closing(truth.variants(feed, side.precision)) as variants:
-        outputs = judge(expected, found, truth.layout(feed, expected), tolerance, variants)
-    if any(output.status in ("differs", "missing") for output in outputs):
-        return Case(title, "differ", tuple(outputs))
-    detections = [output.status == "empty" for output in outputs if output.rows]
-    others = [output.status == "empty" for output in outputs if not output.rows]
-    # Beside padded rows, only a count of zero may show that nothing was found.
-    is_empty = (all(detections) or any(others)) if detections else all(others)
-    return Case(title, "inconclusive" if is_empty else "pass", tuple(outputs))
+@contextmanager
+def _simulated(recipe: Recipe) -> Iterator[Candidate]:
+    with simulate_half(recipe.staged(), recipe.half) as keeping:
+        yield keeping(())

@@ -9,6 +9,7 @@ from typing import Any
 from trtsurgeon.commands.engine_files import find_engine
 from trtsurgeon.engine.execution import Execution
 from trtsurgeon.engine.machine import library_path, pick_runtime
+from trtsurgeon.engine.note import EngineNote
 from trtsurgeon.engine.running import EngineTensor
 from trtsurgeon.engine.session import session_of
 from trtsurgeon.files import PathLike
@@ -47,6 +48,11 @@ class Engine:
     @property
     def outputs(self) -> tuple[EngineTensor, ...]:
         return self._execution.info.outputs
+
+    @property
+    def note(self) -> EngineNote | None:
+        """How `build` made it."""
+        return self._execution.info.note
 
     @property
     def replays_graph(self) -> bool:

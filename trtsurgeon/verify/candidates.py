@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +12,7 @@ import numpy as np
 from trtsurgeon import ops
 from trtsurgeon.engine.process import TensorRtProcess
 from trtsurgeon.engine.profiles import Lengths
-from trtsurgeon.engine.running import EngineFile, describe_engine, run_engine
+from trtsurgeon.engine.running import EngineFile, EngineInfo, describe_engine, run_engine
 from trtsurgeon.graph import Array
 from trtsurgeon.graph.storage import read_proto
 from trtsurgeon.ops.counts import read_counts
@@ -24,9 +24,13 @@ class Candidate:
     run: Run
     precision: str
     metadata: Mapping[str, str]
-    is_engine: bool = False
-    has_int64: bool = True
-    shapes: dict[str, Lengths] = field(default_factory=dict)  # that it is tuned for
+    engine: EngineInfo | None = None
+
+    @property
+    def shapes(self) -> dict[str, Lengths]:
+        """Those that it is tuned for."""
+        inputs = self.engine.inputs if self.engine else ()
+        return {tensor.name: tensor.profile.opt for tensor in inputs if tensor.profile}
 
     def outputs_like(self, reference: Tensors, feed: Mapping[str, Array]) -> Tensors:
         """Its outputs as the reference has them: without padding, and with its int64."""
@@ -37,7 +41,8 @@ class Candidate:
                 outputs[name] = outputs[name][(slice(None),) * count.axis + (rows,)]
         for name, array in outputs.items():
             if (
-                not self.has_int64
+                self.engine is not None
+                and not self.engine.has_int64
                 and array.dtype == np.int32
                 and reference.get(name, array).dtype == np.int64
             ):
@@ -65,7 +70,5 @@ def engine_candidate(file: EngineFile, runtime: str) -> Iterator[Candidate]:
             run=lambda feed: process.call(run_engine, file, dict(feed)),
             precision=info.note.precision if info.note else "fp16" if has_half else "fp32",
             metadata=info.note.metadata if info.note else {},
-            is_engine=True,
-            has_int64=info.has_int64,
-            shapes={t.name: t.profile.opt for t in info.inputs if t.profile},
+            engine=info,
         )

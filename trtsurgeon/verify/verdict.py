@@ -36,6 +36,18 @@ class OutputResult:
     rows: RowCounts | None = None
 
 
+@dataclass(frozen=True)
+class Pairing:
+    """What became of each row of a group. Rows in none of the three are explained by rounding."""
+
+    group: Group
+    reference: Table
+    candidate: Table
+    pairs: dict[int, int]
+    lost: set[int]
+    extra: set[int]
+
+
 def judge(
     reference: Outputs,
     candidate: Outputs,
@@ -44,6 +56,16 @@ def judge(
     variants: Iterable[Outputs],
 ) -> list[OutputResult]:
     """`variants` are other runs of the reference, read only while a difference is unexplained."""
+    return examine(reference, candidate, layout, tolerance, variants)[0]
+
+
+def examine(
+    reference: Outputs,
+    candidate: Outputs,
+    layout: Layout,
+    tolerance: Tolerance,
+    variants: Iterable[Outputs],
+) -> tuple[list[OutputResult], list[Pairing]]:
     results = {}
     for name, expected in reference.items():
         if fault := _interface_fault(name, expected, candidate.get(name), layout):
@@ -70,7 +92,7 @@ def judge(
             results[name] = _judge_count(name, reference[name], candidate[name], explained)
         else:
             results[name] = _judge_dense(name, reference[name], candidate[name], tolerance)
-    return [results[name] for name in reference]
+    return [results[name] for name in reference], [match.pairing() for match in matches]
 
 
 def _interface_fault(
@@ -186,6 +208,9 @@ class _Match:
             unexplained=unexplained,
             same_order=partners == sorted(partners),
         )
+
+    def pairing(self) -> Pairing:
+        return Pairing(self._group, self._ours, self._theirs, self._pairs, self._lost, self._extra)
 
     def results(self) -> list[OutputResult]:
         return [self._result(name) for name in self._group.names]

@@ -1,0 +1,167 @@
+"""`compare --locate`. The checks run from the cheapest on, and only the last builds an engine."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from trtsurgeon import ops
+from trtsurgeon.commands.build import build_unrecorded
+from trtsurgeon.commands.models import standard_model
+from trtsurgeon.commands.recipe import Recipe
+from trtsurgeon.engine.patterns import patterns_for
+from trtsurgeon.engine.running import EngineFile
+from trtsurgeon.errors import BadInput
+from trtsurgeon.graph import Model, Node
+from trtsurgeon.graph.storage import read_proto, save
+from trtsurgeon.progress import log
+from trtsurgeon.verify.candidates import engine_candidate, onnx_candidate
+from trtsurgeon.verify.cases import Trial
+from trtsurgeon.verify.cpu import Tensors
+from trtsurgeon.verify.locating.half import nodes_to_keep, simulate_half
+from trtsurgeon.verify.locating.rewrites import first_departure
+from trtsurgeon.verify.locating.steps import add_probes, first_wrong_step
+from trtsurgeon.verify.ranges import HALF_MAX, overflows
+from trtsurgeon.verify.tolerance import Tolerance
+
+_TRY_ANOTHER = "Build with another --optimization-level, or another TensorRT."
+
+
+@dataclass(frozen=True)
+class Fault:
+    kind: Literal["model", "fp16", "plugin", "tensorrt", "unknown"]
+    nodes: tuple[str, ...]  # in the graph's order
+    finding: str
+    cure: str
+    keep_fp32: tuple[str, ...] = ()  # patterns to add to `build`
+    command: str | None = None  # `build` with them
+
+
+def locate(original: Path, model: Path, recipe: Recipe | None, trial: Trial) -> Fault:
+    """`model` is the candidate, or what it was built from by `recipe`."""
+    fault = _in_the_model(original, model, trial)
+    if fault is None and recipe is not None:
+        fault = _in_half(recipe, trial)
+    if fault is None and recipe is not None and recipe.loaded:
+        fault = _in_the_engine(recipe, trial.feed)
+    return fault or Fault(
+        "unknown",
+        (),
+        "The difference did not show again.",
+        "Check that the model has no random ops.",
+    )
+
+
+def _in_the_model(original: Path, path: Path, trial: Trial) -> Fault | None:
+    log.info("Locating: running %s on the CPU", path)
+    with onnx_candidate(path) as side:
+        wrong = trial.wrong_outputs(side)
+    if not wrong:
+        return None
+    departure = first_departure(
+        lambda: standard_model(original),
+        lambda: ops.open_model(read_proto(path), path.parent, inline=ops.OPS),
+        trial.feed,
+        wrong,
+        Tolerance.of(side.precision),
+    )
+    not_its_own = f"Check that {path} was made from {original}."
+    if departure is None:
+        return Fault("model", (), f"{path} does not compute '{wrong[0].name}'.", not_its_own)
+    nodes = departure.suspects
+    finding = (
+        f"{path} leaves the original at {_naming(nodes)}, on the CPU already: "
+        f"in '{departure.tensor}', {departure.detail}."
+    )
+    cure = (
+        "Run `trtsurgeon replace` again. If it stays so, leave that rewrite out with --skip, and "
+        "report it."
+    )
+    is_ours = any(node.domain == ops.DOMAIN for node in nodes)
+    return Fault("model", _labels(nodes), finding, cure if is_ours else not_its_own)
+
+
+def _in_half(recipe: Recipe, trial: Trial) -> Fault | None:
+    labels = recipe.half
+    if not labels:
+        return None
+    with simulate_half(recipe.staged(), labels) as keeping:
+
+        def passes(kept: set[str]) -> bool:
+            log.info("Locating: %d of %d nodes in half", len(labels) - len(kept), len(labels))
+            return not trial.wrong_outputs(keeping(kept))
+
+        if passes(set()) or not passes(set(labels)):
+            return None
+        peaks = overflows(recipe.staged(), set(labels), [trial.feed])
+        kept = nodes_to_keep(labels, peaks, passes)
+    why = (
+        f"its values reach {peaks[kept[0]]:.3g}, and half stops at {HALF_MAX:.0f}"
+        if kept[0] in peaks
+        else "half rounds its values too coarsely"
+    )
+    cure = (
+        f"Keep {len(kept)} of the {len(labels)} half nodes in FP32. "
+        "With that, these inputs pass in FP16 as simulated on the CPU."
+    )
+    return _half_fault(recipe, kept, f"FP16 first goes wrong at node '{kept[0]}': {why}.", cure)
+
+
+def _half_fault(recipe: Recipe, kept: Sequence[str], finding: str, cure: str) -> Fault:
+    patterns = patterns_for(kept, recipe.half)
+    return Fault("fp16", tuple(kept), finding, cure, tuple(patterns), recipe.command(patterns))
+
+
+def _in_the_engine(recipe: Recipe, feed: Tensors) -> Fault:
+    half = set(recipe.half)
+    model = recipe.staged()
+    add_probes(model, half)
+    try:
+        seen = run_probes(model, recipe, feed)
+    except BadInput as error:
+        finding = f"The model is right on the CPU, and the engine with probes failed. {error}"
+        return Fault("unknown", (), finding, _TRY_ANOTHER)
+    log.info("Locating: checking each step on the CPU")
+    step = first_wrong_step(model, half, feed | seen)
+    if step is None:
+        finding = (
+            "The model is right on the CPU, and each step of an engine with probes is within the "
+            "default tolerance. Small errors add up, or the probes undid a faulty fusion."
+        )
+        return Fault("unknown", (), finding, _TRY_ANOTHER + " Or leave out --fp16." * bool(half))
+    finding = (
+        f"The engine first goes wrong at {_naming(step.nodes)}: in '{step.tensor}', {step.detail}."
+    )
+    if step.nodes[-1].domain == ops.DOMAIN:
+        cure = (
+            "It disagrees with its definition. Leave it out with `replace --skip`, and report it."
+        )
+        return Fault("plugin", _labels(step.nodes), finding, cure)
+    if kept := [node.label for node in step.nodes if node.label in half]:
+        return _half_fault(recipe, kept, finding, "Keep that in FP32, and compare again.")
+    return Fault(
+        "tensorrt", _labels(step.nodes), finding, f"That is TensorRT's own work. {_TRY_ANOTHER}"
+    )
+
+
+def run_probes(model: Model, recipe: Recipe, feed: Tensors) -> Tensors:
+    """Build the model as the recipe's engine was built, and run it."""
+    with tempfile.TemporaryDirectory(prefix="trtsurgeon-") as folder:
+        source, engine = save(model, Path(folder, "probes.onnx"))[0], Path(folder, "probes.engine")
+        build_unrecorded(source, engine, runtime=recipe.note.runtime, **recipe.options())
+        with engine_candidate(EngineFile(engine), recipe.note.runtime) as side:
+            return side.run(feed)
+
+
+def _labels(nodes: Sequence[Node]) -> tuple[str, ...]:
+    return tuple(node.label for node in nodes)
+
+
+def _naming(nodes: Sequence[Node]) -> str:
+    first, last = (f"'{node.label}' ({node.op})" for node in (nodes[0], nodes[-1]))
+    return (
+        f"node {first}" if len(nodes) == 1 else f"one of {len(nodes)} nodes from {first} to {last}"
+    )

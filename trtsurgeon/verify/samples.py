@@ -1,0 +1,101 @@
+"""The sets of inputs that a comparison runs on: generated, from a file, or made of photos."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from trtsurgeon.engine.profiles import Lengths, ShapesLike, checked_shapes
+from trtsurgeon.errors import BadInput
+from trtsurgeon.files import PathLike
+from trtsurgeon.graph import Array, Model
+from trtsurgeon.verify.cpu import Tensors
+from trtsurgeon.verify.generate import generate_inputs
+from trtsurgeon.verify.image_inputs import Preprocessing, find_image_inputs, no_image_input
+from trtsurgeon.verify.input_files import given_inputs
+
+Inputs = PathLike | Mapping[str, Any] | None
+
+
+@dataclass(frozen=True)
+class Picture:
+    title: str
+    pixels: Array  # [height, width, channels], at the size that the model sees
+
+
+@dataclass(frozen=True)
+class Sample:
+    title: str
+    feed: Tensors
+    pictures: tuple[Picture, ...]  # in the order of the batch
+
+
+def tensor_samples(
+    model: Model, inputs: Inputs, shapes: ShapesLike, usual: Mapping[str, Lengths], seed: int
+) -> Iterator[Sample]:
+    wanted = model.graph.fed_inputs
+    if inputs is None:
+        sizes = {**usual, **checked_shapes(shapes, "--shapes", wanted)}
+        feeds = {f"seed {seed}": generate_inputs(model, sizes, seed)}
+    else:
+        feeds = given_inputs(inputs, shapes, wanted)
+    for title, feed in feeds.items():
+        images = find_image_inputs(wanted, {name: array.shape for name, array in feed.items()})
+        pictures = (
+            Picture(f"{image.value.name}[{index}]", pixels)
+            for image in images
+            for index, pixels in enumerate(image.unstack(feed[image.value.name]))
+        )
+        yield Sample(title, feed, tuple(pictures))
+
+
+def image_samples(
+    model: Model,
+    files: Sequence[Path],
+    preprocessing: Preprocessing,
+    inputs: Inputs,
+    shapes: ShapesLike,
+    usual: Mapping[str, Lengths],
+) -> Iterator[Sample]:
+    """A batch at a time. The last is filled up with its own images again."""
+    from trtsurgeon.verify.image_files import fit, read_image  # Pillow is slow to import
+
+    wanted = model.graph.fed_inputs
+    images = find_image_inputs(wanted, {**usual, **checked_shapes(shapes, "--shapes", wanted)})
+    if not images:
+        raise no_image_input(wanted)
+    for image in images:
+        preprocessing.check(image)
+    others = _other_inputs(model, {image.value.name for image in images}, inputs)
+    slots = sum(image.batch or 1 for image in images)
+    for start in range(0, len(files), slots):
+        batch = files[start : start + slots]
+        feed, pictures = dict(others), list[Picture]()
+        for image in images:
+            places = range(len(pictures), len(pictures) + (image.batch or 1))
+            photos = [read_image(batch[place % len(batch)]) for place in places]
+            size = image.height or photos[0].height, image.width or photos[0].width
+            fitted = [fit(p, *size, preprocessing.letterbox, image.channels == 1) for p in photos]
+            feed[image.value.name] = image.stack([preprocessing.apply(p, image) for p in fitted])
+            pictures += (
+                Picture(batch[place % len(batch)].name + " (again)" * (place >= len(batch)), pixels)
+                for place, pixels in zip(places, fitted, strict=True)
+            )
+        yield Sample(", ".join(map(str, batch)), feed, tuple(pictures))
+
+
+def _other_inputs(model: Model, images: set[str], inputs: Inputs) -> Tensors:
+    others = [value for value in model.graph.fed_inputs if value.name not in images]
+    if inputs is None and others:
+        names = ", ".join(repr(value.name) for value in others)
+        raise BadInput(f"Beside images, the model takes {names}. Give that with --inputs.")
+    if inputs is None:
+        return {}
+    if not others:
+        raise BadInput("The images are all that the model takes. Leave out --images or --inputs.")
+    first, *more = given_inputs(inputs, None, others).values()
+    if more:
+        raise BadInput("With --images, --inputs must hold one set, which goes with every image.")
+    return first
