@@ -167,3 +167,20 @@ def test_bad_input(declared, flags, message):
     photo("deep.tif", f32(GREY))
     Path("empty").mkdir()
     assert message in cli(f"compare model.onnx model.onnx {flags}", 2)
+
+
+@pytest.mark.filterwarnings("ignore")  # Pillow warns of the damage that it reads past
+@given(
+    st.sampled_from(["a.jpg", "a.png", "a.webp"]),
+    st.integers(0, 120),
+    st.binary(min_size=1, max_size=3),
+)
+def test_a_damaged_photo_is_read_or_refused(name, place, damage):
+    exif = Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    content = photo(name, exif=exif).read_bytes()
+    Path(name).write_bytes(content[:place] + damage + content[place + len(damage) :])
+    try:
+        assert read_image(Path(name)).mode == "RGB"
+    except trtsurgeon.BadInput as error:
+        assert f"{name} cannot be read" in str(error)

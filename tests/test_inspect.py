@@ -87,6 +87,14 @@ def test_a_node_that_crashes_the_parser_is_named():
     assert [o.problem for o in result.model.obstacles] == ["The parser refuses Loop: it crashes"]
 
 
+def test_external_weights_are_found_from_another_folder():
+    Path("far away").mkdir()
+    model = parse("(float[1,2,2,2] x) => (float[1,2,2,2] y) { y = Conv(x, w) }", w=W)
+    onnx.save(model, "far away/model.onnx", save_as_external_data=True, size_threshold=0)
+    facts = trtsurgeon.inspect("far away/model.onnx", runtime="rtx").model
+    assert (facts.obstacles, bool(facts.parser)) == ((), True)
+
+
 def test_without_tensorrt_it_says_so_and_finds_the_rest(no_tensorrt):
     model = parse(
         """(double[9000] x, float[N] open, int64[1] n) => (double v, float u, float w) {

@@ -203,3 +203,12 @@ def test_the_command_repeats_the_build():
     given = build.make_context("build", shlex.split(recipe.command(["-it's"]))[2:]).params
     assert given.items() >= (settings | {"model": model, "keep_fp32": ("old*", "-it's")}).items()
     assert (given["min_shapes"], given["max_shapes"]) == (("a b:1x2",), ("a b:8x2",))
+
+
+def test_a_probe_engine_that_fails_does_not_lose_the_comparison(monkeypatch):
+    def run_probes(*arguments):
+        raise trtsurgeon.MachineLacks("Free some memory.")
+
+    monkeypatch.setattr(locate, "run_probes", run_probes)
+    fault = fault_of(four_ops(), recipe_for(Path("model.onnx"), False), IMAGE)
+    assert (fault.kind, fault.cure) == ("unknown", "Free some memory.")

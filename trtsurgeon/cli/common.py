@@ -49,6 +49,7 @@ def run(command: str, options: dict[str, Any]) -> None:
     as_json, verbose = options.pop("as_json"), options.pop("verbose")
     from trtsurgeon.cli import printing, terminal
 
+    terminal.escape_what_cannot_be_encoded()
     try:
         with _progress(verbose):
             result = _call(command, options)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import io
+import sys
 from collections.abc import Iterable, Mapping, Sequence
 
 from rich.console import Console
@@ -15,6 +17,12 @@ STYLES = {
     **dict.fromkeys(["rounding", "empty", "inconclusive", "slows"], "yellow"),
     **dict.fromkeys(["differs", "missing", "differ", "stops", "corrupts"], "red"),
 }
+
+
+def escape_what_cannot_be_encoded() -> None:
+    """So that a name with an accent does not end the run where the output is ASCII."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def plain(text: str, style: str = "") -> Text:

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -89,7 +89,7 @@ def compare(
     preprocessing = Preprocessing.of(mean, std, pixel_max, bgr, letterbox)
     photos, strays = _find_photos(images, preprocessing)
     files = _choose_files(reference, candidate, runtime)
-    original, other, skipped = files.reference, files.candidate, files.why_idle
+    original, other = files.reference, files.candidate
     require_file(original, "the original ONNX model")
     require_file(other, "an engine or an ONNX model")
     page = _check_report(report, box_format, [original, other, *photos])
@@ -98,18 +98,7 @@ def compare(
 
     with ExitStack() as stack:
         log.info("Loading %s", other)
-        recipe = (
-            Recipe.of(files.idle_engine, None, original) if locate and files.idle_engine else None
-        )
-        if recipe is not None and recipe.half:
-            side = stack.enter_context(_simulated(recipe))
-            skipped = f"{skipped} Its FP16 was simulated" + (
-                "." if recipe.note.keep_fp32 is not None else ", as without --keep-fp32."
-            )
-        else:
-            side = stack.enter_context(_open_candidate(other, runtime, trust_engine))
-        if locate and side.engine:
-            recipe = Recipe.of(other, side.engine, original)
+        side, recipe = stack.enter_context(_open_candidate(files, locate, runtime, trust_engine))
         truth = stack.enter_context(
             open_reference(lambda: standard_model(original), str(original), side.metadata)
         )
@@ -134,7 +123,7 @@ def compare(
         reference=original,
         candidate=other,
         engine_ran=side.engine is not None,
-        engine_skipped=skipped,
+        engine_skipped=_why_skipped(files, recipe),
         precision=side.precision,
         rtol=tolerance.rtol,
         atol=atol,
@@ -211,15 +200,28 @@ def _choose_files(
     return _Files(source, model, engine, f"{engine} was not run. {obstacle}")
 
 
-def _open_candidate(
-    path: Path, runtime: str | None, trusted: bool
-) -> AbstractContextManager[Candidate]:
-    if not is_engine(path):
-        return onnx_candidate(path)
-    return engine_candidate(*find_engine(path, runtime, trusted))
-
-
 @contextmanager
-def _simulated(recipe: Recipe) -> Iterator[Candidate]:
-    with simulate_half(recipe.staged(), recipe.half) as keeping:
-        yield keeping(())
+def _open_candidate(
+    files: _Files, locate: bool, runtime: str | None, trusted: bool
+) -> Iterator[tuple[Candidate, Recipe | None]]:
+    """With `locate`, also the recipe of the engine, whose FP16 is simulated if it cannot run."""
+    path = files.candidate
+    if is_engine(path):
+        with engine_candidate(*find_engine(path, runtime, trusted)) as side:
+            yield side, Recipe.of(path, side.engine, files.reference) if locate else None
+        return
+    idle = files.idle_engine if locate else None
+    recipe = Recipe.of(idle, None, files.reference) if idle else None
+    if recipe is not None and recipe.half:
+        with simulate_half(recipe.staged(), recipe.half) as keeping:
+            yield keeping(()), recipe
+    else:
+        with onnx_candidate(path) as side:
+            yield side, recipe
+
+
+def _why_skipped(files: _Files, recipe: Recipe | None) -> str | None:
+    if files.why_idle is None or recipe is None or not recipe.half:
+        return files.why_idle
+    caveat = ", as without --keep-fp32" if recipe.note.keep_fp32 is None else ""
+    return f"{files.why_idle} Its FP16 was simulated{caveat}."

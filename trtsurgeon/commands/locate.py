@@ -14,7 +14,7 @@ from trtsurgeon.commands.models import standard_model
 from trtsurgeon.commands.recipe import Recipe
 from trtsurgeon.engine.patterns import patterns_for
 from trtsurgeon.engine.running import EngineFile
-from trtsurgeon.errors import BadInput
+from trtsurgeon.errors import SurgeonError
 from trtsurgeon.graph import Model, Node
 from trtsurgeon.graph.storage import read_proto, save
 from trtsurgeon.progress import log
@@ -42,17 +42,16 @@ class Fault:
 
 def locate(original: Path, model: Path, recipe: Recipe | None, trial: Trial) -> Fault:
     """`model` is the candidate, or what it was built from by `recipe`."""
-    fault = _in_the_model(original, model, trial)
-    if fault is None and recipe is not None:
-        fault = _in_half(recipe, trial)
-    if fault is None and recipe is not None and recipe.loaded:
-        fault = _in_the_engine(recipe, trial.feed)
-    return fault or Fault(
-        "unknown",
-        (),
-        "The difference did not show again.",
-        "Check that the model has no random ops.",
-    )
+    try:
+        fault = _in_the_model(original, model, trial)
+        if fault is None and recipe is not None:
+            fault = _in_half(recipe, trial)
+        if fault is None and recipe is not None and recipe.loaded:
+            fault = _in_the_engine(recipe, trial.feed)
+    except SurgeonError as error:  # the comparison itself still stands
+        return Fault("unknown", (), "The search for the cause had to stop.", str(error))
+    cure = "Check that the model has no random ops."
+    return fault or Fault("unknown", (), "The difference did not show again.", cure)
 
 
 def _in_the_model(original: Path, path: Path, trial: Trial) -> Fault | None:
@@ -119,11 +118,7 @@ def _in_the_engine(recipe: Recipe, feed: Tensors) -> Fault:
     half = set(recipe.half)
     model = recipe.staged()
     add_probes(model, half)
-    try:
-        seen = run_probes(model, recipe, feed)
-    except BadInput as error:
-        finding = f"The model is right on the CPU, and the engine with probes failed. {error}"
-        return Fault("unknown", (), finding, _TRY_ANOTHER)
+    seen = run_probes(model, recipe, feed)
     log.info("Locating: checking each step on the CPU")
     step = first_wrong_step(model, half, feed | seen)
     if step is None:

@@ -45,7 +45,9 @@ def _opened(path: Path) -> Iterator[Image.Image]:
     try:
         with Image.open(path, formats=_FORMATS) as image:
             yield image
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+    except MemoryError:
+        raise
+    except Exception as error:  # its decoders' errors share no base class
         raise BadInput(
             f"{path} cannot be read as an image ({error}). Save it again as JPEG or PNG, "
             "or remove it."

@@ -17,6 +17,7 @@ from trtsurgeon.verify.image_inputs import Preprocessing, find_image_inputs, no_
 from trtsurgeon.verify.input_files import given_inputs
 
 Inputs = PathLike | Mapping[str, Any] | None
+_SHORTEST_SIDE = 8  # anything narrower is a list, of boxes or of scores for three classes
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ def tensor_samples(
             Picture(f"{image.value.name}[{index}]", pixels)
             for image in images
             for index, pixels in enumerate(image.unstack(feed[image.value.name]))
+            if min(pixels.shape[:2]) >= _SHORTEST_SIDE
         )
         yield Sample(title, feed, tuple(pictures))
 
