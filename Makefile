@@ -8,7 +8,7 @@ INSTALLED ?= $(VENV)/installed-$(EXTRAS)
 JOBS ?= auto
 TORCH_PYTHON ?=
 
-.PHONY: install demo lint test test-gpu sanitize benchmark wheel clean
+.PHONY: install demo lint test test-gpu sanitize fuzz benchmark wheel clean
 
 install: $(INSTALLED)
 
@@ -42,6 +42,11 @@ sanitize: $(INSTALLED)
 		TRTSURGEON_TEST_SEEDS=12 compute-sanitizer --tool $$tool --error-exitcode 1 \
 			$(PYTHON) -m pytest -q -m sanitized tests/gpu/test_kernels.py || exit 1; \
 	done
+
+# The seeded fuzzing of `make test`, ten times as long.
+fuzz: $(INSTALLED)
+	TRTSURGEON_FUZZ_ROUNDS=240 $(PYTHON) -m pytest -n $(JOBS) \
+		tests/test_damaged.py tests/test_fuzzed_plugins.py
 
 benchmark: $(INSTALLED)
 	$(PYTHON) -m benchmarks.run $(if $(TORCH_PYTHON),--torch-python $(TORCH_PYTHON))

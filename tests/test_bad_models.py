@@ -11,6 +11,7 @@ import pytest
 from click.testing import CliRunner
 from onnx import TensorProto, helper
 
+import trtsurgeon
 from tests.support.commands import finish, folder_content, start
 from tests.support.graphs import parse, save
 from trtsurgeon.cli import main
@@ -83,6 +84,7 @@ REFUSED = {
     "is not UTF-8": WHOLE.replace(b"LeakyRelu", b"Leaky\xe9elu"),
     "a cycle through node": parse("(float x) => (float y) { a = Add(x, y) y = Relu(a) }"),
     "'w', which nothing produces": parse(LEAKY),
+    "neither 0 nor 1": parse("(float[2] x) => (float y) { y = ReduceMax<keepdims=-1>(x) }"),
     "opset as [1099511627776]": parse(LEAKY, opset=2**40, w=[1.0]),
     "absent, which is missing": with_weights_in("absent"),
     "do not fit in weights": with_weights_in("weights", offset=4, length=8),
@@ -115,6 +117,12 @@ def test_every_command_names_the_fault_and_writes_nothing(message):
         result = CliRunner().invoke(main, line.split(), catch_exceptions=False)
         assert (result.exit_code, message in result.stderr) == (2, True), (line, result.output)
     assert folder_content() == before
+
+
+def test_a_real_engine_is_told_from_a_model():
+    Path("m.onnx").write_bytes(WHOLE)
+    with pytest.raises(trtsurgeon.BadInput, match="not an ONNX model but a TensorRT engine"):
+        trtsurgeon.replace(trtsurgeon.build("m.onnx", runtime="rtx").engine)
 
 
 @pytest.mark.parametrize("line", ["replace pipe", "replace good.onnx -o pipe"])

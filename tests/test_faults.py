@@ -18,6 +18,7 @@ from tests.support.graphs import export, f32, parse, run, save
 from trtsurgeon.engine.process import TensorRtProcess
 from trtsurgeon.engine.running import EngineFile
 from trtsurgeon.files import atomic_write, atomic_writes, taking_turns
+from trtsurgeon.state import last_state
 
 X = {"x": f32([[-2, 3]])}
 
@@ -156,6 +157,14 @@ def test_two_runs_in_one_folder_take_turns():
     # Whichever came last, the model, its weights and the record of the step are all its own.
     assert trtsurgeon.compare().verdict == "pass"
     assert len(folder_content()) == 7
+
+
+def test_a_record_that_came_with_the_folder_vouches_for_no_engine(tmp_path_factory, monkeypatch):
+    engine = trtsurgeon.build(with_weights(), runtime="rtx").engine
+    assert last_state().was_built_here(engine)
+    monkeypatch.chdir(shutil.copytree(".", tmp_path_factory.mktemp("copy") / "folder"))
+    assert last_state().engine.is_of(engine)
+    assert not last_state().was_built_here(engine)
 
 
 def test_paths_with_spaces_and_accents():

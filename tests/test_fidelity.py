@@ -8,7 +8,9 @@ import pytest
 from onnx import TensorProto, helper
 
 import trtsurgeon
+from tests.support.commands import finish, start
 from tests.support.graphs import Surgery, f32, parse, run, save
+from trtsurgeon.graph import storage
 
 X = {"x": f32([[-2, 3]])}
 
@@ -109,6 +111,47 @@ def test_external_data_stays_external_follows_the_model_and_does_not_grow():
     np.testing.assert_array_equal(run("plain.onnx", X)["y"], run(source, X)["y"])
 
 
+def test_external_weights_are_streamed():
+    rows = 50_000_000  # 400 MB, as a hole in the file
+    model = parse("(int64[1] i) => (float[1,2] y) { a = Gather(w, i) y = LeakyRelu(a) }")
+    weights = model.graph.initializer.add(name="w", data_type=TensorProto.FLOAT, dims=[rows, 2])
+    weights.data_location = TensorProto.EXTERNAL
+    weights.external_data.add(key="location", value="weights")
+    with Path("weights").open("wb") as file:
+        file.seek((rows - 1) * 8)
+        file.write(X["x"].tobytes())
+    try:
+        finish(start("replace", save(model), "-o", "out.onnx", memory=350 << 20), 0)
+        assert (np.fromfile("out.onnx.data", np.float32, offset=(rows - 1) * 8) == X["x"]).all()
+    finally:
+        Path("out.onnx.data").unlink(missing_ok=True)
+
+
+def test_tied_and_sparse_weights_follow_the_model():
+    model = onnx.load(with_sidecar(), load_external_data=False)
+    slope, weights = model.graph.initializer
+    model.graph.initializer.add().MergeFrom(weights)
+    model.graph.initializer[-1].name = "tied"
+    sparse = model.graph.sparse_initializer.add(values=slope, dims=[9])
+    sparse.values.name, sparse.values.dims[:] = "sparse", [1]
+    sparse.indices.CopyFrom(helper.make_tensor("at", TensorProto.INT64, [1], [4]))
+    Path("other").mkdir()
+    written = trtsurgeon.replace(save(model), "other/out.onnx").output
+    graph = onnx.load(written, load_external_data=False).graph
+    assert graph.initializer[0].external_data == graph.initializer[1].external_data
+    values = onnx.numpy_helper.to_array(graph.sparse_initializer[0].values, "other")
+    assert values.tolist() == [0.5]
+
+
+def test_weights_that_outgrow_one_file_move_out(monkeypatch):
+    """As those that `build --fp16` converts do, in a model of over 4 GB."""
+    model = parse("(float[1,2] x) => (float[1,N] y) { y = MatMul(x, w) }", w=np.ones((2, 20_000)))
+    monkeypatch.setattr(storage, "_PROTOBUF_LIMIT", storage._ROOM_FOR_NODES + 100_000)
+    trtsurgeon.replace(save(model), "out.onnx")
+    assert Path("out.onnx.data").stat().st_size == 160_000
+    assert (run("out.onnx", X)["y"] == 1).all()
+
+
 @pytest.mark.parametrize("output", ["model.onnx", "weights", "link.onnx"])
 def test_no_input_is_ever_overwritten(output):
     source = with_sidecar()
@@ -138,6 +181,12 @@ def test_one_name_for_two_axes_does_not_make_them_equal():
         h = Shape<end=1>(x)  w = Shape<start=1>(x)  turned = Concat<axis=0>(w, h)
         r = Reshape(x, turned)  y = Neg(r)  found = NonZero(x) }"""
     assert Surgery(parse(text)).check(X)["y"].shape == (2, 1)
+
+
+def test_a_padded_output_that_was_declared_without_a_type_gets_one():
+    model = parse("(float[1,2] x) => (float[1,2] y) { y = Relu(x) found = NonZero(y) }")
+    model.graph.output.add(name="found")
+    assert Surgery(model, static=True).check(X)["found"].tolist() == [[0], [1]]
 
 
 def test_a_pool_does_not_reach_into_a_branch():

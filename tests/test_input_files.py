@@ -66,14 +66,15 @@ def oversized(file):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"", "not a readable"),
+        (b"", "holds no inputs"),
+        (b'{\n"x": [1,]}', "as JSON it fails at line 2"),
         (b"[" * 100_000, "not a readable"),
         (saved(np.save, np.array([{}])), "not a readable"),
         (saved(torch_checkpoint), "written by torch.save"),
         (saved(oversized), "do not fit in memory"),
         (b"[]", "holds no inputs"),
         (json.dumps({"é:0": [[1, 2], [3]]}).encode(), r"differ in length. The model takes \?x2"),
-        (json.dumps({"é:0": [["1", "2"]]}).encode(), "does not fit the model's float32"),
+        (json.dumps({"é:0": [["1", "2"]]}).encode(), "holds text or nulls"),
         (saved(np.save, np.uint8(ROWS)), "is uint8"),
         (saved(np.save, np.float64(ROWS) * 1e300), "is float64"),
     ],
@@ -82,6 +83,16 @@ def oversized(file):
 def test_what_cannot_be_used_is_named(content, message):
     with pytest.raises(trtsurgeon.BadInput, match=message):
         read(content)
+
+
+def test_listed_numbers_take_the_models_type_if_nothing_is_lost():
+    (feed,) = read(json.dumps({"é:0": [1, 2], "ids": [3.0]}).encode(), TWO)
+    assert {name: (a.dtype.name, a.tolist()) for name, a in feed.items()} == {
+        "é:0": ("float32", [[1, 2]]),
+        "ids": ("int64", [3]),
+    }
+    with pytest.raises(trtsurgeon.BadInput, match="does not fit the model's int64"):
+        read(json.dumps({"é:0": [1, 2], "ids": [3.5]}).encode(), TWO)
 
 
 def test_an_input_that_is_no_tensor():

@@ -56,17 +56,31 @@ class State:
     model: Snapshot  # what `replace` made of it, or what `build` was given
     engine: Snapshot | None = None
     runtime: str | None = None
+    engine_identity: str | None = None  # as it was when this was saved
+
+    def was_built_here(self, engine: Path) -> bool:
+        """Not so in a copy of the folder, where anyone may have written this record."""
+        is_unchanged = self.engine is not None and self.engine.is_of(engine)
+        return is_unchanged and self.engine_identity == _identity(engine)
 
     def fresh_models(self) -> tuple[Path, Path]:
         cure = "trtsurgeon replace" if self.source != self.model else "trtsurgeon build MODEL"
         return self.source.fresh_path(cure), self.model.fresh_path(cure)
 
     def save(self) -> None:
+        identity = self.engine and _identity(Path(self.engine.path))
+        content = {"version": _VERSION, **asdict(self), "engine_identity": identity}
         try:
             with atomic_write(STATE_FILE) as file:
-                file.write(json.dumps({"version": _VERSION, **asdict(self)}, indent=2).encode())
+                file.write(json.dumps(content, indent=2).encode())
         except SurgeonError as error:
             log.warning("The next command will need its files named. %s", error)
+
+
+def _identity(file: Path) -> str:
+    """What the file system gives a file, and no archive or checkout can set."""
+    status = file.stat()
+    return f"{status.st_ino}:{status.st_ctime_ns}"
 
 
 def last_state() -> State | None:
@@ -80,7 +94,8 @@ def last_state() -> State | None:
             )
         engine = None if stored["engine"] is None else _snapshot(stored["engine"])
         runtime = None if stored["runtime"] is None else str(stored["runtime"])
-        return State(_snapshot(stored["source"]), _snapshot(stored["model"]), engine, runtime)
+        source, model = _snapshot(stored["source"]), _snapshot(stored["model"])
+        return State(source, model, engine, runtime, stored.get("engine_identity"))
     except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
         raise BadInput(f"{STATE_FILE} is damaged. Delete it, or name the files.") from error
 

@@ -86,6 +86,7 @@ Fields fromBytes(std::span<char const> bytes) {
   for (uint32_t count = reader.word(); count > 0; --count) {
     auto const letters = reader.take(reader.word());
     std::string const name(letters.begin(), letters.end());
+    require(name.find('\0') == std::string::npos, "the name of a stored attribute is damaged");
     auto const type = static_cast<FieldType>(reader.word());
     require(type != FieldType::Int64, "attribute ", name,
             " is stored in a type that we never write");

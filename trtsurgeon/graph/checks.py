@@ -15,6 +15,8 @@ from trtsurgeon.errors import BadInput
 from trtsurgeon.graph.ir import Model, Node
 
 _MOST_ELEMENTS = 2**36
+# Runtimes read other numbers than 0 and 1 as true for some of these, and as false for others.
+_FLAGS = ("largest", "sorted", "ceil_mode", "keepdims", "allowzero", "noop_with_empty_axes")
 
 
 def check_text(proto: onnx.ModelProto) -> None:
@@ -71,4 +73,6 @@ def _fault(node: Node, opset: int) -> str | None:
             return f"lacks its attribute {name}"
         if name in given and given[name] != int(attribute.type):  # type: ignore[call-overload]
             return f"has an attribute {name} of the wrong type"
+        if name in _FLAGS and node.attrs.get(name, 0) not in (0, 1):
+            return f"has an attribute {name} that is neither 0 nor 1"
     return None

@@ -30,7 +30,7 @@ def trace_column(
         picked = picked_columns(node, width) if isinstance(width, int) else None
         if through(node):
             value = source
-        elif picked:
+        elif picked and place < len(picked):
             value, place = source, picked[place]
         elif node.is_op("Split", "Concat") and width and node.attrs.get("axis") in (1, -1):
             parts = node.outputs if node.is_op("Split") else node.inputs
@@ -41,7 +41,8 @@ def trace_column(
                 if isinstance(n, int)
                 for i in range(n)
             ]
-            if not all(isinstance(n, int) for n in widths):
+            is_inside = (value, place) in columns if node.is_op("Split") else place < len(columns)
+            if not all(isinstance(n, int) for n in widths) or not is_inside:
                 return Column(value, place)
             value, place = (
                 (source, columns.index((value, place))) if node.is_op("Split") else columns[place]

@@ -160,6 +160,8 @@ def value_info(value: Value) -> onnx.ValueInfoProto:
     info = onnx.ValueInfoProto()
     info.CopyFrom(value.declared)
     info.name = value.name
+    if info.type.HasField("tensor_type") and not info.type.tensor_type.elem_type:
+        info.type.tensor_type.elem_type = element_type(value.dtype)  # no runtime loads it without
     return info
 
 

@@ -136,7 +136,8 @@ def _signatures(node: Node) -> Sequence[Signature] | None:
     if node.bodies:
         return None
     signatures = _from_schema(node)
-    if signatures is None and node.is_op("Resize") and (source := node.input(0)):
+    has_shape = signatures and signatures[0][1] is not None
+    if not has_shape and node.is_op("Resize") and (source := node.input(0)):
         # ONNX gives up on sizes that are not constant.
         signatures = [(source.dtype, source.shape and [None] * len(source.shape))]
     shape = _symbolic_shape(node, signatures[0][1]) if signatures else None
@@ -233,24 +234,15 @@ def _from_schema(node: Node) -> list[Signature] | None:
     inputs = [value for value in node.inputs if value]
     if any(value.dtype is None for value in inputs):
         return [(numpy_type(node.attrs.get("to", 0)), None)] if node.is_op("Cast") else None
-    types = {v.name: helper.make_tensor_type_proto(element_type(v.dtype), v.shape) for v in inputs}
     data = {
         value.name: numpy_helper.from_array(value.constant)
         for value in inputs
         if value.constant is not None and value.constant.size <= LONGEST_SHAPE
     }
-    try:
-        schema = onnx.defs.get_schema(node.op, opset)
-        if not schema.has_type_and_shape_inference_function:  # early GreaterOrEqual, for one
-            schema = onnx.defs.get_schema(node.op)
-        inferred = onnx.shape_inference.infer_node_outputs(
-            schema,
-            write_node(node, onnx.NodeProto()),
-            {**types, "": onnx.TypeProto()},
-            data,
-            opset_imports=[helper.make_opsetid("", opset)],
-        )
-    except Exception:  # the runtime will say what is wrong with the node; here it is just unknown
+    inferred = _ask_onnx(node, opset, {value: value.shape for value in inputs}, data)
+    if inferred is None:  # it rejects some shapes that runtimes take, such as TopK of nothing
+        inferred = _ask_onnx(node, opset, dict.fromkeys(inputs), {})
+    if inferred is None:
         return None
     signatures = [read_type(inferred.get(value.name, onnx.TypeProto())) for value in node.outputs]
     is_dilated = node.is_op(*_POOLS) and any(step != 1 for step in node.attrs.get("dilations", ()))
@@ -260,6 +252,28 @@ def _from_schema(node: Node) -> list[Signature] | None:
         # Here onnxruntime's lengths differ from ONNX's.
         return [(t, s and [*s[:2], *[None] * (len(s) - 2)]) for t, s in signatures]
     return signatures
+
+
+def _ask_onnx(
+    node: Node, opset: int, shapes: dict[Value, Shape | None], data: dict[str, onnx.TensorProto]
+) -> dict[str, onnx.TypeProto] | None:
+    types = {
+        value.name: helper.make_tensor_type_proto(element_type(value.dtype), shape)
+        for value, shape in shapes.items()
+    }
+    try:
+        schema = onnx.defs.get_schema(node.op, opset)
+        if not schema.has_type_and_shape_inference_function:  # early GreaterOrEqual, for one
+            schema = onnx.defs.get_schema(node.op)
+        return onnx.shape_inference.infer_node_outputs(
+            schema,
+            write_node(node, onnx.NodeProto()),
+            {**types, "": onnx.TypeProto()},
+            data,
+            opset_imports=[helper.make_opsetid("", opset)],
+        )
+    except Exception:  # the runtime will say what is wrong with the node; here it is just unknown
+        return None
 
 
 def _infer_content(node: Node) -> None:

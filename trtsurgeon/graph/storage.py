@@ -31,7 +31,7 @@ _SIGNATURES = {
     rb"PK\x03\x04": f"a zip archive, {_FROM_PYTORCH}",
     rb"\x80[\x02-\x05]": f"a pickle, {_FROM_PYTORCH}",
     rb'.{4}\0{4}\{"': "a safetensors file, which holds weights only. Export the model to ONNX",
-    rb"[pf]trt": "a TensorRT engine. Name the ONNX model that it was built from",
+    rb"[a-z]trt": "a TensorRT engine. Name the ONNX model that it was built from",
     rb"\x1f\x8b": "a gzip archive. Unpack it",
     rb"(?i)\s*<(!doctype )?html": "a web page. Download the file itself, not the page about it",
 }

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import onnx
@@ -32,15 +33,27 @@ def plugin_nodes(model: Model) -> list[Node]:
     return [node for node in model.graph.walk() if node.domain == DOMAIN]
 
 
-def _signatures(node: Node) -> Sequence[Signature] | None:
-    op = plugin_of(node)
+@contextmanager
+def _unless_damaged(node: Node) -> Iterator[None]:
+    """An op is written for the nodes that `replace` makes, and trips over others."""
     try:
-        return None if op is None else op.signatures(node.inputs)
-    except (IndexError, ValueError, ZeroDivisionError) as error:
+        yield
+    except (LookupError, ValueError, TypeError, ArithmeticError) as error:
         raise BadInput(
             f"The inputs or attributes of node '{node.label}' are damaged. "
             "Run `trtsurgeon replace` on the original model again."
         ) from error
+
+
+def _signatures(node: Node) -> Sequence[Signature] | None:
+    op = plugin_of(node)
+    if op is None:
+        return None
+    with _unless_damaged(node):
+        signatures = op.signatures(node.inputs)
+        if len(node.outputs) != len(signatures) or not all(node.inputs):
+            raise ValueError("An input is left out, or the outputs are not the op's.")
+    return signatures
 
 
 def open_model(proto: onnx.ModelProto, folder: Path, inline: Collection[str] | None = ()) -> Model:
@@ -59,5 +72,7 @@ def expand(nodes: Iterable[Node]) -> None:
         op = plugin_of(node)
         assert op is not None
         b = Builder.replacing(node)
-        for old, new in zip(list(node.outputs), op.define(b, list(node.inputs)), strict=False):
+        with _unless_damaged(node):
+            results = op.define(b, list(node.inputs))
+        for old, new in zip(list(node.outputs), results, strict=True):
             b.replace(old, new)

@@ -11,11 +11,12 @@ import numpy as np
 
 from trtsurgeon import ops
 from trtsurgeon.graph import Builder, Node, Value
-from trtsurgeon.ops.base import LARGEST_SIDE
+from trtsurgeon.ops.base import LARGEST_SIDE, dims
 from trtsurgeon.ops.detection_nms import MOST_DETECTIONS
 from trtsurgeon.rules.base import Policy, Refusal, Rule, require_floats, require_opset
 
 Emit = Callable[[Builder], Sequence[Value]]
+Reader = Callable[[Node], tuple[ops.PluginOp, Emit]]
 
 
 def _number(node: Node, name: str, least: float, most: float, default: float | None = None) -> Any:
@@ -26,8 +27,15 @@ def _number(node: Node, name: str, least: float, most: float, default: float | N
     return value
 
 
+def _integer(node: Node, name: str, least: int, most: int, default: int | None = None) -> int:
+    value = _number(node, name, least, most, default)
+    if value != int(value):
+        raise Refusal(f"its attribute {name} must be a whole number")
+    return int(value)
+
+
 def _flag(node: Node, name: str, default: int | None = None) -> bool:
-    return bool(_number(node, name, 0, 1, default))
+    return bool(_integer(node, name, 0, 1, default))
 
 
 def _just_below(threshold: float) -> float:
@@ -47,11 +55,11 @@ def _efficient_nms(node: Node) -> tuple[ops.PluginOp, Emit]:
     with np.errstate(over="ignore"):
         threshold = np.array(threshold, np.float32).astype(node.inputs[1].dtype).item()
     op = ops.DetectionNms(
-        max_output=_number(node, "max_output_boxes", 1, MOST_DETECTIONS),
+        max_output=_integer(node, "max_output_boxes", 1, MOST_DETECTIONS),
         score_threshold=_just_below(threshold),
         iou_threshold=min(_just_below(_number(node, "iou_threshold", 1e-30, math.inf)), 1),
         center_size=_flag(node, "box_coding", 0),
-        background_class=_number(node, "background_class", -1, 2**31 - 1, -1),
+        background_class=_integer(node, "background_class", -1, 2**31 - 1, -1),
         class_agnostic=_flag(node, "class_agnostic", 0),
         sigmoid=sigmoid,
         anchored=node.input(2) is not None,
@@ -70,20 +78,20 @@ def _batched_nms(node: Node) -> tuple[ops.PluginOp, Emit]:
     in_pixels = not _flag(node, "isNormalized", 0)
     if in_pixels and not _flag(node, "caffeSemantics", 1):
         raise Refusal("without isNormalized and caffeSemantics its overlap is not an IoU")
-    per_class, clips = _number(node, "topK", 1, 2**31 - 1), _flag(node, "clipBoxes", 1)
+    per_class, clips = _integer(node, "topK", 1, 2**31 - 1), _flag(node, "clipBoxes", 1)
     op = ops.DetectionNms(
-        max_output=_number(node, "keepTopK", 1, min(per_class, MOST_DETECTIONS)),
+        max_output=_integer(node, "keepTopK", 1, min(per_class, MOST_DETECTIONS)),
         score_threshold=_number(node, "scoreThreshold", -math.inf, math.inf),
         iou_threshold=_number(node, "iouThreshold", 0, 1),
-        background_class=_number(node, "backgroundLabelId", -1, 2**31 - 1, -1),
+        background_class=_integer(node, "backgroundLabelId", -1, 2**31 - 1, -1),
         scores_channels_first=True,
         pixel_offset=float(in_pixels),
     )
 
     def emit(b: Builder) -> Sequence[Value]:
-        boxes, scores = node.inputs
+        boxes, scores = node.inputs[:2]
         scores = b.transpose(b.squeeze(scores, 3) if scores.rank == 4 else scores, 0, 2, 1)
-        anchors = (scores.shape or ())[2]
+        anchors = dims(scores, 3)[2]
         if not isinstance(anchors, int) or anchors > per_class:
             lists = b.op("Flatten", scores, axis=2)
             best, places, _ = ops.TopK(per_class).add(b, lists)
@@ -103,14 +111,14 @@ def _batched_nms(node: Node) -> tuple[ops.PluginOp, Emit]:
 
 def _roi_align(node: Node) -> tuple[ops.PluginOp, Emit]:
     op = ops.RoiAlign(
-        output_height=_number(node, "output_height", 1, LARGEST_SIDE, 1),
-        output_width=_number(node, "output_width", 1, LARGEST_SIDE, 1),
-        sampling_ratio=_number(node, "sampling_ratio", 0, LARGEST_SIDE, 0),
+        output_height=_integer(node, "output_height", 1, LARGEST_SIDE, 1),
+        output_width=_integer(node, "output_width", 1, LARGEST_SIDE, 1),
+        sampling_ratio=_integer(node, "sampling_ratio", 0, LARGEST_SIDE, 0),
         half_pixel=_flag(node, "coordinate_transformation_mode", 1),
         take_max=not _flag(node, "mode", 1),
         spatial_scale=_number(node, "spatial_scale", 1e-30, 1e30, 1.0),
     )
-    features, rois, images = node.inputs
+    features, rois, images = node.inputs[:3]
     return op, lambda b: op.add(b, features, b.cast(rois, np.float32), b.cast(images, np.int32))
 
 
@@ -120,24 +128,25 @@ def _leaky_relu(node: Node) -> tuple[ops.PluginOp, Emit]:
 
 
 def _darknet_pool(node: Node) -> tuple[ops.PluginOp, Emit]:
-    side = _number(node, "winSize", 1, LARGEST_SIDE)
-    total = _number(node, "padding", 0, 2 * side - 2)
+    side = _integer(node, "winSize", 1, LARGEST_SIDE)
+    total = _integer(node, "padding", 0, 2 * side - 2)
     op = ops.MaxPool(
         kernel_shape=(side, side),
-        strides=tuple(_number(node, name, 1, LARGEST_SIDE) for name in ("stride_H", "stride_W")),
+        strides=tuple(_integer(node, name, 1, LARGEST_SIDE) for name in ("stride_H", "stride_W")),
         pads=(total // 2,) * 2 + (total - total // 2,) * 2,
     )
     return op, lambda b: op.add(b, node.inputs[0])
 
 
-# How to read each, and how many inputs it takes.
-_READERS = {
-    "EfficientNMS_TRT": (_efficient_nms, (2, 3)),
-    "BatchedNMSDynamic_TRT": (_batched_nms, (2,)),
-    "BatchedNMS_TRT": (_batched_nms, (2,)),
-    "ROIAlign_TRT": (_roi_align, (3,)),
-    "LReLU_TRT": (_leaky_relu, (1,)),
-    "MaxPoolingFixedSizeRT_tkDNN": (_darknet_pool, (1,)),
+# How to read each, the ranks that each of its inputs may have, and its number of outputs.
+_ANY_RANK = tuple(range(9))
+_READERS: dict[str, tuple[Reader, list[tuple[int, ...]], int]] = {
+    "EfficientNMS_TRT": (_efficient_nms, [(3, 4), (3, 4), (3,)], 4),
+    "BatchedNMSDynamic_TRT": (_batched_nms, [(3, 4), (3, 4)], 4),
+    "BatchedNMS_TRT": (_batched_nms, [(3, 4), (3, 4)], 4),
+    "ROIAlign_TRT": (_roi_align, [(4,), (2,), (1,)], 1),
+    "LReLU_TRT": (_leaky_relu, [_ANY_RANK], 1),
+    "MaxPoolingFixedSizeRT_tkDNN": (_darknet_pool, [(4,)], 1),
 }
 
 
@@ -152,12 +161,18 @@ class Migration(Rule):
 
     @classmethod
     def match(cls, node: Node, policy: Policy) -> Migration:
-        read, counts = _READERS[node.op]
-        if len(node.inputs) not in counts or any(
-            value and value.shape is None for value in node.inputs
-        ):
-            raise Refusal(f"it needs {' or '.join(map(str, counts))} inputs of known rank")
-        require_floats(node.inputs[0])
+        read, ranks, outputs = _READERS[node.op]
+        if read is _efficient_nms and node.input(2) is None:
+            ranks = ranks[:2]  # the anchors are optional
+        if any(node.inputs[len(ranks) :]) or len(node.outputs) > outputs:
+            raise Refusal("it has more inputs or outputs than its plugin")
+        for index, allowed in enumerate(ranks):
+            value = node.input(index)
+            if value is None or value.rank not in allowed:
+                raise Refusal(f"its input {index} needs a rank of {' or '.join(map(str, allowed))}")
+        for value in node.inputs[:2]:
+            if value:
+                require_floats(value)
         return cls(*read(node), [node])
 
     def rewrite(self, b: Builder) -> str:

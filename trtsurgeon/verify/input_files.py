@@ -15,6 +15,8 @@ from trtsurgeon.errors import BadInput, SurgeonError
 from trtsurgeon.files import PathLike, require_file
 from trtsurgeon.graph import Array, Value
 
+_HOW_TO_SAVE = "Save the inputs with numpy.savez(path, name=array)."
+
 
 def given_inputs(
     source: PathLike | Mapping[str, Any], shapes: ShapesLike, inputs: Sequence[Value]
@@ -34,23 +36,29 @@ def read_inputs(path: Path, inputs: Sequence[Value]) -> list[dict[str, Array]]:
         sets = _read(path)
     except SurgeonError:
         raise
+    except json.JSONDecodeError as error:
+        fault = f"line {error.lineno}, column {error.colno}: {error.msg}"
+        raise BadInput(
+            f"{path} is no .npz or .npy file, and as JSON it fails at {fault}. {_HOW_TO_SAVE}"
+        ) from error
     except MemoryError as error:
         raise BadInput(
             f"{path} declares arrays that do not fit in memory. If it is not damaged, use fewer."
         ) from error
     except Exception as error:  # numpy, zipfile, zlib, json and Polygraphy share no base class
         raise BadInput(
-            f"{path} is not a readable .npz, .npy or Polygraphy JSON file. "
-            "Save the inputs with numpy.savez(path, name=array)."
+            f"{path} is not a readable .npz, .npy or Polygraphy JSON file. {_HOW_TO_SAVE}"
         ) from error
     if not sets:
-        raise BadInput(f"{path} holds no inputs. Save them with numpy.savez(path, name=array).")
+        raise BadInput(f"{path} holds no inputs. {_HOW_TO_SAVE}")
     return [conform(arrays, inputs, str(path)) for arrays in sets]
 
 
 def _read(path: Path) -> list[Mapping[str, Any]]:
     with path.open("rb") as file:
         start = file.read(6)
+    if not start:
+        return []
     if start == b"\x93NUMPY":
         return [{"arr_0": np.load(path)}]
     if start.startswith(b"PK"):
@@ -86,9 +94,14 @@ def _as_array(given: Any, value: Value, source: str) -> Array:
             f"The rows of '{value.name}' in {source} differ in length. "
             f"The model takes {describe_shape(value)}."
         ) from error
-    # Numbers typed in a list have no type of their own: 1 may mean 1.0.
-    is_untyped = isinstance(given, list | int) and array.dtype == np.int64
-    return array.astype(np.float64) if is_untyped and value.is_float else array
+    if array.dtype.kind in "OSU":
+        raise BadInput(f"'{value.name}' in {source} holds text or nulls. Give numbers only.")
+    # Numbers typed in a list have no type of their own: 1 may mean 1.0, and 1.0 may mean 1.
+    if not isinstance(given, list | int | float) or array.dtype not in (np.int64, np.float64):
+        return array
+    with np.errstate(invalid="ignore"):
+        retyped = array.astype(np.float64 if value.is_float else np.int64)
+    return retyped if (retyped == array).all() else array
 
 
 def _conform(given: Any, value: Value, source: str) -> Array:

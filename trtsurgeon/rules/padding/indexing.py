@@ -26,7 +26,8 @@ def _positions(walker: Walker, data: Value, axis: int, indices: Value) -> Value:
 
 
 def _require_plain_operands(walker: Walker, node: Node) -> None:
-    if any(value.shape is None or walker.holds_counts(value) for value in node.inputs):
+    is_odd = (value.shape is None or walker.holds_counts(value) for value in node.inputs)
+    if any(is_odd) or node.inputs[0].rank == 0:
         raise Blocked(f"{node.op} is steered by the number of rows, or its shapes are not known")
 
 

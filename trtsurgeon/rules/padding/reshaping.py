@@ -157,7 +157,7 @@ def _target(node: Node, padded_axis: int) -> list[Dim]:
     lengths = lengths_of(node.inputs[1])
     if lengths is None:
         raise Blocked("the shape that Reshape asks for is only known at run time")
-    return with_copied_lengths(node, lengths.tolist())
+    return with_copied_lengths(node, lengths.reshape(-1).tolist())
 
 
 def _product(dims: Sequence[Dim]) -> int:
