@@ -59,6 +59,8 @@ def _require_fixed_shapes(model: Model, report: Report) -> None:
     if left is None:
         return
     blocked = next((kept for kept in report.kept if kept.kind == FILTER_KIND), None)
+    if blocked:  # a rule that nearly matched the node knows better what is wrong with it
+        blocked = next(kept for kept in report.kept if kept.node == blocked.node)
     cause = (
         f"Node '{blocked.node}' needs its real rows: {blocked.reason}"
         if blocked and left.is_op(ops.Trim.kind())
