@@ -9,8 +9,9 @@ constexpr int kTilePacks = kThreads / kWarpSize;
 constexpr int kPixelsPerThread = 4;
 constexpr int kTilePixels = kPixelsPerThread * kWarpSize;
 
-// Warps read along the pixels and write along the channels, through a tile in shared memory.
-template <class T>
+// Warps read along the pixels, kRun at a time, and write along the channels, through a tile in
+// shared memory.
+template <class T, int kRun>
 __global__ void __launch_bounds__(kThreads)
     channelsLastCopyKernel(T const* __restrict__ input, WidePack<T>* __restrict__ output,
                            int channels, int64_t area) {
@@ -24,27 +25,34 @@ __global__ void __launch_bounds__(kThreads)
 
   int const warp = threadIdx.x / kWarpSize, place = threadIdx.x % kWarpSize;
   int const channel = (firstPack + warp) * P::kLanes;
-  T const* const source = input + (image * channels + channel) * area + firstPixel + place;
-  P loaded[kPixelsPerThread];
+  int const pixels = min(area - firstPixel, int64_t{kTilePixels});
+  T const* const source = input + (image * channels + channel) * area + firstPixel;
+  P turned[kPixelsPerThread];
 #pragma unroll
-  for (int i = 0; i < kPixelsPerThread; ++i) {
-    loaded[i] = P::filled(0);
+  for (int i = 0; i < kPixelsPerThread; i += kRun) {
+    int const pixel = i * kWarpSize + place * kRun;
 #pragma unroll
     for (int lane = 0; lane < P::kLanes; ++lane) {
-      if (firstPixel + place + i * kWarpSize < area && channel + lane < channels) {
-        loaded[i].lane[lane] = source[lane * area + i * kWarpSize];
-      }
+      using Run = Pack<T, kRun>;
+      Run const run = pixel < pixels && channel + lane < channels
+                          ? readOnly(reinterpret_cast<Run const*>(source + lane * area + pixel))
+                          : Run::filled(0);
+#pragma unroll
+      for (int j = 0; j < kRun; ++j) turned[i + j].lane[lane] = run.lane[j];
     }
   }
 #pragma unroll
-  for (int i = 0; i < kPixelsPerThread; ++i) tile[place + i * kWarpSize][warp] = loaded[i];
+  for (int i = 0; i < kPixelsPerThread; ++i) tile[i * kWarpSize + place][warp] = turned[i];
   __syncthreads();
 
   int const pack = threadIdx.x % kTilePacks;
-  for (int pixel = threadIdx.x / kTilePacks; pixel < kTilePixels; pixel += kWarpSize) {
-    if (firstPixel + pixel < area && firstPack + pack < packs) {
-      output[(image * area + firstPixel + pixel) * packs + firstPack + pack] = tile[pixel][pack];
-    }
+  P* const target = output + (image * area + firstPixel) * packs + firstPack + pack;
+#pragma unroll
+  for (int i = 0; i < kPixelsPerThread; ++i) {
+    int const pixel = i * kWarpSize + threadIdx.x / kTilePacks;
+    int const row = pixel % kRun * kWarpSize + pixel / kRun;
+    if (pixel < pixels && firstPack + pack < packs)
+      target[int64_t{pixel} * packs] = tile[row][pack];
   }
 }
 
@@ -63,7 +71,11 @@ cudaError_t toChannelsLast(Features const& features, Size size, void const* inpu
   if (blocks == 0) return cudaSuccess;
   return launchTyped(features.precision, [&](auto element) {
     using T = decltype(element);
-    channelsLastCopyKernel<<<blocks, kThreads, 0, stream>>>(
+    bool const aligned =
+        area % kPixelsPerThread == 0 && reinterpret_cast<uintptr_t>(input) % 16 == 0;
+    auto const kernel =
+        aligned ? channelsLastCopyKernel<T, kPixelsPerThread> : channelsLastCopyKernel<T, 1>;
+    kernel<<<blocks, kThreads, 0, stream>>>(
         static_cast<T const*>(input), static_cast<WidePack<T>*>(output), features.channels, area);
   });
 }

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <type_traits>
 
 #include "kernels/tensor.h"
 
@@ -69,6 +70,19 @@ struct alignas(sizeof(T) * N) Pack {
 
 template <class T>
 using WidePack = Pack<T, 16 / sizeof(T)>;
+
+// One load, which the compiler might otherwise split into its lanes.
+template <class P>
+__device__ P readOnly(P const* address) {
+  using Bits = std::conditional_t<
+      sizeof(P) == 16, uint4,
+      std::conditional_t<sizeof(P) == 8, uint2,
+                         std::conditional_t<sizeof(P) == 4, uint32_t, uint16_t>>>;
+  Bits const bits = __ldg(reinterpret_cast<Bits const*>(address));
+  P pack;
+  memcpy(&pack, &bits, sizeof(P));
+  return pack;
+}
 
 // A NaN loses to any number.
 template <int N>

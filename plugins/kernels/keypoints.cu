@@ -2,7 +2,7 @@
 #include <cub/block/block_reduce.cuh>
 
 #include "kernels/keypoints.h"
-#include "kernels/ranking.cuh"
+#include "kernels/selection.cuh"
 
 namespace trtsurgeon::kernels {
 namespace {

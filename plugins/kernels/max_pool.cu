@@ -52,8 +52,19 @@ struct Column {
     return value;
   }
 
-  __device__ void write(int row, P value) const {
-    output[static_cast<int64_t>(row) * pool.x.output * depth] = scaleNegatives(value, pool.slope);
+  template <int kRows>
+  __device__ void write(P (&values)[kRows]) const {
+    if (pool.slope != 1) {
+#pragma unroll
+      for (P& value : values) value = scaleNegatives(value, pool.slope);
+    }
+    int const rows = pool.y.output - outputY;
+    int64_t const step = int64_t{pool.x.output} * depth;
+    P* target = output;
+#pragma unroll
+    for (int row = 0; row < kRows; ++row, target += step) {
+      if (row < rows) *target = values[row];
+    }
   }
 };
 
@@ -73,7 +84,24 @@ __global__ void anyWindowKernel(__grid_constant__ MaxPool const pool, P const* _
     }
   }
   // A dilated window can miss the input altogether; onnxruntime then gives the lowest float.
-  column.write(0, onlyPadding ? P::filled(-FLT_MAX) : best);
+  P result[] = {onlyPadding ? P::filled(-FLT_MAX) : best};
+  column.write(result);
+}
+
+// An undilated window along one axis.
+struct Window {
+  bool hasInput, hasZero;
+
+  __device__ Window(PoolAxis const& axis, int start, int kernel)
+      : hasInput(start < axis.input && start + kernel > 0),
+        hasZero((axis.zerosBefore > 0 && start < 0) ||
+                (axis.zerosAfter > 0 && start + kernel > axis.input)) {}
+};
+
+// Reading the nearest input in place of padding repeats a value of the window, which leaves its
+// maximum as it is and the loads without conditions.
+__device__ int nearestInput(PoolAxis const& axis, int at) {
+  return min(max(at, 0), axis.input - 1);
 }
 
 // Neighbouring windows share the maxima of their rows, and all loads are in flight at once.
@@ -85,23 +113,39 @@ __global__ void smallWindowKernel(__grid_constant__ MaxPool const pool, P const*
   int const top = windowStart(pool.y, column.outputY);
   int const left = windowStart(pool.x, column.outputX);
 
+  P const* columns[kKernel];
+#pragma unroll
+  for (int j = 0; j < kKernel; ++j) {
+    columns[j] = column.input + nearestInput(pool.x, left + j) * column.depth;
+  }
   constexpr int kInputRows = (kRows - 1) * kStride + kKernel;
+  int const inputStep = pool.x.input * column.depth;
   P rowBest[kInputRows];
 #pragma unroll
   for (int i = 0; i < kInputRows; ++i) {
-    rowBest[i] = column.read(top + i, left);
+    int const rowStart = nearestInput(pool.y, top + i) * inputStep;
+    rowBest[i] = readOnly(columns[0] + rowStart);
 #pragma unroll
-    for (int j = 1; j < kKernel; ++j) {
-      rowBest[i] = larger(rowBest[i], column.read(top + i, left + j));
-    }
+    for (int j = 1; j < kKernel; ++j)
+      rowBest[i] = larger(rowBest[i], readOnly(columns[j] + rowStart));
   }
+  P best[kRows];
 #pragma unroll
   for (int row = 0; row < kRows; ++row) {
-    P best = P::filled(-INFINITY);
+    best[row] = P::filled(-INFINITY);
 #pragma unroll
-    for (int i = 0; i < kKernel; ++i) best = larger(best, rowBest[row * kStride + i]);
-    if (column.outputY + row < pool.y.output) column.write(row, best);
+    for (int i = 0; i < kKernel; ++i) best[row] = larger(best[row], rowBest[row * kStride + i]);
   }
+  Window const across(pool.x, left, kKernel);
+  if (across.hasZero || Window(pool.y, top, kInputRows).hasZero) {
+#pragma unroll
+    for (int row = 0; row < kRows; ++row) {
+      Window const down(pool.y, top + row * kStride, kKernel);
+      if (across.hasZero || down.hasZero) best[row] = larger(best[row], P::filled(0));
+      if (!across.hasInput || !down.hasInput) best[row] = P::filled(0);
+    }
+  }
+  column.write(best);
 }
 
 bool hasWindow(MaxPool const& pool, int kernel, int stride) {
@@ -120,11 +164,13 @@ void launchPacks(MaxPool const& pool, void const* input, void* output, int64_t p
     kernel<<<blocksFor(threads, kThreads), kThreads, 0, stream>>>(
         pool, static_cast<P const*>(input), static_cast<P*>(output), depth, threads);
   };
-  constexpr int kRows = P::kLanes == 1 ? 8 : 2;
+  constexpr int kRows = P::kLanes == 1 ? 16 : 2, kHalvedRows = P::kLanes == 1 ? 4 : 1;
+  int64_t const plane = int64_t{pool.y.input} * pool.x.input * depth;
+  if (plane == 0 || plane > INT32_MAX) return launch(anyWindowKernel<P>, 1);
   if (hasWindow(pool, 2, 1)) return launch(smallWindowKernel<P, 2, 1, kRows>, kRows);
-  if (hasWindow(pool, 2, 2)) return launch(smallWindowKernel<P, 2, 2, kRows / 2>, kRows / 2);
+  if (hasWindow(pool, 2, 2)) return launch(smallWindowKernel<P, 2, 2, kHalvedRows>, kHalvedRows);
   if (hasWindow(pool, 3, 1)) return launch(smallWindowKernel<P, 3, 1, kRows>, kRows);
-  if (hasWindow(pool, 3, 2)) return launch(smallWindowKernel<P, 3, 2, kRows / 2>, kRows / 2);
+  if (hasWindow(pool, 3, 2)) return launch(smallWindowKernel<P, 3, 2, kHalvedRows>, kHalvedRows);
   launch(anyWindowKernel<P>, 1);
 }
 

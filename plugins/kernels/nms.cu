@@ -7,7 +7,6 @@
 namespace trtsurgeon::kernels {
 namespace {
 
-constexpr int kMaxGridLists = 16;
 constexpr int kEmitThreads = 256;
 constexpr int kMaxEmitBlocks = 512;
 
@@ -54,9 +53,10 @@ struct ClassLists {
 };
 
 __global__ void __launch_bounds__(kSuppressThreads)
-    blockPerListKernel(__grid_constant__ ClassLists const lists, grid::Results results) {
-  int const count = suppressInBlock(lists.list(blockIdx.x),
-                                    results.kept + int64_t{results.capacity} * blockIdx.x);
+    blockPerListKernel(__grid_constant__ ClassLists const lists, Shortlists shortlists,
+                       grid::Results results) {
+  int* const kept = results.kept + int64_t{results.capacity} * blockIdx.x;
+  int const count = suppressInBlock(lists.list(blockIdx.x), kept, shortlists.of(blockIdx.x));
   if (threadIdx.x == 0) results.counts[blockIdx.x] = count;
 }
 
@@ -98,34 +98,30 @@ __global__ void __launch_bounds__(kEmitThreads)
 }
 
 // With few outputs a block is done after a batch or two, sooner than the grid could be launched.
-bool wantsManyOutputs(NmsShape const& shape) {
-  return shape.capacity > kSuppressThreads && shape.boxes > 2 * kSuppressThreads;
+bool suitsGrid(int lists, NmsShape const& shape) {
+  return lists <= grid::kMostLists && shape.capacity > kSuppressThreads &&
+         shape.boxes > 2 * kSuppressThreads;
 }
 
-struct Workspace {
-  grid::Results results;
-  grid::State* states;
-  size_t bytes;
+grid::Results carveResults(NmsShape const& shape, Arena& arena) {
+  int64_t const lists = int64_t{shape.batch} * shape.classes;
+  return {arena.take<int>(lists * shape.capacity), arena.take<int>(lists), shape.capacity};
+}
 
-  Workspace(NmsShape const& shape, void* memory) {
-    int64_t const lists = int64_t{shape.batch} * shape.classes;
-    Arena arena(memory);
-    results = {arena.take<int>(lists * shape.capacity), arena.take<int>(lists), shape.capacity};
-    states = arena.take<grid::State>(
-        wantsManyOutputs(shape) ? std::min<int64_t>(lists, kMaxGridLists) : 0);
-    bytes = arena.used();
-  }
-};
-
-void suppress(Nms const& problem, Workspace const& workspace, cudaStream_t stream) {
+void suppress(Nms const& problem, grid::Results results, Arena arena, cudaStream_t stream) {
   NmsShape const& shape = problem.shape;
   int const lists = shape.batch * shape.classes;
-  if (lists <= kMaxGridLists && wantsManyOutputs(shape)) {
-    grid::suppress(ClassLists{problem}, lists, shape.boxes, workspace.states, workspace.results,
+  if (suitsGrid(lists, shape)) {
+    grid::suppress(ClassLists{problem}, lists, shape.boxes, {lists, shape.boxes, arena}, results,
                    stream);
-  } else {
-    blockPerListKernel<<<lists, kSuppressThreads, 0, stream>>>({problem}, workspace.results);
+    return;
   }
+  Shortlists const shortlists(lists, shape.boxes, arena);
+  if (shortlists.shares > 0) {
+    shortlistKernel<<<dim3(shortlists.shares, lists), Shortlists::kThreads, 0, stream>>>(
+        ClassLists{problem}, shortlists);
+  }
+  blockPerListKernel<<<lists, kSuppressThreads, 0, stream>>>({problem}, shortlists, results);
 }
 
 bool isEmpty(NmsShape const& shape) {
@@ -134,18 +130,32 @@ bool isEmpty(NmsShape const& shape) {
 
 }  // namespace
 
-size_t nmsWorkspace(NmsShape const& shape) { return Workspace(shape, nullptr).bytes; }
+size_t nmsWorkspace(NmsShape const& shape) {
+  Arena results(nullptr);
+  carveResults(shape, results);
+  size_t most = results.used();
+  // Fewer lists take other ways and larger batches, so the most lists need not need the most room.
+  int64_t const lists = int64_t{shape.batch} * shape.classes;
+  for (int fewer = 1; fewer <= std::min<int64_t>(lists, Shortlists::kMostLists); ++fewer) {
+    Arena inBlocks = results, onGrid = results;
+    Shortlists(fewer, shape.boxes, inBlocks);
+    if (suitsGrid(fewer, shape)) grid::Batches(fewer, shape.boxes, onGrid);
+    most = std::max({most, inBlocks.used(), onGrid.used()});
+  }
+  return most;
+}
 
 cudaError_t nmsRows(Nms const& problem, int* rows, int* count, void* memory, cudaStream_t stream) {
   NmsShape const& shape = problem.shape;
   if (isEmpty(shape)) return cudaMemsetAsync(count, 0, sizeof(int), stream);
-  Workspace const workspace(shape, memory);
-  suppress(problem, workspace, stream);
+  Arena arena(memory);
+  grid::Results const results = carveResults(shape, arena);
+  suppress(problem, results, arena, stream);
   int const lists = shape.batch * shape.classes;
   int64_t const busyBlocks =
       std::max<int64_t>(lists, blocksFor(int64_t{lists} * shape.capacity, 4 * kEmitThreads));
   emitKernel<<<std::min<int64_t>(busyBlocks, kMaxEmitBlocks), kEmitThreads, 0, stream>>>(
-      workspace.results, lists, shape.classes, rows, count);
+      results, lists, shape.classes, rows, count);
   return cudaGetLastError();
 }
 
@@ -153,10 +163,8 @@ cudaError_t nmsIndices(Nms const& problem, int* indices, int* count, void* memor
                        cudaStream_t stream) {
   NmsShape const& shape = problem.shape;
   if (isEmpty(shape)) return cudaMemsetAsync(count, 0, sizeof(int), stream);
-  Workspace workspace(shape, memory);
-  workspace.results = {indices, count, shape.capacity};
   cudaMemsetAsync(indices, 0, sizeof(int) * shape.capacity, stream);
-  suppress(problem, workspace, stream);
+  suppress(problem, {indices, count, shape.capacity}, Arena(memory), stream);
   return cudaGetLastError();
 }
 

@@ -29,6 +29,37 @@ __device__ inline bool exceedsIou(float4 a, float4 b, float threshold) {
   return width > 0 && shared > 0 && shared / joined > threshold;
 }
 
+// A box that others may suppress, with a quick test that rules out most of them.
+//
+// The IoU is at most the share of this box's width that the other covers, and so for the height. A
+// suppressor must thus reach more than `threshold` of the way in from each side.
+struct Suspect {
+  Box box;
+  float threshold;
+  float4 marks;  // what a suppressor must reach past, coming from x, y, z and w
+
+  __device__ Suspect(Box box, float threshold) : box(box), threshold(threshold) {
+    float4 const own = box.corners;
+    float const width = own.z - own.x, height = own.w - own.y;
+    // The slack covers exceedsIou's rounding, as long as its areas are not subnormal.
+    float const share =
+        threshold > 0 && threshold * width * height > 1e-30f ? 0.99f * threshold : 0;
+    marks = {__fmaf_rd(share, width, own.x), __fmaf_rd(share, height, own.y),
+             __fmaf_ru(-share, width, own.z), __fmaf_ru(-share, height, own.w)};
+    if (share == 0) marks = own;
+  }
+
+  __device__ bool mayFallTo(float4 other) const {
+    return marks.x < other.z && other.x < marks.z && marks.y < other.w && other.y < marks.w;
+  }
+};
+
+// Pairs of candidates are tested in square tiles, numbered row by row up to the diagonal.
+__host__ __device__ constexpr int tilesBefore(int row) { return row * (row + 1) / 2; }
+__device__ inline int rowOfTile(int tile) {
+  return (static_cast<int>(sqrtf(8 * tile + 1)) - 1) / 2;
+}
+
 // Boxes in shared memory, which a thread tests its own box against 32 at a time.
 template <int kSize>
 struct BoxTile {
@@ -40,33 +71,33 @@ struct BoxTile {
     groups[at] = box.group;
   }
 
-  // Bit i is set if box 32 * word + i lies before `end` and would suppress `box`.
-  __device__ unsigned suppressors(Box box, int word, int end, float threshold) const {
+  __device__ Box get(int at) const { return {corners[at], groups[at]}; }
+
+  // Bit i is set if box 32 * word + i lies before `end` and would suppress the suspect.
+  __device__ unsigned suppressors(Suspect const& suspect, int word, int end) const {
     int const first = word * kWarpSize;
-    float4 const own = box.corners;
-    // Few pairs touch at all, so a pass without branches leaves few to divide for.
-    unsigned touching = 0;
+    if (first >= end) return 0;
+    // A pass without branches leaves few pairs to divide for.
+    unsigned near = 0;
 #pragma unroll
     for (int i = 0; i < kWarpSize; ++i) {
-      float4 const other = corners[first + i];
-      if (own.x < other.z && other.x < own.z && own.y < other.w && other.y < own.w) {
-        touching |= 1u << i;
-      }
+      if (suspect.mayFallTo(corners[first + i])) near |= 1u << i;
     }
-    if (end - first < kWarpSize) touching &= (1u << max(end - first, 0)) - 1;
+    if (end - first < kWarpSize) near &= (1u << (end - first)) - 1;
     unsigned found = 0;
-    for (; touching != 0; touching &= touching - 1) {
-      int const i = __ffs(touching) - 1;
-      if (groups[first + i] == box.group && exceedsIou(own, corners[first + i], threshold)) {
+    for (; near != 0; near &= near - 1) {
+      int const i = __ffs(near) - 1;
+      if (groups[first + i] == suspect.box.group &&
+          exceedsIou(suspect.box.corners, corners[first + i], suspect.threshold)) {
         found |= 1u << i;
       }
     }
     return found;
   }
 
-  __device__ bool suppresses(Box box, int end, float threshold) const {
+  __device__ bool suppresses(Suspect const& suspect, int end) const {
     for (int word = 0; word * kWarpSize < end; ++word) {
-      if (suppressors(box, word, end, threshold) != 0) return true;
+      if (suppressors(suspect, word, end) != 0) return true;
     }
     return false;
   }

@@ -1,10 +1,11 @@
 #include "kernels/channels_last.h"
-#include "kernels/roi_geometry.cuh"
+#include "kernels/roi_taps.cuh"
 
 namespace trtsurgeon::kernels {
 namespace {
 
 constexpr int kThreads = 256;
+constexpr int kBlocksToFillAGpu = 512;
 
 __host__ __device__ int binsOf(RoiAlign const& problem) {
   return problem.sampling.output.height * problem.sampling.output.width;
@@ -70,117 +71,90 @@ __device__ WidePack<T> poolPack(RoiAlign const& problem, Region const& region, i
   return result;
 }
 
+// Results of a slab on their way to a planar output. Each pack's run of channels starts on another
+// bank of shared memory.
 template <class T>
-__global__ void __launch_bounds__(kThreads, 3)
-    channelsLastKernel(__grid_constant__ RoiAlign const problem, WidePack<T>* __restrict__ output,
-                       uint64_t threads) {
-  uint64_t roi = globalThread();
-  if (roi >= threads) return;
-  int const pack = takeCoordinate(roi, ceilDiv(problem.features.channels, WidePack<T>::kLanes));
-  int const bin = takeCoordinate(roi, binsOf(problem));
-  output[globalThread()] = poolPack<T>(problem, locate(problem, roi), bin, pack);
-}
+struct Staging {
+  static constexpr int kLanes = WidePack<T>::kLanes;
+  static constexpr int kPerWord = 4 / sizeof(T);
+  T* values;
+  int bins;
 
-// A ROI's taps along one axis, worked out once for a block. Offsets count packs.
-struct TapTable {
-  static constexpr int kMostTaps = kThreads / 2;
-  struct alignas(16) Entry {
-    int low, high;  // negative off the map
-    float lowWeight, highWeight;
-  };
-  Entry entries[kMostTaps];
+  __host__ __device__ static int packWords(int bins) { return 4 * bins + 1; }
 
-  __device__ static bool holds(RoiAxis const& axis, int bins) {
-    return axis.samples * bins <= kMostTaps;
+  __device__ void put(int pack, int bin, WidePack<T> pooled) const {
+#pragma unroll
+    for (int lane = 0; lane < kLanes; ++lane) {
+      values[pack * packWords(bins) * kPerWord + lane * bins + bin] = pooled.lane[lane];
+    }
   }
 
-  __device__ void fill(RoiAxis const& axis, int bins, int step, int index) {
-    int const samples = axis.samples;
-    if (index >= samples * bins) return;
-    Tap const tap = axis.tap(index / samples, index % samples);
-    entries[index] = {tap.onMap ? tap.low * step : -1, tap.high * step, tap.lowWeight,
-                      tap.highWeight};
+  __device__ void writeOut(T* target, int channels) const {
+    int const count = channels * bins;
+    if (count % kPerWord == 0 && reinterpret_cast<uintptr_t>(target) % 4 == 0) {
+      copy(reinterpret_cast<unsigned*>(target), count / kPerWord);
+    } else {
+      copy(target, count);
+    }
+  }
+
+  template <class Unit>
+  __device__ void copy(Unit* target, int count) const {
+    constexpr int kGap = 4 / sizeof(Unit);
+    // The rounded-up reciprocal divides exactly for as many values as shared memory holds.
+    unsigned const reciprocal = UINT32_MAX / (4 * kGap * bins) + 1;
+    auto const* const source = reinterpret_cast<Unit const*>(values);
+#pragma unroll 4
+    for (unsigned i = threadIdx.x; i < count; i += blockDim.x) {
+      __stcs(target + i, source[i + __umulhi(i, reciprocal) * kGap]);
+    }
   }
 };
 
-// poolPack for the average of a valid ROI whose taps are in tables.
-template <class T>
-__device__ WidePack<T> averageFromTables(WidePack<T> const* __restrict__ map,
-                                         TapTable::Entry const* rows, int rowCount,
-                                         TapTable::Entry const* columns, int columnCount,
-                                         float share) {
-  using P = WidePack<T>;
-  float sums[P::kLanes] = {};
-  for (int i = 0; i < rowCount; ++i) {
-    auto const y = rows[i];
-    for (int j = 0; j < columnCount; ++j) {
-      auto const x = columns[j];
-      if ((y.low | x.low) < 0) continue;
-      P const corners[] = {map[y.low + x.low], map[y.low + x.high], map[y.high + x.low],
-                           map[y.high + x.high]};
-      float const weights[] = {y.lowWeight * x.lowWeight, y.lowWeight * x.highWeight,
-                               y.highWeight * x.lowWeight, y.highWeight * x.highWeight};
-#pragma unroll
-      for (int value = 0; value < 4 * P::kLanes; ++value) {
-        int const corner = value / P::kLanes, lane = value % P::kLanes;
-        sums[lane] = fmaf(weights[corner], corners[corner].lane[lane], sums[lane]);
-      }
-    }
-  }
-  P result;
-#pragma unroll
-  for (int lane = 0; lane < P::kLanes; ++lane) result.lane[lane] = sums[lane] * share;
-  return result;
-}
-
-// From channels-last maps to planar results. A block takes 2^packBits packs of one ROI, and turns
-// them in shared memory so that its stores are contiguous too.
-template <class T>
+// From channels-last maps. A block takes one ROI and a slab of 2^packBits packs of channels. All
+// ROIs are done for one slab before the next, so that what they share stays in the L2 cache.
+template <class T, bool kPlanarOutput>
 __global__ void __launch_bounds__(kThreads, 4)
-    turningKernel(__grid_constant__ RoiAlign const problem, T* __restrict__ output, int packBits) {
-  constexpr int kLanes = WidePack<T>::kLanes;
+    slabKernel(__grid_constant__ RoiAlign const problem, T* __restrict__ output, int packBits) {
+  using P = WidePack<T>;
   extern __shared__ uint4 shared[];
-  T* const staged = reinterpret_cast<T*>(shared);
-  int const bins = binsOf(problem);
-  int const channels = problem.features.channels;
-  uint64_t roi = blockIdx.x;
-  int const firstPack = takeCoordinate(roi, ceilDiv(channels, kLanes << packBits)) << packBits;
-  int const ownChannels = min(kLanes << packBits, channels - firstPack * kLanes);
-
-  Region const region = locate(problem, roi);
+  __shared__ RoiTables tables;
   auto const [height, width] = problem.sampling.output;
-  int const packs = ceilDiv(channels, kLanes);
-  int64_t const imagePacks = int64_t{region.y.size} * region.x.size * packs;
-  __shared__ TapTable rows, columns;
-  bool const tabled = region.valid && !problem.sampling.takeMax && imagePacks <= INT32_MAX &&
-                      TapTable::holds(region.y, height) && TapTable::holds(region.x, width);
-  if (tabled && threadIdx.x < TapTable::kMostTaps) {
-    rows.fill(region.y, height, region.x.size * packs, threadIdx.x);
-  } else if (tabled) {
-    columns.fill(region.x, width, packs, threadIdx.x - TapTable::kMostTaps);
-  }
+  int const bins = height * width;
+  int const channels = problem.features.channels;
+  int const packs = ceilDiv(channels, P::kLanes);
+  int64_t const roi = blockIdx.x % problem.count;
+  int const firstPack = blockIdx.x / problem.count << packBits;
+
+  if (threadIdx.x < height + width) tables.fill(problem, locate(problem, roi), packs);
   __syncthreads();
 
-  int const pack = threadIdx.x & ((1 << packBits) - 1);
-  auto const* const map =
-      static_cast<WidePack<T> const*>(region.data) + region.image * imagePacks + firstPack + pack;
-  int const rowCount = region.y.samples, columnCount = region.x.samples;
-  float const share = 1 / (region.y.samples * region.x.samples);
-  for (int bin = threadIdx.x >> packBits; bin < bins && pack * kLanes < ownChannels;
-       bin += kThreads >> packBits) {
-    auto const pooled =
-        tabled
-            ? averageFromTables<T>(map, rows.entries + bin / width * rowCount, rowCount,
-                                   columns.entries + bin % width * columnCount, columnCount, share)
-            : poolPack<T>(problem, region, bin, firstPack + pack);
-#pragma unroll
-    for (int lane = 0; lane < kLanes; ++lane) {
-      staged[(pack * kLanes + lane) * bins + bin] = pooled.lane[lane];
+  Staging<T> const staging{reinterpret_cast<T*>(shared), bins};
+  int const place = threadIdx.x & ((1 << packBits) - 1);
+  int const pack = firstPack + place;
+  auto const emit = [&](int bin, P pooled) {
+    if (kPlanarOutput) return staging.put(place, bin, pooled);
+    reinterpret_cast<P*>(output)[(roi * bins + bin) * packs + pack] = pooled;
+  };
+  int const first = pack < packs ? threadIdx.x >> packBits : bins, step = blockDim.x >> packBits;
+  if (tables.map) {
+    P const* const map = reinterpret_cast<P const*>(tables.map) + pack;
+    // Down the columns, since bins of one column take the same way through weightedSum. Each starts
+    // a row further on, so that no warp gets all of a row that has more pixels than the others.
+    for (int i = first; i < bins; i += step) {
+      int const x = i / height, y = (i + x) % height;
+      emit(y * width + x, weightedSum(map, tables.rows.of(y), tables.columns.of(x), tables.share));
     }
+  } else {
+    Region const region = locate(problem, roi);
+    for (int bin = first; bin < bins; bin += step)
+      emit(bin, poolPack<T>(problem, region, bin, pack));
   }
+  if (!kPlanarOutput) return;
   __syncthreads();
-  T* const target = output + (roi * channels + firstPack * kLanes) * bins;
-  for (int i = threadIdx.x; i < ownChannels * bins; i += kThreads) target[i] = staged[i];
+  int const firstChannel = firstPack * P::kLanes;
+  staging.writeOut(output + (roi * channels + firstChannel) * bins,
+                   min(P::kLanes << packBits, channels - firstChannel));
 }
 
 constexpr int kPlanarLanes = 4;  // channels that share one computation of the sample positions
@@ -221,19 +195,22 @@ void launchFromChannelsLast(RoiAlign const& problem, void* output, cudaStream_t 
   using P = WidePack<T>;
   int const bins = binsOf(problem);
   int const packs = ceilDiv(problem.features.channels, P::kLanes);
-  if (problem.outputLayout == Layout::ChannelsLast) {
-    int64_t const threads = int64_t{problem.count} * bins * packs;
-    channelsLastKernel<T><<<blocksFor(threads, kThreads), kThreads, 0, stream>>>(
-        problem, static_cast<P*>(output), threads);
-    return;
-  }
+  bool const planar = problem.outputLayout == Layout::Planar;
+  auto const blocks = [&](int bits) { return int64_t{problem.count} * ceilDiv(packs, 1 << bits); };
+  // A warp per bin is fastest, if the slab fits in shared memory and leaves enough blocks.
   int packBits = 0;
-  while (packBits < 5 && 1 << packBits < packs && bins << (packBits + 1) <= kMostTurnedBins) {
+  while (1 << packBits < std::min(packs, kWarpSize) &&
+         (!planar || bins << (packBits + 1) <= kMostTurnedBins) &&
+         (packBits < 2 || blocks(packBits + 1) >= kBlocksToFillAGpu)) {
     ++packBits;
   }
-  unsigned const blocks = problem.count * blocksFor(packs, 1 << packBits);
-  turningKernel<<<blocks, kThreads, (bins << packBits) * sizeof(P), stream>>>(
-      problem, static_cast<T*>(output), packBits);
+  // As few threads as take the same number of turns.
+  int64_t const items = int64_t{bins} << packBits;
+  int const even = ceilDiv(ceilDiv(items, ceilDiv(items, kThreads)), kWarpSize) * kWarpSize;
+  int const threads = std::max(even, 2 * PixelTable::kMostBins);
+  size_t const staged = planar ? Staging<T>::packWords(bins) * size_t{4} << packBits : 0;
+  auto const kernel = planar ? slabKernel<T, true> : slabKernel<T, false>;
+  kernel<<<blocks(packBits), threads, staged, stream>>>(problem, static_cast<T*>(output), packBits);
 }
 
 int64_t pixelsOf(RoiAlign const& problem, FeatureMap const& map) {

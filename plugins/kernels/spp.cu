@@ -6,9 +6,11 @@
 namespace trtsurgeon::kernels {
 namespace {
 
-constexpr int kMaxThreads = 512;
+constexpr int kMaxThreads = 1024;
 constexpr int kMaxWindowSide = 39;  // two windows of packs fit the 48 KiB that every GPU offers
+constexpr int kPixelsPerThread = 2;
 static_assert(kMaxSppKernel < kMaxWindowSide);
+static_assert(kMaxWindowSide * kMaxWindowSide <= kPixelsPerThread * kMaxThreads);
 
 struct Step {
   int radius;
@@ -19,6 +21,7 @@ struct Plan {
   Features features;
   Size size;
   Size tile;
+  Size tiles;
   int halo;
   int pools;
   Step steps[kMaxSppPools];  // by rising radius
@@ -37,14 +40,23 @@ struct Span {
   __device__ bool inTile(int at) const { return at >= tileBegin && at < tileEnd; }
 };
 
+// The largest within `radius` of a place. Beyond the ends it reads the ends again.
 template <class P>
 __device__ P bestAround(P const* centre, int at, int length, int step, int radius) {
-  P best = P::filled(-INFINITY);
-  for (int i = -min(radius, at); i <= min(radius, length - 1 - at); ++i) {
-    best = larger(best, centre[i * step]);
+  P best = larger(P::filled(-INFINITY), *centre);
+#pragma unroll 2
+  for (int i = 1; i <= radius; ++i) {
+    best = larger(best, larger(centre[-min(i, at) * step], centre[min(i, length - 1 - at) * step]));
   }
   return best;
 }
+
+// A pixel of the window.
+struct Pixel {
+  int index, y, x;
+  bool inWindow, inTile;
+  int64_t onMap;
+};
 
 template <class T>
 __global__ void __launch_bounds__(kMaxThreads)
@@ -58,71 +70,83 @@ __global__ void __launch_bounds__(kMaxThreads)
 
   uint64_t image = blockIdx.x;
   int const pack = takeCoordinate(image, packs);
-  Span const xs(takeCoordinate(image, ceilDiv(plan.size.width, plan.tile.width)), plan.tile.width,
-                plan.halo, plan.size.width);
-  Span const ys(takeCoordinate(image, ceilDiv(plan.size.height, plan.tile.height)),
-                plan.tile.height, plan.halo, plan.size.height);
+  Span const xs(takeCoordinate(image, plan.tiles.width), plan.tile.width, plan.halo,
+                plan.size.width);
+  Span const ys(takeCoordinate(image, plan.tiles.height), plan.tile.height, plan.halo,
+                plan.size.height);
   int const channel = pack * P::kLanes;
   int const width = xs.windowLength;
   int const pixels = ys.windowLength * width;
-  auto const pixelOnMap = [&](int i) {
-    return int64_t{ys.windowBegin + i / width} * plan.size.width + xs.windowBegin + i % width;
-  };
+  int const lanes = min(P::kLanes, channels - channel);
 
   extern __shared__ uint4 shared[];
   P* const pooled = reinterpret_cast<P*>(shared);
   P* const alongRows = pooled + pixels;
 
-  for (int i = threadIdx.x; i < pixels; i += blockDim.x) {
-    P value = P::filled(0);
-    if (planar) {
-      T const* const source = input + (image * channels + channel) * area + pixelOnMap(i);
+  Pixel own[kPixelsPerThread];
+  P values[kPixelsPerThread];
 #pragma unroll
-      for (int lane = 0; lane < P::kLanes; ++lane) {
-        if (channel + lane < channels) value.lane[lane] = source[lane * area];
+  for (int i = 0; i < kPixelsPerThread; ++i) {
+    int const index = i * blockDim.x + threadIdx.x, y = index / width, x = index - y * width;
+    int const mapY = ys.windowBegin + y, mapX = xs.windowBegin + x;
+    own[i] = {index,
+              y,
+              x,
+              index < pixels,
+              ys.inTile(mapY) && xs.inTile(mapX),
+              int64_t{mapY} * plan.size.width + mapX};
+    if (!own[i].inWindow) continue;
+    if (planar) {
+      T const* source = input + (image * channels + channel) * area + own[i].onMap;
+#pragma unroll
+      for (int lane = 0; lane < P::kLanes; ++lane, source += area) {
+        values[i].lane[lane] = lane < lanes ? *source : T{};
       }
     } else {
-      value = reinterpret_cast<P const*>(input)[(image * area + pixelOnMap(i)) * packs + pack];
+      values[i] = reinterpret_cast<P const*>(input)[(image * area + own[i].onMap) * packs + pack];
     }
-    pooled[i] = value;
+    pooled[index] = values[i];
   }
 
   int radius = 0;
   for (int s = 0; s < plan.pools; ++s) {
     Step const step = plan.steps[s];
-    int const growth = step.radius - radius;
-    radius = step.radius;
-    if (growth > 0) {
+    if (int const growth = step.radius - radius; growth > 0) {
+      radius = step.radius;
       __syncthreads();
-      for (int i = threadIdx.x; i < pixels; i += blockDim.x) {
-        alongRows[i] = bestAround(pooled + i, i % width, width, 1, growth);
+#pragma unroll
+      for (Pixel const& pixel : own) {
+        if (!pixel.inWindow) continue;
+        alongRows[pixel.index] = bestAround(pooled + pixel.index, pixel.x, width, 1, growth);
       }
       __syncthreads();
-    }
-    for (int i = threadIdx.x; i < pixels; i += blockDim.x) {
-      P const value = growth > 0
-                          ? bestAround(alongRows + i, i / width, ys.windowLength, width, growth)
-                          : pooled[i];
-      pooled[i] = value;
-      if (!ys.inTile(ys.windowBegin + i / width) || !xs.inTile(xs.windowBegin + i % width))
-        continue;
-      if (planar) {
-        T* const target =
-            output + ((image * plan.pools + step.slot) * channels + channel) * area + pixelOnMap(i);
 #pragma unroll
-        for (int lane = 0; lane < P::kLanes; ++lane) {
-          if (channel + lane < channels) target[lane * area] = value.lane[lane];
+      for (int i = 0; i < kPixelsPerThread; ++i) {
+        if (!own[i].inWindow) continue;
+        pooled[own[i].index] = values[i] =
+            bestAround(alongRows + own[i].index, own[i].y, ys.windowLength, width, growth);
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < kPixelsPerThread; ++i) {
+      if (!own[i].inTile) continue;
+      if (planar) {
+        T* target =
+            output + ((image * plan.pools + step.slot) * channels + channel) * area + own[i].onMap;
+#pragma unroll
+        for (int lane = 0; lane < P::kLanes; ++lane, target += area) {
+          if (lane < lanes) *target = values[i].lane[lane];
         }
       } else {
-        int64_t const group = (image * area + pixelOnMap(i)) * plan.pools + step.slot;
-        reinterpret_cast<P*>(output)[group * packs + pack] = value;
+        int64_t const group = (image * area + own[i].onMap) * plan.pools + step.slot;
+        reinterpret_cast<P*>(output)[group * packs + pack] = values[i];
       }
     }
   }
 }
 
 Plan makePlan(Spp const& problem) {
-  Plan plan{problem.features, problem.size, {}, 0, problem.pools, {}};
+  Plan plan{problem.features, problem.size, {}, {}, 0, problem.pools, {}};
   for (int i = 0; i < problem.pools; ++i) plan.steps[i] = {problem.kernels[i] / 2, i};
   std::stable_sort(plan.steps, plan.steps + plan.pools,
                    [](Step a, Step b) { return a.radius < b.radius; });
@@ -132,6 +156,8 @@ Plan makePlan(Spp const& problem) {
     return ceilDiv(size, ceilDiv(size, kMaxWindowSide - 2 * plan.halo));
   };
   plan.tile = {evenTile(problem.size.height), evenTile(problem.size.width)};
+  plan.tiles = {ceilDiv(problem.size.height, plan.tile.height),
+                ceilDiv(problem.size.width, plan.tile.width)};
   return plan;
 }
 
@@ -145,9 +171,8 @@ cudaError_t spp(Spp const& problem, void const* input, void* output, cudaStream_
   Plan const plan = makePlan(problem);
   int const pixels = std::min(plan.tile.height + 2 * plan.halo, height) *
                      std::min(plan.tile.width + 2 * plan.halo, width);
-  int const threads = std::min(ceilDiv(pixels, kWarpSize) * kWarpSize, kMaxThreads);
-  int64_t const tiles = int64_t{plan.features.batch} * ceilDiv(height, plan.tile.height) *
-                        ceilDiv(width, plan.tile.width);
+  int const threads = ceilDiv(pixels, kPixelsPerThread * kWarpSize) * kWarpSize;
+  int64_t const tiles = int64_t{plan.features.batch} * plan.tiles.height * plan.tiles.width;
   return launchTyped(plan.features.precision, [&](auto element) {
     using T = decltype(element);
     auto const blocks =

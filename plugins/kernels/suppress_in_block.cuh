@@ -5,6 +5,7 @@
 
 #include "kernels/overlap.cuh"
 #include "kernels/ranking.cuh"
+#include "kernels/shortlist.cuh"
 #include "kernels/survivors.cuh"
 
 namespace trtsurgeon::kernels {
@@ -13,42 +14,56 @@ constexpr int kSuppressThreads = 512;
 
 // Writes the indices that survive to `kept`, best first, and returns their number.
 template <class List>
-__device__ int suppressInBlock(List const& list, int* kept) {
+__device__ int suppressInBlock(List const& list, int* kept, Shortlist shortlist = {}) {
   constexpr int kThreads = kSuppressThreads;
   __shared__ union {
     Ranking<kThreads, 1> ranking;
     unsigned suppressors[kThreads / kWarpSize][kThreads];
   } shared;
   __shared__ BoxTile<kThreads> tile;
-  __shared__ Survivors<kThreads, 1> survivors;
+  __shared__ Survivors<kThreads, 1, 1> survivors;
 
   int const me = threadIdx.x;
   int const limit = list.limit();
   float const threshold = list.iouThreshold();
   int count = 0;
   for (Batch batch{0, 0}; batch.rest != kNoKey && count < limit;) {
-    batch = shared.ranking.next([&](int i) { return list.key(i); }, list.size(), batch.rest);
-    if (batch.count == 0) break;
+    bool const shortlisted = batch.rest < shortlist.bound;
+    auto const keyAt = [&](int i) {
+      if (!shortlisted) return list.key(i);
+      return shortlist.keys[i] < shortlist.bound ? shortlist.keys[i] : kNoKey;
+    };
+    batch = shared.ranking.next(keyAt, shortlisted ? shortlist.size : list.size(), batch.rest);
+    if (shortlisted && batch.rest == kNoKey) batch.rest = shortlist.bound;
+    if (batch.count == 0) continue;
     Contender contender[] = {{me < batch.count, 0}};
     bool& open = contender[0].open;
     int const index = open ? indexOf(shared.ranking.keys[me]) : 0;
-    Box const box = open ? list.box(index) : Box{};
+    Suspect const suspect(open ? list.box(index) : Box{}, threshold);
 
     for (int first = 0; first < count; first += kThreads) {
       if (first + me < count) tile.put(me, list.box(kept[first + me]));
       __syncthreads();
-      open = open && !tile.suppresses(box, min(count - first, kThreads), threshold);
+      open = open && !tile.suppresses(suspect, min(count - first, kThreads));
       __syncthreads();
     }
 
-    tile.put(me, box);
+    tile.put(me, suspect.box);
+    __syncthreads();
+    // Late candidates have the most to test, so the warps share the tiles out.
+    int const tiles = tilesBefore(ceilDiv(batch.count, kWarpSize));
+    for (int task = me / kWarpSize; task < tiles; task += kThreads / kWarpSize) {
+      int const row = rowOfTile(task), word = task - tilesBefore(row);
+      int const at = row * kWarpSize + me % kWarpSize;
+      shared.suppressors[word][at] = tile.suppressors({tile.get(at), threshold}, word, at);
+    }
     __syncthreads();
     for (int word = 0; open && word * kWarpSize < me; ++word) {
-      unsigned const bits = tile.suppressors(box, word, me, threshold);
-      shared.suppressors[word][me] = bits;
-      if (bits != 0) contender[0].words |= WordSet{1} << word;
+      if (shared.suppressors[word][me] != 0) contender[0].slices |= SliceSet{1} << word;
     }
-    survivors.settle(contender, [&](int at, int word) { return shared.suppressors[word][at]; });
+    survivors.settle(contender, [&](int at, int word) {
+      return Pack<unsigned, 1>{shared.suppressors[word][at]};
+    });
 
     if (survivors.isKept(me)) {
       int const place = count + survivors.keptBefore(me);

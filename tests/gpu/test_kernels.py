@@ -132,8 +132,8 @@ def strip(count, step):
 @pytest.mark.parametrize(
     ("boxes", "kept"),
     [
-        (strip(6000, 20), range(6000)),
-        (np.concatenate([strip(5000, 0), strip(1, 0) + 50], 1), [0, 5000]),
+        (strip(20000, 20), range(20000)),
+        (np.concatenate([strip(9000, 0), strip(1, 0) + 50], 1), [0, 9000]),
         (strip(1300, 2), range(0, 1300, 2)),  # each box decides the fate of the next
     ],
     ids=["disjoint", "identical", "chain"],
@@ -144,6 +144,15 @@ def test_nms_has_no_cap(boxes, kept, classes):
         ops.Nms(iou_threshold=0.5), [boxes, np.ones((1, classes, boxes.shape[1]), np.float32)]
     )
     assert rows[: count[0], 2].tolist() == list(kept) * classes
+
+
+@pytest.mark.sanitized
+@pytest.mark.parametrize("canvas", [1, 30, 2000], ids=["past its shortlist", "crowded", "within"])
+@pytest.mark.parametrize("classes", [1, 3])
+def test_nms_of_a_long_list_with_few_outputs(canvas, classes):
+    rng = np.random.default_rng(canvas)
+    boxes = cases.boxes(rng, 1, 20011, canvas=canvas)
+    check(ops.Nms(max_output=300, iou_threshold=0.3), [boxes, cases.scores(rng, 1, classes, 20011)])
 
 
 @pytest.mark.parametrize(
@@ -159,6 +168,13 @@ def test_nms_has_no_cap(boxes, kept, classes):
 def test_nms_corner_cases(boxes, scores, iou, kept):
     indices, count = launch(ops.GroupedNms(iou_threshold=iou), [boxes, f32(scores)])
     assert indices[: count[0]].tolist() == kept
+
+
+@pytest.mark.parametrize("present", [0.0002, 0.7])
+def test_top_k_of_rows_that_are_shortlisted_twice(present):
+    rng, shape = np.random.default_rng(0), (2, 1_200_007)
+    mask = (rng.random(shape) < present).astype(np.int32)
+    check(ops.TopK(1000, masked=True), [np.round(rng.random(shape, np.float32), 5), mask])
 
 
 @pytest.mark.sanitized

@@ -184,12 +184,26 @@ def nms(rng):
 
 def grouped_nms(rng):
     count, op = (
-        pick(rng, 0, 1, 200, 1500, 7000),
+        pick(rng, 0, 1, 200, 1500, 7000, 17001),
         ops.GroupedNms(**_nms_settings(rng), grouped=flag(rng, 0.7)),
     )
     groups = np.where(rng.random(count) < 0.3, ABSENT, rng.integers(-2, 5, count)).astype(np.int32)
     corners = boxes(rng, count, canvas=pick(rng, 100, 600), centred=op.center_point_box)
     return op, [corners, scores(rng, count).astype(float_type(rng))] + [groups] * op.grouped
+
+
+def nms_at_the_threshold(rng):
+    """Boxes within boxes, whose IoU is within a few roundings of the threshold, at any scale."""
+    count, threshold = pick(rng, 200, 1200), pick(rng, 1e-6, 0.3, 0.5, 0.7, 0.999)
+    scale = pick(rng, 1e-22, 1e-12, 1.0, 1.0, 1e15)
+    low = np.stack(np.divmod(np.arange(count), 40), -1) * 4 + rng.random((count, 2))
+    outer = np.hstack([low, low + 1 + rng.random((count, 2))])
+    inner, rows, side = outer.copy(), np.arange(count), rng.integers(0, 4, count)
+    share = threshold * (1 + rng.standard_normal(count) * pick(rng, 1e-7, 1e-5, 1e-2))
+    opposite = outer[rows, side ^ 2]
+    inner[rows, side] = opposite + (outer[rows, side] - opposite) * share
+    corners = (np.vstack([outer, inner]) * scale).astype(np.float32)
+    return ops.GroupedNms(iou_threshold=threshold), [corners, rng.random(2 * count, np.float32)]
 
 
 def detection_nms(rng):
@@ -273,5 +287,5 @@ def keypoints(rng):
 
 GENERATORS = [
     *(leaky_relu, max_pool, spp, roi_align, pyramid_roi_align, distribute),
-    *(nms, grouped_nms, detection_nms, top_k, trim, paste_masks, keypoints),
+    *(nms, grouped_nms, nms_at_the_threshold, detection_nms, top_k, trim, paste_masks, keypoints),
 ]
