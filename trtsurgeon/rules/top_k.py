@@ -1,4 +1,7 @@
-"""TopK where TensorRT has none: K above its limit, or K = min(k, length) with a varying length."""
+"""TopK where TensorRT has none or a slow one.
+
+It has none for K above its limit, or for K = min(k, length) with a varying length.
+"""
 
 from __future__ import annotations
 
@@ -11,9 +14,12 @@ from trtsurgeon.graph import Builder, Node, Value
 from trtsurgeon.graph.evaluate import MOVES
 from trtsurgeon.graph.lengths import single_length
 from trtsurgeon.graph.symbols import Capped
-from trtsurgeon.ops.base import INT32_MAX
+from trtsurgeon.ops.base import FLOAT_TYPES, INT32_MAX
 from trtsurgeon.ops.top_k import TENSORRT_LARGEST_K
 from trtsurgeon.rules.base import Policy, Refusal, Rule, require_floats, require_opset
+
+# From these sizes on the plugin is faster; see docs/performance.md.
+_LEAST_LENGTH, _LEAST_K = 8192, 10
 
 
 @dataclass
@@ -28,7 +34,7 @@ class TopK(Rule):
     def match(cls, node: Node, policy: Policy) -> TopK | None:
         x, k = node.inputs[0], single_length(node.inputs[-1])
         if isinstance(k, int) and k <= TENSORRT_LARGEST_K:
-            return None
+            return cls._match_for_speed(node, k)
         if k is None or not x.shape:
             raise Refusal(
                 "its K is neither a constant nor the smaller of a constant and the length"
@@ -45,6 +51,20 @@ class TopK(Rule):
         else:
             raise Refusal("its K may exceed the length of the axis")
         return cls(ops.TopK(min(most, INT32_MAX), bool(node.attrs.get("largest", 1))), [node])
+
+    @classmethod
+    def _match_for_speed(cls, node: Node, k: int) -> TopK | None:
+        x = node.inputs[0]
+        length = x.shape[node.attrs.get("axis", -1)] if x.shape else None
+        suits = x.dtype in FLOAT_TYPES and node.graph.model.opset >= 11
+        if (
+            not suits
+            or not isinstance(length, int)
+            or k < _LEAST_K
+            or length < max(k, _LEAST_LENGTH)
+        ):
+            return None
+        return cls(ops.TopK(k, bool(node.attrs.get("largest", 1))), [node])
 
     def rewrite(self, b: Builder) -> str:
         (node,) = self.nodes

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from onnx import helper
 
+from trtsurgeon import ops
 from trtsurgeon.graph import Value
 from trtsurgeon.graph.inference import analyse
 from trtsurgeon.ops.counts import Count, read_counts, write_counts
@@ -34,7 +35,8 @@ def count_outputs(walker: Walker) -> None:
             if rows not in names:
                 names[rows] = _add_count_output(walker, rows)
             counts[value.name] = Count(names[rows], axis)
-            padded.append(b.replace(value, walker.zeroed(walker.compacted(value)), [graph.sink]))
+            clean = _zeroed(walker, walker.compacted(value))
+            padded.append(value if clean is value else b.replace(value, clean, [graph.sink]))
     analyse(graph)
     for value in padded:
         if value.declared is not None:
@@ -42,6 +44,18 @@ def count_outputs(walker: Walker) -> None:
             element = value.declared.type.tensor_type.elem_type
             value.declared.type.CopyFrom(helper.make_tensor_type_proto(element, lengths))
     write_counts(graph.model.metadata, counts)
+
+
+def _zeroed(walker: Walker, value: Value) -> Value:
+    """Pasted masks are as large as the image, so their padding is zeroed before it is pasted."""
+    source = value
+    while mover := source.made_by("Unsqueeze", "Identity"):
+        source = mover.inputs[0]
+    paste = source.made_by(ops.PasteMasks.kind())
+    if paste is None or walker.padded_axes(paste.inputs[0]) != [0]:
+        return walker.zeroed(value)
+    paste.inputs[0] = walker.zeroed(paste.inputs[0])
+    return value
 
 
 def _add_count_output(walker: Walker, rows: Rows) -> str:
