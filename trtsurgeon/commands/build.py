@@ -146,6 +146,7 @@ def build_unrecorded(
                 key: text for key, text in opened.metadata.items() if key.startswith(ops.DOMAIN)
             },
             embedded=embed_plugins,
+            keep_fp32=list(keep_fp32),
             settings={
                 "fp16": fp16,
                 "workspace": workspace,

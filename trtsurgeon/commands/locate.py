@@ -17,6 +17,7 @@ from trtsurgeon.engine.running import EngineFile
 from trtsurgeon.errors import SurgeonError
 from trtsurgeon.graph import Model, Node
 from trtsurgeon.graph.storage import read_proto, save
+from trtsurgeon.ops.base import HALF_MAX
 from trtsurgeon.progress import log
 from trtsurgeon.verify.candidates import engine_candidate, onnx_candidate
 from trtsurgeon.verify.cases import Trial
@@ -24,7 +25,7 @@ from trtsurgeon.verify.cpu import Tensors
 from trtsurgeon.verify.locating.half import nodes_to_keep, simulate_half
 from trtsurgeon.verify.locating.rewrites import first_departure
 from trtsurgeon.verify.locating.steps import add_probes, first_wrong_step
-from trtsurgeon.verify.ranges import HALF_MAX, overflows
+from trtsurgeon.verify.ranges import overflows
 from trtsurgeon.verify.tolerance import Tolerance
 
 _TRY_ANOTHER = "Build with another --optimization-level, or another TensorRT."

@@ -15,10 +15,10 @@ from trtsurgeon.engine.profiles import describe_shape, make_profiles
 from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Model
 from trtsurgeon.graph.lengths import single_length
+from trtsurgeon.ops.base import HALF_MAX
 from trtsurgeon.ops.top_k import TENSORRT_LARGEST_K
 from trtsurgeon.rules.base import Kept
 from trtsurgeon.rules.padding import DATA_DEPENDENT
-from trtsurgeon.verify.ranges import HALF_MAX
 
 
 @dataclass(frozen=True)

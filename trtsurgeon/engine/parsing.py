@@ -46,9 +46,7 @@ def parse_errors(session: Session, model: bytes, path: Path) -> list[ParserError
     trt = session.trt
     session.load_plugins()
     builder = trt.Builder(session.logger)
-    flags = trt.NetworkDefinitionCreationFlag
-    typing = flags.EXPLICIT_BATCH if session.is_legacy else getattr(flags, "STRONGLY_TYPED", None)
-    network = builder.create_network(0 if typing is None else 1 << int(typing))
+    network = session.create_network(builder)
     parser = trt.OnnxParser(network, session.logger)
     parsed = parser.parse(model, str(path))
     log = session.take_errors()

@@ -19,6 +19,7 @@ from trtsurgeon.graph import Builder, Graph, Node, Value
 from trtsurgeon.graph.convert import element_type
 from trtsurgeon.graph.evaluate import MOVES
 from trtsurgeon.graph.inference import analyse
+from trtsurgeon.ops.base import HALF_MAX
 
 _ACTIVATIONS = {
     "Relu",
@@ -49,7 +50,6 @@ _CARRIERS = (
 # These add next to no error, so they stay half after the last dense layer too.
 _FOLLOWERS = {"Relu", "LeakyRelu", "MaxPool", "Concat"} | _FEATURE_PLUGINS
 _SHORTEST_DENSE_SUM = 9  # a product with a smaller matrix converts box codings
-_HALF_MAX = float(np.finfo(np.float16).max)
 
 
 @dataclass(frozen=True)
@@ -135,7 +135,7 @@ def _half_region(nodes: list[Node]) -> list[Node]:
 def _overflows(node: Node) -> bool:
     contents = (node.graph.model.content(node.inputs[index]) for index in data_inputs(node))
     return any(
-        content is not None and (np.isfinite(content) & (np.abs(content) > _HALF_MAX)).any()
+        content is not None and (np.isfinite(content) & (np.abs(content) > HALF_MAX)).any()
         for content in contents
     )
 

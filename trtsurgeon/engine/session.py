@@ -9,7 +9,7 @@ import sys
 from functools import cache, cached_property
 from typing import Any
 
-from trtsurgeon.engine.machine import RUNTIME_MODULES, library_path
+from trtsurgeon.engine.machine import RUNTIME_MODULES, is_legacy, library_path
 from trtsurgeon.errors import MachineLacks
 
 _OLDEST = {"tensorrt": (8, 5), "rtx": (1, 7)}
@@ -31,7 +31,7 @@ class Session:
             raise MachineLacks(
                 f"{module} {self.version} is not supported. Run `pip install -U {module}`."
             )
-        self.is_legacy = runtime == "tensorrt" and release[0] == 8
+        self.is_legacy = is_legacy(runtime, self.version)
         self.errors: list[str] = []
         self.verbose = False
         self.logger = _make_logger(self)
@@ -45,6 +45,12 @@ class Session:
 
     def load_plugins(self) -> None:
         ctypes.CDLL(str(library_path()))
+
+    def create_network(self, builder: Any) -> Any:
+        """One that takes its types from the graph, where this TensorRT has such."""
+        flags = self.trt.NetworkDefinitionCreationFlag
+        typing = flags.EXPLICIT_BATCH if self.is_legacy else getattr(flags, "STRONGLY_TYPED", None)
+        return builder.create_network(0 if typing is None else 1 << int(typing))
 
     def take_errors(self) -> str:
         errors, self.errors = self.errors, []

@@ -52,11 +52,11 @@ def time_engine(
         runs=len(times),
         cuda_graph=execution.replays_graph,
         device_memory_bytes=execution.scratch_bytes + execution.buffer_bytes,
-        layers=_profile(session, execution) if profile else (),
+        layers=profile_layers(session, execution) if profile else (),
     )
 
 
-def _profile(session: Session, execution: Execution) -> tuple[LayerTime, ...]:
+def profile_layers(session: Session, execution: Execution) -> tuple[LayerTime, ...]:
     times: dict[str, list[float]] = defaultdict(list)
 
     def report(_: Any, name: str, milliseconds: float) -> None:

@@ -15,6 +15,7 @@ from trtsurgeon.graph import Builder, Dim, Node, Signature, Value
 DOMAIN = "trtsurgeon"
 DOMAIN_VERSION = 1
 PLUGIN_VERSION = "1"
+HALF_MAX = float(np.finfo(np.float16).max)
 INT32_MAX = 2**31 - 1
 LARGEST_SIDE = 1 << 14  # of a kernel, a stride, a pad or a pooled output
 FLOAT_TYPES = (np.float32, np.float16)

@@ -8,9 +8,8 @@ import numpy as np
 
 from trtsurgeon.engine.precision import data_inputs
 from trtsurgeon.graph import Builder, Model, Node, Value
+from trtsurgeon.ops.base import HALF_MAX
 from trtsurgeon.verify.cpu import Tensors, cpu_runner
-
-HALF_MAX = float(np.finfo(np.float16).max)
 
 
 def rounded_values(node: Node) -> list[Value]:
