@@ -262,6 +262,13 @@ def leaky_relu() -> Work:
     return Work(_model({"x": x}, {"y": np.float32}, [node]), {"x": x}, 2 * x.nbytes)
 
 
+def top_k(rows: int, length: int, k: int) -> Work:
+    x = _maps(rows, length, dtype=np.float32)
+    node = helper.make_node("TopK", ["x", "k"], ["best", "places"])
+    outputs = {"best": np.float32, "places": np.int64}
+    return Work(_model({"x": x}, outputs, [node], k=np.int64([k])), {"x": x}, x.nbytes)
+
+
 HEADLINE: dict[str, Callable[[], Work]] = {
     "nms_b1": partial(nms, 8400, 80, 0.5, 300, score=0.25),
     "nms_rpn": partial(nms, 4800, 1, 0.7, 1000, objects=300),
@@ -294,6 +301,10 @@ SWEEP: dict[str, Callable[[], Work]] = {
     "detect_b320": partial(detect, 320),
     "nms_identical": partial(nms, 4800, 1, 0.7, UNLIMITED, scene="identical"),
     "nms_disjoint": partial(nms, 4800, 1, 0.7, UNLIMITED, scene="disjoint"),
+    "nms_48000_boxes": partial(nms, 48000, 1, 0.7, 1000, objects=300),
+    "topk_rpn": partial(top_k, 1, 201600, 1000),
+    "topk_8400": partial(top_k, 1, 8400, 10),
+    "topk_256_rows": partial(top_k, 256, 8400, 300),
     "maxpool_odd_width": partial(max_pool, 2, 1, [0, 0, 1, 1], width=159),
     "maxpool_3x3_stride_2": partial(max_pool, 3, 2, [1, 1, 1, 1], np.float16),
 }

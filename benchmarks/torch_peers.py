@@ -5,10 +5,12 @@ python torch_peers.py FOLDER    # reads FOLDER/*/torchvision.json, prints {case:
 
 from __future__ import annotations
 
+import copy
 import json
 import statistics
 import sys
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,17 +21,25 @@ import torchvision
 RUNS, CALLS = 7, 20
 
 
-def microseconds(call: Callable[[], Any]) -> float:
+def microseconds(call: Callable[[], Any], calls: int = CALLS) -> float:
     times = []
     for _ in range(RUNS + 1):
         start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
         start.record()
-        for _ in range(CALLS):
+        for _ in range(calls):
             call()
         end.record()
         end.synchronize()
-        times.append(start.elapsed_time(end) * 1000 / CALLS)
+        times.append(start.elapsed_time(end) * 1000 / calls)
     return statistics.median(times[1:])
+
+
+def fastest_form(model: torch.nn.Module, images: torch.Tensor) -> Callable[[], Any]:
+    """The model in FP16, in whichever memory format is quicker."""
+    torch.backends.cudnn.benchmark = True
+    forms = model, copy.deepcopy(model).to(memory_format=torch.channels_last)
+    run = torch.autocast("cuda", torch.float16)(lambda form: form(images))
+    return partial(run, min(forms, key=lambda form: microseconds(partial(run, form), calls=4)))
 
 
 def prepare(folder: Path, op: str, **settings: Any) -> Callable[[], Any]:
@@ -37,6 +47,8 @@ def prepare(folder: Path, op: str, **settings: Any) -> Callable[[], Any]:
         name: torch.from_numpy(array).cuda()
         for name, array in np.load(folder / "inputs.npz").items()
     }
+    if op == "model":
+        return fastest_form(torch.load(folder / "model.pt", weights_only=False).cuda(), t["images"])
     if op == "nms":
         boxes, scores = t["boxes"][0], t["scores"][0, 0]
         return lambda: torchvision.ops.nms(boxes, scores, settings["iou"])

@@ -8,6 +8,7 @@ The weights are random unless --pretrained is given. Needs torch and torchvision
 from __future__ import annotations
 
 import argparse
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -38,6 +39,36 @@ def make_it_detect(model: torch.nn.Module, images: torch.Tensor) -> None:
         hook.remove()
 
 
+def export_detector(
+    name: str,
+    output: Path,
+    size: Sequence[int] = (800, 1344),
+    opset: int = 17,
+    pretrained: bool = False,
+) -> tuple[torch.nn.Module, torch.Tensor]:
+    torch.manual_seed(0)
+    sizes = {} if "ssd" in name else {"min_size": min(size), "max_size": max(size)}
+    model = torchvision.models.get_model(
+        name, weights="DEFAULT" if pretrained else None, weights_backbone=None, **sizes
+    ).eval()
+    images = torch.rand(1, 3, *size)
+    if not pretrained:
+        make_it_detect(model, images)
+    with torch.no_grad():
+        outputs = list(model(images)[0])
+    # Whole detectors do not export with dynamo.
+    torch.onnx.export(
+        model,
+        (images,),
+        output,
+        input_names=["images"],
+        output_names=outputs,
+        opset_version=opset,
+        dynamo=False,
+    )
+    return model, images
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("name", help="a model of torchvision.models.detection")
@@ -46,32 +77,7 @@ def main() -> None:
     parser.add_argument("--opset", type=int, default=17)
     parser.add_argument("--pretrained", action="store_true")
     options = parser.parse_args()
-
-    torch.manual_seed(0)
-    weights = "DEFAULT" if options.pretrained else None
-    sizes = (
-        {}
-        if "ssd" in options.name
-        else {"min_size": min(options.size), "max_size": max(options.size)}
-    )
-    model = torchvision.models.get_model(
-        options.name, weights=weights, weights_backbone=None, **sizes
-    ).eval()
-    images = torch.rand(1, 3, *options.size)
-    if not options.pretrained:
-        make_it_detect(model, images)
-    with torch.no_grad():
-        outputs = list(model(images)[0])
-    # Whole detectors do not export with dynamo.
-    torch.onnx.export(
-        model,
-        (images,),
-        options.output,
-        input_names=["images"],
-        output_names=outputs,
-        opset_version=options.opset,
-        dynamo=False,
-    )
+    _, images = export_detector(**vars(options))
     np.savez(options.output.with_suffix(".npz"), images=images.numpy())
 
 
