@@ -15,8 +15,10 @@ import pytest
 import trtsurgeon
 from tests.support.commands import finish, folder_content, start
 from tests.support.graphs import export, f32, parse, run, save
+from trtsurgeon.commands.engine_files import find_engine
+from trtsurgeon.engine.host_code import holds_host_library
 from trtsurgeon.engine.process import TensorRtProcess
-from trtsurgeon.engine.running import EngineFile
+from trtsurgeon.engine.running import EngineFile, describe_engine
 from trtsurgeon.files import atomic_write, atomic_writes, taking_turns
 from trtsurgeon.state import last_state
 
@@ -79,10 +81,11 @@ def test_weights_that_may_not_be_read():
     ("stop", "code", "message"),
     [
         (lambda command, builder: os.killpg(command, signal.SIGINT), 130, "Interrupted"),
+        (lambda command, builder: os.kill(command, signal.SIGTERM), 143, ""),
         (lambda command, builder: os.kill(builder, signal.SIGSEGV), 2, "crashed on this model"),
         (lambda command, builder: os.kill(builder, signal.SIGKILL), 4, "lack of memory"),
     ],
-    ids=["ctrl-c", "crash", "killed"],
+    ids=["ctrl-c", "terminated", "crash", "killed"],
 )
 def test_a_build_that_is_stopped_keeps_the_earlier_files(stop, code, message, scratch):
     trtsurgeon.replace(export("variants/fasterrcnn_op11_slim")[0])
@@ -161,10 +164,44 @@ def test_two_runs_in_one_folder_take_turns():
 
 def test_a_record_that_came_with_the_folder_vouches_for_no_engine(tmp_path_factory, monkeypatch):
     engine = trtsurgeon.build(with_weights(), runtime="rtx").engine
-    assert last_state().was_built_here(engine)
+    assert find_engine(engine, None, False)[0].trusted
     monkeypatch.chdir(shutil.copytree(".", tmp_path_factory.mktemp("copy") / "folder"))
     assert last_state().engine.is_of(engine)
-    assert not last_state().was_built_here(engine)
+    assert not find_engine(engine, None, False)[0].trusted
+    assert find_engine(engine, None, True)[0].trusted
+
+
+@pytest.mark.parametrize("embedded", [False, True])
+def test_only_a_trusted_engine_may_hold_a_library(embedded):
+    trtsurgeon.replace(with_weights())
+    engine = trtsurgeon.build(runtime="rtx", embed_plugins=embedded).engine
+    assert holds_host_library(engine.read_bytes()) == embedded
+    if embedded:
+        with (
+            TensorRtProcess("rtx") as process,
+            pytest.raises(trtsurgeon.BadInput, match="add --trust-engine"),
+        ):
+            process.call(describe_engine, EngineFile(engine, trusted=False))
+
+
+@pytest.mark.parametrize("victim", ["model.onnx", "model.onnx.weights", "earlier.engine"])
+def test_a_timing_cache_overwrites_no_other_file(victim):
+    trtsurgeon.replace(with_weights())
+    trtsurgeon.build(None, "earlier.engine", runtime="rtx")
+    before = folder_content()
+    with pytest.raises(trtsurgeon.BadInput, match="is not a timing cache"):
+        trtsurgeon.build(runtime="rtx", timing_cache=victim)
+    assert folder_content() == before
+
+
+@pytest.mark.parametrize("flags", [[], ["--json"]])
+def test_a_result_that_is_printed_to_a_full_disk(flags):
+    with Path("/dev/full").open("w") as full:
+        command = [sys.executable, "-m", "trtsurgeon", "replace", with_weights(), *flags]
+        done = subprocess.run(command, stdout=full, stderr=subprocess.PIPE, text=True)
+    assert done.returncode == 4
+    assert "no room for the printed result" in done.stderr
+    assert "Traceback" not in done.stderr
 
 
 def test_paths_with_spaces_and_accents():

@@ -108,5 +108,6 @@ OFFSET = """(float[2,4] boxes, float[1,1,2] scores, int64[2,1] groups) => (int64
 def test_groups_never_meet_where_the_offset_trick_lets_them(margin, kept):
     """With a margin under 1 it is not the trick, and the model's own result stands."""
     surgery = Surgery(parse(OFFSET, margin=margin, zero=[0], limit=[9], iou=0.5, two=2))
+    assert [kept.node for kept in surgery.result.kept] == ["shifted"] * (margin < 1)
     feed = {"boxes": f32([[0, 0, 10, 10], [-11, -11, -1, -1]]), "scores": f32([[[2, 1]]])}
     assert surgery.run(feed | {"groups": np.int64([[0], [1]])})["y"].tolist() == kept

@@ -11,7 +11,7 @@ struct Head {
   bool channelsFirst;
 };
 
-// docs/ops.md says what each means.
+// docs/ops/detection_nms.md says what each means.
 struct DetectionRules {
   int maxOutput;
   float scoreThreshold;

@@ -70,9 +70,11 @@ void registerEverywhere() {
 
 // TensorRT-RTX's parser aborts on a plugin node unless it can open this name, which its wheel
 // lacks. The alias that we install beside this library stands in.
-void provideRtxAlias() {
+void provideRtxAlias(bool mayBeEmbedded) {
   if (!dlopen("libtensorrt_rtx.so.1", RTLD_LAZY | RTLD_NOLOAD)) return;
-  if (!dlopen("libtensorrt_rtx.so", RTLD_LAZY)) std::fprintf(stderr, "trtsurgeon: %s\n", dlerror());
+  // A copy out of an engine has no alias beside it, and nothing to parse.
+  if (dlopen("libtensorrt_rtx.so", RTLD_LAZY) || mayBeEmbedded) return;
+  std::fprintf(stderr, "trtsurgeon: %s\n", dlerror());
 }
 
 template <class Creator>
@@ -85,8 +87,9 @@ Creator* const* handOver(std::span<Creator* const> creators, int32_t& count) {
 struct OnLoad {
   OnLoad() noexcept {
     try {
-      if (!calledByTensorRt()) registerEverywhere();
-      provideRtxAlias();
+      bool const byTensorRt = calledByTensorRt();
+      if (!byTensorRt) registerEverywhere();
+      provideRtxAlias(byTensorRt);
     } catch (std::exception const& error) {
       std::fprintf(stderr, "trtsurgeon: cannot register the plugins: %s\n", error.what());
     }

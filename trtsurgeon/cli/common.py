@@ -5,7 +5,10 @@ from __future__ import annotations
 import dataclasses
 import json
 import logging
+import os
+import signal
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -15,6 +18,7 @@ import click
 
 import trtsurgeon
 from trtsurgeon.errors import BadInput, MachineLacks, SurgeonError
+from trtsurgeon.files import write_failure
 from trtsurgeon.progress import log
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -51,17 +55,23 @@ def run(command: str, options: dict[str, Any]) -> None:
 
     terminal.escape_what_cannot_be_encoded()
     try:
-        with _progress(verbose):
+        with _ending_on_sigterm(), _progress(verbose):
             result = _call(command, options)
     except SurgeonError as error:
         fail(error, as_json)
     except KeyboardInterrupt:
         terminal.show_error("Interrupted. No file was left half-written.")
         sys.exit(INTERRUPTED)
-    if as_json:
-        click.echo(json.dumps(dataclasses.asdict(result), indent=2, default=str))
-    else:
-        getattr(printing, f"show_{command}")(result)
+    try:
+        if as_json:
+            click.echo(json.dumps(dataclasses.asdict(result), indent=2, default=str))
+        else:
+            getattr(printing, f"show_{command}")(result)
+    except BrokenPipeError:
+        raise  # click ends quietly
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or Python would try again as it exits
+        fail(write_failure(Path("the printed result"), error), as_json=False)
     sys.exit(getattr(result, "exit_code", 0))
 
 
@@ -85,6 +95,19 @@ def _call(command: str, options: dict[str, Any]) -> Any:
         raise BadInput(
             f"Cannot use {error.filename or 'a file'}: {error.strerror or error}."
         ) from error
+
+
+@contextmanager
+def _ending_on_sigterm() -> Iterator[None]:
+    """By unwinding, so that scratch files go too."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 @contextmanager

@@ -19,6 +19,7 @@ from trtsurgeon.engine.note import EngineNote
 from trtsurgeon.engine.precision import HalfReport, to_half
 from trtsurgeon.engine.process import TensorRtProcess
 from trtsurgeon.engine.profiles import Profile, ShapesLike, make_profiles
+from trtsurgeon.engine.running import has_engine_header
 from trtsurgeon.errors import BadInput, MachineLacks
 from trtsurgeon.files import PathLike, check_output
 from trtsurgeon.graph.storage import files_of, read_proto, save
@@ -106,7 +107,7 @@ def build_unrecorded(
     check_output(target, files)
     cache = None if timing_cache is None else Path(timing_cache)
     if cache is not None:
-        check_output(cache, [*files, target])
+        _check_timing_cache(cache, [*files, target])
     workspace_bytes = _parse_size(workspace)
     if optimization_level not in (None, *range(6)):
         raise BadInput("--optimization-level runs from 0 to 5.")
@@ -167,6 +168,7 @@ def build_unrecorded(
             embed_plugins=embed_plugins,
             optimization_level=optimization_level,
         )
+        snapshot.fresh_path("trtsurgeon build")  # another run may have replaced its weights
         log.info("Building %s with TensorRT%s %s", target, "-RTX" * (chosen == "rtx"), version)
         if complaint := process.call(build_engine, request):
             log.warning("TensorRT did not use the timing cache. It said:\n%s", complaint)
@@ -190,6 +192,17 @@ def _model_and_origin(model: PathLike | None) -> tuple[Path, Snapshot | None]:
             "or name a model."
         )
     return state.fresh_models()[1], state.source
+
+
+def _check_timing_cache(path: Path, others: list[Path]) -> None:
+    """It is overwritten after the build, and TensorRT-RTX takes any file for an empty cache."""
+    check_output(path, others)
+    holds_something = path.exists() and path.stat().st_size > 0
+    # Caches start as engines do.
+    if holds_something and (not has_engine_header(path) or EngineNote.from_file(path)):
+        raise BadInput(
+            f"{path} is not a timing cache, and would be overwritten. Name another file."
+        )
 
 
 def _parse_size(size: int | str | None) -> int | None:

@@ -13,7 +13,7 @@ from trtsurgeon.state import digest, last_state, state_if_readable
 
 
 def find_engine(path: Path | None, runtime: str | None, trusted: bool) -> tuple[EngineFile, str]:
-    """With no path, the engine last built in this folder. That one is always trusted."""
+    """With no path, the one last built in this folder. That one is trusted, unless it is a copy."""
     state = last_state() if path is None else state_if_readable()
     if path is None:
         if state is None or state.engine is None:
@@ -23,7 +23,7 @@ def find_engine(path: Path | None, runtime: str | None, trusted: bool) -> tuple[
         path = state.engine.fresh_path("trtsurgeon build")
     require_file(path, "a TensorRT engine")
     if state and state.engine and state.engine.is_of(path):
-        runtime, trusted = runtime or state.runtime, True
+        runtime, trusted = runtime or state.runtime, trusted or state.was_built_here(path)
     if runtime is None and (note := EngineNote.from_file(path)):
         runtime = note.runtime
     return EngineFile(path, trusted), pick_runtime(runtime)

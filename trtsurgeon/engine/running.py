@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from trtsurgeon.engine.host_code import holds_host_library
 from trtsurgeon.engine.machine import why_it_cannot_run
 from trtsurgeon.engine.note import EngineNote
 from trtsurgeon.engine.profiles import Lengths, Profile
@@ -68,20 +69,23 @@ def check_installation(session: Session, to_run: bool) -> tuple[str, str | None]
 
 
 def load_engine(session: Session, file: EngineFile) -> Any:
+    content = file.path.read_bytes()
+    untrusted = BadInput(
+        f"{file.path} holds code that would run on loading. If you trust it, add --trust-engine."
+    )
+    if not file.trusted and holds_host_library(content):
+        raise untrusted
     if reason := why_it_cannot_run(session.runtime):
         raise MachineLacks(f"{file.path} cannot run here. {reason}")
     session.load_plugins()
     runtime = session.deserializer
     if hasattr(runtime, "engine_host_code_allowed"):
         runtime.engine_host_code_allowed = file.trusted
-    engine = runtime.deserialize_cuda_engine(file.path.read_bytes())
+    engine = runtime.deserialize_cuda_engine(content)
     if engine is None:
         said = session.take_errors()
         if "host" in said.lower() and "code" in said.lower():
-            raise BadInput(
-                f"{file.path} holds code that would run on loading. If you trust it, "
-                "add --trust-engine."
-            )
+            raise untrusted
         raise BadInput(
             f"{file.path} is damaged, or was built by another TensorRT than {session.version} or "
             f"for another GPU. Build it again here. TensorRT said:\n{said}"

@@ -50,6 +50,7 @@ class Rule(ABC):
     anchors: ClassVar[tuple[str, ...]]  # the ops at which matching starts
 
     nodes: list[Node]  # what the rewrite stands in for
+    near_miss: tuple[Node, str] | None = None  # a node that it could not take in, and why
 
     @classmethod
     @abstractmethod

@@ -92,4 +92,7 @@ def _sweep(
                 Replaced(rule.kind, match.rewrite(Builder.replacing(node)), labels)
             )
             absorbed.update(match.nodes)
+            if match.near_miss:
+                culprit, reason = match.near_miss
+                refused[culprit, rule.kind] = Kept(rule.kind, culprit.label, reason)
     return absorbed

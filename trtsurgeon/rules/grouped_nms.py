@@ -2,11 +2,12 @@
 
     NMS(boxes + group * stride)[:, 2][:k]  ->  GroupedNms(boxes, group, max_output=k)
 
-The offset is there to keep groups from overlapping. docs/ops.md says where it fails to.
+The offset is there to keep groups from overlapping. docs/ops/grouped_nms.md says where it fails to.
 """
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -38,6 +39,7 @@ class GroupedNms(Rule):
     boxes: Value
     groups: Value | None
     nodes: list[Node]  # the NMS, and the node that takes its column of indices
+    near_miss: tuple[Node, str] | None = None
 
     @classmethod
     def match(cls, node: Node, policy: Policy) -> GroupedNms | None:
@@ -54,7 +56,8 @@ class GroupedNms(Rule):
             or node.graph.model.opset < _UNIQUE_OPSET
         ):
             return None
-        offset = None if nms.center_point_box else _group_offset(boxes)
+        offsets = [] if nms.center_point_box else list(_group_offsets(boxes))
+        offset = next((offset for offset in offsets if offset.is_clear), None)
         op = ops.GroupedNms(
             center_point_box=nms.center_point_box,
             max_output=min(nms.max_output, _most_used(column.output)),
@@ -63,8 +66,10 @@ class GroupedNms(Rule):
             score_threshold=nms.score_threshold,
             grouped=offset is not None,
         )
-        plain, groups = offset or (boxes, None)
-        return cls(op, plain, groups, [node, column])
+        if offset:
+            return cls(op, offset.boxes, offset.groups, [node, column])
+        reason = "it shifts groups of boxes by a stride that may let them overlap"
+        return cls(op, boxes, None, [node, column], (offsets[0].add, reason) if offsets else None)
 
     def rewrite(self, b: Builder) -> str:
         nms, column = self.nodes
@@ -91,16 +96,24 @@ def _most_used(indices: Value) -> int:
     return max(map(used_by, readers(indices)), default=FAR_END)
 
 
-def _group_offset(shifted: Value) -> tuple[Value, Value] | None:
-    """The boxes and their integer groups, if each group is shifted clear of the others."""
-    for boxes, offset in either_way(unwrapped(shifted).made_by("Add")):
+@dataclass
+class _Offset:
+    add: Node
+    boxes: Value
+    groups: Value
+    is_clear: bool  # each group is shifted clear of the others
+
+
+def _group_offsets(shifted: Value) -> Iterator[_Offset]:
+    """Each way to read the value as boxes + integer group * stride."""
+    add = unwrapped(shifted).made_by("Add")
+    for boxes, offset in either_way(add):
         if boxes.rank != 2 or (boxes.shape or ())[1] != 4 or offset.rank != 2:
             continue
         for factor, stride in either_way(unwrapped(offset).made_by("Mul")):
-            groups = _one_integer_per_box(factor, boxes)
-            if groups and (_exceeds_all(stride, boxes) or _spans_the_image(stride, boxes)):
-                return boxes, groups
-    return None
+            if add and (groups := _one_integer_per_box(factor, boxes)):
+                is_clear = _exceeds_all(stride, boxes) or _spans_the_image(stride, boxes)
+                yield _Offset(add, boxes, groups, is_clear)
 
 
 def _one_integer_per_box(value: Value, boxes: Value) -> Value | None:
