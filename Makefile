@@ -49,7 +49,9 @@ fuzz: $(INSTALLED)
 		tests/test_damaged.py tests/test_fuzzed_plugins.py
 
 benchmark: $(INSTALLED)
-	$(PYTHON) -m benchmarks.run $(if $(TORCH_PYTHON),--torch-python $(TORCH_PYTHON))
+	$(PYTHON) -m benchmarks.run --sweep $(if $(TORCH_PYTHON),--torch-python $(TORCH_PYTHON))
+	$(if $(TORCH_PYTHON),$(PYTHON) -m benchmarks.models --torch-python $(TORCH_PYTHON))
+	$(PYTHON) -m benchmarks.page
 
 wheel:
 	python3 -m pip wheel --no-deps --wheel-dir dist .

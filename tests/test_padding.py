@@ -97,3 +97,23 @@ def test_top_k_beyond_tensorrts_limit(shape, axis):
     )
     with pytest.raises(trtsurgeon.BadInput, match="Node 'v' takes the top 3841"):
         trtsurgeon.build("model.onnx")
+
+
+@pytest.mark.parametrize(
+    ("shape", "k", "replaced"),
+    [("B,8192", 10, 1), ("2,8192", 300, 1), ("2,8191", 300, 0), ("2,8192", 9, 0), ("2,N", 10, 0)],
+)
+def test_top_k_is_replaced_where_the_plugin_is_faster(shape, k, replaced):
+    text = f"(float[{shape}] x) => (float[A,K] v, int64[A,K] i) {{ v, i = TopK<largest=0>(x, k) }}"
+    surgery = Surgery(parse(text, k=[k]))
+    assert surgery.plugins.get("TopK", 0) == replaced
+    x = np.random.default_rng(0).integers(0, 999, (2, 8191 + ("8191" not in shape)))
+    surgery.check({"x": x.astype(np.float32)})
+
+
+def test_a_long_top_k_within_filtered_rows_stays_static():
+    text = """(float[3,8192] x, bool[3] keep) => (float[R,10] v) {
+        n = NonZero(keep)  rows = Squeeze(n, zeros)  kept = Gather(x, rows)  v, i = TopK(kept, k) }"""
+    surgery = Surgery(parse(text, k=[10], zeros=[0]), static=True)
+    x = np.random.default_rng(0).random((3, 8192), np.float32)
+    surgery.check({"x": x, "keep": np.array([True, False, True])})

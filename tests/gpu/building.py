@@ -1,6 +1,11 @@
+import os
 from functools import partial
 
 import trtsurgeon
 
-# Builders take turns on the GPU to time their kernels, which is most of what these tests cost.
-build = partial(trtsurgeon.build, optimization_level=0)
+# Builders take turns on the GPU to time their kernels, so these two decide how long the tests take.
+build = partial(
+    trtsurgeon.build,
+    optimization_level=2,
+    timing_cache=os.environ.get("TRTSURGEON_TEST_TIMING_CACHE"),
+)

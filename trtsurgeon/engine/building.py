@@ -60,16 +60,12 @@ def build_engine(session: Session, request: BuildRequest) -> str:
         # 8.5 can refuse its graph compiler's part of a cache that it wrote. It then says that the
         # cache will not be used, and still takes every layer's time from it.
         cache_complaint = ""
-    hasty = request.optimization_level == 0 and not hasattr(config, "builder_optimization_level")
-    selector = _one_kernel_per_format(trt) if hasty else None
-    if selector is not None:
-        config.algorithm_selector = selector
     engine = builder.build_serialized_network(network, config)
     if engine is None:
         raise _failure("build", session.take_errors(), request)
     with atomic_write(request.engine) as file:
         file.write(engine)
-    if request.timing_cache is not None and not hasty:  # a later build would keep its poor picks
+    if request.timing_cache is not None:
         if request.timing_cache.exists():  # another build may have added to it meanwhile
             cache.combine(config.create_timing_cache(request.timing_cache.read_bytes()), False)
         with atomic_write(request.timing_cache) as file:
@@ -103,7 +99,7 @@ def _configure(session: Session, builder: Any, request: BuildRequest) -> Any:
     if request.optimization_level is not None:
         if hasattr(config, "builder_optimization_level"):
             config.builder_optimization_level = request.optimization_level
-        elif request.optimization_level in (1, 2):  # 8.5 has no levels
+        elif request.optimization_level <= 2:  # all that 8.5 has
             config.set_flag(trt.BuilderFlag.ENABLE_TACTIC_HEURISTIC)
     if request.embed_plugins:
         config.plugins_to_serialize = [str(library_path())]
@@ -114,21 +110,6 @@ def _configure(session: Session, builder: Any, request: BuildRequest) -> Any:
     if request.profiles or session.is_legacy:
         config.add_optimization_profile(profile)
     return config
-
-
-def _one_kernel_per_format(trt: Any) -> Any:
-    """Level 0 for TensorRT 8.5, whose builds spend nearly all their time trying kernels."""
-
-    def select(_: Any, layer: Any, choices: list[Any]) -> list[int]:
-        first: dict[tuple[Any, ...], int] = {}
-        for index, choice in enumerate(choices):
-            ends = map(choice.get_algorithm_io_info, range(layer.num_inputs + layer.num_outputs))
-            formats = ((end.tensor_format, end.dtype) for end in ends)
-            first.setdefault((choice.algorithm_variant.implementation, *formats), index)
-        return list(first.values())
-
-    methods = {"select_algorithms": select, "report_algorithms": lambda *_: None}
-    return type("Selector", (trt.IAlgorithmSelector,), methods)()
 
 
 def _pin_types(trt: Any, network: Any, config: Any, request: BuildRequest) -> None:

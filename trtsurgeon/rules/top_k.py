@@ -54,15 +54,15 @@ class TopK(Rule):
 
     @classmethod
     def _match_for_speed(cls, node: Node, k: int) -> TopK | None:
-        x = node.inputs[0]
-        length = x.shape[node.attrs.get("axis", -1)] if x.shape else None
-        suits = x.dtype in FLOAT_TYPES and node.graph.model.opset >= 11
-        if (
-            not suits
-            or not isinstance(length, int)
-            or k < _LEAST_K
-            or length < max(k, _LEAST_LENGTH)
-        ):
+        x, model = node.inputs[0], node.graph.model
+        if not x.shape or x.dtype not in FLOAT_TYPES or model.opset < 11:
+            return None
+        length = x.shape[node.attrs.get("axis", -1)]
+        if not isinstance(length, int) or not _LEAST_K <= k <= length or length < _LEAST_LENGTH:
+            return None
+        # Any other open length may count filtered rows, which only the native layer leaves padded.
+        given = {dim for value in model.graph.fed_inputs for dim in value.shape or ()}
+        if not all(isinstance(dim, int) or dim in given for dim in x.shape):
             return None
         return cls(ops.TopK(k, bool(node.attrs.get("largest", 1))), [node])
 
