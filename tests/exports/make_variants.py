@@ -15,6 +15,7 @@ import numpy as np
 import onnx
 import onnxslim
 import torch
+import torch.onnx.operators
 from torch import nn
 from torchvision.models import detection
 from torchvision.models.detection import faster_rcnn, keypoint_rcnn, mask_rcnn
@@ -125,7 +126,8 @@ class Yolo(nn.Module):
         boxes, classes, extras = head.split([4, CLASSES, 0], 2)
         scores, labels = classes.max(-1)
         output = torch.zeros(head.shape[0], self.ROWS, 6)
-        side = torch.tensor([HEIGHT, WIDTH]).max()
+        sides = torch.onnx.operators.shape_as_tensor(images)[2:]
+        side = (sides if self.dynamic else torch.tensor([HEIGHT, WIDTH])).max()
         for i in range(self.batch):
             output[i] = self.best_rows(boxes[i], scores[i], labels[i], extras[i], side)
         return output[: images.shape[0]]
