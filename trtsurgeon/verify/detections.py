@@ -41,13 +41,10 @@ class Table:
     def __len__(self) -> int:
         return len(self.keys)
 
-    def allowances(self, other: Table, tolerance: Tolerance) -> dict[str, Array]:
-        return {
-            name: tolerance.allowance(
-                column, other.columns[name], 0 if column.shape[1] <= LARGEST_KEY else None
-            )
-            for name, column in self.columns.items()
-        }
+    def allowance(self, name: str, other: Table, tolerance: Tolerance) -> Array:
+        column = self.columns[name]
+        along = 0 if column.shape[1] <= LARGEST_KEY else None
+        return tolerance.allowance(column, other.columns[name], along)
 
 
 def key_names(columns: Mapping[str, Array]) -> list[str]:
@@ -60,10 +57,8 @@ def pair_rows(
     ours: Table, theirs: Table, tolerance: Tolerance, last: Container[int] = ()
 ) -> dict[int, int]:
     """As many pairs within tolerance as there can be, from our row to theirs, closest first."""
-    allowances = ours.allowances(theirs, tolerance)
-    allowed = np.column_stack(
-        [np.zeros(len(ours)), *(allowances[name] for name in key_names(ours.columns))]
-    )
+    allowances = (ours.allowance(name, theirs, tolerance) for name in key_names(ours.columns))
+    allowed = np.column_stack([np.zeros(len(ours)), *allowances])
     if len(ours) == len(theirs) and not distance(ours.keys, theirs.keys).any():
         return {row: row for row in range(len(ours))}
     choices = [

@@ -161,7 +161,9 @@ class _Match:
         self._lost = set(range(len(self._ours))) - set(self._pairs)
         self._extra = set(range(len(self._theirs))) - set(self._pairs.values())
         self._unpaired = len(self._lost) + len(self._extra)
-        self._allowances = self._ours.allowances(self._theirs, tolerance)
+        self._allowances = {
+            name: self._ours.allowance(name, self._theirs, tolerance) for name in group.names
+        }
         # For each long row that is off, the range that rounding has been seen to move it in.
         self._ranges = {
             (name, row): (column[row], column[row])
