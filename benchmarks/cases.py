@@ -15,6 +15,7 @@ Arrays = dict[str, np.ndarray]
 UNLIMITED = 2**63 - 1
 NATIVE_NMS_CAP = 5000
 STRIDES = (4, 8, 16, 32)
+DETECTIONS = {"count": np.int32, "kept": np.float32, "best": np.float32, "classes": np.int32}
 
 
 @dataclass(frozen=True)
@@ -104,26 +105,30 @@ def nms(
     )
 
 
+def efficient_nms(score: float, iou: float, most: int, centred: bool) -> onnx.NodeProto:
+    """From "boxes" and "scores" to the DETECTIONS."""
+    return helper.make_node(
+        "EfficientNMS_TRT",
+        ["boxes", "scores"],
+        list(DETECTIONS),
+        score_threshold=score,
+        iou_threshold=iou,
+        max_output_boxes=most,
+        background_class=-1,
+        score_activation=0,
+        box_coding=int(centred),
+    )
+
+
 def detect(
     images: int, score: float = 0.25, boxes: int = 8400, classes: int = 80, scene: str = "objects"
 ) -> Work:
     inputs = dict(
         zip(("boxes", "scores"), detections(images, boxes, classes, 30, scene), strict=True)
     )
-    outputs = {"count": np.int32, "kept": np.float32, "best": np.float32, "classes": np.int32}
-    node = helper.make_node(
-        "EfficientNMS_TRT",
-        list(inputs),
-        list(outputs),
-        score_threshold=score,
-        iou_threshold=0.5,
-        max_output_boxes=300,
-        background_class=-1,
-        score_activation=0,
-        box_coding=0,
-    )
+    node = efficient_nms(score, 0.5, 300, centred=False)
     return Work(
-        _model(inputs, outputs, [node]), inputs, inputs["scores"].nbytes, "EfficientNMS_TRT"
+        _model(inputs, DETECTIONS, [node]), inputs, inputs["scores"].nbytes, "EfficientNMS_TRT"
     )
 
 

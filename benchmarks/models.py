@@ -25,6 +25,7 @@ from onnx import helper
 
 import trtsurgeon
 from benchmarks import timing
+from benchmarks.cases import DETECTIONS, efficient_nms
 from benchmarks.jobs import in_parallel
 from trtsurgeon.engine.machine import pick_runtime
 from trtsurgeon.engine.session import session_of
@@ -58,17 +59,14 @@ MODELS = {
 def with_efficient_nms(model: onnx.ModelProto) -> onnx.ModelProto:
     head, channels = model.graph.output.pop(), 84
     model.graph.initializer.append(onnx.numpy_helper.from_array(np.int64([4, channels - 4]), "cut"))
-    outputs = {"count": np.int32, "kept": np.float32, "best": np.float32, "classes": np.int32}
-    settings = {"score_threshold": SCORE, "iou_threshold": IOU, "max_output_boxes": MOST_DETECTIONS}
-    settings |= {"background_class": -1, "score_activation": 0, "box_coding": 1}
     model.graph.node.extend(
         [
             helper.make_node("Transpose", [head.name], ["rows"], perm=[0, 2, 1]),
             helper.make_node("Split", ["rows", "cut"], ["boxes", "scores"], axis=2),
-            helper.make_node("EfficientNMS_TRT", ["boxes", "scores"], list(outputs), **settings),
+            efficient_nms(SCORE, IOU, MOST_DETECTIONS, centred=True),
         ]
     )
-    for name, dtype in outputs.items():
+    for name, dtype in DETECTIONS.items():
         element = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
         model.graph.output.append(helper.make_tensor_value_info(name, element, None))
     return model

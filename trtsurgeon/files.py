@@ -31,18 +31,20 @@ def require_file(path: Path, what: str) -> None:
         raise BadInput(f"{path} cannot be read. Check its permissions.")
 
 
-def check_output(path: Path, inputs: Iterable[Path]) -> None:
+def check_output(path: Path, inputs: Iterable[Path], flag: str = "-o") -> None:
     """Refuse, before any work is done, an output that cannot or must not be written."""
     if path.is_dir():
-        raise BadInput(f"{path} is a folder. Name a file with -o.")
+        raise BadInput(f"{path} is a folder. Name a file with {flag}.")
     if path.exists() and not path.is_file():  # renaming a draft to /dev/null would replace that
-        raise BadInput(f"{path} is a pipe or a device. Name a file with -o.")
+        raise BadInput(f"{path} is a pipe or a device. Name a file with {flag}.")
     if path.exists() and any(source.exists() and path.samefile(source) for source in inputs):
-        raise BadInput(f"Writing {path} would overwrite an input. Choose another name with -o.")
+        raise BadInput(f"Writing {path} would overwrite an input. Choose another name with {flag}.")
     if not path.parent.is_dir():
-        raise BadInput(f"The folder {path.parent} does not exist. Create it, or use -o.")
+        raise BadInput(f"The folder {path.parent} does not exist. Create it, or use {flag}.")
     if not os.access(path.parent, os.W_OK):
-        raise BadInput(f"The folder {path.parent.absolute()} is read-only. Choose another with -o.")
+        raise BadInput(
+            f"The folder {path.parent.absolute()} is read-only. Choose another with {flag}."
+        )
 
 
 def write_failure(path: Path, error: OSError) -> SurgeonError:

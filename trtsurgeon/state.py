@@ -58,10 +58,9 @@ class State:
     runtime: str | None = None
     engine_identity: str | None = None  # as it was when this was saved
 
-    def was_built_here(self, engine: Path) -> bool:
-        """Not so in a copy of the folder, where anyone may have written this record."""
-        is_unchanged = self.engine is not None and self.engine.is_of(engine)
-        return is_unchanged and self.engine_identity == _identity(engine)
+    def vouches_for(self, engine: Path) -> bool:
+        """Whether it is the very file recorded. Anyone may have written a copy's record."""
+        return self.engine_identity == _identity(engine)
 
     def fresh_models(self) -> tuple[Path, Path]:
         cure = "trtsurgeon replace" if self.source != self.model else "trtsurgeon build MODEL"

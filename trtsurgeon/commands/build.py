@@ -13,8 +13,8 @@ import numpy as np
 import trtsurgeon
 from trtsurgeon import ops
 from trtsurgeon.engine import staging
-from trtsurgeon.engine.building import BuildRequest, build_engine, describe_runtime
-from trtsurgeon.engine.machine import library_path, pick_runtime
+from trtsurgeon.engine.building import BuildRequest, build_engine, runtime_version
+from trtsurgeon.engine.machine import is_legacy, library_path, pick_runtime, runtime_title
 from trtsurgeon.engine.note import EngineNote
 from trtsurgeon.engine.precision import HalfReport, to_half
 from trtsurgeon.engine.process import TensorRtProcess
@@ -123,13 +123,13 @@ def build_unrecorded(
         TensorRtProcess(chosen) as process,
         tempfile.TemporaryDirectory(prefix="trtsurgeon-") as folder,
     ):
-        version, is_legacy = process.call(describe_runtime)
+        version = process.call(runtime_version)
         if embed_plugins and version.startswith("8.5"):
             raise MachineLacks(
                 f"TensorRT {version} cannot embed plugins. Build without --embed-plugins and load "
                 f"{library_path()} before the engine, or use TensorRT 8.6 or later."
             )
-        staging.simplify(opened, is_legacy)
+        staging.simplify(opened, is_legacy(chosen, version))
         half = to_half(opened.graph, keep_fp32) if fp16 else None
         nodes = list(opened.graph.walk())
         values = [*opened.graph.inputs, *(value for node in nodes for value in node.outputs)]
@@ -169,7 +169,7 @@ def build_unrecorded(
             optimization_level=optimization_level,
         )
         snapshot.fresh_path("trtsurgeon build")  # another run may have replaced its weights
-        log.info("Building %s with TensorRT%s %s", target, "-RTX" * (chosen == "rtx"), version)
+        log.info("Building %s with %s", target, runtime_title(chosen, version))
         if complaint := process.call(build_engine, request):
             log.warning("TensorRT did not use the timing cache. It said:\n%s", complaint)
 
@@ -196,7 +196,7 @@ def _model_and_origin(model: PathLike | None) -> tuple[Path, Snapshot | None]:
 
 def _check_timing_cache(path: Path, others: list[Path]) -> None:
     """It is overwritten after the build, and TensorRT-RTX takes any file for an empty cache."""
-    check_output(path, others)
+    check_output(path, others, "--timing-cache")
     holds_something = path.exists() and path.stat().st_size > 0
     # Caches start as engines do.
     if holds_something and (not has_engine_header(path) or EngineNote.from_file(path)):

@@ -1,6 +1,5 @@
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -160,10 +159,7 @@ def _check_report(report: PathLike | None, box_format: str | None, read: list[Pa
     # This also keeps the page from taking the place of weights or inputs.
     if page.suffix.lower() not in (".html", ".htm"):
         raise BadInput(f"--report writes a web page. Name one that ends in .html, not {page}.")
-    try:
-        check_output(page, read)
-    except BadInput as error:
-        raise BadInput(re.sub(r" -o\.$", " --report.", str(error))) from None
+    check_output(page, read, "--report")
     return page
 
 

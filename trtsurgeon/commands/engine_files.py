@@ -14,7 +14,8 @@ from trtsurgeon.state import digest, last_state, state_if_readable
 
 def find_engine(path: Path | None, runtime: str | None, trusted: bool) -> tuple[EngineFile, str]:
     """With no path, the one last built in this folder. That one is trusted, unless it is a copy."""
-    state = last_state() if path is None else state_if_readable()
+    is_last = path is None
+    state = last_state() if is_last else state_if_readable()
     if path is None:
         if state is None or state.engine is None:
             raise BadInput(
@@ -22,8 +23,8 @@ def find_engine(path: Path | None, runtime: str | None, trusted: bool) -> tuple[
             )
         path = state.engine.fresh_path("trtsurgeon build")
     require_file(path, "a TensorRT engine")
-    if state and state.engine and state.engine.is_of(path):
-        runtime, trusted = runtime or state.runtime, trusted or state.was_built_here(path)
+    if state and state.engine and (is_last or state.engine.is_of(path)):
+        runtime, trusted = runtime or state.runtime, trusted or state.vouches_for(path)
     if runtime is None and (note := EngineNote.from_file(path)):
         runtime = note.runtime
     return EngineFile(path, trusted), pick_runtime(runtime)

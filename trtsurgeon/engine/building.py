@@ -32,8 +32,8 @@ class BuildRequest:
     optimization_level: int | None = None
 
 
-def describe_runtime(session: Session) -> tuple[str, bool]:
-    return session.version, session.is_legacy
+def runtime_version(session: Session) -> str:
+    return session.version
 
 
 def build_engine(session: Session, request: BuildRequest) -> str:

@@ -12,6 +12,7 @@ from onnx import helper, numpy_helper
 from trtsurgeon.graph.builder import Builder
 from trtsurgeon.graph.convert import element_type, write_node
 from trtsurgeon.graph.ir import Array, Graph, Model, Node, Value
+from trtsurgeon.graph.runnable import literal_options
 
 _NEWEST_OPSET = 21  # that every supported onnxruntime runs
 
@@ -55,10 +56,8 @@ class Probe:
             opset_imports=[helper.make_opsetid("", opset)],
             ir_version=10,
         )
-        options = onnxruntime.SessionOptions()
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.log_severity_level, options.intra_op_num_threads = 4, 1
-        options.enable_mem_reuse = False
+        options = literal_options()
+        options.intra_op_num_threads = 1
         try:
             self._session = onnxruntime.InferenceSession(
                 model.SerializeToString(), options, providers=["CPUExecutionProvider"]

@@ -1,6 +1,8 @@
-"""Lowering a model's versions to those that the installed onnxruntime has kernels for."""
+"""What onnxruntime needs to run a model truly: versions that it has kernels for, and options."""
 
 from __future__ import annotations
+
+from typing import Any
 
 import onnx
 from onnx import helper, version_converter
@@ -27,6 +29,18 @@ def runnable_proto(model: Model) -> onnx.ModelProto:
     if proto.ir_version > _WIDELY_READ_IR and not _accepts(_WIDELY_RUN_OPSET, proto.ir_version):
         proto.ir_version = _WIDELY_READ_IR
     return proto
+
+
+def literal_options() -> Any:
+    """Session options under which onnxruntime runs each node as it is written, and silently."""
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    # Its optimizer folds shapes that it infers wrongly, such as a pool's under ceil_mode.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.enable_mem_reuse = False  # it trusts the lengths that exporters declare
+    options.log_severity_level = 4
+    return options
 
 
 def _accepts(opset: int, ir_version: int) -> bool:

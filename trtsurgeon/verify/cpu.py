@@ -14,7 +14,7 @@ from polygraphy.backend.onnxrt import OnnxrtRunner
 from trtsurgeon import ops
 from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Array, Model
-from trtsurgeon.graph.runnable import runnable_proto
+from trtsurgeon.graph.runnable import literal_options, runnable_proto
 from trtsurgeon.graph.storage import save_proto
 
 Tensors = dict[str, Array]
@@ -26,11 +26,6 @@ def cpu_runner(model: Model, title: str) -> Iterator[Run]:
     """Plugin nodes run as their definitions, which this puts in their place."""
     ops.expand(ops.plugin_nodes(model))
     onnxruntime.set_default_logger_severity(3)  # it warns of its own max-mode RoiAlign
-    options = onnxruntime.SessionOptions()
-    # Its optimizer folds shapes that it infers wrongly, such as a pool's under ceil_mode.
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.enable_mem_reuse = False  # it trusts the lengths that exporters declare
-    options.log_severity_level = 4
     with tempfile.TemporaryDirectory(prefix="trtsurgeon-") as folder:
         path = Path(folder, "model.onnx")
         save_proto(runnable_proto(model), model.folder, path)
@@ -38,7 +33,7 @@ def cpu_runner(model: Model, title: str) -> Iterator[Run]:
             f"onnxruntime cannot load {title}", "Export it with ops that onnxruntime has"
         ):
             session = onnxruntime.InferenceSession(
-                path, options, providers=["CPUExecutionProvider"]
+                path, literal_options(), providers=["CPUExecutionProvider"]
             )
 
         with OnnxrtRunner(session) as runner:
