@@ -76,6 +76,14 @@ def scrambled(path):
     return model
 
 
+def assert_built_with_its_plugins(built, surgery):
+    layers = {f"Surgeon{op}": count for op, count in surgery.plugins.items()}
+    if "SurgeonPyramidTopK" in built.plugins:  # one for all of a head's levels
+        del layers["SurgeonTopK"]
+        layers["SurgeonPyramidTopK"] = 1
+    assert built.plugins == layers
+
+
 @both_modes
 @pytest.mark.parametrize("name", EXPORTS)
 def test_it_restores_to_the_same_outputs_and_builds(name, static):
@@ -99,7 +107,7 @@ def test_it_restores_to_the_same_outputs_and_builds(name, static):
 
     for fp16 in (False, True):
         built = trtsurgeon.build(fp16=fp16, runtime="rtx", **shape_flags(path, feed))
-        assert built.plugins == {f"Surgeon{op}": count for op, count in surgery.plugins.items()}
+        assert_built_with_its_plugins(built, surgery)
         has_dense_layers = "Conv" in surgery.ops or any("RoiAlign" in op for op in surgery.plugins)
         assert built.precision == ("fp16" if fp16 and has_dense_layers else "fp32")
 
@@ -140,7 +148,7 @@ def test_other_detectors_opsets_and_slimmed_graphs(name):
             surgery.check({"images": feed["images"][:1, :, :40, :52]})
     assert not surgery.result.data_dependent
     built = trtsurgeon.build(fp16=True, runtime="rtx", **shape_flags(path, feed))
-    assert built.plugins == {f"Surgeon{op}": count for op, count in surgery.plugins.items()}
+    assert_built_with_its_plugins(built, surgery)
 
     nothing = Surgery(save(with_no_detections(path), "strict.onnx"), static=True).check(feed)
     assert not any(array.any() for array in nothing.values())

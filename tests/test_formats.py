@@ -11,13 +11,18 @@ import pytest
 import trtsurgeon
 from tests.support import host
 from tests.support.graphs import ROOT, run
+from trtsurgeon import ops
 from trtsurgeon.engine.note import EngineNote
 
 STORED = ROOT / "tests" / "stored" / "v1"
 FIELDS = json.loads((STORED / "fields.json").read_text())
 
 
-@pytest.mark.parametrize("name", FIELDS)
+def test_no_stored_op_is_gone():
+    assert FIELDS.keys() <= ops.OPS.keys()
+
+
+@pytest.mark.parametrize("name", ops.OPS)
 def test_plugin_fields(name):
     stored = FIELDS[name]
     attributes = {

@@ -4,14 +4,37 @@
 namespace trtsurgeon::kernels {
 namespace {
 
-constexpr int kThreads = 256;
+constexpr int kThreads = 256, kPlanarThreads = 128;
 constexpr int kBlocksToFillAGpu = 512;
 
 __host__ __device__ int binsOf(RoiAlign const& problem) {
   return problem.sampling.output.height * problem.sampling.output.width;
 }
 
-// One bin of kLanes channels. `read(pixel)` gives those channels at a pixel of the map.
+// Adds one sample to kLanes channels of a bin. `read(pixel)` gives those channels at a pixel of the
+// map. It reads also for a sample off the map, so that no load waits for a branch.
+template <int kLanes, class Read>
+__device__ void addSample(Pack<float, kLanes>& pooled, Tap y, Tap x, int width, bool takeMax,
+                          Read read) {
+  int64_t const top = int64_t{y.low} * width, bottom = int64_t{y.high} * width;
+  decltype(read(0)) const corners[] = {read(top + x.low), read(top + x.high), read(bottom + x.low),
+                                       read(bottom + x.high)};
+  float const weights[] = {y.lowWeight * x.lowWeight, y.lowWeight * x.highWeight,
+                           y.highWeight * x.lowWeight, y.highWeight * x.highWeight};
+#pragma unroll
+  for (int lane = 0; lane < kLanes; ++lane) {
+    float result = pooled.lane[lane];
+#pragma unroll
+    for (int corner = 0; corner < 4; ++corner) {
+      float const value = static_cast<float>(corners[corner].lane[lane]);
+      // ONNX takes the largest weighted corner, not the largest interpolated sample.
+      result =
+          takeMax ? fmaxf(result, weights[corner] * value) : fmaf(weights[corner], value, result);
+    }
+    if (y.onMap && x.onMap) pooled.lane[lane] = result;
+  }
+}
+
 template <int kLanes, class Read>
 __device__ Pack<float, kLanes> poolBin(Region const& region, RoiSampling const& sampling, int binY,
                                        int binX, Read read) {
@@ -23,28 +46,12 @@ __device__ Pack<float, kLanes> poolBin(Region const& region, RoiSampling const& 
 
   for (int i = 0; i < rows.count; ++i) {
     Tap const y = region.y.tap(binY, rows.first + i);
-    int64_t const top = int64_t{y.low} * region.x.size;
-    int64_t const bottom = int64_t{y.high} * region.x.size;
     for (int j = 0; j < columns.count; ++j) {
       Tap const x = region.x.tap(binX, columns.first + j);
-      if (!y.onMap || !x.onMap) {
+      if (y.onMap && x.onMap) {
+        addSample(pooled, y, x, region.x.size, sampling.takeMax, read);
+      } else {
         anyOffMap = true;
-        continue;
-      }
-      decltype(read(0)) const corners[] = {read(top + x.low), read(top + x.high),
-                                           read(bottom + x.low), read(bottom + x.high)};
-      float const weights[] = {y.lowWeight * x.lowWeight, y.lowWeight * x.highWeight,
-                               y.highWeight * x.lowWeight, y.highWeight * x.highWeight};
-#pragma unroll
-      for (int corner = 0; corner < 4; ++corner) {
-#pragma unroll
-        for (int lane = 0; lane < kLanes; ++lane) {
-          float const value = static_cast<float>(corners[corner].lane[lane]);
-          float& result = pooled.lane[lane];
-          // ONNX takes the largest weighted corner, not the largest interpolated sample.
-          result = sampling.takeMax ? fmaxf(result, weights[corner] * value)
-                                    : fmaf(weights[corner], value, result);
-        }
       }
     }
   }
@@ -52,6 +59,22 @@ __device__ Pack<float, kLanes> poolBin(Region const& region, RoiSampling const& 
   float const share = 1 / (region.y.samples * region.x.samples);
 #pragma unroll
   for (int lane = 0; lane < kLanes; ++lane) pooled.lane[lane] *= share;
+  return pooled;
+}
+
+// The average at a sampling ratio of 2, which most detectors use, with all its loads in flight.
+template <int kLanes, class Read>
+__device__ Pack<float, kLanes> averageOfFour(Region region, int binY, int binX, Read read) {
+  auto pooled = Pack<float, kLanes>::filled(0);
+  if (!region.valid) return pooled;
+  region.y.samples = region.x.samples = 2;  // as they are, and now known to the compiler
+  Tap const rows[] = {region.y.tap(binY, 0), region.y.tap(binY, 1)};
+  Tap const columns[] = {region.x.tap(binX, 0), region.x.tap(binX, 1)};
+#pragma unroll
+  for (int i = 0; i < 4; ++i)
+    addSample(pooled, rows[i / 2], columns[i % 2], region.x.size, false, read);
+#pragma unroll
+  for (int lane = 0; lane < kLanes; ++lane) pooled.lane[lane] *= 0.25f;
   return pooled;
 }
 
@@ -157,37 +180,51 @@ __global__ void __launch_bounds__(kThreads, 4)
                    min(P::kLanes << packBits, channels - firstChannel));
 }
 
-constexpr int kPlanarLanes = 4;  // channels that share one computation of the sample positions
-
-template <class T>
-__global__ void __launch_bounds__(kThreads) planarKernel(__grid_constant__ RoiAlign const problem,
-                                                         T* __restrict__ output, uint64_t threads) {
+// A thread takes one bin of kLanes channels, which share one computation of the sample positions.
+template <class T, int kLanes, bool kAverageOfFour>
+__global__ void __launch_bounds__(kPlanarThreads)
+    planarKernel(__grid_constant__ RoiAlign const problem, T* __restrict__ output,
+                 uint64_t threads) {
   uint64_t roi = globalThread();
   if (roi >= threads) return;
   Size const bins = problem.sampling.output;
   int const channels = problem.features.channels;
-  int const binX = takeCoordinate(roi, bins.width);
-  int const binY = takeCoordinate(roi, bins.height);
-  int const channel = takeCoordinate(roi, ceilDiv(channels, kPlanarLanes)) * kPlanarLanes;
-  int const lanes = min(kPlanarLanes, channels - channel);
+  int const bin = takeCoordinate(roi, binsOf(problem));
+  int const channel = takeCoordinate(roi, ceilDiv(channels, kLanes)) * kLanes;
+  int const binY = bin / bins.width, binX = bin % bins.width;
+  int const lanes = min(kLanes, channels - channel);
   Region const region = locate(problem, roi);
   int64_t const area = int64_t{region.y.size} * region.x.size;
   T const* const map =
       static_cast<T const*>(region.data) + (int64_t{region.image} * channels + channel) * area;
-  auto const pooled =
-      poolBin<kPlanarLanes>(region, problem.sampling, binY, binX, [&](int64_t pixel) {
-        Pack<float, kPlanarLanes> values;
+  auto const read = [&](int64_t pixel) {
+    Pack<T, kLanes> values;
 #pragma unroll
-        for (int lane = 0; lane < kPlanarLanes; ++lane) {
-          values.lane[lane] = map[min(lane, lanes - 1) * area + pixel];
-        }
-        return values;
-      });
+    for (int lane = 0; lane < kLanes; ++lane) {
+      values.lane[lane] = __ldg(map + min(lane, lanes - 1) * area + pixel);
+    }
+    return values;
+  };
+  auto const pooled = kAverageOfFour ? averageOfFour<kLanes>(region, binY, binX, read)
+                                     : poolBin<kLanes>(region, problem.sampling, binY, binX, read);
 #pragma unroll
-  for (int lane = 0; lane < kPlanarLanes; ++lane) {
+  for (int lane = 0; lane < kLanes; ++lane) {
     uint64_t const plane = roi * channels + channel + lane;
-    if (lane < lanes) output[(plane * bins.height + binY) * bins.width + binX] = pooled.lane[lane];
+    if (lane < lanes) output[plane * binsOf(problem) + bin] = pooled.lane[lane];
   }
+}
+
+int64_t planarThreads(RoiAlign const& problem, int lanes) {
+  return int64_t{problem.count} * binsOf(problem) * ceilDiv(problem.features.channels, lanes);
+}
+
+template <class T, int kLanes>
+void launchFromPlanar(RoiAlign const& problem, void* output, cudaStream_t stream) {
+  int64_t const threads = planarThreads(problem, kLanes);
+  bool const four = problem.sampling.ratio == 2 && !problem.sampling.takeMax;
+  auto const kernel = four ? planarKernel<T, kLanes, true> : planarKernel<T, kLanes, false>;
+  kernel<<<blocksFor(threads, kPlanarThreads), kPlanarThreads, 0, stream>>>(
+      problem, static_cast<T*>(output), threads);
 }
 
 template <class T>
@@ -257,10 +294,9 @@ cudaError_t roiAlign(RoiAlign const& given, void* output, void* workspace, cudaS
     if (problem.features.layout == Layout::ChannelsLast) {
       return launchFromChannelsLast<T>(problem, output, stream);
     }
-    int64_t const threads =
-        int64_t{problem.count} * binsOf(problem) * ceilDiv(problem.features.channels, kPlanarLanes);
-    planarKernel<<<blocksFor(threads, kThreads), kThreads, 0, stream>>>(
-        problem, static_cast<T*>(output), threads);
+    // With too few threads to fill the GPU, the time is that of one thread.
+    bool const few = planarThreads(problem, 4) < kBlocksToFillAGpu * kPlanarThreads;
+    (few ? launchFromPlanar<T, 2> : launchFromPlanar<T, 4>)(problem, output, stream);
   });
 }
 

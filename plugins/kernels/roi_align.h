@@ -24,7 +24,7 @@ struct RoiAlign {
   FeatureMap maps[kMaxLevels];
   LevelRule levels;  // with a count of 0, every ROI is pooled from the first map
   RoiSampling sampling;
-  float const* rois;  // [count, 4] as x1, y1, x2, y2
+  Floats rois;        // [count, 4] as x1, y1, x2, y2
   int const* images;  // [count]
   int count;
   Layout outputLayout;  // that of the features, or Planar for up to kMostTurnedBins bins

@@ -64,15 +64,14 @@ struct Region {
 };
 
 __device__ inline Region locate(RoiAlign const& problem, int64_t roi) {
-  float const* const box = problem.rois + 4 * roi;
+  auto const [x1, y1, x2, y2] = loadFour(problem.rois, roi);
   int const image = problem.images[roi];
-  int const level =
-      problem.levels.count == 0 ? 0 : problem.levels.levelOf({box[0], box[1], box[2], box[3]});
+  int const level = problem.levels.count == 0 ? 0 : problem.levels.levelOf({x1, y1, x2, y2});
   FeatureMap const& map = problem.maps[max(level, 0)];
   RoiSampling const& sampling = problem.sampling;
-  RoiAxis const y(box[1], box[3], map.size.height, map.scale, sampling.output.height, sampling);
-  RoiAxis const x(box[0], box[2], map.size.width, map.scale, sampling.output.width, sampling);
-  bool const finite = isfinite(box[0]) && isfinite(box[1]) && isfinite(box[2]) && isfinite(box[3]);
+  RoiAxis const y(y1, y2, map.size.height, map.scale, sampling.output.height, sampling);
+  RoiAxis const x(x1, x2, map.size.width, map.scale, sampling.output.width, sampling);
+  bool const finite = isfinite(x1) && isfinite(y1) && isfinite(x2) && isfinite(y2);
   bool const inBatch = image >= 0 && image < problem.features.batch;
   return {map.data, image, y, x, finite && inBatch && level >= 0 && y.usable() && x.usable()};
 }

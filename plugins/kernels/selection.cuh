@@ -37,6 +37,19 @@ struct Batch {
   Key rest;  // where the next batch starts; kNoKey after the last
 };
 
+// Keys as `finish(fetch(i), i)`. All of a thread's loads are then in flight before it works on any,
+// also where that work has branches.
+template <class Fetch, class Finish>
+struct InTwoSteps {
+  Fetch fetch;
+  Finish finish;
+};
+
+template <class Fetch, class Finish>
+__device__ InTwoSteps<Fetch, Finish> inTwoSteps(Fetch fetch, Finish finish) {
+  return {fetch, finish};
+}
+
 // With this much slack between the least and the most of a batch, one histogram usually cuts it.
 __host__ __device__ constexpr int mostOf(int room) { return room / 8 * 7; }
 __host__ __device__ constexpr int roomFor(int least) { return least + least / 7 + 8; }
@@ -72,6 +85,26 @@ class Selection {
       }
 #pragma unroll
       for (Key const key : loaded) {
+        if (key >= low && key <= high) visit(key);
+      }
+    }
+  }
+
+  template <class Fetch, class Finish, class Visit>
+  __device__ static void visitRange(InTwoSteps<Fetch, Finish> keyAt, int size, Key low, Key high,
+                                    Visit visit) {
+    using Fetched = decltype(keyAt.fetch(0));
+    constexpr int kInFlight = 32 / sizeof(Fetched);
+    for (unsigned base = threadIdx.x; base < size; base += kInFlight * kThreads) {
+      Fetched fetched[kInFlight];
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) {
+        if (base + i * kThreads < size) fetched[i] = keyAt.fetch(base + i * kThreads);
+      }
+#pragma unroll
+      for (int i = 0; i < kInFlight; ++i) {
+        if (base + i * kThreads >= size) break;
+        Key const key = keyAt.finish(fetched[i], base + i * kThreads);
         if (key >= low && key <= high) visit(key);
       }
     }

@@ -22,6 +22,7 @@ class RoiPooling : public Op {
 
   virtual std::span<float const> scales() const = 0;
   virtual kernels::LevelRule levels() const { return {}; }
+  virtual DataType roiType(DataType /*maps*/) const { return DataType::Float; }
   int maps() const { return static_cast<int>(scales().size()); }
 
   int inputCount() const final { return maps() + 2; }
@@ -34,7 +35,7 @@ class RoiPooling : public Op {
 
   bool acceptsLast(Tensors const& tensors) const final {
     int const position = static_cast<int>(tensors.size()) - 1;
-    if (position == maps()) return tensors.back().is(DataType::Float);
+    if (position == maps()) return tensors.back().is(roiType(tensors[0].type));
     if (position == maps() + 1) return tensors.back().is(DataType::Int32);
     // A fully connected head wants planar results, whatever the maps are.
     bool const canTurn =
@@ -57,7 +58,7 @@ class RoiPooling : public Op {
                               .maps = {},
                               .levels = levels(),
                               .sampling = sampling_,
-                              .rois = inputs[maps()].as<float>(),
+                              .rois = inputs[maps()].floats(),
                               .images = inputs[maps() + 1].as<int>(),
                               .count = inputs[maps()].dim(0),
                               .outputLayout = {}};
@@ -79,7 +80,7 @@ class RoiPooling : public Op {
   }
 };
 
-class RoiAlign final : public RoiPooling {
+class RoiAlign : public RoiPooling {
   float scale_;
 
   void declare(AttributeTable& table) override {
@@ -88,6 +89,11 @@ class RoiAlign final : public RoiPooling {
   }
 
   std::span<float const> scales() const override { return {&scale_, 1}; }
+};
+
+// An op of its own, since TensorRT 8 would round FP32 ROIs for one that took either type.
+class HalfRoiAlign final : public RoiAlign {
+  DataType roiType(DataType maps) const override { return maps; }
 };
 
 class PyramidRoiAlign final : public RoiPooling {
@@ -110,6 +116,7 @@ class PyramidRoiAlign final : public RoiPooling {
 };
 
 CatalogEntry const single(describe<RoiAlign>("SurgeonRoiAlign"));
+CatalogEntry const half(describe<HalfRoiAlign>("SurgeonHalfRoiAlign"));
 CatalogEntry const pyramid(describe<PyramidRoiAlign>("SurgeonPyramidRoiAlign"));
 
 }  // namespace

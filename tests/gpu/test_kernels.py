@@ -177,6 +177,14 @@ def test_top_k_of_rows_that_are_shortlisted_twice(present):
     check(ops.TopK(1000, masked=True), [np.round(rng.random(shape, np.float32), 5), mask])
 
 
+@pytest.mark.parametrize("threshold", [0.01, 0.9997])
+def test_pyramid_top_k_of_maps_that_are_shortlisted_twice(threshold):
+    rng = np.random.default_rng(0)
+    shapes = (2, 819, 37, 41), (2, 819, 1, 2), (2, 3, 100, 168)
+    maps = [np.float16(np.round(rng.normal(0, 2, shape).clip(-9, 9) * 16) / 16) for shape in shapes]
+    check(ops.PyramidTopK((1000, 1000, 300), True, True, threshold), maps)
+
+
 @pytest.mark.sanitized
 @pytest.mark.parametrize("take_max", [False, True])
 def test_adaptive_sampling_of_a_vast_roi_ends(take_max):

@@ -121,6 +121,11 @@ def roi_align(rng):
     ]
 
 
+def half_roi_align(rng):
+    op, (x, rois, images) = roi_align(rng)
+    return ops.HalfRoiAlign(**vars(op)), [np.float16(x), np.float16(rois), images]
+
+
 def _levels(rng):
     count = pick(rng, 1, 2, 4, 5)
     edges = np.float32(
@@ -252,6 +257,21 @@ def top_k(rng):
     return op, [values] + [(rng.random(shape) < pick(rng, 0.001, 0.6)).astype(np.int32)] * op.masked
 
 
+def pyramid_top_k(rng):
+    batch, dtype, sigmoid = pick(rng, 1, 2, 3), float_type(rng), flag(rng)
+    widths = pick(rng, (1, 3, 19), (4, 8, 12))  # FP32 is channels-last only in whole packs
+    sizes = ((0, 3), (1, 1), (7, 11), (13, 21), (64, 67))
+    maps = [
+        scores(rng, batch, pick(rng, *widths), *pick(rng, *sizes))
+        for _ in range(pick(rng, 1, 2, 5, 16))
+    ]
+    if sigmoid:  # far enough apart for any sigmoid to keep their order, or saturated
+        maps = [np.where(x > 2.5, 20 * x, np.round(x * 32) / 16) for x in maps]
+    k = tuple(pick(rng, 0, 1, 300, 1000, 3841) for _ in maps)
+    op = ops.PyramidTopK(k, sigmoid, flag(rng), pick(rng, 0.05, 0.75, 0.99, -1.0, 0.0, 1.0))
+    return op, [x.astype(dtype) for x in maps]
+
+
 def trim(rng):
     capacity = pick(rng, 0, 1, 50)
     kinds = [
@@ -288,4 +308,5 @@ def keypoints(rng):
 GENERATORS = [
     *(leaky_relu, max_pool, spp, roi_align, pyramid_roi_align, distribute),
     *(nms, grouped_nms, nms_at_the_threshold, detection_nms, top_k, trim, paste_masks, keypoints),
+    *(pyramid_top_k, half_roi_align),
 ]

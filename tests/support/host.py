@@ -197,7 +197,7 @@ class Plugin:
             Tensor(
                 names[kind],
                 tuple(sums.numbers[at] for at in shape.lengths[: shape.rank]),
-                inputs[0].format if i == 0 else LINEAR,
+                inputs[0].format if i == 0 and shape.rank == 4 else LINEAR,
             )
             for i, (kind, shape) in enumerate(zip(types, shapes, strict=True))
         ]

@@ -36,7 +36,7 @@ _ACTIVATIONS = {
     "Gelu",
 }
 _POOLS = {"MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool"}
-_FEATURE_PLUGINS = {op.kind() for op in (ops.LeakyRelu, ops.MaxPool, ops.Spp)}
+_FEATURE_PLUGINS = {op.kind() for op in (ops.LeakyRelu, ops.MaxPool, ops.Spp, ops.PyramidTopK)}
 _CARRIERS = (
     MOVES
     | _ACTIVATIONS

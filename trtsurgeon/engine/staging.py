@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+import numpy as np
 from onnx import helper
 
 from trtsurgeon import ops
+from trtsurgeon.engine.level_top_k import join_level_top_ks
 from trtsurgeon.engine.profiles import Profile
 from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Builder, Model, Node
@@ -75,9 +77,20 @@ def simplify(model: Model, is_legacy: bool) -> None:
             if node.is_op("Gemm"):
                 _as_convolution(node)
         analyse(model.graph)
+    join_level_top_ks(model.graph)
+    for node in ops.plugin_nodes(model):
+        if node.is_op(ops.RoiAlign.kind()):
+            _read_half_rois(node)
     fold(model.graph, _LARGEST_FOLDED)
     for node in model.graph.walk():
         node.name = node.name or model.new_name(node.label)  # errors and layers go by name
+
+
+def _read_half_rois(node: Node) -> None:
+    features, rois, _ = node.inputs
+    cast = rois.made_by("Cast")
+    if cast and features.dtype == np.float16 and cast.inputs[0].dtype == np.float16:
+        node.op, node.inputs[1] = ops.HalfRoiAlign.op_type, cast.inputs[0]
 
 
 def _as_convolution(gemm: Node) -> None:

@@ -11,7 +11,8 @@ from trtsurgeon.ops.max_pool import MaxPool
 from trtsurgeon.ops.nms import Nms
 from trtsurgeon.ops.paste_masks import PasteMasks
 from trtsurgeon.ops.pyramid_roi_align import PyramidRoiAlign
-from trtsurgeon.ops.roi_align import RoiAlign
+from trtsurgeon.ops.pyramid_top_k import PyramidTopK
+from trtsurgeon.ops.roi_align import HalfRoiAlign, RoiAlign
 from trtsurgeon.ops.spp import Spp
 from trtsurgeon.ops.top_k import TopK
 from trtsurgeon.ops.trim import Trim
@@ -22,6 +23,7 @@ __all__ = [
     "DetectionNms",
     "DistributeFpnProposals",
     "GroupedNms",
+    "HalfRoiAlign",
     "Keypoints",
     "LeakyRelu",
     "MaxPool",
@@ -29,6 +31,7 @@ __all__ = [
     "PasteMasks",
     "PluginOp",
     "PyramidRoiAlign",
+    "PyramidTopK",
     "RoiAlign",
     "Spp",
     "TopK",

@@ -88,3 +88,14 @@ class RoiAlign(RoiSampling):
     def define(self, b: Builder, inputs: Sequence[Value]) -> Sequence[Value]:
         features, rois, images = inputs
         return [self.pool(b, features, rois, images, self.spatial_scale)]
+
+
+@dataclass(frozen=True)
+class HalfRoiAlign(RoiAlign):
+    """For features and ROIs that are both half, to spare an engine the cast of the ROIs."""
+
+    op_type = "SurgeonHalfRoiAlign"
+
+    def define(self, b: Builder, inputs: Sequence[Value]) -> Sequence[Value]:
+        features, rois, images = inputs
+        return super().define(b, [features, b.cast(rois, np.float32), images])

@@ -1,0 +1,112 @@
+"""Joins the TopKs of a head's levels into one layer that reads the head's own maps.
+
+That spares the engine the cast, transpose, join, sigmoid and mask of every score. It is done for
+each engine and not by `replace`, since it needs the shapes that the profiles fix.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from trtsurgeon import ops
+from trtsurgeon.engine.score_maps import ScoreMap, before_reshapes, map_behind
+from trtsurgeon.graph import Builder, Graph, Node, Value
+from trtsurgeon.graph.inference import analyse
+from trtsurgeon.graph.lengths import single_length
+from trtsurgeon.ops.base import FLOAT_TYPES
+from trtsurgeon.ops.levels import MOST_LEVELS
+from trtsurgeon.ops.pyramid_top_k import zeros_past
+
+
+@dataclass(frozen=True)
+class _Level:
+    node: Node
+    op: ops.TopK
+    map: ScoreMap
+
+
+def join_level_top_ks(graph: Graph) -> None:
+    groups: defaultdict[tuple[ops.PyramidTopK, object], list[_Level]] = defaultdict(list)
+    for node, stage in _top_ks_by_stage(graph):
+        scores, op = node.inputs[0], _as_plugin(node)
+        found = map_behind(scores) if scores.dtype in FLOAT_TYPES else None
+        if op is None or not op.largest or not op.k or found is None:
+            continue
+        if found.sigmoid and scores.dtype != np.float32:
+            continue  # ours is FP32, and a sigmoid in half makes other ties
+        shared = ops.PyramidTopK((), found.sigmoid)
+        if key := _with_filter(node, shared) if op.masked else shared:
+            groups[key, (stage, scores.dtype, (scores.shape or ())[0])].append(
+                _Level(node, op, found)
+            )
+    for (key, _), levels in groups.items():
+        # Native layers go along with ours, which leaves `replace` the choice of having any.
+        if any(level.node.domain == ops.DOMAIN for level in levels):
+            for first in range(0, len(levels), MOST_LEVELS):
+                _join(key, levels[first : first + MOST_LEVELS])
+    if groups:
+        analyse(graph)
+
+
+def _top_ks_by_stage(graph: Graph) -> Iterator[tuple[Node, int]]:
+    """Each with the most TopKs on a path to it. Those of one stage cannot feed each other."""
+    graph.tidy()
+    stages: dict[Value, int] = {}
+    for node in graph.nodes:
+        stage = max((stages.get(value, 0) for value in node.reads()), default=0)
+        is_top_k = node.is_op("TopK", ops.TopK.kind())
+        stages.update(dict.fromkeys(node.outputs, stage + is_top_k))
+        if is_top_k:
+            yield node, stage
+
+
+def _as_plugin(node: Node) -> ops.TopK | None:
+    if node.domain == ops.DOMAIN:
+        return ops.TopK.of(node)
+    shape, k = node.inputs[0].static_shape or (), single_length(node.inputs[-1])
+    if len(shape) != 2 or node.attrs.get("axis", -1) not in (1, -1) or len(node.inputs) != 2:
+        return None
+    if not isinstance(k, int) or not 0 <= k <= shape[1]:
+        return None
+    return ops.TopK(k, bool(node.attrs.get("largest", 1)))
+
+
+def _with_filter(top_k: Node, op: ops.PyramidTopK) -> ops.PyramidTopK | None:
+    """None if it has a mask that is anything but a threshold on its own scores."""
+    scores, mask = map(before_reshapes, top_k.inputs)
+    cast = mask.made_by("Cast")
+    test = cast and before_reshapes(cast.inputs[0]).made_by("Greater", "GreaterOrEqual")
+    if not test or before_reshapes(test.inputs[0]) is not scores:
+        return None
+    threshold = test.inputs[1].scalar
+    if threshold is None or not np.isfinite(threshold):
+        return None
+    if test.is_op("GreaterOrEqual"):
+        threshold = np.nextafter(np.float32(threshold), np.float32(-np.inf))
+    return replace(op, filtered=True, threshold=float(threshold))
+
+
+def _join(op: ops.PyramidTopK, levels: list[_Level]) -> None:
+    b = Builder.replacing(levels[0].node)
+    maps = [
+        found.value
+        if found.image is None
+        else b.slice(found.value, 0, found.image, found.image + 1)
+        for found in (level.map for level in levels)
+    ]
+    joined = replace(op, k=tuple(level.op.k for level in levels))
+    all_values, all_indices, all_counts = joined.add(b, *maps)
+    end = 0
+    for index, level in enumerate(levels):
+        start, end = end, end + min(level.op.k, (level.node.inputs[0].static_shape or ())[1])
+        values, indices = (b.slice(part, 1, start, end) for part in (all_values, all_indices))
+        counts = b.slice(all_counts, 1, index, index + 1)
+        if op.sigmoid:
+            values = zeros_past(b, b.op("Sigmoid", values), counts)
+        results = (values, indices, b.squeeze(counts, 1))
+        for old, new in zip(list(level.node.outputs), results, strict=False):
+            b.replace(old, b.cast(new, old.dtype))
