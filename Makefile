@@ -32,9 +32,11 @@ lint: $(INSTALLED)
 test: lint
 	$(PYTHON) -m pytest -n $(JOBS)
 
-# One after the other: under the sanitizer a kernel holds the GPU, and builders would crawl.
+# One after the other: whatever shares the GPU slows a builder several times over.
+test-gpu: export TRTSURGEON_TEST_TIMING_CACHE ?= $(abspath build/gpu-tests.cache)
 test-gpu: $(INSTALLED)
-	$(PYTHON) -m pytest -m gpu -n $(JOBS) --maxschedchunk 1
+	mkdir -p build
+	$(PYTHON) -m pytest -m gpu
 	$(MAKE) sanitize
 
 sanitize: $(INSTALLED)

@@ -27,6 +27,7 @@ import trtsurgeon
 from benchmarks import timing
 from benchmarks.cases import DETECTIONS, efficient_nms
 from benchmarks.jobs import in_parallel
+from benchmarks.replay import check_replay
 from trtsurgeon.engine.machine import pick_runtime
 from trtsurgeon.engine.session import session_of
 from trtsurgeon.engine.timing import profile_layers
@@ -99,6 +100,7 @@ def build(root: Path, cache: Path, name: str) -> None:
 
 def check(root: Path, name: str) -> str:
     os.chdir(root / name)
+    check_replay(Path("ours.engine"), dict(np.load("inputs.npz")))
     checked = trtsurgeon.compare("model.onnx", "ours.engine", inputs="inputs.npz")
     print(f"{name}: {checked.verdict}", *checked.cases[0].outputs, sep="\n  ", file=sys.stderr)
     return checked.verdict

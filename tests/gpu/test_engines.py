@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import trtsurgeon
+from benchmarks.replay import check_replay
 from tests.gpu.building import build
 from tests.support.graphs import ROOT, export, exports, shape_flags
 
@@ -61,15 +62,12 @@ def test_static_export_replays_from_a_cuda_graph(name, fp16):
     trtsurgeon.replace(path, static=True)
     built = build(fp16=fp16, **shape_flags(path, feed))
     assert_passes(inputs=feed)
-
-    mirrored = {name: np.flip(array, -2 if array.ndim > 1 else 0) for name, array in feed.items()}
-    direct = trtsurgeon.Engine(built.engine)(mirrored)
-    engine = trtsurgeon.Engine(built.engine)
-    first, _, replayed = engine(feed), engine(feed), engine(mirrored)
-    assert engine.replays_graph
-    assert any(not np.array_equal(first[name], replayed[name]) for name in first)
-    for output, array in direct.items():
-        np.testing.assert_array_equal(replayed[output], array)
+    check_replay(built.engine, feed)
+    for output, array in trtsurgeon.Engine(built.engine)(feed).items():
+        if name.startswith("tv_") and output.startswith(("boxes", "scores")):
+            assert np.mean(array[array != 0] == np.float16(array[array != 0])) < 0.5, (
+                "rounded to half"
+            )
 
 
 def test_bench_with_a_baseline_and_a_profile():

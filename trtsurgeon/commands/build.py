@@ -14,6 +14,7 @@ import trtsurgeon
 from trtsurgeon import ops
 from trtsurgeon.engine import staging
 from trtsurgeon.engine.building import BuildRequest, build_engine, runtime_version
+from trtsurgeon.engine.fences import fence_joined_levels
 from trtsurgeon.engine.machine import is_legacy, library_path, pick_runtime, runtime_title
 from trtsurgeon.engine.note import EngineNote
 from trtsurgeon.engine.precision import HalfReport, to_half
@@ -131,6 +132,8 @@ def build_unrecorded(
             )
         staging.simplify(opened, is_legacy(chosen, version))
         half = to_half(opened.graph, keep_fp32) if fp16 else None
+        if is_legacy(chosen, version):
+            fence_joined_levels(opened)
         nodes = list(opened.graph.walk())
         values = [*opened.graph.inputs, *(value for node in nodes for value in node.outputs)]
         halves = {value.name for value in values if value.dtype == np.float16}
@@ -170,8 +173,8 @@ def build_unrecorded(
         )
         snapshot.fresh_path("trtsurgeon build")  # another run may have replaced its weights
         log.info("Building %s with %s", target, runtime_title(chosen, version))
-        if complaint := process.call(build_engine, request):
-            log.warning("TensorRT did not use the timing cache. It said:\n%s", complaint)
+        for warning in process.call(build_engine, request):
+            log.warning("%s", warning)
 
     library = library_path() if plugins and not embed_plugins else None
     seconds = time.monotonic() - started

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from trtsurgeon.engine.machine import library_path, why_it_cannot_build
+from trtsurgeon.engine.pinning import pin_layers, region_selector
 from trtsurgeon.engine.profiles import Profile
 from trtsurgeon.engine.session import Session
 from trtsurgeon.errors import BadInput, MachineLacks
@@ -36,8 +37,8 @@ def runtime_version(session: Session) -> str:
     return session.version
 
 
-def build_engine(session: Session, request: BuildRequest) -> str:
-    """Returns what TensorRT had against the timing cache, if anything."""
+def build_engine(session: Session, request: BuildRequest) -> list[str]:
+    """Returns warnings for the user."""
     trt = session.trt
     if reason := why_it_cannot_build(session.runtime):
         raise MachineLacks(reason)
@@ -52,8 +53,10 @@ def build_engine(session: Session, request: BuildRequest) -> str:
     network.name = request.name
 
     config = _configure(session, builder, request)
+    rounded: list[str] = []
     if session.is_legacy and request.half_tensors:
-        _pin_types(trt, network, config, request)
+        pin_layers(trt, network, config, request.single_tensors, request.half_tensors)
+        config.algorithm_selector = _kept_alive = region_selector(trt, rounded)
     cache = _load_timing_cache(config, request.timing_cache)
     cache_complaint = session.take_errors()
     if "myelinCache" in cache_complaint:
@@ -62,7 +65,7 @@ def build_engine(session: Session, request: BuildRequest) -> str:
         cache_complaint = ""
     engine = builder.build_serialized_network(network, config)
     if engine is None:
-        raise _failure("build", session.take_errors(), request)
+        raise _failure("build", session.take_errors(), request, rounded)
     with atomic_write(request.engine) as file:
         file.write(engine)
     if request.timing_cache is not None:
@@ -70,7 +73,15 @@ def build_engine(session: Session, request: BuildRequest) -> str:
             cache.combine(config.create_timing_cache(request.timing_cache.read_bytes()), False)
         with atomic_write(request.timing_cache) as file:
             file.write(cache.serialize())
-    return cache_complaint if cache is not None else ""
+    warnings = [
+        f"TensorRT {session.version} gives the fused layer {region} only half inputs and "
+        "outputs, so any boxes and scores among them are rounded. Build without --fp16, or with "
+        "TensorRT 10 or later."
+        for region in dict.fromkeys(rounded)
+    ]
+    if cache is not None and cache_complaint:
+        warnings.append(f"TensorRT did not use the timing cache. It said:\n{cache_complaint}")
+    return warnings
 
 
 def _confirm_plugins(network: Any, expected: dict[str, int]) -> None:
@@ -112,33 +123,6 @@ def _configure(session: Session, builder: Any, request: BuildRequest) -> Any:
     return config
 
 
-def _pin_types(trt: Any, network: Any, config: Any, request: BuildRequest) -> None:
-    """TensorRT 8 picks each layer's precision itself unless it is told the graph's."""
-    config.set_flag(trt.BuilderFlag.FP16)
-    config.set_flag(trt.BuilderFlag.OBEY_PRECISION_CONSTRAINTS)
-    floats = (trt.float32, trt.float16)
-    types = dict.fromkeys(request.single_tensors, trt.float32) | dict.fromkeys(
-        request.half_tensors, trt.float16
-    )
-    for layer in map(network.get_layer, range(network.num_layers)):
-        inputs = (layer.get_input(index) for index in range(layer.num_inputs))
-        read = [types.get(t.name, t.dtype) for t in inputs if t is not None and t.dtype in floats]
-        is_cast = layer.type == trt.LayerType.IDENTITY
-        written = []
-        for index in range(layer.num_outputs):
-            tensor = layer.get_output(index)
-            if tensor.dtype in floats and not tensor.is_shape_tensor:
-                # The parser's helper layers are not in the graph, and follow their input.
-                usual = read[0] if read and not is_cast else tensor.dtype
-                written.append(types.setdefault(tensor.name, usual))
-                layer.set_output_type(index, written[-1])
-        # On a plugin a precision would bind every input, integers too, so its outputs decide.
-        if is_cast or layer.type.name in ("PLUGIN_V2", "NMS"):
-            continue
-        if written or (read and layer.type == trt.LayerType.ELEMENTWISE):
-            layer.precision = (written or read)[0]
-
-
 def _load_timing_cache(config: Any, path: Path | None) -> Any:
     if path is None:
         return None
@@ -150,7 +134,9 @@ def _load_timing_cache(config: Any, path: Path | None) -> Any:
     return cache
 
 
-def _failure(step: str, log: str, request: BuildRequest) -> BadInput:
+def _failure(
+    step: str, log: str, request: BuildRequest, half_only: Collection[str] = ()
+) -> BadInput:
     """Lead with the node that TensorRT's log speaks of first."""
     mentions = {
         name: found.start()
@@ -160,10 +146,14 @@ def _failure(step: str, log: str, request: BuildRequest) -> BadInput:
     }
     node = min(mentions, key=lambda name: (mentions[name], -len(name)), default=None)
     place = f"node '{node}'" if node else "the model"
-    cure = (
-        "Run `trtsurgeon replace` on it first"
-        if not request.plugins
-        else "Export the model without that op, or try another TensorRT with --runtime"
-    )
+    if any(region in log for region in half_only):
+        cure = (
+            "This release can fuse it only with half inputs and outputs. Build without --fp16, for "
+            "one fixed input shape, or with TensorRT 10 or later"
+        )
+    elif request.plugins:
+        cure = "Export the model without that op, or try another TensorRT with --runtime"
+    else:
+        cure = "Run `trtsurgeon replace` on it first"
     details = "\n".join(line[:400] for line in log.splitlines()[-6:])
     return BadInput(f"TensorRT cannot {step} {place}. {cure}. TensorRT said:\n{details}")

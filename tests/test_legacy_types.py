@@ -1,0 +1,89 @@
+"""What keeps boxes and scores FP32 under TensorRT 8, as far as it shows without a GPU."""
+
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import trtsurgeon
+from tests.support.graphs import assert_same, export, save, single
+from trtsurgeon import ops
+from trtsurgeon.engine import staging
+from trtsurgeon.engine.building import BuildRequest, _failure
+from trtsurgeon.engine.fences import fence_joined_levels
+from trtsurgeon.engine.pinning import region_selector
+from trtsurgeon.engine.precision import to_half
+from trtsurgeon.graph.storage import read_proto
+from trtsurgeon.verify.cpu import cpu_runner
+
+REGION = "{ForeignNode[first...last]}"
+
+
+def staged(path, fenced=True):
+    model = ops.open_model(read_proto(Path(path)), Path())
+    staging.simplify(model, is_legacy=True)
+    to_half(model.graph)
+    if fenced:
+        fence_joined_levels(model)
+    return model
+
+
+@pytest.mark.parametrize(("name", "joins"), [("tv_fasterrcnn_op17", 2), ("tv_retinanet_op17", 1)])
+def test_fences_stand_behind_the_joined_levels_and_change_no_bit(name, joins):
+    path, feed = export(name)
+    trtsurgeon.replace(path, "rewritten.onnx", static=True)
+    model = staged("rewritten.onnx")
+    fences = [node for node in ops.plugin_nodes(model) if node.op == "SurgeonLeakyRelu"]
+    assert [len(fence.inputs[0].made_by("Concat").inputs) for fence in fences] == [5] * joins
+    assert all(fence.inputs[0].consumers == [fence] for fence in fences)
+    with cpu_runner(model, "") as ours, cpu_runner(staged("rewritten.onnx", False), "") as plain:
+        assert_same(ours(feed), plain(feed))
+
+
+def test_a_model_without_plugins_gets_none():
+    assert not ops.plugin_nodes(staged(export("tv_retinanet_op17")[0]))
+
+
+def selected(name, choices):
+    trt, rounded = SimpleNamespace(IAlgorithmSelector=object, float16="half"), []
+    layer = SimpleNamespace(name=name, num_inputs=2, num_outputs=1)
+    algorithms = [
+        SimpleNamespace(get_algorithm_io_info=[SimpleNamespace(dtype=t) for t in ends].__getitem__)
+        for ends in choices
+    ]
+    return region_selector(trt, rounded).select_algorithms(layer, algorithms), rounded
+
+
+@given(st.lists(st.tuples(*[st.sampled_from(["half", "float", "int"])] * 3), min_size=1))
+def test_a_region_has_no_half_border_or_is_reported(choices):
+    everything = list(range(len(choices)))
+    exact = [place for place in everything if "half" not in choices[place]]
+    assert selected(REGION, choices) == ((exact, []) if exact else (everything, [REGION]))
+    assert selected("conv", choices) == (everything, [])
+
+
+def test_a_half_region_that_does_not_build_has_its_own_cure():
+    request = BuildRequest(Path(), Path(), plugins={"SurgeonNms": 1}, node_names=["last"])
+    log = f"Could not find any implementation for node {REGION}."
+    assert "without --fp16" in str(_failure("build", log, request, [REGION]))
+    assert "--fp16" not in str(_failure("build", log, request, ["{ForeignNode[other]}"]))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "op"), [(np.float16, "SurgeonHalfRoiAlign"), (np.float32, "SurgeonRoiAlign")]
+)
+def test_rois_are_read_in_half_only_where_the_model_has_them_so(dtype, op):
+    feed = {
+        "x": np.random.default_rng(0).random((1, 8, 9, 9)).astype(dtype),
+        "rois": np.array([[0.7, 1.3, 6.1, 7.9]], dtype),
+        "images": np.int64([0]),
+    }
+    trtsurgeon.replace(save(single("RoiAlign", feed)), "rewritten.onnx", all=True)
+    assert trtsurgeon.build(fp16=True, runtime="rtx").plugins == {op: 1}
+    if dtype == np.float16:
+        rewritten = ops.open_model(read_proto(Path("rewritten.onnx")), Path())
+        with cpu_runner(staged("rewritten.onnx"), "") as ours, cpu_runner(rewritten, "") as plain:
+            assert_same(ours(feed), plain(feed))
