@@ -17,7 +17,7 @@ from trtsurgeon.engine.score_maps import ScoreMap, before_reshapes, map_behind
 from trtsurgeon.graph import Builder, Graph, Node, Value
 from trtsurgeon.graph.inference import analyse
 from trtsurgeon.graph.lengths import single_length
-from trtsurgeon.ops.base import FLOAT_TYPES
+from trtsurgeon.ops.base import FLOAT_TYPES, just_below
 from trtsurgeon.ops.levels import MOST_LEVELS
 from trtsurgeon.ops.pyramid_top_k import zeros_past
 
@@ -86,7 +86,7 @@ def _with_filter(top_k: Node, op: ops.PyramidTopK) -> ops.PyramidTopK | None:
     if threshold is None or not np.isfinite(threshold):
         return None
     if test.is_op("GreaterOrEqual"):
-        threshold = np.nextafter(np.float32(threshold), np.float32(-np.inf))
+        threshold = just_below(threshold)
     return replace(op, filtered=True, threshold=float(threshold))
 
 

@@ -6,9 +6,8 @@ import math
 from dataclasses import dataclass
 
 from trtsurgeon.graph import Node, Value
+from trtsurgeon.graph.evaluate import RESHAPES
 from trtsurgeon.graph.matching import slice_ranges
-
-_SAME_ORDER = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
 
 
 @dataclass(frozen=True)
@@ -19,7 +18,7 @@ class ScoreMap:
 
 
 def before_reshapes(value: Value) -> Value:
-    while node := value.made_by(*_SAME_ORDER):
+    while node := value.made_by(*RESHAPES):
         value = node.inputs[0]
     return value
 

@@ -11,10 +11,11 @@ import onnx
 from trtsurgeon.graph.convert import write_node
 from trtsurgeon.graph.ir import Array, Node, Value
 
-_RESHAPES = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
+# Ops that keep the elements of their first input in their order.
+RESHAPES = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
 # Ops that only rearrange the elements of their first input; Concat, of all its inputs.
 MOVES = frozenset(
-    {"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Slice", "Split"}
+    {*RESHAPES, "Transpose", "Slice", "Split"}
     | {"Gather", "GatherND", "GatherElements", "Expand", "Tile", "Concat"}
 )
 EXACT = MOVES | {
@@ -31,7 +32,7 @@ def moved_inputs(node: Node) -> list[Value]:
 
 def evaluate(node: Node, given: Mapping[int, Array] | None = None) -> list[Array] | None:
     """The node's outputs, from its constant inputs and those `given` by position."""
-    if node.is_op(*_RESHAPES) and node.output.static_shape is not None:
+    if node.is_op(*RESHAPES) and node.output.static_shape is not None:
         # Most of an export's constant nodes are these, and the evaluator fails some old forms.
         source = (given or {}).get(0, node.inputs[0].constant)
         if source is not None and source.size == node.output.size:

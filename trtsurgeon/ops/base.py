@@ -94,6 +94,11 @@ def at_most(length: Dim | None, cap: int) -> int | None:
     return min(length, cap) if isinstance(length, int) else None
 
 
+def just_below(threshold: float) -> float:
+    """x > this exactly when x >= threshold."""
+    return float(np.nextafter(np.float32(threshold), np.float32(-np.inf)))
+
+
 def product(*lengths: Dim | None) -> int | None:
     known = [length for length in lengths if isinstance(length, int)]
     return int(np.prod(known, dtype=object)) if len(known) == len(lengths) else None

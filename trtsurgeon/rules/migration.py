@@ -11,7 +11,7 @@ import numpy as np
 
 from trtsurgeon import ops
 from trtsurgeon.graph import Builder, Node, Value
-from trtsurgeon.ops.base import LARGEST_SIDE, dims
+from trtsurgeon.ops.base import LARGEST_SIDE, dims, just_below
 from trtsurgeon.ops.detection_nms import MOST_DETECTIONS
 from trtsurgeon.rules.base import Policy, Refusal, Rule, require_floats, require_opset
 
@@ -38,11 +38,6 @@ def _flag(node: Node, name: str, default: int | None = None) -> bool:
     return bool(_integer(node, name, 0, 1, default))
 
 
-def _just_below(threshold: float) -> float:
-    """x > this exactly when x >= threshold."""
-    return float(np.nextafter(np.float32(threshold), np.float32(-math.inf)))
-
-
 def _efficient_nms(node: Node) -> tuple[ops.PluginOp, Emit]:
     require_opset(node)
     threshold, sigmoid = (
@@ -56,8 +51,8 @@ def _efficient_nms(node: Node) -> tuple[ops.PluginOp, Emit]:
         threshold = np.array(threshold, np.float32).astype(node.inputs[1].dtype).item()
     op = ops.DetectionNms(
         max_output=_integer(node, "max_output_boxes", 1, MOST_DETECTIONS),
-        score_threshold=_just_below(threshold),
-        iou_threshold=min(_just_below(_number(node, "iou_threshold", 1e-30, math.inf)), 1),
+        score_threshold=just_below(threshold),
+        iou_threshold=min(just_below(_number(node, "iou_threshold", 1e-30, math.inf)), 1),
         center_size=_flag(node, "box_coding", 0),
         background_class=_integer(node, "background_class", -1, 2**31 - 1, -1),
         class_agnostic=_flag(node, "class_agnostic", 0),
