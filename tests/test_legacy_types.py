@@ -13,7 +13,7 @@ from tests.support.graphs import assert_same, export, save, single
 from trtsurgeon import ops
 from trtsurgeon.engine import staging
 from trtsurgeon.engine.building import BuildRequest, _failure
-from trtsurgeon.engine.fences import fence_joined_levels
+from trtsurgeon.engine.fences import add_fences
 from trtsurgeon.engine.pinning import region_selector
 from trtsurgeon.engine.precision import to_half
 from trtsurgeon.graph.storage import read_proto
@@ -27,7 +27,7 @@ def staged(path, fenced=True):
     staging.simplify(model, is_legacy=True)
     to_half(model.graph)
     if fenced:
-        fence_joined_levels(model)
+        add_fences(model)
     return model
 
 
@@ -41,6 +41,20 @@ def test_fences_stand_behind_the_joined_levels_and_change_no_bit(name, joins):
     assert all(fence.inputs[0].consumers == [fence] for fence in fences)
     with cpu_runner(model, "") as ours, cpu_runner(staged("rewritten.onnx", False), "") as plain:
         assert_same(ours(feed), plain(feed))
+
+
+@pytest.mark.parametrize("static", [False, True])
+def test_the_clip_limits_and_scales_of_a_varying_image_size_are_fenced(static):
+    path, feed = export("tv_fasterrcnn_dynhw_op17")
+    trtsurgeon.replace(path, "rewritten.onnx", static=static)
+    model = staged("rewritten.onnx")
+    fences = [node for node in ops.plugin_nodes(model) if node.op == "SurgeonLeakyRelu"]
+    numbers = [fence.output for fence in fences if fence.inputs[0].made_by("Unsqueeze")]
+    readers = sorted([reader.op for reader in number.consumers] for number in numbers)
+    assert readers == [["Min", "Min"]] * 2 + [["Mul", "Mul"]] * 2
+    with cpu_runner(model, "") as ours, cpu_runner(staged("rewritten.onnx", False), "") as plain:
+        for inputs in (feed, {"images": feed["images"][..., 20:, :]}):
+            assert_same(ours(inputs), plain(inputs))
 
 
 def test_a_model_without_plugins_gets_none():

@@ -14,7 +14,7 @@ import trtsurgeon
 from trtsurgeon import ops
 from trtsurgeon.engine import staging
 from trtsurgeon.engine.building import BuildRequest, build_engine, runtime_version
-from trtsurgeon.engine.fences import fence_joined_levels
+from trtsurgeon.engine.fences import add_fences
 from trtsurgeon.engine.machine import is_legacy, library_path, pick_runtime, runtime_title
 from trtsurgeon.engine.note import EngineNote
 from trtsurgeon.engine.precision import HalfReport, to_half
@@ -133,7 +133,7 @@ def build_unrecorded(
         staging.simplify(opened, is_legacy(chosen, version))
         half = to_half(opened.graph, keep_fp32) if fp16 else None
         if is_legacy(chosen, version):
-            fence_joined_levels(opened)
+            add_fences(opened)
         nodes = list(opened.graph.walk())
         values = [*opened.graph.inputs, *(value for node in nodes for value in node.outputs)]
         halves = {value.name for value in values if value.dtype == np.float16}

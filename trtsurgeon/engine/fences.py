@@ -1,7 +1,8 @@
 """Keeps the regions that TensorRT 8 fuses small enough to have FP32 borders.
 
-A region with over 16 inputs and outputs is offered in half alone, and one that holds a head's
-levels as well as its box arithmetic has that many. No region reaches across a plugin.
+A region with over 16 inputs and outputs is offered in half alone. A detector's box arithmetic gets
+that many if it also holds the head's levels, or the arithmetic on a varying image size. No region
+reaches across a plugin.
 """
 
 from __future__ import annotations
@@ -15,19 +16,44 @@ from trtsurgeon.graph import Builder, Graph, Model, Node, Value
 from trtsurgeon.graph.evaluate import MOVES, moved_inputs
 
 _IDENTITY = ops.LeakyRelu(1.0)
+_BROADCASTING = ("Add", "Sub", "Mul", "Div", "Min", "Max")
 
 
-def fence_joined_levels(model: Model) -> None:
-    if not ops.plugin_nodes(model):
-        return  # its engine must load without our library
+def add_fences(model: Model) -> None:
     graph = model.graph
     graph.tidy()
-    for join in list(_joins_of_half_values(graph)):
-        if readers := [reader for reader in join.output.consumers if reader is not graph.sink]:
-            (same,) = _IDENTITY.add(Builder.replacing(join), join.output)
+    has_halves = any(value.dtype == np.float16 for node in graph.nodes for value in node.outputs)
+    # A model without plugins must give an engine that loads without our library.
+    if not has_halves or not ops.plugin_nodes(model):
+        return
+    fenced = _numbers_from_shapes(graph)
+    for join in _joins_of_half_values(graph):
+        fenced[join.output] = [node for node in join.output.consumers if node is not graph.sink]
+    for value, readers in fenced.items():
+        if readers:
+            b = Builder.replacing(value.producer or readers[0])
+            (same,) = _IDENTITY.add(b, b.unsqueeze(value, 0) if value.shape == () else value)
             for reader in readers:
-                reader.rewire(join.output, same)
+                reader.rewire(value, same)
     graph.tidy()
+
+
+def _numbers_from_shapes(graph: Graph) -> dict[Value, list[Node]]:
+    """FP32 numbers that come from shapes alone, each with the nodes that spread it over data."""
+    data, lengths = set(graph.inputs), set()
+    readers: dict[Value, list[Node]] = {}
+    for node in graph.nodes:
+        if node.is_op("Shape", "Size"):
+            lengths.update(node.outputs)
+        elif not data.isdisjoint(node.reads()):
+            data.update(node.outputs)
+            if node.is_op(*_BROADCASTING) and node.output.shape:
+                for value in node.inputs:
+                    if value in lengths and value.dtype == np.float32 and value.shape in ((), (1,)):
+                        readers.setdefault(value, []).append(node)
+        elif not lengths.isdisjoint(node.reads()):
+            lengths.update(node.outputs)
+    return readers
 
 
 def _joins_of_half_values(graph: Graph) -> Iterator[Node]:
