@@ -16,6 +16,7 @@ from trtsurgeon.engine.note import EngineNote
 
 STORED = ROOT / "tests" / "stored" / "v1"
 FIELDS = json.loads((STORED / "fields.json").read_text())
+WORKSPACES = json.loads((STORED / "workspaces.json").read_text())
 
 
 def test_no_stored_op_is_gone():
@@ -35,6 +36,13 @@ def test_plugin_fields(name):
     data = bytes.fromhex(stored["v2"])
     creator = host.creators("getPluginCreators", 1)[name]
     assert host.virtual(creator, 5, ctypes.c_void_p, b"layer", data, ctypes.c_size_t(len(data)))
+
+
+@pytest.mark.parametrize("layer", WORKSPACES, ids=lambda layer: layer["op"])
+def test_a_layer_fits_the_workspace_that_its_engine_stored(layer):
+    plugin = host.plugin_of(ops.OPS[layer["op"]](**layer["attributes"]))
+    inputs = [host.Tensor(dtype, tuple(shape)) for dtype, shape in layer["inputs"]]
+    assert plugin.workspace(inputs, plugin.outputs(inputs)) <= layer["bytes"]
 
 
 @pytest.mark.parametrize("name", ["trimmed", "static", "added_nms"])
