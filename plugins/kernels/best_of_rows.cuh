@@ -1,23 +1,40 @@
-// The best k of each row, for several lists of rows in the same launches. A long row is cut into
-// slices, and a block shortlists the best of each; for a very long row that is done twice. Then one
-// block sorts the best k of what is left.
+// The best k of each row, for several lists of rows in the same launches. One block sorts them.
 //
-// A Source reads a row's places, in any order, as `Key key(fetch(row, place), place)`. The value
-// behind a key's index lies in its `Floats values`, at `offsetOf(row, index)`.
+// A long row is narrowed first. It is dealt into a few thousand groups, and each names one good
+// key, its peak. No key beyond the k-th peak can be among the best, which rules out all but little
+// over k by a look at their values. What is left of each slice of the row goes on a shortlist.
+//
+// A Source has its values in a StoredRows named `stored`, and gives:
+//   ofRow(row)                              a copy of itself that reads that row
+//   fetch(place), key(fetched, place)       the key of a place
+//   placeOf(index)                          where the index of a key lies
+//   merit(value), leastMerit(key)           no value of less merit has a key up to that one
 #pragma once
 
 #include "kernels/ranking.cuh"
+#include "kernels/stored_rows.cuh"
 #include "kernels/top_k.h"
 
 namespace trtsurgeon::kernels::best_of_rows {
 
-constexpr int kThreads = 1024;
-#if __CUDA_ARCH__ == 800 || __CUDA_ARCH__ == 900 || __CUDA_ARCH__ == 1000
-constexpr int kBlocksPerSm = 2;
-#else
-constexpr int kBlocksPerSm = 1;  // the others hold fewer than 2048 threads
-#endif
-constexpr int kShortestSlice = 4096, kLongSlice = 32768, kMostSlices = 256;
+constexpr int kPeakThreads = 256, kSliceThreads = 1024, kRowThreads = 1024;
+constexpr int kPeakLoads = 4, kSliceLoads = 2, kRowLoads = 4;  // in flight in each thread
+constexpr int kMostSlices = 128;
+
+struct Narrowing {
+  int slices = 0;  // none for a short row
+  int groups = 0;
+  int groupThreads = 1;  // a power of two, up to a warp
+  int room;              // of a shortlist, with its last place for its count
+  int64_t rowKeys;
+  Key* keys;  // for each row, its shortlists and then its peaks
+
+  __device__ Key* shortlist(int row, int slice) const {
+    return keys + row * rowKeys + int64_t{slice} * room;
+  }
+  __device__ Key& count(int row, int slice) const { return shortlist(row, slice)[room - 1]; }
+  __device__ Key* peaks(int row) const { return shortlist(row, slices); }
+};
 
 template <class Source>
 struct List {
@@ -25,33 +42,8 @@ struct List {
   TopKShape shape;
   TopKOutputs outputs;  // the lists share their rows; each has one column of the counts
   int64_t outputPitch = shape.k;
-
-  // What is left of every row: its shortlists or, with null keys, all of it.
-  Key* keys = nullptr;
-  int size = shape.length;
-  // This round's cut, if it has more than one slice.
-  int slices = 1;
-  Key* shortlists = nullptr;
-
-  // Calls `use` with the keys of a row from its place `first` on.
-  template <class Use>
-  __device__ auto withKeys(int row, int first, Use use) const {
-    if (keys) return use([from = keys + int64_t{row} * size + first](int i) { return from[i]; });
-    return use(inTwoSteps([&](int i) { return source.fetch(row, first + i); },
-                          [&](auto fetched, int i) { return source.key(fetched, first + i); }));
-  }
+  Narrowing narrowing = {};
 };
-
-// A load that waits for no conversion.
-__device__ inline unsigned loadBits(Floats values, int64_t at) {
-  return values.precision == Precision::Half ? static_cast<uint16_t const*>(values.data)[at]
-                                             : static_cast<unsigned const*>(values.data)[at];
-}
-
-__device__ inline float fromBits(Floats values, unsigned bits) {
-  return values.precision == Precision::Half ? __half2float(__ushort_as_half(bits))
-                                             : __uint_as_float(bits);
-}
 
 template <class Source, int kMost>
 struct Lists {
@@ -63,100 +55,210 @@ struct Lists {
   __device__ List<Source> const& ofThisBlock() const { return lists[kMost == 1 ? 0 : blockIdx.y]; }
 };
 
-template <class AllLists>
-__global__ void __launch_bounds__(kThreads, kBlocksPerSm)
-    sliceKernel(__grid_constant__ AllLists const all) {
-  __shared__ Selection<kThreads> selection;
-  auto const& list = all.ofThisBlock();
-  int const slices = list.slices, row = blockIdx.x / slices;
-  if (slices == 1 || row >= list.shape.rows) return;
-  int const k = list.shape.k, room = roomFor(k);
-  int const first = int64_t{list.size} * (blockIdx.x % slices) / slices;
-  int const end = int64_t{list.size} * (blockIdx.x % slices + 1) / slices;
-  Key* const shortlist = list.shortlists + int64_t{room} * blockIdx.x;
-  int const count = list.withKeys(row, first, [&](auto keys) {
-    return selection.next(keys, end - first, 0, shortlist, k, room).count;
-  });
-  for (int place = count + threadIdx.x; place < room; place += kThreads) shortlist[place] = kNoKey;
+// Visits the keys of those values of a pack that have no less than `leastMerit`.
+template <class Source, class Visit>
+__device__ void visitPack(Source const& source, int pack, uint4 bits, float leastMerit,
+                          Visit visit) {
+  auto const values = source.stored.valuesOf(bits);
+  auto const [first, count] = source.stored.placesOf(pack);
+  unsigned lanes = 0;
+#pragma unroll
+  for (int lane = 0; lane < values.kLanes; ++lane) {
+    if (!(source.merit(values.lane[lane]) < leastMerit)) lanes |= 1 << lane;
+  }
+  for (lanes &= (1 << count) - 1; lanes != 0; lanes &= lanes - 1) {
+    int const place = first + __ffs(lanes) - 1;
+    visit(source.key(source.fetch(place), place));
+  }
 }
 
-template <class Bits, class AllLists>
-__global__ void __launch_bounds__(kThreads, kBlocksPerSm)
-    rowKernel(__grid_constant__ AllLists const all) {
-  __shared__ Ranking<kThreads, 2> ranking;
+// Groups take turns along the row, so that good values which lie together fall into many.
+template <class AllLists>
+__global__ void __launch_bounds__(kPeakThreads)
+    peakKernel(__grid_constant__ AllLists const all, int rowBlocks) {
+  auto const& list = all.ofThisBlock();
+  Narrowing const& narrowing = list.narrowing;
+  unsigned const threads = narrowing.groups * narrowing.groupThreads;
+  unsigned const blockStart = blockIdx.x % rowBlocks * kPeakThreads;
+  if (blockStart >= threads) return;
+  unsigned const thread = blockStart + threadIdx.x;
+  int const row = blockIdx.x / rowBlocks;
+  auto const source = list.source.ofRow(row);
+  unsigned const packs = thread < threads ? source.stored.packs() : 0;
+
+  unsigned best = thread;
+  float bestMerit = -INFINITY;
+  visitInTwoSteps<kPeakLoads>(
+      thread, threads, packs, [&](int pack) { return source.stored.packAt(pack); },
+      [&](uint4 bits, int pack) {
+        auto const values = source.stored.valuesOf(bits);
+        int const count = source.stored.placesOf(pack).count;
+        float merit = -INFINITY;
+#pragma unroll
+        for (int lane = 0; lane < values.kLanes; ++lane) {
+          if (lane < count) merit = fmaxf(merit, source.merit(values.lane[lane]));
+        }
+        if (merit > bestMerit) best = pack, bestMerit = merit;
+      });
+  Key peak = kNoKey;
+  if (best < packs) {
+    visitPack(source, best, source.stored.packAt(best), bestMerit,
+              [&](Key key) { peak = min(peak, key); });
+  }
+  peak = lowestInWarp(peak, narrowing.groupThreads);
+  if (thread < threads && thread % narrowing.groupThreads == 0) {
+    narrowing.peaks(row)[thread / narrowing.groupThreads] = peak;
+  }
+}
+
+template <class AllLists>
+__global__ void __launch_bounds__(kSliceThreads, 1)
+    sliceKernel(__grid_constant__ AllLists const all, int rowBlocks) {
+  __shared__ Selection<kSliceThreads> selection;
+  auto const& list = all.ofThisBlock();
+  Narrowing const& narrowing = list.narrowing;
+  int const slices = narrowing.slices, slice = blockIdx.x % rowBlocks, row = blockIdx.x / rowBlocks;
+  if (slice >= slices) return;
+  int const k = list.shape.k, room = narrowing.room - 1;
+
+  // Every block finds the same bound, sooner than a launch of its own would.
+  Key const* const peaks = narrowing.peaks(row);
+  Key const bound = selection.bound([=](int i) { return peaks[i]; }, narrowing.groups, k, room);
+
+  auto const source = list.source.ofRow(row);
+  float const leastMerit = source.leastMerit(bound);
+  int64_t const packs = source.stored.packs();
+  int const first = packs * slice / slices, end = packs * (slice + 1) / slices;
+  auto const fetch = [&](int i) { return source.stored.packAt(first + i); };
+  auto const withinBound = inTwoSteps<kSliceLoads>(fetch, [&](uint4 bits, int i, auto visit) {
+    visitPack(source, first + i, bits, leastMerit,
+              [&](Key key) { visit(key < bound ? key : kNoKey); });
+  });
+  Key* const shortlist = narrowing.shortlist(row, slice);
+  int const count = selection.next(withinBound, end - first, 0, shortlist, k, room).count;
+  if (threadIdx.x == 0) narrowing.count(row, slice) = count;
+}
+
+// A row's shortlists as one list. Lives in shared memory; the whole block calls open().
+class JoinedShortlists {
+ public:
+  // Returns the size.
+  __device__ int open(Narrowing const& narrowing, int row) {
+    int const count = threadIdx.x < narrowing.slices ? narrowing.count(row, threadIdx.x) : 0;
+    int start, size;
+    Scan(scan_).ExclusiveSum(count, start, size);
+    if (threadIdx.x < kMostSlices) starts_[threadIdx.x] = start;
+    __syncthreads();
+    return size;
+  }
+
+  __device__ Key key(Key const* firstShortlist, int room, int i) const {
+    int slice = 0;
+#pragma unroll
+    for (int step = kMostSlices / 2; step > 0; step /= 2) {
+      if (starts_[slice + step] <= i) slice += step;
+    }
+    return firstShortlist[slice * room + (i - starts_[slice])];
+  }
+
+ private:
+  using Scan = cub::BlockScan<int, kRowThreads, cub::BLOCK_SCAN_WARP_SCANS>;
+  Scan::TempStorage scan_;
+  int starts_[kMostSlices];
+};
+
+template <class AllLists>
+__global__ void __launch_bounds__(kRowThreads, 1) rowKernel(__grid_constant__ AllLists const all) {
+  __shared__ Ranking<kRowThreads, 2> ranking;
+  __shared__ JoinedShortlists shortlists;
   auto const& list = all.ofThisBlock();
   int const k = list.shape.k, row = blockIdx.x;
-  auto const* const source = static_cast<Bits const*>(list.source.values.data);
-  auto* const values = static_cast<Bits*>(list.outputs.values) + row * list.outputPitch;
+  auto const source = list.source.ofRow(row);
+  bool const narrowed = list.narrowing.slices > 0;
+  int const size = narrowed ? shortlists.open(list.narrowing, row) : list.shape.length;
+  Key const* const firstShortlist = list.narrowing.shortlist(row, 0);
+  int const room = list.narrowing.room;
+  auto const next = [&](Key first, int wanted) {
+    if (narrowed) {
+      auto const shortlisted = [&](int i) { return shortlists.key(firstShortlist, room, i); };
+      return ranking.next(shortlisted, size, first, wanted);
+    }
+    auto const wholeRow = inTwoSteps<kRowLoads>(
+        [&](int place) { return source.fetch(place); },
+        [&](auto fetched, int place, auto visit) { visit(source.key(fetched, place)); });
+    return ranking.next(wholeRow, size, first, wanted);
+  };
+  using T = decltype(source.stored.at(0));
+  T* const values = static_cast<T*>(list.outputs.values) + row * list.outputPitch;
   int* const indices = list.outputs.indices + row * list.outputPitch;
   int count = 0;
   for (Batch batch{0, 0}; batch.rest != kNoKey && count < k;) {
-    batch = list.withKeys(
-        row, 0, [&](auto keys) { return ranking.next(keys, list.size, batch.rest, k - count); });
+    batch = next(batch.rest, k - count);
     int const taken = min(batch.count, k - count);
-    for (int i = threadIdx.x; i < taken; i += kThreads) {
+    for (int i = threadIdx.x; i < taken; i += kRowThreads) {
       int const index = indexOf(ranking.keys[i]);
-      values[count + i] = source[list.source.offsetOf(row, index)];
+      values[count + i] = source.stored.at(source.placeOf(index));
       indices[count + i] = index;
     }
     count += taken;
   }
-  for (int place = count + threadIdx.x; place < k; place += kThreads) {
-    values[place] = 0;
+  for (int place = count + threadIdx.x; place < k; place += kRowThreads) {
+    values[place] = T{};
     indices[place] = 0;
   }
   if (threadIdx.x == 0) list.outputs.counts[int64_t{row} * all.count] = count;
 }
 
-// Gives this step and the next about as many keys per block, unless that leaves the GPU idle.
-inline int sliceCount(int size, int k) {
-  if (k == 0) return 1;
-  int const balanced = std::min(static_cast<int>(std::sqrt(size / k)), size / kShortestSlice);
-  if (balanced < 4) return 1;
-  return std::max(balanced, std::min({size / kLongSlice, size / k / 8, kMostSlices}));
+// A row's workspace, counted in shortlists. Engines store its size, so it can never grow.
+inline int roomsFor(int length, int k) {
+  if (k == 0) return 0;
+  int const rooms = std::min(static_cast<int>(std::sqrt(length / k)), length / 4096);
+  return rooms < 4 ? 0 : std::max(rooms, std::min({length / 32768, length / k / 8, 256}));
 }
 
-// Calls step(most slices) for each round of slices, and leaves in `all` what is left after them.
-template <class AllLists, class Step>
-void narrow(AllLists& all, Arena& arena, Step step) {
-  for (int round = 0; round < 2; ++round) {
-    int most = 1;
-    for (auto& list : all) {
-      list.slices = round == 0 || list.size > kLongSlice ? sliceCount(list.size, list.shape.k) : 1;
-      if (list.slices == 1) continue;
-      list.shortlists =
-          arena.take<Key>(int64_t{list.shape.rows} * list.slices * roomFor(list.shape.k));
-      most = std::max(most, list.slices);
-    }
-    if (most == 1) return;
-    step(most);
-    for (auto& list : all) {
-      if (list.slices == 1) continue;
-      list.keys = list.shortlists;
-      list.size = list.slices * roomFor(list.shape.k);
-    }
+inline Narrowing narrowingOf(TopKShape const& shape, int packs, Arena& arena) {
+  int const rooms = roomsFor(shape.length, shape.k);
+  if (rooms == 0) return {};
+  Narrowing narrowing;
+  int const room = narrowing.room = roomFor(shape.k);
+  // With four times k groups, a fifth more keys than peaks lie within the bound.
+  narrowing.groups =
+      std::min({std::clamp(4 * shape.k, 1 << 12, 1 << 20), rooms * 3 / 4 * room, packs});
+  while (narrowing.groupThreads < kWarpSize &&
+         packs / narrowing.groups > kPeakLoads * narrowing.groupThreads) {
+    narrowing.groupThreads *= 2;
   }
+  narrowing.slices = std::clamp(packs / (kSliceLoads * kSliceThreads), 1,
+                                std::min(rooms - ceilDiv(narrowing.groups, room), kMostSlices));
+  narrowing.rowKeys = int64_t{rooms} * room;
+  narrowing.keys = arena.take<Key>(shape.rows * narrowing.rowKeys);
+  return narrowing;
 }
 
-template <class AllLists>
-size_t workspaceBytes(AllLists all) {
+inline size_t workspaceBytes(TopKShape const& shape) {
   Arena arena(nullptr);
-  narrow(all, arena, [](int) {});
+  narrowingOf(shape, shape.length, arena);
   return arena.used();
 }
 
-// All lists have the same number of rows, and the same precision.
+// All lists have the same number of rows.
 template <class AllLists>
 cudaError_t launch(AllLists all, void* workspace, cudaStream_t stream) {
   int const rows = all.lists[0].shape.rows;
   if (rows == 0) return cudaSuccess;
   Arena arena(workspace);
-  narrow(all, arena, [&](int slices) {
-    sliceKernel<<<dim3(rows * slices, all.count), kThreads, 0, stream>>>(all);
-  });
-  bool const half = all.lists[0].source.values.precision == Precision::Half;
-  auto const kernel = half ? rowKernel<uint16_t, AllLists> : rowKernel<uint32_t, AllLists>;
-  kernel<<<dim3(rows, all.count), kThreads, 0, stream>>>(all);
+  int slices = 0, peakThreads = 0;
+  for (auto& list : all) {
+    list.narrowing = narrowingOf(list.shape, list.source.stored.packs(), arena);
+    slices = std::max(slices, list.narrowing.slices);
+    peakThreads = std::max(peakThreads, list.narrowing.groups * list.narrowing.groupThreads);
+  }
+  if (slices > 0) {
+    int const peakBlocks = blocksFor(peakThreads, kPeakThreads);
+    peakKernel<<<dim3(rows * peakBlocks, all.count), kPeakThreads, 0, stream>>>(all, peakBlocks);
+    sliceKernel<<<dim3(rows * slices, all.count), kSliceThreads, 0, stream>>>(all, slices);
+  }
+  rowKernel<<<dim3(rows, all.count), kRowThreads, 0, stream>>>(all);
   return cudaGetLastError();
 }
 

@@ -5,97 +5,100 @@
 namespace trtsurgeon::kernels {
 namespace {
 
-// Divides numbers below 2^31 exactly, by a multiplication.
-class Divisor {
- public:
-  Divisor() = default;
-  explicit Divisor(unsigned by) {
-    while (uint64_t{1} << (shift_ - 31) < by) ++shift_;
-    factor_ = (uint64_t{1} << shift_) / by + 1;
-  }
+// No smaller value has this score or more. For a sigmoid the margin is far wider than the errors.
+__host__ __device__ float leastValue(ScoreRules const& rules, float score) {
+  if (!rules.sigmoid) return score;
+  if (!(score >= 1e-30f)) return -INFINITY;
+  float const chance = fminf(score, 1) * 0.999f;
+  return logf(chance / (1 - chance));
+}
 
-  __device__ int into(unsigned number) const { return uint64_t{number} * factor_ >> shift_; }
-
- private:
-  int shift_ = 31;
-  unsigned factor_ = 0;
-};
-
+template <class T>
 struct MapRows {
-  Floats values;
+  StoredRows<T, true> stored;
   ScoreRules rules;
-  float least;  // no smaller value can pass the threshold
+  float leastPassing;  // spares most values their sigmoid
   bool planar;
   int channels, pixels;
-  int pitch;  // values stored for each pixel
   Divisor byChannels, byPixels;
 
-  __device__ int64_t offsetOf(int row, int index) const {
-    int const pixel = byChannels.into(index), channel = index - pixel * channels;
-    return planar ? (int64_t{row} * channels + channel) * pixels + pixel
-                  : (int64_t{row} * pixels + pixel) * pitch + channel;
+  __device__ MapRows ofRow(int row) const {
+    MapRows copy = *this;
+    copy.stored.skipRows(row);
+    return copy;
   }
 
-  // Places follow the order in memory.
-  __device__ unsigned fetch(int row, int place) const {
-    int const padding = planar ? 0 : pitch - channels;
-    int64_t const start = int64_t{row} * pixels * (channels + padding);
-    return best_of_rows::loadBits(values,
-                                  start + place + int64_t{byChannels.into(place)} * padding);
+  __device__ int placeOf(int index) const {
+    int const pixel = byChannels.into(index);
+    return planar ? (index - pixel * channels) * pixels + pixel : index;
   }
 
-  __device__ Key key(unsigned bits, int place) const {
-    float score = best_of_rows::fromBits(values, bits);
-    if (score < least) return kNoKey;
+  __device__ T fetch(int place) const { return stored.at(place); }
+
+  __device__ Key key(T value, int place) const {
+    float score = value;
+    if (score < leastPassing) return kNoKey;
     if (rules.sigmoid) score = 1 / (1 + expf(-score));
     if (rules.filtered && !(score > rules.threshold)) return kNoKey;
     int const channel = byPixels.into(place);
     return makeKey(score, planar ? (place - channel * pixels) * channels + channel : place);
   }
+
+  __device__ float merit(T value) const { return value; }
+
+  __device__ float leastMerit(Key key) const {
+    return fmaxf(leastPassing, leastValue(rules, scoreOf(key)));
+  }
 };
 
-// Spares most values their sigmoid. The margin is far wider than that function's error.
-float leastPassing(ScoreRules const& rules) {
-  if (!rules.filtered || !rules.sigmoid || rules.threshold < 1e-30f) return -INFINITY;
-  double const chance = std::min(rules.threshold, 1.f) * 0.999;
-  return std::log(chance / (1 - chance));
+TopKShape shapeOf(PyramidTopK const& problem, int level) {
+  ScoreMap const& map = problem.maps[level];
+  return {problem.batch, map.channels * map.pixels, map.k};
 }
 
-best_of_rows::Lists<MapRows, kMaxLevels> listsOf(PyramidTopK const& problem, TopKOutputs outputs) {
-  best_of_rows::Lists<MapRows, kMaxLevels> all{.lists = {}, .count = problem.levels};
+template <class T>
+cudaError_t launch(PyramidTopK const& problem, TopKOutputs outputs, void* workspace,
+                   cudaStream_t stream) {
+  using Stored = StoredRows<T, true>;
+  best_of_rows::Lists<MapRows<T>, kMaxLevels> all{.lists = {}, .count = problem.levels};
   bool const planar = problem.layout == Layout::Planar;
-  int const lanes = planar ? 1 : problem.precision == Precision::Half ? 8 : 4;
+  ScoreRules const& rules = problem.rules;
   int64_t allK = 0;
   for (int level = 0; level < problem.levels; ++level) allK += problem.maps[level].k;
-  int const valueBytes = problem.precision == Precision::Half ? 2 : 4;
   for (int level = 0; level < problem.levels; ++level) {
     ScoreMap const& map = problem.maps[level];
-    MapRows const rows{.values = {map.data, problem.precision},
-                       .rules = problem.rules,
-                       .least = leastPassing(problem.rules),
-                       .planar = planar,
-                       .channels = map.channels,
-                       .pixels = map.pixels,
-                       .pitch = static_cast<int>(ceilDiv(int64_t{map.channels}, lanes) * lanes),
-                       .byChannels = Divisor(std::max(map.channels, 1)),
-                       .byPixels = Divisor(std::max(map.pixels, 1))};
-    all.lists[level] = {rows, {problem.batch, map.channels * map.pixels, map.k}, outputs, allK};
-    if (!outputs.counts) continue;  // only the workspace is asked for
-    outputs = {static_cast<char*>(outputs.values) + int64_t{map.k} * valueBytes,
-               outputs.indices + map.k, outputs.counts + 1};
+    TopKShape const shape = shapeOf(problem, level);
+    MapRows<T> const rows{
+        .stored =
+            planar ? Stored(map.data, shape.length) : Stored(map.data, map.pixels, map.channels),
+        .rules = rules,
+        .leastPassing = rules.filtered ? leastValue(rules, rules.threshold) : -INFINITY,
+        .planar = planar,
+        .channels = map.channels,
+        .pixels = map.pixels,
+        .byChannels = Divisor(map.channels),
+        .byPixels = Divisor(map.pixels)};
+    all.lists[level] = {rows, shape, outputs, allK};
+    outputs = {static_cast<T*>(outputs.values) + map.k, outputs.indices + map.k,
+               outputs.counts + 1};
   }
-  return all;
+  return best_of_rows::launch(all, workspace, stream);
 }
 
 }  // namespace
 
 size_t pyramidTopKWorkspace(PyramidTopK const& problem) {
-  return best_of_rows::workspaceBytes(listsOf(problem, {}));
+  size_t bytes = 0;
+  for (int level = 0; level < problem.levels; ++level) {
+    bytes += best_of_rows::workspaceBytes(shapeOf(problem, level));
+  }
+  return bytes;
 }
 
 cudaError_t pyramidTopK(PyramidTopK const& problem, TopKOutputs outputs, void* workspace,
                         cudaStream_t stream) {
-  return best_of_rows::launch(listsOf(problem, outputs), workspace, stream);
+  auto const typed = problem.precision == Precision::Half ? launch<__half> : launch<float>;
+  return typed(problem, outputs, workspace, stream);
 }
 
 }  // namespace trtsurgeon::kernels

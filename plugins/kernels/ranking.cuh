@@ -34,8 +34,9 @@ class Ranking {
   template <class KeyAt>
   __device__ Batch next(KeyAt keyAt, int size, Key first, int wanted = kRoom) {
     int const least = min(wanted, mostOf(kRoom));
-    Batch const batch =
-        selection_.next(keyAt, size, first, keys, least, min(roomFor(least), kRoom));
+    // Merging takes as long for few keys as for many.
+    int const room = roomFor(least) <= kMostCounted ? roomFor(least) : kRoom;
+    Batch const batch = selection_.next(keyAt, size, first, keys, least, room);
     if (batch.count > 1) batch.count <= kMostCounted ? count(batch.count) : merge(batch.count);
     return batch;
   }

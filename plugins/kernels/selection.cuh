@@ -23,10 +23,17 @@ __device__ inline Key makeKey(float score, int index) {
   return keyFromRank(falling, index);
 }
 
+// Of any key, also one that lies between two of makeKey's. Past all numbers it is NaN.
+__device__ inline float scoreOf(Key key) {
+  unsigned const falling = key >> 32;
+  return __uint_as_float(falling >> 31 ? falling : falling ^ 0x7fffffffu);
+}
+
 __device__ inline int indexOf(Key key) { return static_cast<int>(key & 0xffffffffu); }
 
-__device__ inline Key lowestInWarp(Key key) {
-  for (int distance = kWarpSize / 2; distance > 0; distance /= 2) {
+// Of each run of `lanes` lanes, a power of two.
+__device__ inline Key lowestInWarp(Key key, int lanes = kWarpSize) {
+  for (int distance = lanes / 2; distance > 0; distance /= 2) {
     key = min(key, __shfl_xor_sync(kWholeWarp, key, distance));
   }
   return key;
@@ -37,17 +44,34 @@ struct Batch {
   Key rest;  // where the next batch starts; kNoKey after the last
 };
 
-// Keys as `finish(fetch(i), i)`. All of a thread's loads are then in flight before it works on any,
-// also where that work has branches.
-template <class Fetch, class Finish>
+// Calls `finish(fetch(i), i)` for a thread's share of [0, size). Several loads are in flight before
+// it works on any, also where that work has branches.
+template <int kInFlight, class Fetch, class Finish>
+__device__ void visitInTwoSteps(unsigned thread, unsigned threads, unsigned size, Fetch fetch,
+                                Finish finish) {
+  for (unsigned base = thread; base < size; base += kInFlight * threads) {
+    decltype(fetch(0)) fetched[kInFlight];
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      if (base + i * threads < size) fetched[i] = fetch(base + i * threads);
+    }
+#pragma unroll
+    for (int i = 0; i < kInFlight; ++i) {
+      if (base + i * threads < size) finish(fetched[i], base + i * threads);
+    }
+  }
+}
+
+// In place of a `keyAt(i)`: `expand(fetch(i), i, visit)` calls `visit` with each of its keys.
+template <int kInFlight, class Fetch, class Expand>
 struct InTwoSteps {
   Fetch fetch;
-  Finish finish;
+  Expand expand;
 };
 
-template <class Fetch, class Finish>
-__device__ InTwoSteps<Fetch, Finish> inTwoSteps(Fetch fetch, Finish finish) {
-  return {fetch, finish};
+template <int kInFlight, class Fetch, class Expand>
+__device__ InTwoSteps<kInFlight, Fetch, Expand> inTwoSteps(Fetch fetch, Expand expand) {
+  return {fetch, expand};
 }
 
 // With this much slack between the least and the most of a batch, one histogram usually cuts it.
@@ -62,59 +86,47 @@ class Selection {
   // to `room` of them. `keyAt(i)` is kNoKey for no candidate.
   template <class KeyAt>
   __device__ Batch next(KeyAt keyAt, int size, Key first, Key* keys, int least, int room) {
-    int const count = gather(keyAt, size, first, kNoKey - 1, keys, room);
-    if (count <= room) return {count, kNoKey};
-    Key const cut = findCut(keyAt, size, least, room);
-    return {gather(keyAt, size, first, cut - 1, keys, room), cut};
+    // At most twice. As a loop, the second turn finds its code in the cache.
+#pragma unroll 1
+    for (Key cut = kNoKey;; cut = findCut(keyAt, size, least, room)) {
+      int const count = gather(keyAt, size, first, cut - 1, keys, room);
+      if (count <= room) return {count, cut};
+    }
+  }
+
+  // The `rest` of a first batch, without the batch.
+  template <class KeyAt>
+  __device__ Key bound(KeyAt keyAt, int size, int least, int room) {
+    int const count = gather(keyAt, size, 0, kNoKey - 1, nullptr, 0);
+    return count <= room ? kNoKey : findCut(keyAt, size, least, room);
   }
 
  private:
-  static constexpr int kBinBits = 11;
+  static constexpr int kBinBits = 11, kWarps = kThreads / kWarpSize;
   static constexpr int kBinsPerThread = (1 << kBinBits) / kThreads;
   using Scan = cub::BlockScan<int, kThreads, cub::BLOCK_SCAN_WARP_SCANS>;
 
-  template <class KeyAt, class Visit>
-  __device__ static void visitRange(KeyAt keyAt, int size, Key low, Key high, Visit visit) {
-    constexpr int kInFlight = 4;
-    for (int64_t base = threadIdx.x; base < size; base += kInFlight * kThreads) {
-      Key loaded[kInFlight];
-#pragma unroll
-      for (int i = 0; i < kInFlight; ++i) {
-        int64_t const at = base + i * kThreads;
-        loaded[i] = at < size ? keyAt(static_cast<int>(at)) : kNoKey;
-      }
-#pragma unroll
-      for (Key const key : loaded) {
-        if (key >= low && key <= high) visit(key);
-      }
-    }
+  template <int kInFlight, class Fetch, class Expand, class Visit>
+  __device__ static void visitRange(InTwoSteps<kInFlight, Fetch, Expand> keys, int size, Key low,
+                                    Key high, Visit visit) {
+    auto const ifWithin = [&](Key key) {
+      if (key >= low && key <= high) visit(key);
+    };
+    visitInTwoSteps<kInFlight>(threadIdx.x, kThreads, size, keys.fetch,
+                               [&](auto fetched, int i) { keys.expand(fetched, i, ifWithin); });
   }
 
-  template <class Fetch, class Finish, class Visit>
-  __device__ static void visitRange(InTwoSteps<Fetch, Finish> keyAt, int size, Key low, Key high,
-                                    Visit visit) {
-    using Fetched = decltype(keyAt.fetch(0));
-    constexpr int kInFlight = 32 / sizeof(Fetched);
-    for (unsigned base = threadIdx.x; base < size; base += kInFlight * kThreads) {
-      Fetched fetched[kInFlight];
-#pragma unroll
-      for (int i = 0; i < kInFlight; ++i) {
-        if (base + i * kThreads < size) fetched[i] = keyAt.fetch(base + i * kThreads);
-      }
-#pragma unroll
-      for (int i = 0; i < kInFlight; ++i) {
-        if (base + i * kThreads >= size) break;
-        Key const key = keyAt.finish(fetched[i], base + i * kThreads);
-        if (key >= low && key <= high) visit(key);
-      }
-    }
+  template <class KeyAt, class Visit>
+  __device__ static void visitRange(KeyAt keyAt, int size, Key low, Key high, Visit visit) {
+    auto const itself = [](Key key, int, auto take) { take(key); };
+    visitRange(inTwoSteps<4>(keyAt, itself), size, low, high, visit);
   }
 
   // Collects the keys in [low, high] while there is room, and counts them all.
   template <class KeyAt>
   __device__ int gather(KeyAt keyAt, int size, Key low, Key high, Key* keys, int room) {
     __syncthreads();
-    if (threadIdx.x == 0) count_ = 0, lowest_ = kNoKey, highest_ = 0;
+    if (threadIdx.x == 0) count_ = 0;
     __syncthreads();
     Key lowest = kNoKey, highest = 0;
     visitRange(keyAt, size, low, high, [&](Key key) {
@@ -126,8 +138,10 @@ class Selection {
     __syncthreads();
     int const count = count_;
     if (count <= room) return count;
+    // Shared memory has no 64-bit atomic minimum, only a loop in which the warps would take turns.
     lowest = lowestInWarp(lowest), highest = ~lowestInWarp(~highest);
-    if (threadIdx.x % kWarpSize == 0) atomicMin(&lowest_, lowest), atomicMax(&highest_, highest);
+    int const warp = threadIdx.x / kWarpSize;
+    if (threadIdx.x % kWarpSize == 0) lowest_[warp] = lowest, highest_[warp] = highest;
     __syncthreads();
     return count;
   }
@@ -136,7 +150,8 @@ class Selection {
   // where the batch overflows, and is repeated within that bin if too few lie before it.
   template <class KeyAt>
   __device__ Key findCut(KeyAt keyAt, int size, int least, int room) {
-    Key low = lowest_, high = highest_;
+    Key low = lowestInWarp(lowest_[threadIdx.x % kWarps], kWarps);
+    Key high = ~lowestInWarp(~highest_[threadIdx.x % kWarps], kWarps);
     int below = 0;
     while (below < least) {
       int const shift = max(64 - __clzll(high - low) - kBinBits, 0);
@@ -166,7 +181,7 @@ class Selection {
 
   int histogram_[1 << kBinBits];
   typename Scan::TempStorage scan_;
-  Key lowest_, highest_;
+  Key lowest_[kWarps], highest_[kWarps];
   int count_, cutBin_, belowCut_;
 };
 

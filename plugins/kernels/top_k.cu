@@ -3,42 +3,63 @@
 namespace trtsurgeon::kernels {
 namespace {
 
-struct PlainRows : TopK {
-  __device__ int64_t offsetOf(int row, int index) const {
-    return int64_t{row} * shape.length + index;
-  }
+template <class T>
+struct PlainRows {
+  static constexpr bool kIntegers = std::is_integral_v<T>;
+  StoredRows<T, false> stored;
+  int const* mask;
+  int length;
+  bool largest;
 
   struct Fetched {
-    unsigned bits;
+    T value;
     int present;
   };
 
-  __device__ Fetched fetch(int row, int index) const {
-    int64_t const at = offsetOf(row, index);
-    return {best_of_rows::loadBits(values, at), mask ? mask[at] : 1};
+  __device__ PlainRows ofRow(int row) const {
+    PlainRows copy = *this;
+    copy.stored.skipRows(row);
+    if (mask) copy.mask += int64_t{row} * length;
+    return copy;
   }
+
+  __device__ int placeOf(int index) const { return index; }
+
+  __device__ Fetched fetch(int index) const { return {stored.at(index), mask ? mask[index] : 1}; }
 
   __device__ Key key(Fetched fetched, int index) const {
     if (!fetched.present) return kNoKey;
-    if (integers) {
-      unsigned const rising = fetched.bits ^ 0x80000000u;
-      return keyFromRank(largest ? ~rising : rising, index);
-    }
-    float const value = best_of_rows::fromBits(values, fetched.bits);
-    return makeKey(largest ? value : -value, index);
+    if constexpr (kIntegers) return keyFromRank(fetched.value ^ integerFlips(), index);
+    return makeKey(merit(fetched.value), index);
   }
+
+  __device__ float merit(T value) const { return static_cast<float>(value) * (largest ? 1 : -1); }
+
+  __device__ float leastMerit(Key key) const {
+    if constexpr (kIntegers) return merit(key >> 32 ^ integerFlips());
+    return scoreOf(key);
+  }
+
+  // They turn an int32 into its rank, and back.
+  __device__ unsigned integerFlips() const { return largest ? 0x7fffffffu : 0x80000000u; }
 };
 
-using OneList = best_of_rows::Lists<PlainRows, 1>;
+template <class T>
+cudaError_t launch(TopK const& problem, TopKOutputs outputs, void* workspace, cudaStream_t stream) {
+  int const length = problem.shape.length;
+  PlainRows<T> const rows{{problem.values.data, length}, problem.mask, length, problem.largest};
+  best_of_rows::Lists<PlainRows<T>, 1> const list{{{rows, problem.shape, outputs}}, 1};
+  return best_of_rows::launch(list, workspace, stream);
+}
 
 }  // namespace
 
-size_t topKWorkspace(TopKShape const& shape) {
-  return best_of_rows::workspaceBytes(OneList{{{{}, shape, {}}}, 1});
-}
+size_t topKWorkspace(TopKShape const& shape) { return best_of_rows::workspaceBytes(shape); }
 
 cudaError_t topK(TopK const& problem, TopKOutputs outputs, void* workspace, cudaStream_t stream) {
-  return best_of_rows::launch(OneList{{{{problem}, problem.shape, outputs}}, 1}, workspace, stream);
+  bool const half = problem.values.precision == Precision::Half;
+  auto const typed = problem.integers ? launch<int> : half ? launch<__half> : launch<float>;
+  return typed(problem, outputs, workspace, stream);
 }
 
 }  // namespace trtsurgeon::kernels

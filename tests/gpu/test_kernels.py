@@ -171,18 +171,54 @@ def test_nms_corner_cases(boxes, scores, iou, kept):
 
 
 @pytest.mark.parametrize("present", [0.0002, 0.7])
-def test_top_k_of_rows_that_are_shortlisted_twice(present):
+def test_top_k_of_very_long_rows(present):
     rng, shape = np.random.default_rng(0), (2, 1_200_007)
     mask = (rng.random(shape) < present).astype(np.int32)
     check(ops.TopK(1000, masked=True), [np.round(rng.random(shape, np.float32), 5), mask])
 
 
 @pytest.mark.parametrize("threshold", [0.01, 0.9997])
-def test_pyramid_top_k_of_maps_that_are_shortlisted_twice(threshold):
+def test_pyramid_top_k_of_very_large_maps(threshold):
     rng = np.random.default_rng(0)
     shapes = (2, 819, 37, 41), (2, 819, 1, 2), (2, 3, 100, 168)
     maps = [np.float16(np.round(rng.normal(0, 2, shape).clip(-9, 9) * 16) / 16) for shape in shapes]
     check(ops.PyramidTopK((1000, 1000, 300), True, True, threshold), maps)
+
+
+ORDERS = {
+    "random": lambda x, rng: x,
+    "rising": lambda x, rng: np.sort(x),
+    "falling": lambda x, rng: -np.sort(x),
+    "equal": lambda x, rng: x * 0 + 2,
+    "two values": lambda x, rng: np.sign(x - 2),
+    "periodic": lambda x, rng: x + 4 * (np.arange(x.shape[1]) % cases.pick(rng, 8, 4096) == 0),
+    "saturated": lambda x, rng: np.where(x > 1, 20 * x, x),
+}
+
+
+@pytest.mark.sanitized
+@pytest.mark.parametrize("order", ORDERS)
+def test_narrowing_a_long_row_loses_none_of_its_best(order):
+    for seed in range(SEEDS // 6):
+        rng = np.random.default_rng([seed, len(order)])
+        shape = 2, cases.pick(rng, 3, 8, 20), 64, cases.pick(rng, 101, 128, 331)
+        x = ORDERS[order](np.round(rng.standard_normal((2, np.prod(shape[1:]))) * 32) / 32, rng)
+        k, dtype = cases.pick(rng, 1, 10, 1000, 2500), cases.float_type(rng)
+        op = ops.PyramidTopK((k,), cases.flag(rng), cases.flag(rng), cases.pick(rng, 0.05, 0.95))
+        check(op, [x.reshape(shape).astype(dtype)])
+        # Integers this large share their floats. One value less, so the second row is unaligned.
+        values = cases.pick(rng, x.astype(dtype), np.int32(x * 32 + 2**30), np.int32(x * 32))[:, 1:]
+        mask = cases.pick(rng, rng.random(x.shape) < 0.3, x < 1, x > 2.5)[:, 1:].astype(np.int32)
+        op = ops.TopK(k, cases.flag(rng), cases.flag(rng))
+        check(op, [values] + [mask] * op.masked)
+
+
+@pytest.mark.parametrize("largest", [False, True])
+def test_nan_comes_last_in_a_long_row(largest):
+    x = np.full((1, 50000), np.nan, np.float32)
+    x[0, [49999, 7, 30000]] = f32([np.inf, 0, -np.inf]) * (1 if largest else -1)
+    _, indices, _ = launch(ops.TopK(6, largest), [x])
+    assert indices.tolist() == [[49999, 7, 30000, 0, 1, 2]]
 
 
 @pytest.mark.sanitized
