@@ -17,6 +17,7 @@ _WIDELY_READ_IR = 10
 def runnable_proto(model: Model) -> onnx.ModelProto:
     """The model in the newest opset that onnxruntime runs it in, where ONNX can convert to one."""
     proto = to_proto(model)
+    _forget_named_lengths(proto.graph)
     has_roi_align = any(node.is_op("RoiAlign") for node in model.graph.walk())
     if model.opset > _WIDELY_RUN_OPSET and (
         has_roi_align or not _accepts(model.opset, _WIDELY_READ_IR)
@@ -29,6 +30,17 @@ def runnable_proto(model: Model) -> onnx.ModelProto:
     if proto.ir_version > _WIDELY_READ_IR and not _accepts(_WIDELY_RUN_OPSET, proto.ir_version):
         proto.ir_version = _WIDELY_READ_IR
     return proto
+
+
+def _forget_named_lengths(graph: onnx.GraphProto) -> None:
+    """onnxruntime shares memory by these names, and onnxslim gives one to lengths that differ."""
+    for info in graph.value_info:
+        for dim in info.type.tensor_type.shape.dim:
+            dim.ClearField("dim_param")
+    for node in graph.node:
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                _forget_named_lengths(attribute.g)
 
 
 def literal_options() -> Any:
