@@ -144,7 +144,7 @@ def test_other_detectors_opsets_and_slimmed_graphs(name):
         assert all(array.any() for array in surgery.check(feed).values())
         for other in other_inputs(feed):
             surgery.check(other)
-        if "dynamic" in name:
+        if "dyn" in name:
             surgery.check({"images": feed["images"][:1, :, :40, :52]})
     assert not surgery.result.data_dependent
     built = trtsurgeon.build(fp16=True, runtime="rtx", **shape_flags(path, feed))

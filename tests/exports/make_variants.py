@@ -2,8 +2,8 @@
 
     python -m tests.exports.make_variants tests/exports/variants [NAME...]
 
-A name is MODEL_opN or MODEL_opN_slim; with none, it writes those that are kept. Needs torchvision
-and onnxslim.
+A name is MODEL[_batch2][_dynhw]_opN[_slim]; with none, it writes those that are kept. Needs
+torchvision and onnxslim.
 """
 
 import io
@@ -25,9 +25,10 @@ from torchvision.ops import MultiScaleRoIAlign, nms
 from samples.torchvision_rcnn import make_it_detect
 
 KEPT = (
-    *("fcos_op17", "fcos_op18_slim", "retinanet_op11_slim", "ssd_op13_slim"),
+    *("fcos_op17", "fcos5_op17", "fcos_op18_slim", "retinanet_op11_slim", "ssd_op13_slim"),
     *("maskrcnn_op11", "maskrcnn_op18", "keypointrcnn_op13", "keypointrcnn_op18_slim"),
     *("fasterrcnn_op11_slim", "yolo_op17_slim", "yolobatch2_op17", "yolodynamic_op17_slim"),
+    *("maskrcnn_dynhw_op17", "keypointrcnn_dynhw_op17", "retinanet_dynhw_op13_slim"),
 )
 HEIGHT, WIDTH = 64, 96
 CHANNELS, CLASSES, LEVELS = 8, 4, 3
@@ -35,12 +36,12 @@ SIZES = {"min_size": HEIGHT, "max_size": WIDTH}
 
 
 class Backbone(nn.Module):
-    def __init__(self, channels=CHANNELS):
+    def __init__(self, channels=CHANNELS, levels=LEVELS):
         super().__init__()
         self.out_channels = channels
         self.stages = nn.ModuleList(
             [nn.Conv2d(3, channels, 4, 4)]
-            + [nn.Conv2d(channels, channels, 2, 2) for _ in range(LEVELS - 1)]
+            + [nn.Conv2d(channels, channels, 2, 2) for _ in range(levels - 1)]
         )
 
     def forward(self, x):
@@ -50,8 +51,8 @@ class Backbone(nn.Module):
         return maps
 
 
-def anchors(ratios=(0.5, 2.0)):
-    return AnchorGenerator(tuple((24 << level,) for level in range(LEVELS)), (ratios,) * LEVELS)
+def anchors(ratios=(0.5, 2.0), levels=LEVELS):
+    return AnchorGenerator(tuple((24 << level,) for level in range(levels)), (ratios,) * levels)
 
 
 def pooler(side):
@@ -73,12 +74,18 @@ def rcnn(kind, **heads):
     )
 
 
-def one_stage(kind, channels=CHANNELS, **options):
-    model = kind(Backbone(channels), CLASSES, **SIZES, **options)
+def one_stage(kind, channels=CHANNELS, levels=LEVELS, **options):
+    model = kind(Backbone(channels, levels), CLASSES, **SIZES, **options)
     for head in model.head.children():
         head.conv = nn.Identity()  # its weights would be most of the file
     nn.init.constant_(model.head.classification_head.cls_logits.bias, -3)
     return model
+
+
+def fcos(levels):
+    squares = anchors((1.0,), levels)
+    # Its heads are made with 32 groups of channels.
+    return one_stage(detection.FCOS, 32, levels, anchor_generator=squares, topk_candidates=50)
 
 
 def ssd():
@@ -150,10 +157,8 @@ MODELS = {
     "retinanet": lambda: one_stage(
         detection.RetinaNet, anchor_generator=anchors(), topk_candidates=50
     ),
-    # Its heads are made with 32 groups of channels.
-    "fcos": lambda: one_stage(
-        detection.FCOS, channels=32, anchor_generator=anchors((1.0,)), topk_candidates=50
-    ),
+    "fcos": lambda: fcos(LEVELS),
+    "fcos5": lambda: fcos(5),
     "ssd": ssd,
     "yolo": lambda: Yolo(1),
     "yolobatch2": lambda: Yolo(2),
@@ -162,13 +167,19 @@ MODELS = {
 
 
 def export(name, folder):
-    kind, opset, *slim = name.split("_")
+    kind, *options = name.split("_")
+    (opset,) = (int(word[2:]) for word in options if word.startswith("op"))
     torch.manual_seed(0)
     model = MODELS[kind]().eval()
-    images = torch.randint(0, 5, (getattr(model, "batch", 1), 3, HEIGHT, WIDTH)) / 4
+    batch = getattr(model, "batch", 2 if "batch2" in options else 1)
+    images = torch.randint(0, 5, (batch, 3, HEIGHT, WIDTH)) / 4
     make_it_detect(model, images)
-    outputs = ["rows"] if isinstance(model, Yolo) else list(model(images)[0])
-    is_dynamic = getattr(model, "dynamic", False)
+    outputs = ["rows"]
+    if not isinstance(model, Yolo):
+        outputs = [f"{key}{i or ''}" for i, found in enumerate(model(images)) for key in found]
+    varying = {2: "height", 3: "width"} if "dynhw" in options else {}
+    if getattr(model, "dynamic", False):
+        varying = {0: "batch", 2: "height", 3: "width"}
     file = io.BytesIO()
     torch.onnx.export(
         model,
@@ -176,12 +187,12 @@ def export(name, folder):
         file,
         input_names=["images"],
         output_names=outputs,
-        dynamic_axes={"images": {0: "batch", 2: "height", 3: "width"}} if is_dynamic else None,
-        opset_version=int(opset.removeprefix("op")),
+        dynamic_axes={"images": varying} if varying else None,
+        opset_version=opset,
         dynamo=False,
     )
     proto = onnx.load_from_string(file.getvalue())
-    proto = onnxslim.slim(proto) if slim else proto
+    proto = onnxslim.slim(proto) if "slim" in options else proto
     onnx.helper.strip_doc_string(proto)
     onnx.save(proto, folder / f"{name}.onnx")
     np.savez_compressed(folder / name, images=images.numpy())

@@ -19,13 +19,17 @@ from trtsurgeon.graph.lengths import single_length
 from trtsurgeon.graph.probing import Probe, ProbeFailed, scratch
 from trtsurgeon.rules.base import Policy, Refusal, Rule, require_opset
 
-_PROBE_SIDES = (61, 83)  # for an image whose size varies
+_PROBE_SIDES = ((61, 47), (83, 52))  # two lengths for each side of an image whose size varies
 
 
 def _per_row_inputs(loop: Node, mode: str) -> tuple[Value, list[Value]] | None:
     """The maps and the other tensors that the loop reads, if it resizes one map per row."""
     resizes = [node for body in loop.bodies for node in body.walk() if node.is_op("Resize")]
-    tensors = [value for value in loop.reads() if value.constant is None and value.lengths is None]
+    tensors = [
+        value
+        for value in loop.reads()
+        if value.constant is None and value.lengths is None and 0 not in (value.shape or ())
+    ]
     maps = [value for value in tensors if value.rank == 4]
     if (
         [node.attrs.get("mode") for node in resizes] != [mode]
@@ -101,20 +105,26 @@ class PasteMasks(Rule):
         carriers = {
             dim: v for v in node.reads() if isinstance(dim := single_length(v), str) and dim != rows
         }
-        symbols: dict[Dim, int] = dict(zip(carriers, _PROBE_SIDES, strict=False))
+        trials = dict(zip(carriers, _PROBE_SIDES, strict=False))
 
-        def run(corners: Array) -> tuple[Array, Array]:
+        def run(corners: Array, trial: int = 0) -> tuple[Array, Array]:
             maps = _probe_maps(masks, len(corners))
+            symbols: dict[Dim, int] = {dim: sides[trial] for dim, sides in trials.items()}
             return maps, _run_loop(node, [masks, boxes], [maps, corners], symbols)[0]
 
-        *_, height, width = (0, 0, *run(np.zeros((1, 4), np.int64))[1].shape)
+        images = [(0, 0, *run(np.zeros((1, 4), np.int64), trial)[1].shape)[-2:] for trial in (0, 1)]
+        height, width = images[0]
         pixels = [np.arange(side, dtype=np.int32) for side in (height, width)]
         for corners in _border_boxes(height, width).reshape(-1, 3, 4):  # each fills a whole image
             maps, pasted = run(corners)
             arrays = [maps[:, 0], corners.astype(np.int32), *pixels]
             _require_same(ops.PasteMasks(), arrays, [pasted], "paste masks")
-        varying = {length: carriers[dim] for dim, length in symbols.items() if isinstance(dim, str)}
-        return cls(masks, boxes, [varying.get(side, side) for side in (height, width)], [node])
+        sources: dict[tuple[int, ...], int | Value] = {(side, side): side for side in images[0]}
+        sources |= {sides: carriers[dim] for dim, sides in trials.items()}
+        size = list(zip(*images, strict=True))
+        if not sources.keys() >= set(size):
+            raise Refusal("the size of the pasted masks is neither fixed nor that of a tensor")
+        return cls(masks, boxes, [sources[sides] for sides in size], [node])
 
     def rewrite(self, b: Builder) -> str:
         lengths = (
