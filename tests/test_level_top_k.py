@@ -20,8 +20,8 @@ from trtsurgeon.graph.storage import read_proto
 from trtsurgeon.verify.cpu import cpu_runner
 
 SIZES = ((6, 5), (3, 4), (2, 2))
-# Each is a head that the layer would get wrong.
-FAULTS = ("axes swapped", "run shifted", "run strided", "smallest", "mask of others", "Less")
+OTHER_ORDERS = ("axes swapped", "run shifted", "run strided")  # than that of the maps
+OTHER_RULES = ("smallest", "mask of others", "Less")  # than the layer has
 
 
 def fixed(*arrays):
@@ -76,7 +76,10 @@ def results(b, maps):
 def joined_ops(*options):
     b, maps = head(*options)
     join_level_top_ks(b.graph)
-    found = Counter(node.op for node in ops.plugin_nodes(b.graph.model))
+    found = Counter(
+        node.op + " of rows" * bool(node.inputs[0].made_by("Unsqueeze"))
+        for node in ops.plugin_nodes(b.graph.model)
+    )
     for ours, theirs in zip(results(b, maps), results(*head(*options)), strict=True):
         np.testing.assert_array_equal(ours, theirs, strict=True)
     return found
@@ -96,7 +99,15 @@ def test_any_spelling_is_joined(batch, anchors, classes, cut, per_image, sigmoid
     assert found == {"SurgeonPyramidTopK": 2 if per_image and batch == 7 else 1}
 
 
-@pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.parametrize("fault", OTHER_ORDERS)
+@pytest.mark.parametrize("batch", [1, 2])
+@pytest.mark.parametrize("test", [None, "GreaterOrEqual"])
+def test_scores_in_another_order_are_read_as_rows(test, batch, fault):
+    found = joined_ops(batch, 3, 2, "Slice", False, True, test, fault)
+    assert found == {"SurgeonPyramidTopK of rows": 1}
+
+
+@pytest.mark.parametrize("fault", OTHER_RULES)
 @pytest.mark.parametrize("batch", [1, 2])
 def test_a_head_that_differs_is_left_alone(batch, fault):
     found = joined_ops(batch, 3, 2, "Slice", False, True, "Greater", fault)
@@ -140,3 +151,18 @@ def test_a_detector_gives_the_same_from_half_maps(name):
     assert all(value.dtype == np.float16 and value.made_by("Conv") for value in node.inputs)
     sigmoids = [node for node in model.graph.walk() if node.is_op("Sigmoid")]
     assert {node.output.dtype for node in sigmoids} == {np.dtype(np.float32)}
+
+
+def test_scores_from_two_maps_stay_fp32_in_one_layer():
+    path, feed = export("variants/fcos5_op17")
+    trtsurgeon.replace(path, "rewritten.onnx", static=True)
+    model = opened("rewritten.onnx")
+    staging.simplify(model, is_legacy=False)
+    to_half(model.graph)
+    (node,) = [node for node in model.graph.walk() if "TopK" in node.op]
+    assert [value.dtype for value in node.inputs] == [np.float32] * 5
+
+    staged = opened("rewritten.onnx")
+    staging.simplify(staged, is_legacy=False)
+    with cpu_runner(staged, "staged") as ours, cpu_runner(opened(path), "original") as theirs:
+        assert_same(ours(feed), theirs(feed), padded=True)

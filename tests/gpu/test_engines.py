@@ -56,7 +56,7 @@ def test_export(name, fp16):
 
 
 @both_precisions
-@pytest.mark.parametrize("name", exports("tv_*", "paddle_*", "ops_nms_ts*"))
+@pytest.mark.parametrize("name", exports("tv_*", "paddle_*", "ops_nms_ts*", "variants/fcos5*"))
 def test_static_export_replays_from_a_cuda_graph(name, fp16):
     path, feed = export(name)
     trtsurgeon.replace(path, static=True)
@@ -64,10 +64,36 @@ def test_static_export_replays_from_a_cuda_graph(name, fp16):
     assert_passes(inputs=feed)
     check_replay(built.engine, feed)
     for output, array in trtsurgeon.Engine(built.engine)(feed).items():
+        # Most of FCOS's corners are whole numbers in any precision.
         if name.startswith("tv_") and output.startswith(("boxes", "scores")):
             assert np.mean(array[array != 0] == np.float16(array[array != 0])) < 0.5, (
                 "rounded to half"
             )
+
+
+@pytest.mark.parametrize(
+    ("name", "fp16"),
+    # TensorRT 8 builds RetinaNet in FP16 only for one size, as the next test does.
+    [(name, False) for name in exports("variants/*_dynhw_*")]
+    + [(name, True) for name in exports("variants/*rcnn_dynhw_*")],
+)
+def test_one_static_engine_takes_several_image_sizes(name, fp16, caplog):
+    path, feed = export(name)
+    trtsurgeon.replace(path, static=True)
+    built = build(fp16=fp16, **shape_flags(path, feed))
+    assert "only half" not in caplog.text
+    assert_passes(inputs=feed)
+    assert_passes(inputs={"images": np.tile(feed["images"], (1, 1, 2, 1))[..., :100, :77]})
+    check_replay(built.engine, feed)
+
+
+def test_a_dynamic_retinanet_builds_in_fp16_for_one_size(caplog):
+    path, feed = export("variants/retinanet_dynhw_op13_slim")
+    trtsurgeon.replace(path, static=True)
+    built = build(fp16=True, opt_shapes={"images": feed["images"].shape})
+    assert "only half" not in caplog.text
+    assert_passes(inputs=feed)
+    check_replay(built.engine, feed)
 
 
 def test_bench_with_a_baseline_and_a_profile():

@@ -1,7 +1,8 @@
 """Joins the TopKs of a head's levels into one layer that reads the head's own maps.
 
 That spares the engine the cast, transpose, join, sigmoid and mask of every score. It is done for
-each engine and not by `replace`, since it needs the shapes that the profiles fix.
+each engine and not by `replace`, since it needs the shapes that the profiles fix. Scores that come
+from several maps, as FCOS's do, are read where they were computed.
 """
 
 from __future__ import annotations
@@ -33,17 +34,20 @@ def join_level_top_ks(graph: Graph) -> None:
     groups: defaultdict[tuple[ops.PyramidTopK, object], list[_Level]] = defaultdict(list)
     for node, stage in _top_ks_by_stage(graph):
         scores, op = node.inputs[0], _as_plugin(node)
-        found = map_behind(scores) if scores.dtype in FLOAT_TYPES else None
-        if op is None or not op.largest or not op.k or found is None:
+        if op is None or not op.largest or not op.k or scores.dtype not in FLOAT_TYPES:
             continue
+        if scores.static_shape is None or not scores.size:
+            continue
+        found = map_behind(scores) or ScoreMap(scores, None, False)
         if found.sigmoid and scores.dtype != np.float32:
             continue  # ours is FP32, and a sigmoid in half makes other ties
         shared = ops.PyramidTopK((), found.sigmoid)
         if key := _with_filter(node, shared) if op.masked else shared:
-            groups[key, (stage, scores.dtype, (scores.shape or ())[0])].append(
-                _Level(node, op, found)
-            )
+            alike = stage, scores.dtype, scores.static_shape[0], found.is_rows
+            groups[key, alike].append(_Level(node, op, found))
     for (key, _), levels in groups.items():
+        if len(levels) == 1 and levels[0].map.is_rows:
+            continue  # nothing would be spared
         # Native layers go along with ours, which leaves `replace` the choice of having any.
         if any(level.node.domain == ops.DOMAIN for level in levels):
             for first in range(0, len(levels), MOST_LEVELS):
@@ -90,14 +94,17 @@ def _with_filter(top_k: Node, op: ops.PyramidTopK) -> ops.PyramidTopK | None:
     return replace(op, filtered=True, threshold=float(threshold))
 
 
+def _as_input(b: Builder, found: ScoreMap) -> Value:
+    if found.is_rows:
+        return b.unsqueeze(found.value, 1, 2)
+    if found.image is None:
+        return found.value
+    return b.slice(found.value, 0, found.image, found.image + 1)
+
+
 def _join(op: ops.PyramidTopK, levels: list[_Level]) -> None:
     b = Builder.replacing(levels[0].node)
-    maps = [
-        found.value
-        if found.image is None
-        else b.slice(found.value, 0, found.image, found.image + 1)
-        for found in (level.map for level in levels)
-    ]
+    maps = [_as_input(b, level.map) for level in levels]
     joined = replace(op, k=tuple(level.op.k for level in levels))
     all_values, all_indices, all_counts = joined.add(b, *maps)
     end = 0

@@ -12,9 +12,13 @@ from trtsurgeon.graph.matching import slice_ranges
 
 @dataclass(frozen=True)
 class ScoreMap:
-    value: Value  # [B, C, H, W]
+    value: Value  # [B, C, H, W], or the rows [B, N] themselves
     image: int | None  # the one that is read, if not all are
     sigmoid: bool
+
+    @property
+    def is_rows(self) -> bool:
+        return self.value.rank == 2
 
 
 def before_reshapes(value: Value) -> Value:
