@@ -135,8 +135,8 @@ def opened(path):
     return ops.open_model(read_proto(Path(path)), Path())
 
 
-@pytest.mark.parametrize("name", exports("tv_fasterrcnn_op17", "tv_*batch2*", "tv_retinanet*"))
-def test_a_detector_gives_the_same_from_half_maps(name):
+def checked_and_in_half(name):
+    """An export as an FP16 engine gets it, once its FP32 form has given the original's outputs."""
     path, feed = export(name)
     trtsurgeon.replace(path, "rewritten.onnx", static=True)
     staged, model = opened("rewritten.onnx"), opened("rewritten.onnx")
@@ -144,8 +144,13 @@ def test_a_detector_gives_the_same_from_half_maps(name):
         staging.simplify(each, is_legacy=False)
     with cpu_runner(staged, "staged") as ours, cpu_runner(opened(path), "original") as theirs:
         assert_same(ours(feed), theirs(feed), padded=True)
-
     to_half(model.graph)
+    return model
+
+
+@pytest.mark.parametrize("name", exports("tv_fasterrcnn_op17", "tv_*batch2*", "tv_retinanet*"))
+def test_a_detector_gives_the_same_from_half_maps(name):
+    model = checked_and_in_half(name)
     (node,) = [node for node in model.graph.walk() if "TopK" in node.op]
     assert len(node.inputs) == 5
     assert all(value.dtype == np.float16 and value.made_by("Conv") for value in node.inputs)
@@ -154,15 +159,6 @@ def test_a_detector_gives_the_same_from_half_maps(name):
 
 
 def test_scores_from_two_maps_stay_fp32_in_one_layer():
-    path, feed = export("variants/fcos5_op17")
-    trtsurgeon.replace(path, "rewritten.onnx", static=True)
-    model = opened("rewritten.onnx")
-    staging.simplify(model, is_legacy=False)
-    to_half(model.graph)
+    model = checked_and_in_half("variants/fcos5_op17")
     (node,) = [node for node in model.graph.walk() if "TopK" in node.op]
     assert [value.dtype for value in node.inputs] == [np.float32] * 5
-
-    staged = opened("rewritten.onnx")
-    staging.simplify(staged, is_legacy=False)
-    with cpu_runner(staged, "staged") as ours, cpu_runner(opened(path), "original") as theirs:
-        assert_same(ours(feed), theirs(feed), padded=True)

@@ -130,9 +130,10 @@ def build_unrecorded(
                 f"TensorRT {version} cannot embed plugins. Build without --embed-plugins and load "
                 f"{library_path()} before the engine, or use TensorRT 8.6 or later."
             )
-        staging.simplify(opened, is_legacy(chosen, version))
+        legacy = is_legacy(chosen, version)
+        staging.simplify(opened, legacy)
         half = to_half(opened.graph, keep_fp32) if fp16 else None
-        if is_legacy(chosen, version):
+        if legacy:
             add_fences(opened)
         nodes = list(opened.graph.walk())
         values = [*opened.graph.inputs, *(value for node in nodes for value in node.outputs)]

@@ -45,15 +45,19 @@ def join_level_top_ks(graph: Graph) -> None:
         if key := _with_filter(node, shared) if op.masked else shared:
             alike = stage, scores.dtype, scores.static_shape[0], found.is_rows
             groups[key, alike].append(_Level(node, op, found))
-    for (key, _), levels in groups.items():
-        if len(levels) == 1 and levels[0].map.is_rows:
-            continue  # nothing would be spared
-        # Native layers go along with ours, which leaves `replace` the choice of having any.
-        if any(level.node.domain == ops.DOMAIN for level in levels):
-            for first in range(0, len(levels), MOST_LEVELS):
-                _join(key, levels[first : first + MOST_LEVELS])
-    if groups:
+    chosen = [(key, levels) for (key, _), levels in groups.items() if _is_worth_joining(levels)]
+    for key, levels in chosen:
+        for first in range(0, len(levels), MOST_LEVELS):
+            _join(key, levels[first : first + MOST_LEVELS])
+    if chosen:
         analyse(graph)
+
+
+def _is_worth_joining(levels: list[_Level]) -> bool:
+    if len(levels) == 1 and levels[0].map.is_rows:
+        return False  # nothing would be spared
+    # Native layers go along with ours, which leaves `replace` the choice of having any.
+    return any(level.node.domain == ops.DOMAIN for level in levels)
 
 
 def _top_ks_by_stage(graph: Graph) -> Iterator[tuple[Node, int]]:

@@ -28,11 +28,12 @@ def before_reshapes(value: Value) -> Value:
 
 
 def map_behind(scores: Value) -> ScoreMap | None:
-    """The map of which [rows, length] holds an image in each row, pixel by pixel."""
-    if scores.static_shape is None or not scores.size:
-        return None
+    """The map of which [rows, length] holds an image in each row, pixel by pixel.
+
+    Both lengths must be fixed, and not 0.
+    """
     # Each tensor on the way is taken as that many rows, with the scores at `start` in each.
-    rows, length = scores.static_shape
+    rows, length = scores.static_shape or ()
     value, start, sigmoid = before_reshapes(scores), 0, False
     while (node := value.producer) and not node.is_op("Transpose"):
         if node.is_op("Sigmoid") and not sigmoid:
