@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 import trtsurgeon
 from tests.support.graphs import export, parse, save
 from trtsurgeon import ops
-from trtsurgeon.engine.precision import to_half
 from trtsurgeon.engine.process import TensorRtProcess
-from trtsurgeon.engine.profiles import parse_shapes
 from trtsurgeon.graph.convert import to_proto
+from trtsurgeon.lowering.precision import to_half
+from trtsurgeon.lowering.profiles import parse_shapes
 
 W = np.full((4, 4, 1, 1), 0.25)
 

@@ -11,8 +11,8 @@ from polygraphy.json import to_json
 import trtsurgeon
 from tests.support.graphs import export, exports, f32, parse, save
 from trtsurgeon import ops
-from trtsurgeon.engine.precision import to_half
 from trtsurgeon.graph import storage
+from trtsurgeon.lowering.precision import to_half
 from trtsurgeon.verify.layout import Group, Layout
 from trtsurgeon.verify.tolerance import Tolerance
 from trtsurgeon.verify.verdict import judge

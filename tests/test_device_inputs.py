@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from trtsurgeon import BadInput
 from trtsurgeon.engine.device_inputs import DeviceInput
-from trtsurgeon.engine.profiles import Profile
 from trtsurgeon.engine.running import EngineTensor
+from trtsurgeon.lowering.profiles import Profile
 
 TENSOR = EngineTensor("x", "float32", (-1, -1), Profile((0, 0), (2, 2), (4, 4)))
 

@@ -15,7 +15,7 @@ import pytest
 import trtsurgeon
 from tests.support.commands import finish, folder_content, start
 from tests.support.graphs import export, f32, parse, run, save
-from trtsurgeon.commands.engine_files import find_engine
+from trtsurgeon.engine.engine_files import find_engine
 from trtsurgeon.engine.host_code import holds_host_library
 from trtsurgeon.engine.process import TensorRtProcess
 from trtsurgeon.engine.running import EngineFile, describe_engine

@@ -12,9 +12,9 @@ import trtsurgeon
 from tests.support.graphs import f32, parse, save
 from tests.test_cli import cli
 from trtsurgeon import ops
-from trtsurgeon.verify.image_files import find_images, fit, read_image
-from trtsurgeon.verify.image_inputs import Preprocessing
-from trtsurgeon.verify.samples import image_samples
+from trtsurgeon.inputs.image_files import find_images, fit, read_image
+from trtsurgeon.inputs.image_inputs import Preprocessing
+from trtsurgeon.inputs.samples import image_samples
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (4, 6, 3), np.uint8)
 GREY = PIXELS[..., 0]

@@ -14,8 +14,8 @@ from polygraphy.json import to_json
 import trtsurgeon
 from tests.support.graphs import f32, parse
 from trtsurgeon import ops
-from trtsurgeon.engine.profiles import checked_shapes, make_profiles
-from trtsurgeon.verify.input_files import read_inputs
+from trtsurgeon.inputs.input_files import read_inputs
+from trtsurgeon.lowering.profiles import checked_shapes, make_profiles
 
 ROWS = f32([[1, 2], [3, 4]])
 

@@ -15,7 +15,7 @@ from trtsurgeon import ops
 from trtsurgeon.engine import machine
 from trtsurgeon.engine.note import EngineNote
 from trtsurgeon.engine.parsing import ParserError, find_refused
-from trtsurgeon.engine.patterns import patterns_for
+from trtsurgeon.lowering.patterns import patterns_for
 
 W = np.full((2, 2, 1, 1), 200.0)
 

@@ -10,25 +10,19 @@ from hypothesis import strategies as st
 
 import trtsurgeon
 from tests.support.graphs import assert_same, export, save, single
+from tests.support.lowering import lowered
 from trtsurgeon import ops
-from trtsurgeon.engine import staging
 from trtsurgeon.engine.building import BuildRequest, _failure
-from trtsurgeon.engine.fences import add_fences
-from trtsurgeon.engine.pinning import region_selector
-from trtsurgeon.engine.precision import to_half
+from trtsurgeon.engine.tensorrt8 import region_selector
 from trtsurgeon.graph.storage import read_proto
+from trtsurgeon.lowering.tensorrt8.fences import add_fences
 from trtsurgeon.verify.cpu import cpu_runner
 
 REGION = "{ForeignNode[first...last]}"
 
 
 def staged(path, fenced=True):
-    model = ops.open_model(read_proto(Path(path)), Path())
-    staging.simplify(model, is_legacy=True)
-    to_half(model.graph)
-    if fenced:
-        add_fences(model)
-    return model
+    return lowered(path, "8.5", () if fenced else [add_fences], fp16=True).model
 
 
 @pytest.mark.parametrize(("name", "joins"), [("tv_fasterrcnn_op17", 2), ("tv_retinanet_op17", 1)])

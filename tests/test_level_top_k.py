@@ -10,13 +10,13 @@ from hypothesis import strategies as st
 
 import trtsurgeon
 from tests.support.graphs import assert_same, export, exports
+from tests.support.lowering import job_for, lowered
 from trtsurgeon import ops
-from trtsurgeon.engine import staging
-from trtsurgeon.engine.level_top_k import join_level_top_ks
-from trtsurgeon.engine.precision import to_half
 from trtsurgeon.graph.convert import value_info
 from trtsurgeon.graph.probing import Probe, scratch
 from trtsurgeon.graph.storage import read_proto
+from trtsurgeon.lowering.level_top_k import join_level_top_ks
+from trtsurgeon.lowering.precision import to_half
 from trtsurgeon.verify.cpu import cpu_runner
 
 SIZES = ((6, 5), (3, 4), (2, 2))
@@ -75,7 +75,7 @@ def results(b, maps):
 
 def joined_ops(*options):
     b, maps = head(*options)
-    join_level_top_ks(b.graph)
+    join_level_top_ks(job_for(b))
     found = Counter(
         node.op + " of rows" * bool(node.inputs[0].made_by("Unsqueeze"))
         for node in ops.plugin_nodes(b.graph.model)
@@ -120,14 +120,14 @@ def test_a_top_k_is_not_joined_with_one_that_feeds_it():
         best = ops.TopK(18).add(b, b.reshape(b.transpose(x, 0, 2, 3, 1), 1, 18))[0]
         x = b.op("Neg", b.reshape(best, 1, 2, 3, 3))
     b.graph.outputs.append(x)
-    join_level_top_ks(b.graph)
+    join_level_top_ks(job_for(b))
     assert [node.op for node in ops.plugin_nodes(b.graph.model)] == ["SurgeonPyramidTopK"] * 2
 
 
 def test_native_top_ks_alone_stay():
     trtsurgeon.replace(export("tv_fasterrcnn_batch2_op17")[0], "rewritten.onnx", skip="topk")
     model = opened("rewritten.onnx")
-    staging.simplify(model, is_legacy=False)
+    lowered(model)
     assert [node.op for node in model.graph.walk() if "TopK" in node.op] == ["TopK"] * 5
 
 
@@ -141,7 +141,7 @@ def checked_and_in_half(name):
     trtsurgeon.replace(path, "rewritten.onnx", static=True)
     staged, model = opened("rewritten.onnx"), opened("rewritten.onnx")
     for each in (staged, model):
-        staging.simplify(each, is_legacy=False)
+        lowered(each)
     with cpu_runner(staged, "staged") as ours, cpu_runner(opened(path), "original") as theirs:
         assert_same(ours(feed), theirs(feed), padded=True)
     to_half(model.graph)

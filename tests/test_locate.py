@@ -15,17 +15,17 @@ from tests.support.detectors import four_ops, tampered
 from tests.support.graphs import export, f32, parse, save
 from trtsurgeon import ops
 from trtsurgeon.cli import main
-from trtsurgeon.commands import locate
-from trtsurgeon.commands.models import standard_model
-from trtsurgeon.commands.recipe import Recipe
 from trtsurgeon.engine import machine
 from trtsurgeon.engine.note import EngineNote
-from trtsurgeon.engine.profiles import Profile
 from trtsurgeon.engine.running import EngineInfo, EngineTensor
 from trtsurgeon.graph import storage
+from trtsurgeon.lowering.profiles import Profile
+from trtsurgeon.rules.standard import standard_model
 from trtsurgeon.verify.candidates import onnx_candidate
 from trtsurgeon.verify.cases import Trial
+from trtsurgeon.verify.locating import search as locate
 from trtsurgeon.verify.locating.half import nodes_to_keep, simulate_half
+from trtsurgeon.verify.locating.recipe import Recipe
 from trtsurgeon.verify.locating.rewrites import first_departure
 from trtsurgeon.verify.reference import open_reference
 from trtsurgeon.verify.tolerance import Tolerance
@@ -189,9 +189,8 @@ def test_no_step_of_a_sound_engine_is_blamed(monkeypatch, runtime):
     recipe = recipe_for(trtsurgeon.replace(four_ops()).output, True, *runtime)
     assert fault_of(Path("model.onnx"), recipe, IMAGE).kind == "unknown"
     if runtime[0] == "rtx":
-        assert trtsurgeon.build(
-            "probes.onnx", runtime="rtx", **recipe.options()
-        ).half.nodes == tuple(recipe.half)
+        probed = trtsurgeon.build("probes.onnx", runtime="rtx", fp16=True)
+        assert probed.half.nodes == tuple(recipe.half)
 
 
 def test_the_command_repeats_the_build():
@@ -203,6 +202,16 @@ def test_the_command_repeats_the_build():
     given = build.make_context("build", shlex.split(recipe.command(["-it's"]))[2:]).params
     assert given.items() >= (settings | {"model": model, "keep_fp32": ("old*", "-it's")}).items()
     assert (given["min_shapes"], given["max_shapes"]) == (("a b:1x2",), ("a b:8x2",))
+
+
+def test_the_command_has_the_shapes_of_an_engine_that_cannot_run(monkeypatch):
+    monkeypatch.setattr(machine, "find_gpu", lambda: None)
+    model = save(parse("(float[N,2] x) => (float[N,2] y) { y = Relu(x) }"))
+    built = trtsurgeon.build(model, min_shapes="x:1x2", max_shapes="x:8x2", runtime="rtx")
+    words = shlex.split(Recipe.of(built.engine, None, model).command([]))[1:]
+    built.engine.unlink()
+    assert CliRunner().invoke(main, words).exit_code == 0
+    assert EngineNote.from_file(built.engine).build_settings().profiles == built.profiles
 
 
 def test_a_probe_engine_that_fails_does_not_lose_the_comparison(monkeypatch):

@@ -13,9 +13,9 @@ from PIL import Image
 import trtsurgeon
 from tests.support.graphs import f32, parse, save
 from tests.test_cli import LEAKY, cli
+from trtsurgeon.inputs.samples import Picture
 from trtsurgeon.verify.layout import Group, Layout
 from trtsurgeon.verify.report import draw
-from trtsurgeon.verify.samples import Picture
 from trtsurgeon.verify.tolerance import Tolerance
 from trtsurgeon.verify.verdict import examine
 

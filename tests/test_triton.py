@@ -16,12 +16,12 @@ from hypothesis import strategies as st
 import trtsurgeon
 from tests.support.triton import parse_config, type_name
 from tests.test_cli import cli
-from trtsurgeon.commands import engine_files, export
-from trtsurgeon.engine import machine
+from trtsurgeon.commands import export
+from trtsurgeon.engine import engine_files, machine
 from trtsurgeon.engine.note import EngineNote
-from trtsurgeon.engine.profiles import Profile
 from trtsurgeon.engine.running import EngineInfo, EngineTensor, describe_engine
 from trtsurgeon.engine.triton import Batching, find_batching, model_config
+from trtsurgeon.lowering.profiles import Profile
 
 NOTE = EngineNote("0.1.0", "tensorrt", "10.3.0", "fp16", "m.onnx", "0" * 64, {"SurgeonNms": 1})
 

@@ -16,11 +16,11 @@ import trtsurgeon
 from tests.gpu.building import build
 from tests.support.detectors import four_ops
 from tests.support.graphs import ROOT, f32, parse, save
-from trtsurgeon.commands.locate import run_probes
-from trtsurgeon.commands.recipe import Recipe
 from trtsurgeon.engine import cuda
 from trtsurgeon.engine.note import EngineNote
 from trtsurgeon.engine.running import EngineInfo
+from trtsurgeon.verify.locating.recipe import Recipe
+from trtsurgeon.verify.locating.search import run_probes
 from trtsurgeon.verify.locating.steps import add_probes, first_wrong_step
 
 pytestmark = pytest.mark.gpu

@@ -5,7 +5,7 @@ from __future__ import annotations
 import click
 
 import trtsurgeon
-from trtsurgeon.cli import tools, workflow
+from trtsurgeon.cli import compare, tools, workflow
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -23,5 +23,5 @@ def main() -> None:
     """
 
 
-for _command in (*workflow.COMMANDS, *tools.COMMANDS):
+for _command in (*workflow.COMMANDS, compare.compare, *tools.COMMANDS):
     main.add_command(_command)

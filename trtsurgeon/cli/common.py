@@ -79,7 +79,9 @@ def fail(error: SurgeonError, as_json: bool) -> NoReturn:
     from trtsurgeon.cli.terminal import show_error
 
     if as_json:
-        click.echo(json.dumps({"error": str(error), "exit_code": error.exit_code}))
+        parts = {"cause": error.cause, "nodes": error.nodes, "cure": error.cure}
+        fields = {"error": str(error), "exit_code": error.exit_code}
+        click.echo(json.dumps(fields | parts if error.cause else fields))
     show_error(str(error))
     sys.exit(error.exit_code)
 

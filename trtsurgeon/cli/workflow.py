@@ -1,4 +1,4 @@
-"""replace, build, compare and restore."""
+"""replace, build and restore."""
 
 from __future__ import annotations
 
@@ -12,15 +12,14 @@ from trtsurgeon.cli.common import (
     run,
     runtime_option,
     shapes_option,
-    trust_option,
 )
 
 
 @click.command()
 @click.argument("model", type=FILE)
 @click.option("-o", "--output", type=FILE, help="Where to write it.  [default: MODEL.surgeon.onnx]")
-@click.option("--only", multiple=True, metavar="KINDS", help="Make only these kinds of rewrite.")
-@click.option("--skip", multiple=True, metavar="KINDS", help="Make all but these kinds.")
+@click.option("--only", multiple=True, metavar="KINDS", help="Apply only these rewrites.")
+@click.option("--skip", multiple=True, metavar="KINDS", help="Do not apply these rewrites.")
 @click.option("--all", is_flag=True, help="Also replace what TensorRT runs faster itself.")
 @click.option(
     "--static", is_flag=True, help="Leave outputs padded, with a count, in place of trimmed."
@@ -67,8 +66,11 @@ def replace(**options: Any) -> None:
     "--workspace", metavar="SIZE", help="Scratch memory that a layer may use: MiB, or as in 2G."
 )
 @click.option(
-    "--timing-cache", type=FILE, help="Read and update this file, to build faster next time."
+    "--timing-cache",
+    type=FILE,
+    help="Keep kernel timings in this file, to build faster next time.  [default: in ~/.cache]",
 )
+@click.option("--no-timing-cache", is_flag=True, help="Time every kernel anew, and keep nothing.")
 @click.option(
     "--optimization-level",
     type=int,
@@ -93,56 +95,6 @@ def build(**options: Any) -> None:
 
 
 @click.command()
-@click.argument("reference", type=FILE, required=False)
-@click.argument("candidate", type=FILE, required=False)
-@click.option("--inputs", type=FILE, help="An .npz, .npy or Polygraphy JSON file.")
-@shapes_option("--shapes", "The shapes of generated inputs, where the model's vary.")
-@click.option("--seed", type=int, default=0, show_default=True, help="For generated inputs.")
-@click.option("--images", type=FILE, metavar="DIR|FILE", help="Run on photos.")
-@click.option("--mean", metavar="M,M,M", help="With --images: subtracted from each channel.")
-@click.option("--std", metavar="S,S,S", help="With --images: then divides each channel.")
-@click.option(
-    "--pixel-max",
-    type=int,
-    metavar="1|255",
-    help="With --images: white, before --mean.  [default: 1]",
-)
-@click.option("--bgr", is_flag=True, help="With --images: blue first, as OpenCV has it.")
-@click.option("--letterbox", is_flag=True, help="With --images: pad in place of stretching.")
-@click.option(
-    "--atol", type=float, help="Absolute tolerance.  [default: follows the output's size]"
-)
-@click.option("--rtol", type=float, help="Relative tolerance.  [default: 1e-4, or 1e-2 in FP16]")
-@click.option("--locate", is_flag=True, help="Find the node at which a difference starts.")
-@click.option(
-    "--report", type=FILE, metavar="OUT.html", help="Write a page with both sides' boxes."
-)
-@click.option(
-    "--box-format",
-    type=click.Choice(["xyxy", "yxyx", "cxcywh"]),
-    help="With --report: how to draw the boxes.  [default: xyxy]",
-)
-@runtime_option
-@trust_option
-@output_options
-def compare(**options: Any) -> None:
-    """Check an engine or a model against onnxruntime.
-
-    REFERENCE is the original model; CANDIDATE is an engine or an ONNX file. What is left out is
-    taken from the last steps in this folder.
-
-    \b
-    Examples:
-      trtsurgeon compare
-      trtsurgeon compare model.onnx model.engine --inputs batch.npz
-      trtsurgeon compare model.onnx model.surgeon.onnx --seed 7
-      trtsurgeon compare --images photos --letterbox --report out.html
-      trtsurgeon compare --locate
-    """
-    run("compare", options)
-
-
-@click.command()
 @click.argument("model", type=FILE)
 @click.option("-o", "--output", type=FILE, required=True, help="Where to write it.")
 @output_options
@@ -156,4 +108,4 @@ def restore(**options: Any) -> None:
     run("restore", options)
 
 
-COMMANDS = (replace, build, compare, restore)
+COMMANDS = (replace, build, restore)

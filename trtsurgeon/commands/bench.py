@@ -8,20 +8,22 @@ from typing import Any
 
 import numpy as np
 
-from trtsurgeon.commands.build import build_unrecorded
-from trtsurgeon.commands.engine_files import find_engine
-from trtsurgeon.commands.models import standard_model
+from trtsurgeon import ops
+from trtsurgeon.engine.engine_files import find_engine
+from trtsurgeon.engine.making import make_engine
 from trtsurgeon.engine.process import TensorRtProcess
-from trtsurgeon.engine.profiles import ShapesLike, checked_shapes
 from trtsurgeon.engine.running import EngineFile, EngineInfo, EngineTensor, describe_engine
 from trtsurgeon.engine.timing import Timing, time_engine
 from trtsurgeon.errors import BadInput
 from trtsurgeon.files import PathLike
 from trtsurgeon.graph import Array, Value
+from trtsurgeon.graph.storage import files_of, read_proto
+from trtsurgeon.inputs.generate import generate_inputs
+from trtsurgeon.inputs.input_files import given_inputs
+from trtsurgeon.lowering.profiles import ShapesLike, checked_shapes
 from trtsurgeon.progress import log
-from trtsurgeon.state import State, state_if_readable
-from trtsurgeon.verify.generate import generate_inputs
-from trtsurgeon.verify.input_files import given_inputs
+from trtsurgeon.rules.standard import standard_model
+from trtsurgeon.state import Snapshot, State, state_if_readable
 
 
 @dataclass(frozen=True)
@@ -73,16 +75,14 @@ def bench(
 
 
 def _time_stock(model: Path, info: EngineInfo, runtime: str, feed: dict[str, Array]) -> Timing:
-    profiles = {tensor.name: tensor.profile for tensor in info.inputs if tensor.profile}
-    shapes: dict[str, Any] = {
-        f"{end}_shapes": {name: getattr(p, end) for name, p in profiles.items()}
-        for end in ("min", "opt", "max")
-    }
+    proto = read_proto(model)
+    snapshot = Snapshot.of(files_of(model, proto))
+    opened = ops.open_model(proto, model.parent, inline=None)
+    # The patterns name nodes of the rewritten model, and the original needs no library.
+    settings = replace(info.build_settings(opened), keep_fp32=(), embed_plugins=False)
     with tempfile.TemporaryDirectory(prefix="trtsurgeon-") as folder:
         stock = Path(folder, "baseline.engine")
-        build_unrecorded(
-            model, stock, runtime=runtime, **shapes, **(info.note.settings if info.note else {})
-        )
+        make_engine(opened, snapshot, settings, runtime, stock)
         log.info("Timing the baseline")
         with TensorRtProcess(runtime) as process:
             return process.call(time_engine, EngineFile(stock), feed, False)

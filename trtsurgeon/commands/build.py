@@ -1,31 +1,23 @@
 from __future__ import annotations
 
-import re
-import tempfile
 import time
-from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-import numpy as np
-
-import trtsurgeon
 from trtsurgeon import ops
-from trtsurgeon.engine import staging
-from trtsurgeon.engine.building import BuildRequest, build_engine, runtime_version
-from trtsurgeon.engine.fences import add_fences
-from trtsurgeon.engine.machine import is_legacy, library_path, pick_runtime, runtime_title
-from trtsurgeon.engine.note import EngineNote
-from trtsurgeon.engine.precision import HalfReport, to_half
-from trtsurgeon.engine.process import TensorRtProcess
-from trtsurgeon.engine.profiles import Profile, ShapesLike, make_profiles
-from trtsurgeon.engine.running import has_engine_header
-from trtsurgeon.errors import BadInput, MachineLacks
+from trtsurgeon.engine.machine import library_path, pick_runtime
+from trtsurgeon.engine.making import make_engine
+from trtsurgeon.engine.timing_cache import TimingCache
+from trtsurgeon.errors import BadInput
 from trtsurgeon.files import PathLike, check_output
-from trtsurgeon.graph.storage import files_of, read_proto, save
+from trtsurgeon.graph.storage import files_of, read_proto
+from trtsurgeon.lowering.precision import HalfReport
+from trtsurgeon.lowering.profiles import Profile, ShapesLike, make_profiles
+from trtsurgeon.lowering.settings import BuildSettings
 from trtsurgeon.progress import log
 from trtsurgeon.state import Snapshot, State, last_state, state_if_readable
+from trtsurgeon.verify.obstacles import with_advice_on_replace
 
 
 @dataclass(frozen=True)
@@ -40,6 +32,7 @@ class BuildResult:
     library: Path | None  # what another program must load first
     profiles: dict[str, Profile]
     seconds: float
+    timing_cache: Path | None = None
 
 
 def build(
@@ -53,6 +46,7 @@ def build(
     max_shapes: ShapesLike = None,
     workspace: int | str | None = None,
     timing_cache: PathLike | None = None,
+    no_timing_cache: bool = False,
     optimization_level: int | None = None,
     embed_plugins: bool = False,
     runtime: str | None = None,
@@ -61,127 +55,48 @@ def build(
 
     Shapes are "name:1x3x640x640" or {"name": (1, 3, 640, 640)}. `workspace` is in MiB, or a size
     such as "2G". `keep_fp32` takes patterns for the names of nodes that `fp16` must leave alone.
+    Kernel timings are kept in `timing_cache`, or else in the user's cache folder.
     """
+    started = time.monotonic()
+    if no_timing_cache and timing_cache is not None:
+        raise BadInput("--timing-cache and --no-timing-cache contradict each other. Keep one.")
+    settings = BuildSettings(
+        fp16, tuple(keep_fp32), {}, workspace, optimization_level, embed_plugins
+    )
     source, origin = _model_and_origin(model)
     name = f"{source.stem.removesuffix('.surgeon')}.engine"
     target = Path(output) if output is not None else source.with_name(name)
     check_output(target, map(Path, origin.digests if origin else ()))
-    result, snapshot = build_unrecorded(
-        source,
-        target,
-        fp16=fp16,
-        keep_fp32=keep_fp32,
-        min_shapes=min_shapes,
-        opt_shapes=opt_shapes,
-        max_shapes=max_shapes,
-        workspace=workspace,
-        timing_cache=timing_cache,
-        optimization_level=optimization_level,
-        embed_plugins=embed_plugins,
-        runtime=runtime,
-    )
-    State(origin or snapshot, snapshot, Snapshot.of([target]), result.runtime).save()
-    return result
-
-
-def build_unrecorded(
-    source: Path,
-    target: Path,
-    *,
-    fp16: bool = False,
-    keep_fp32: Sequence[str] = (),
-    min_shapes: ShapesLike = None,
-    opt_shapes: ShapesLike = None,
-    max_shapes: ShapesLike = None,
-    workspace: int | str | None = None,
-    timing_cache: PathLike | None = None,
-    optimization_level: int | None = None,
-    embed_plugins: bool = False,
-    runtime: str | None = None,
-) -> tuple[BuildResult, Snapshot]:
-    """`build`, leaving the folder's last step as it is. Also returns the model as it was read."""
-    started = time.monotonic()
     log.info("Reading %s", source)
     proto = read_proto(source)
     files = files_of(source, proto)
     snapshot = Snapshot.of(files)
     check_output(target, files)
-    cache = None if timing_cache is None else Path(timing_cache)
-    if cache is not None:
-        _check_timing_cache(cache, [*files, target])
-    workspace_bytes = _parse_size(workspace)
-    if optimization_level not in (None, *range(6)):
-        raise BadInput("--optimization-level runs from 0 to 5.")
-
+    cache: TimingCache | bool = not no_timing_cache
+    if timing_cache is not None:
+        cache = TimingCache.named(Path(timing_cache), [*files, target])
     opened = ops.open_model(proto, source.parent, inline=None)
-    staging.freeze_defaults(opened)
-    profiles = make_profiles(opened.graph.inputs, min_shapes, opt_shapes, max_shapes)
-    staging.check_top_k(opened, profiles)
-    varying = staging.fix_shapes(opened, profiles)
-
-    chosen = pick_runtime(runtime)
-    with (
-        TensorRtProcess(chosen) as process,
-        tempfile.TemporaryDirectory(prefix="trtsurgeon-") as folder,
-    ):
-        version = process.call(runtime_version)
-        if embed_plugins and version.startswith("8.5"):
-            raise MachineLacks(
-                f"TensorRT {version} cannot embed plugins. Build without --embed-plugins and load "
-                f"{library_path()} before the engine, or use TensorRT 8.6 or later."
-            )
-        legacy = is_legacy(chosen, version)
-        staging.simplify(opened, legacy)
-        half = to_half(opened.graph, keep_fp32) if fp16 else None
-        if legacy:
-            add_fences(opened)
-        nodes = list(opened.graph.walk())
-        values = [*opened.graph.inputs, *(value for node in nodes for value in node.outputs)]
-        halves = {value.name for value in values if value.dtype == np.float16}
-        plugins = dict(Counter(node.op for node in ops.plugin_nodes(opened)))
-        note = EngineNote(
-            release=trtsurgeon.__version__,
-            runtime=chosen,
-            tensorrt=version,
-            precision="fp16" if halves else "fp32",
-            model=source.name,
-            model_sha256=snapshot.digests[snapshot.path],
-            plugins=plugins,
-            metadata={
-                key: text for key, text in opened.metadata.items() if key.startswith(ops.DOMAIN)
-            },
-            embedded=embed_plugins,
-            keep_fp32=list(keep_fp32),
-            settings={
-                "fp16": fp16,
-                "workspace": workspace,
-                "optimization_level": optimization_level,
-            },
-        )
-        request = BuildRequest(
-            model=save(opened, Path(folder, "model.onnx"))[0],
-            engine=target,
-            name=note.to_name(),
-            profiles=varying,
-            plugins=plugins,
-            node_names=[node.name for node in nodes],
-            half_tensors=halves,
-            single_tensors={value.name for value in values if value.dtype == np.float32},
-            workspace=workspace_bytes,
-            timing_cache=cache,
-            embed_plugins=embed_plugins,
-            optimization_level=optimization_level,
-        )
-        snapshot.fresh_path("trtsurgeon build")  # another run may have replaced its weights
-        log.info("Building %s with %s", target, runtime_title(chosen, version))
-        for warning in process.call(build_engine, request):
-            log.warning("%s", warning)
-
-    library = library_path() if plugins and not embed_plugins else None
-    seconds = time.monotonic() - started
+    profiles = make_profiles(opened.graph.fed_inputs, min_shapes, opt_shapes, max_shapes)
+    settings = replace(settings, profiles=profiles)
+    try:
+        made = make_engine(opened, snapshot, settings, pick_runtime(runtime), target, cache)
+    except BadInput as error:
+        raise with_advice_on_replace(error, source) from None
+    note = made.note
+    State(origin or snapshot, snapshot, Snapshot.of([target]), note.runtime).save()
     return BuildResult(
-        source, target, chosen, version, note.precision, half, plugins, library, profiles, seconds
-    ), snapshot
+        model=source,
+        engine=target,
+        runtime=note.runtime,
+        tensorrt=note.tensorrt,
+        precision=note.precision,
+        half=made.half,
+        plugins=note.plugins,
+        library=library_path() if note.needs_library else None,
+        profiles=profiles,
+        seconds=time.monotonic() - started,
+        timing_cache=made.timing_cache,
+    )
 
 
 def _model_and_origin(model: PathLike | None) -> tuple[Path, Snapshot | None]:
@@ -196,23 +111,3 @@ def _model_and_origin(model: PathLike | None) -> tuple[Path, Snapshot | None]:
             "or name a model."
         )
     return state.fresh_models()[1], state.source
-
-
-def _check_timing_cache(path: Path, others: list[Path]) -> None:
-    """It is overwritten after the build, and TensorRT-RTX takes any file for an empty cache."""
-    check_output(path, others, "--timing-cache")
-    holds_something = path.exists() and path.stat().st_size > 0
-    # Caches start as engines do.
-    if holds_something and (not has_engine_header(path) or EngineNote.from_file(path)):
-        raise BadInput(
-            f"{path} is not a timing cache, and would be overwritten. Name another file."
-        )
-
-
-def _parse_size(size: int | str | None) -> int | None:
-    if size is None:
-        return None
-    parsed = re.fullmatch(r"\s*(\d+(?:\.\d+)?)\s*(?:([KMG])(?:I?B)?)?\s*", str(size).upper())
-    if parsed is None:
-        raise BadInput(f"--workspace cannot read {size!r}. Give MiB, or a size such as 512M or 2G.")
-    return int(float(parsed[1]) * 1024 ** (1 + "KMG".index(parsed[2] or "M")))

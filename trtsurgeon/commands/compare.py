@@ -5,25 +5,25 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from trtsurgeon.commands import locate as locating
-from trtsurgeon.commands.engine_files import find_engine
-from trtsurgeon.commands.locate import Fault
-from trtsurgeon.commands.models import standard_model
-from trtsurgeon.commands.recipe import Recipe
+from trtsurgeon.engine.engine_files import find_engine
 from trtsurgeon.engine.machine import installed_runtimes, why_it_cannot_run
-from trtsurgeon.engine.profiles import ShapesLike
 from trtsurgeon.engine.running import is_engine
 from trtsurgeon.errors import BadInput, MachineLacks
 from trtsurgeon.files import PathLike, check_output, require_file
+from trtsurgeon.inputs.image_inputs import Numbers, Preprocessing
+from trtsurgeon.inputs.samples import Inputs, image_samples, tensor_samples
+from trtsurgeon.lowering.profiles import ShapesLike
 from trtsurgeon.progress import log
+from trtsurgeon.rules.standard import standard_model
 from trtsurgeon.state import last_state
 from trtsurgeon.verify.boxes import BOX_FORMATS
 from trtsurgeon.verify.candidates import Candidate, engine_candidate, onnx_candidate
 from trtsurgeon.verify.cases import Case, Trial, Verdict, compare_case, overall
-from trtsurgeon.verify.image_inputs import Numbers, Preprocessing
+from trtsurgeon.verify.locating import search
 from trtsurgeon.verify.locating.half import simulate_half
+from trtsurgeon.verify.locating.recipe import Recipe
+from trtsurgeon.verify.locating.search import Fault
 from trtsurgeon.verify.reference import open_reference
-from trtsurgeon.verify.samples import Inputs, image_samples, tensor_samples
 from trtsurgeon.verify.tolerance import Tolerance
 
 
@@ -116,7 +116,7 @@ def compare(
                 figures.append(draw(sample.pictures, pairings, box_format or BOX_FORMATS[0]))
             if locate and fault is None and case.verdict == "differ":
                 trial = Trial(truth, sample.feed, side.precision, tolerance)
-                fault = locating.locate(original, recipe.model if recipe else other, recipe, trial)
+                fault = search.locate(original, recipe.model if recipe else other, recipe, trial)
     result = CompareResult(
         verdict=overall(cases),
         reference=original,
@@ -140,7 +140,7 @@ def _find_photos(
     images: PathLike | None, preprocessing: Preprocessing
 ) -> tuple[list[Path], list[Path]]:
     if images is not None:
-        from trtsurgeon.verify.image_files import find_images  # Pillow is slow to import
+        from trtsurgeon.inputs.image_files import find_images  # Pillow is slow to import
 
         return find_images(Path(images))
     if given := next((name for name, value in vars(preprocessing).items() if value), None):

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from trtsurgeon.commands.engine_files import find_engine
+from trtsurgeon.engine.engine_files import find_engine
 from trtsurgeon.engine.execution import Execution
 from trtsurgeon.engine.machine import library_path, pick_runtime
 from trtsurgeon.engine.note import EngineNote

@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from trtsurgeon.commands.engine_files import find_engine
+from trtsurgeon.engine.engine_files import find_engine
 from trtsurgeon.engine.machine import library_path
 from trtsurgeon.engine.note import EngineNote
 from trtsurgeon.engine.process import TensorRtProcess

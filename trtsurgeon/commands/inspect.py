@@ -9,15 +9,11 @@ from typing import Any
 import onnx
 
 from trtsurgeon import ops
-from trtsurgeon.commands import obstacles
-from trtsurgeon.commands.engine_files import find_engine, model_of
-from trtsurgeon.commands.obstacles import Obstacle
-from trtsurgeon.engine import machine, staging
+from trtsurgeon.engine import machine
+from trtsurgeon.engine.engine_files import find_engine, model_of
 from trtsurgeon.engine.note import EngineNote
-from trtsurgeon.engine.parsing import Parser, ParserAnswer, find_refused
-from trtsurgeon.engine.precision import to_half
+from trtsurgeon.engine.parsing import Parser, find_refused
 from trtsurgeon.engine.process import TensorRtProcess
-from trtsurgeon.engine.profiles import Profile
 from trtsurgeon.engine.running import (
     EngineTensor,
     check_installation,
@@ -25,15 +21,23 @@ from trtsurgeon.engine.running import (
     has_engine_header,
     is_engine,
 )
+from trtsurgeon.engine.targets import ANY_TENSORRT, target_of
 from trtsurgeon.errors import BadInput, MachineLacks, SurgeonError
 from trtsurgeon.files import PathLike, require_file
 from trtsurgeon.graph import Model, Value
 from trtsurgeon.graph.convert import read_type, to_proto
 from trtsurgeon.graph.storage import read_proto
+from trtsurgeon.inputs.input_files import given_inputs
+from trtsurgeon.lowering.job import Obstacle
+from trtsurgeon.lowering.passes import lower
+from trtsurgeon.lowering.precision import to_half
+from trtsurgeon.lowering.profiles import Profile
+from trtsurgeon.lowering.settings import BuildSettings
+from trtsurgeon.lowering.target import Target
 from trtsurgeon.progress import log
-from trtsurgeon.rules.base import Kept, Policy, Replaced
-from trtsurgeon.rules.driver import ANCHORS, KINDS, rewrite
-from trtsurgeon.verify.input_files import given_inputs
+from trtsurgeon.rules.base import Kept, Replaced
+from trtsurgeon.rules.driver import ANCHORS, rewrite
+from trtsurgeon.verify import obstacles
 from trtsurgeon.verify.ranges import overflows
 
 
@@ -104,33 +108,38 @@ def _inspect_model(
     given = model.graph.fed_inputs
     interface = [tuple(map(_tensor, values)) for values in (given, model.graph.outputs)]
     feeds = None if inputs is None else given_inputs(inputs, None, given).values()
+    opset = model.opset
     node_count = sum(1 for _ in model.graph.walk())
-    report = rewrite(model, Policy(frozenset(KINDS), everything=False), static=False)
+    report = rewrite(model, obstacles.EVERY_KIND, static=False)
+
+    if model.proto.functions:
+        model = _reopened(to_proto(model), path)
+    found = list(obstacles.open_inputs(model))
+    waiting = list(obstacles.data_dependent(model, path))
 
     not_checked: list[str] = []
-    model = _reopened(to_proto(model), path)
-    staging.freeze_defaults(model)
-    waiting = list(obstacles.data_dependent(model, path, report.kept, _runtime(runtime)))
-    limits = list(obstacles.top_k_limits(model, report.kept))
-    parser, answer = _stage_and_parse(model, path, runtime, not_checked)
-    found = [
-        *obstacles.open_inputs(model),
-        *obstacles.unsupported(answer.refused, report.kept),
-        *limits,
-        *waiting,
-    ]
+    chosen, target = _find_parser(runtime, not_checked)
+    found += lower(model, BuildSettings(), target).obstacles
+    if chosen is not None:
+        found += _ask_parser(model, path, chosen, not_checked)
+    found += waiting
 
-    staged = to_proto(model)
+    staged = None if feeds is None else to_proto(model)
     half = to_half(model.graph)
     peaks: dict[str, float] = {}
-    if half.nodes and feeds is None:
-        not_checked.append("Values that overflow FP16: only weights were read. Add --inputs.")
-    elif half.nodes and feeds is not None:
+    if half.nodes and staged is not None and feeds is not None:
         log.info("Running %s", path)
         peaks = overflows(_reopened(staged, path), set(half.nodes), feeds)
+    elif half.nodes:
+        not_checked.append("Values that overflow FP16: only weights were read. Add --inputs.")
     found += obstacles.half_range(half.too_large, peaks, half.nodes)
     facts = ModelFacts(
-        model.opset, node_count, tuple(report.replaced), tuple(report.kept), tuple(found), parser
+        opset,
+        node_count,
+        tuple(report.replaced),
+        tuple(report.kept),
+        tuple(obstacles.with_reasons(found, report.kept)),
+        target.title if chosen else None,
     )
     return InspectResult(path, interface[0], interface[1], facts, None, tuple(not_checked))
 
@@ -139,14 +148,7 @@ def _reopened(proto: onnx.ModelProto, path: Path) -> Model:
     return ops.open_model(proto, path.parent, inline=None)
 
 
-def _runtime(wanted: str | None) -> str | None:
-    return machine.pick_runtime(wanted) if machine.installed_runtimes() else None
-
-
-def _stage_and_parse(
-    model: Model, path: Path, runtime: str | None, not_checked: list[str]
-) -> tuple[str | None, ParserAnswer]:
-    """Bring the model into the form that `build` hands to TensorRT, and ask the parser about it."""
+def _find_parser(runtime: str | None, not_checked: list[str]) -> tuple[str | None, Target]:
     try:
         chosen = machine.pick_runtime(runtime)
         with TensorRtProcess(chosen) as process:
@@ -155,18 +157,20 @@ def _stage_and_parse(
             raise MachineLacks(reason)
     except MachineLacks as error:
         not_checked.append(f"Unsupported ops: no parser was asked. {error}")
-        staging.simplify(model, False)
-        return None, ParserAnswer([], 0)
-    staging.simplify(model, machine.is_legacy(chosen, version))
+        return None, ANY_TENSORRT
+    return chosen, target_of(chosen, version)
+
+
+def _ask_parser(model: Model, path: Path, runtime: str, not_checked: list[str]) -> list[Obstacle]:
     log.info("Asking TensorRT's parser")
-    with closing(Parser(chosen, path)) as parser:
+    with closing(Parser(runtime, path)) as parser:
         answer = find_refused(model, parser.ask)
     if answer.unchecked:
         not_checked.append(
             f"Unsupported ops among {answer.unchecked} nodes that follow what the parser refuses. "
             "Inspect the model again once that is cured."
         )
-    return machine.runtime_title(chosen, version), answer
+    return list(obstacles.unsupported(answer.refused))
 
 
 def _tensor(value: Value) -> Tensor:

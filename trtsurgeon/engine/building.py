@@ -9,12 +9,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from trtsurgeon.engine import tensorrt8
 from trtsurgeon.engine.machine import library_path, why_it_cannot_build
-from trtsurgeon.engine.pinning import pin_layers, region_selector
-from trtsurgeon.engine.profiles import Profile
+from trtsurgeon.engine.monitor import progress_monitor
 from trtsurgeon.engine.session import Session
+from trtsurgeon.engine.timing_cache import TimingCache
 from trtsurgeon.errors import BadInput, MachineLacks
 from trtsurgeon.files import atomic_write
+from trtsurgeon.lowering.settings import BuildSettings
 
 
 @dataclass(frozen=True)
@@ -22,15 +24,12 @@ class BuildRequest:
     model: Path
     engine: Path
     name: str = ""
-    profiles: dict[str, Profile] = field(default_factory=dict)
+    settings: BuildSettings = field(default_factory=BuildSettings)
     plugins: dict[str, int] = field(default_factory=dict)  # the layers to expect
     node_names: Collection[str] = ()
     half_tensors: Collection[str] = ()
     single_tensors: Collection[str] = ()
-    workspace: int | None = None
-    timing_cache: Path | None = None
-    embed_plugins: bool = False
-    optimization_level: int | None = None
+    timing_cache: TimingCache | None = None
 
 
 def runtime_version(session: Session) -> str:
@@ -52,36 +51,28 @@ def build_engine(session: Session, request: BuildRequest) -> list[str]:
     _confirm_plugins(network, request.plugins)
     network.name = request.name
 
-    config = _configure(session, builder, request)
+    config = _configure(session, builder, request.settings)
     rounded: list[str] = []
-    if session.is_legacy and request.half_tensors:
-        pin_layers(trt, network, config, request.single_tensors, request.half_tensors)
-        config.algorithm_selector = _kept_alive = region_selector(trt, rounded)
-    cache = _load_timing_cache(config, request.timing_cache)
-    cache_complaint = session.take_errors()
-    if "myelinCache" in cache_complaint:
-        # 8.5 can refuse its graph compiler's part of a cache that it wrote. It then says that the
-        # cache will not be used, and still takes every layer's time from it.
-        cache_complaint = ""
+    if session.is_legacy:
+        tensorrt8.configure(trt, builder, config, request.settings)
+        if request.half_tensors:
+            tensorrt8.pin_layers(trt, network, config, request.single_tensors, request.half_tensors)
+            config.algorithm_selector = _selector = tensorrt8.region_selector(trt, rounded)
+    if hasattr(trt, "IProgressMonitor"):
+        config.progress_monitor = _monitor = progress_monitor(trt)
+    warnings: list[str] = []
+    cache = request.timing_cache and request.timing_cache.load(config, warnings)
+    complaint = session.take_errors()
+    if complaint and not warnings and not tensorrt8.is_false_alarm(complaint):
+        warnings.append(f"TensorRT did not use the timing cache. It said:\n{complaint}")
     engine = builder.build_serialized_network(network, config)
     if engine is None:
         raise _failure("build", session.take_errors(), request, rounded)
     with atomic_write(request.engine) as file:
         file.write(engine)
     if request.timing_cache is not None:
-        if request.timing_cache.exists():  # another build may have added to it meanwhile
-            cache.combine(config.create_timing_cache(request.timing_cache.read_bytes()), False)
-        with atomic_write(request.timing_cache) as file:
-            file.write(cache.serialize())
-    warnings = [
-        f"TensorRT {session.version} gives the fused layer {region} only half inputs and "
-        "outputs, so any boxes and scores among them are rounded. Build without --fp16, or with "
-        "TensorRT 10 or later."
-        for region in dict.fromkeys(rounded)
-    ]
-    if cache is not None and cache_complaint:
-        warnings.append(f"TensorRT did not use the timing cache. It said:\n{cache_complaint}")
-    return warnings
+        request.timing_cache.save(config, cache, warnings)
+    return [*tensorrt8.rounding_warnings(session.version, rounded), *warnings]
 
 
 def _confirm_plugins(network: Any, expected: dict[str, int]) -> None:
@@ -94,44 +85,23 @@ def _confirm_plugins(network: Any, expected: dict[str, int]) -> None:
         )
 
 
-def _configure(session: Session, builder: Any, request: BuildRequest) -> Any:
+def _configure(session: Session, builder: Any, settings: BuildSettings) -> Any:
     trt = session.trt
     config = builder.create_builder_config()
     if hasattr(trt.BuilderFlag, "TF32"):
         config.clear_flag(trt.BuilderFlag.TF32)  # it would keep 10 bits of each FP32 operand
-    if request.workspace is not None:
-        config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, request.workspace)
-    if session.is_legacy:
-        # They load over a gigabyte of libraries, and later releases dropped them.
-        unwanted = sum(
-            1 << int(getattr(trt.TacticSource, name)) for name in ("CUBLAS", "CUBLAS_LT", "CUDNN")
-        )
-        config.set_tactic_sources(config.get_tactic_sources() & ~unwanted)
-    if request.optimization_level is not None:
-        if hasattr(config, "builder_optimization_level"):
-            config.builder_optimization_level = request.optimization_level
-        elif request.optimization_level <= 2:  # all that 8.5 has
-            config.set_flag(trt.BuilderFlag.ENABLE_TACTIC_HEURISTIC)
-    if request.embed_plugins:
+    if settings.workspace is not None:
+        config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, settings.workspace_bytes)
+    if settings.optimization_level is not None and hasattr(config, "builder_optimization_level"):
+        config.builder_optimization_level = settings.optimization_level
+    if settings.embed_plugins:
         config.plugins_to_serialize = [str(library_path())]
-    # TensorRT 8 wants one for any data-dependent output, even with no dynamic input.
-    profile = builder.create_optimization_profile()
-    for name, shapes in request.profiles.items():
-        profile.set_shape(name, shapes.min, shapes.opt, shapes.max)
-    if request.profiles or session.is_legacy:
+    if settings.varying:
+        profile = builder.create_optimization_profile()
+        for name, shapes in settings.varying.items():
+            profile.set_shape(name, shapes.min, shapes.opt, shapes.max)
         config.add_optimization_profile(profile)
     return config
-
-
-def _load_timing_cache(config: Any, path: Path | None) -> Any:
-    if path is None:
-        return None
-    cache = config.create_timing_cache(path.read_bytes() if path.exists() else b"")
-    if cache is None or not config.set_timing_cache(cache, ignore_mismatch=False):
-        raise BadInput(
-            f"{path} is not a timing cache of this TensorRT and GPU. Delete it, or name another."
-        )
-    return cache
 
 
 def _failure(
@@ -146,14 +116,16 @@ def _failure(
     }
     node = min(mentions, key=lambda name: (mentions[name], -len(name)), default=None)
     place = f"node '{node}'" if node else "the model"
-    if any(region in log for region in half_only):
-        cure = (
-            "This release can fuse it only with half inputs and outputs. Build without --fp16, for "
-            "one fixed input shape, or with TensorRT 10 or later"
-        )
-    elif request.plugins:
-        cure = "Export the model without that op, or try another TensorRT with --runtime"
-    else:
-        cure = "Run `trtsurgeon replace` on it first"
+    is_half_only = any(region in log for region in half_only)
+    cure = (
+        tensorrt8.HALF_ONLY_CURE
+        if is_half_only
+        else "Export the model without that op, or try another TensorRT with --runtime."
+    )
     details = "\n".join(line[:400] for line in log.splitlines()[-6:])
-    return BadInput(f"TensorRT cannot {step} {place}. {cure}. TensorRT said:\n{details}")
+    return BadInput.of(
+        f"TensorRT cannot {step} {place}.",
+        cure,
+        [node] if node else [],
+        f"TensorRT said:\n{details}",
+    )

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from trtsurgeon.engine.profiles import Lengths
 from trtsurgeon.engine.running import EngineTensor, check_shape
 from trtsurgeon.errors import BadInput
+from trtsurgeon.lowering.profiles import Lengths
 
 _ALIGNMENT = 256  # that TensorRT asks of every address
 

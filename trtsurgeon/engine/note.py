@@ -9,9 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from trtsurgeon.errors import BadInput
+from trtsurgeon.lowering.profiles import Profile
+from trtsurgeon.lowering.settings import BuildSettings
 
 _PREFIX = "trtsurgeon:"
 _VERSION = 1
+_SETTINGS = ("fp16", "workspace", "optimization_level")
 
 
 @dataclass(frozen=True)
@@ -27,6 +30,29 @@ class EngineNote:
     embedded: bool = False
     settings: dict[str, Any] = field(default_factory=dict)  # of `build`, for a fair baseline
     keep_fp32: list[str] | None = None  # None where it was not recorded
+    profiles: dict[str, list[list[int]]] | None = None  # min, opt and max; likewise
+
+    @staticmethod
+    def fields_for(settings: BuildSettings) -> dict[str, Any]:
+        return {
+            "settings": {name: getattr(settings, name) for name in _SETTINGS},
+            "keep_fp32": list(settings.keep_fp32),
+            "embedded": settings.embed_plugins,
+            "profiles": {
+                name: [list(p.min), list(p.opt), list(p.max)]
+                for name, p in settings.profiles.items()
+            },
+        }
+
+    def build_settings(self) -> BuildSettings:
+        return BuildSettings(
+            **{name: self.settings[name] for name in _SETTINGS if name in self.settings},
+            keep_fp32=tuple(self.keep_fp32 or ()),
+            embed_plugins=self.embedded,
+            profiles={
+                name: Profile(*map(tuple, shapes)) for name, shapes in (self.profiles or {}).items()
+            },
+        )
 
     @property
     def needs_library(self) -> bool:

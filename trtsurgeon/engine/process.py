@@ -16,6 +16,7 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Concatenate, ParamSpec, TypeVar, cast
 
+from trtsurgeon.engine.monitor import PROGRESS
 from trtsurgeon.engine.running import EngineFile
 from trtsurgeon.engine.session import Session, session_of
 from trtsurgeon.errors import BadInput, MachineLacks, SurgeonError
@@ -78,7 +79,9 @@ class TensorRtProcess:
             reasons = dict.fromkeys(
                 line for line in self._last_lines if line.startswith("trtsurgeon: ")
             )
-            raise type(error)("\n".join([str(error), *reasons]))
+            error.args = ("\n".join([str(error), *reasons]),)
+            error.log = "\n".join([error.log, *reasons])
+            raise error
         return cast(Result, result)
 
     def _read_output(self) -> None:
@@ -86,6 +89,9 @@ class TensorRtProcess:
         with self._child.stdout as output:
             for raw in output:
                 line = raw.decode(errors="replace").rstrip()
+                if line.startswith(PROGRESS):
+                    log.info("%s", line.removeprefix(PROGRESS))
+                    continue
                 self._last_lines.append(line)
                 log.debug("%s", line)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,10 +12,11 @@ import numpy as np
 from trtsurgeon.engine.host_code import holds_host_library
 from trtsurgeon.engine.machine import why_it_cannot_run
 from trtsurgeon.engine.note import EngineNote
-from trtsurgeon.engine.profiles import Lengths, Profile
 from trtsurgeon.engine.session import Session
 from trtsurgeon.errors import BadInput, MachineLacks
-from trtsurgeon.graph import Array
+from trtsurgeon.graph import Array, Model
+from trtsurgeon.lowering.profiles import Lengths, Profile
+from trtsurgeon.lowering.settings import BuildSettings
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,13 @@ class EngineInfo:
     outputs: tuple[EngineTensor, ...]
     note: EngineNote | None
     has_int64: bool  # TensorRT 8 narrows it to int32
+
+    def build_settings(self, model: Model) -> BuildSettings:
+        """Those that give this model the engine's shapes, also where the note has none."""
+        dynamic = {value.name for value in model.graph.fed_inputs if value.static_shape is None}
+        profiles = {t.name: t.profile for t in self.inputs if t.profile and t.name in dynamic}
+        noted = self.note.build_settings() if self.note else BuildSettings()
+        return replace(noted, profiles={**noted.profiles, **profiles})
 
 
 def has_engine_header(path: Path) -> bool:

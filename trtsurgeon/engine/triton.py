@@ -7,9 +7,9 @@ from dataclasses import dataclass
 
 from google.protobuf.text_encoding import CEscape
 
-from trtsurgeon.engine.profiles import Lengths
 from trtsurgeon.engine.running import EngineInfo, EngineTensor
 from trtsurgeon.errors import BadInput
+from trtsurgeon.lowering.profiles import Lengths
 
 _TYPES = {
     "float32": "FP32",

@@ -4,6 +4,8 @@ from trtsurgeon.graph.builder import Builder
 from trtsurgeon.graph.ir import Array, DType, Graph, Model, Node, Shape, Signature, Value
 from trtsurgeon.graph.symbols import Dim
 
+Tensors = dict[str, Array]
+
 __all__ = [
     "Array",
     "Builder",
@@ -14,5 +16,6 @@ __all__ = [
     "Node",
     "Shape",
     "Signature",
+    "Tensors",
     "Value",
 ]

@@ -11,10 +11,10 @@ import numpy as np
 
 from trtsurgeon import ops
 from trtsurgeon.engine.process import TensorRtProcess
-from trtsurgeon.engine.profiles import Lengths
 from trtsurgeon.engine.running import EngineFile, EngineInfo, describe_engine, run_engine
 from trtsurgeon.graph import Array
 from trtsurgeon.graph.storage import read_proto
+from trtsurgeon.lowering.profiles import Lengths
 from trtsurgeon.ops.counts import read_counts
 from trtsurgeon.verify.cpu import Run, Tensors, cpu_runner
 

@@ -7,10 +7,10 @@ from contextlib import closing
 from dataclasses import dataclass
 from typing import Literal
 
+from trtsurgeon.inputs.samples import Sample
 from trtsurgeon.verify.candidates import Candidate
 from trtsurgeon.verify.cpu import Tensors
 from trtsurgeon.verify.reference import Reference
-from trtsurgeon.verify.samples import Sample
 from trtsurgeon.verify.tolerance import Tolerance
 from trtsurgeon.verify.verdict import OutputResult, Pairing, examine, judge
 

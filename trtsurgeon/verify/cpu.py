@@ -13,11 +13,12 @@ from polygraphy.backend.onnxrt import OnnxrtRunner
 
 from trtsurgeon import ops
 from trtsurgeon.errors import BadInput
-from trtsurgeon.graph import Array, Model
+from trtsurgeon.graph import Array, Model, Tensors
 from trtsurgeon.graph.runnable import literal_options, runnable_proto
 from trtsurgeon.graph.storage import save_proto
 
-Tensors = dict[str, Array]
+__all__ = ["Run", "Tensors", "cpu_runner"]
+
 Run = Callable[[Mapping[str, Array]], Tensors]
 
 

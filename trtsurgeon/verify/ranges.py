@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterable
 
 import numpy as np
 
-from trtsurgeon.engine.precision import data_inputs
 from trtsurgeon.graph import Builder, Model, Node, Value
+from trtsurgeon.lowering.precision import data_inputs
 from trtsurgeon.ops.base import HALF_MAX
 from trtsurgeon.verify.cpu import Tensors, cpu_runner
 

@@ -16,8 +16,8 @@ from PIL import Image
 
 from trtsurgeon.files import atomic_write
 from trtsurgeon.graph import Array
+from trtsurgeon.inputs.samples import Picture
 from trtsurgeon.verify.boxes import Boxes, Detection, find_boxes
-from trtsurgeon.verify.samples import Picture
 from trtsurgeon.verify.verdict import Pairing
 
 _LONGEST_SIDE = 960  # of a picture as it is stored in the page

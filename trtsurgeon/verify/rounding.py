@@ -12,9 +12,9 @@ from collections.abc import Callable, Generator, Iterator, Mapping
 
 import numpy as np
 
-from trtsurgeon.engine.precision import is_dense
 from trtsurgeon.graph import Array, Builder, Model, Node, Value
 from trtsurgeon.graph.matching import unwrapped
+from trtsurgeon.lowering.precision import is_dense
 from trtsurgeon.progress import log
 from trtsurgeon.verify.cpu import Tensors, cpu_runner
 

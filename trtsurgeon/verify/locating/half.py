@@ -12,9 +12,9 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from trtsurgeon.engine.precision import data_inputs
 from trtsurgeon.graph import Builder, Model, Value
 from trtsurgeon.graph.convert import element_type
+from trtsurgeon.lowering.precision import data_inputs
 from trtsurgeon.verify.candidates import Candidate
 from trtsurgeon.verify.cpu import cpu_runner
 

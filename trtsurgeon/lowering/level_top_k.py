@@ -14,10 +14,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from trtsurgeon import ops
-from trtsurgeon.engine.score_maps import ScoreMap, before_reshapes, map_behind
 from trtsurgeon.graph import Builder, Graph, Node, Value
 from trtsurgeon.graph.inference import analyse
 from trtsurgeon.graph.lengths import single_length
+from trtsurgeon.lowering.job import Job
+from trtsurgeon.lowering.score_maps import ScoreMap, before_reshapes, map_behind
 from trtsurgeon.ops.base import FLOAT_TYPES, just_below
 from trtsurgeon.ops.levels import MOST_LEVELS
 from trtsurgeon.ops.pyramid_top_k import zeros_past
@@ -30,7 +31,8 @@ class _Level:
     map: ScoreMap
 
 
-def join_level_top_ks(graph: Graph) -> None:
+def join_level_top_ks(job: Job) -> None:
+    graph = job.model.graph
     groups: defaultdict[tuple[ops.PyramidTopK, object], list[_Level]] = defaultdict(list)
     for node, stage in _top_ks_by_stage(graph):
         scores, op = node.inputs[0], _as_plugin(node)

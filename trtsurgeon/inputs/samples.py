@@ -7,14 +7,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from trtsurgeon.engine.profiles import Lengths, ShapesLike, checked_shapes
 from trtsurgeon.errors import BadInput
 from trtsurgeon.files import PathLike
-from trtsurgeon.graph import Array, Model
-from trtsurgeon.verify.cpu import Tensors
-from trtsurgeon.verify.generate import generate_inputs
-from trtsurgeon.verify.image_inputs import Preprocessing, find_image_inputs, no_image_input
-from trtsurgeon.verify.input_files import given_inputs
+from trtsurgeon.graph import Array, Model, Tensors
+from trtsurgeon.inputs.generate import generate_inputs
+from trtsurgeon.inputs.image_inputs import Preprocessing, find_image_inputs, no_image_input
+from trtsurgeon.inputs.input_files import given_inputs
+from trtsurgeon.lowering.profiles import Lengths, ShapesLike, checked_shapes
 
 Inputs = PathLike | Mapping[str, Any] | None
 _SHORTEST_SIDE = 8  # anything narrower is a list, of boxes or of scores for three classes
@@ -62,7 +61,7 @@ def image_samples(
     usual: Mapping[str, Lengths],
 ) -> Iterator[Sample]:
     """A batch at a time. The last is filled up with its own images again."""
-    from trtsurgeon.verify.image_files import fit, read_image  # Pillow is slow to import
+    from trtsurgeon.inputs.image_files import fit, read_image  # Pillow is slow to import
 
     wanted = model.graph.fed_inputs
     images = find_image_inputs(wanted, {**usual, **checked_shapes(shapes, "--shapes", wanted)})

@@ -4,25 +4,27 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 from trtsurgeon import ops
-from trtsurgeon.commands.build import build_unrecorded
-from trtsurgeon.commands.models import standard_model
-from trtsurgeon.commands.recipe import Recipe
-from trtsurgeon.engine.patterns import patterns_for
+from trtsurgeon.engine.making import make_engine
 from trtsurgeon.engine.running import EngineFile
 from trtsurgeon.errors import SurgeonError
 from trtsurgeon.graph import Model, Node
-from trtsurgeon.graph.storage import read_proto, save
+from trtsurgeon.graph.convert import to_proto
+from trtsurgeon.graph.storage import read_proto
+from trtsurgeon.lowering.patterns import patterns_for
 from trtsurgeon.ops.base import HALF_MAX
 from trtsurgeon.progress import log
+from trtsurgeon.rules.standard import standard_model
+from trtsurgeon.state import Snapshot
 from trtsurgeon.verify.candidates import engine_candidate, onnx_candidate
 from trtsurgeon.verify.cases import Trial
 from trtsurgeon.verify.cpu import Tensors
 from trtsurgeon.verify.locating.half import nodes_to_keep, simulate_half
+from trtsurgeon.verify.locating.recipe import Recipe
 from trtsurgeon.verify.locating.rewrites import first_departure
 from trtsurgeon.verify.locating.steps import add_probes, first_wrong_step
 from trtsurgeon.verify.ranges import overflows
@@ -146,8 +148,13 @@ def _in_the_engine(recipe: Recipe, feed: Tensors) -> Fault:
 def run_probes(model: Model, recipe: Recipe, feed: Tensors) -> Tensors:
     """Build the model as the recipe's engine was built, and run it."""
     with tempfile.TemporaryDirectory(prefix="trtsurgeon-") as folder:
-        source, engine = save(model, Path(folder, "probes.onnx"))[0], Path(folder, "probes.engine")
-        build_unrecorded(source, engine, runtime=recipe.note.runtime, **recipe.options())
+        engine, settings = (
+            Path(folder, "probes.engine"),
+            replace(recipe.settings, embed_plugins=False),
+        )
+        # A copy, since the caller goes on to read the model as it is now.
+        copy = ops.open_model(to_proto(model), model.folder, inline=None)
+        make_engine(copy, Snapshot.of([recipe.model]), settings, recipe.note.runtime, engine)
         with engine_candidate(EngineFile(engine), recipe.note.runtime) as side:
             return side.run(feed)
 

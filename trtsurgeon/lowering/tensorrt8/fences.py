@@ -12,15 +12,18 @@ from collections.abc import Iterator
 import numpy as np
 
 from trtsurgeon import ops
-from trtsurgeon.graph import Builder, Graph, Model, Node, Value
+from trtsurgeon.graph import Builder, Graph, Node, Value
 from trtsurgeon.graph.evaluate import MOVES, moved_inputs
+from trtsurgeon.lowering.job import Job
 
 _IDENTITY = ops.LeakyRelu(1.0)
 _BROADCASTING = ("Add", "Sub", "Mul", "Div", "Min", "Max")
 
 
-def add_fences(model: Model) -> None:
-    graph = model.graph
+def add_fences(job: Job) -> None:
+    if job.target.strongly_typed:
+        return
+    model, graph = job.model, job.model.graph
     graph.tidy()
     has_halves = any(value.dtype == np.float16 for node in graph.nodes for value in node.outputs)
     # A model without plugins must give an engine that loads without our library.

@@ -101,10 +101,11 @@ def make_profiles(
     dynamic = [value for value in inputs if value.static_shape is None]
     if missing := [value for value in dynamic if not any(value.name in shapes for shapes in given)]:
         example = ",".join(f"{v.name}:{'x'.join(map(str, typical_shape(v, 640)))}" for v in missing)
-        raise BadInput(
+        raise BadInput.of(
             f"The input '{missing[0].name}' is {describe_shape(missing[0])}, so TensorRT needs its "
-            f"size. Add, for example, --opt-shapes {shlex.quote(example)} and, for a range, "
-            "--min-shapes and --max-shapes."
+            "size.",
+            f"Add, for example, --opt-shapes {shlex.quote(example)} and, for a range, "
+            "--min-shapes and --max-shapes.",
         )
     profiles = {}
     for value in dynamic:

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trtsurgeon.engine.profiles import Lengths, describe_shape
 from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Array, Value
+from trtsurgeon.lowering.profiles import Lengths, describe_shape
 
 Numbers = str | float | Sequence[float] | None  # one, or one for each channel; "0.5,0.4,0.3"
 

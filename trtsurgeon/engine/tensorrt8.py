@@ -1,16 +1,53 @@
-"""Holding TensorRT 8 to the graph's types. Left alone, it picks each precision itself."""
+"""What only TensorRT 8's builder needs. The changes to the graph are in lowering/tensorrt8."""
 
 from __future__ import annotations
 
 from collections.abc import Collection
 from typing import Any
 
+from trtsurgeon.lowering.settings import BuildSettings
+
 _REGION = "{ForeignNode["
+HALF_ONLY_CURE = (
+    "This release can fuse it only with half inputs and outputs. Build without --fp16, for one "
+    "fixed input shape, or with TensorRT 10 or later."
+)
+
+
+def configure(trt: Any, builder: Any, config: Any, settings: BuildSettings) -> None:
+    # They load over a gigabyte of libraries, and later releases dropped them.
+    unwanted = sum(
+        1 << int(getattr(trt.TacticSource, name)) for name in ("CUBLAS", "CUBLAS_LT", "CUDNN")
+    )
+    config.set_tactic_sources(config.get_tactic_sources() & ~unwanted)
+    level = settings.optimization_level
+    if level is not None and level <= 2 and not hasattr(config, "builder_optimization_level"):
+        config.set_flag(trt.BuilderFlag.ENABLE_TACTIC_HEURISTIC)  # all that 8.5 has
+    if not settings.varying:  # it wants one for any data-dependent output
+        config.add_optimization_profile(builder.create_optimization_profile())
+
+
+def is_false_alarm(complaint: str) -> bool:
+    """8.5 can refuse its graph compiler's part of a timing cache that it wrote.
+
+    It then says that the cache will not be used, and still takes every layer's time from it.
+    """
+    return "myelinCache" in complaint
+
+
+def rounding_warnings(version: str, regions: Collection[str]) -> list[str]:
+    return [
+        f"TensorRT {version} gives the fused layer {region} only half inputs and outputs, so any "
+        "boxes and scores among them are rounded. Build without --fp16, or with TensorRT 10 or "
+        "later."
+        for region in dict.fromkeys(regions)
+    ]
 
 
 def pin_layers(
     trt: Any, network: Any, config: Any, singles: Collection[str], halves: Collection[str]
 ) -> None:
+    """Hold it to the graph's types. Left alone, it picks each precision itself."""
     config.set_flag(trt.BuilderFlag.FP16)
     config.set_flag(trt.BuilderFlag.OBEY_PRECISION_CONSTRAINTS)
     floats = (trt.float32, trt.float16)

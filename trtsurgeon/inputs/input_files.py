@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from polygraphy.json import from_json
 
-from trtsurgeon.engine.profiles import ShapesLike, describe_shape, fits
 from trtsurgeon.errors import BadInput, SurgeonError
 from trtsurgeon.files import PathLike, require_file
 from trtsurgeon.graph import Array, Value
+from trtsurgeon.lowering.profiles import ShapesLike, describe_shape, fits
 
 _HOW_TO_SAVE = "Save the inputs with numpy.savez(path, name=array)."
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trtsurgeon.engine.precision import is_dense
-from trtsurgeon.engine.profiles import Lengths, typical_shape
 from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Array, Model, Node, Value
+from trtsurgeon.lowering.precision import is_dense
+from trtsurgeon.lowering.profiles import Lengths, typical_shape
 
 _OPEN_LENGTH = 256
 _CANVAS = 640.0

@@ -1,0 +1,49 @@
+"""The order of imports that docs/architecture.md gives."""
+
+import ast
+
+import pytest
+
+import trtsurgeon
+from tests.support.graphs import ROOT
+
+PACKAGE = ROOT / "trtsurgeon"
+LAYERS = ["cli", "commands", "verify", "inputs", "engine", "lowering", "heads", "rules", "ops", "graph"]  # fmt: skip
+SHARED = ["state", "files", "progress", "errors"]
+MODULES = sorted(p for p in PACKAGE.rglob("*.py") if p.parent != PACKAGE or p.stem[0] != "_")
+
+
+def imports(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            assert not node.level, "imports are absolute"
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+
+
+@pytest.mark.parametrize("layer", LAYERS + SHARED)
+def test_imports_point_down(layer):
+    order = LAYERS + SHARED
+    above = {f"trtsurgeon.{name}" for name in order[: order.index(layer)]}
+    if layer != "cli":
+        above |= {f"trtsurgeon.{name}" for name in trtsurgeon.__all__}
+    for path in MODULES:
+        if path.relative_to(PACKAGE).with_suffix("").parts[0] == layer:
+            assert not above & {".".join(name.split(".")[:2]) for name in imports(path)}, path
+
+
+def test_every_module_has_a_layer():
+    tops = {path.relative_to(PACKAGE).with_suffix("").parts[0] for path in MODULES}
+    assert tops <= {*LAYERS, *SHARED}
+
+
+def test_tensorrt_is_reached_through_a_session_alone():
+    for path in MODULES:
+        assert not any(name.startswith("tensorrt") for name in imports(path)), path
+
+
+def test_commands_holds_only_commands():
+    homes = {getattr(trtsurgeon, name).__module__ for name in trtsurgeon.__all__}
+    files = {f"trtsurgeon.commands.{path.stem}" for path in PACKAGE.glob("commands/[!_]*.py")}
+    assert files <= homes

@@ -1,0 +1,66 @@
+"""The arguments of `compare`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from trtsurgeon.cli.common import (
+    FILE,
+    output_options,
+    run,
+    runtime_option,
+    shapes_option,
+    trust_option,
+)
+
+
+@click.command()
+@click.argument("reference", type=FILE, required=False)
+@click.argument("candidate", type=FILE, required=False)
+@click.option("--inputs", type=FILE, help="An .npz, .npy or Polygraphy JSON file.")
+@shapes_option("--shapes", "The shapes of generated inputs, where the model's vary.")
+@click.option("--seed", type=int, default=0, show_default=True, help="For generated inputs.")
+@click.option("--images", type=FILE, metavar="DIR|FILE", help="Run on photos.")
+@click.option("--mean", metavar="M,M,M", help="With --images: subtracted from each channel.")
+@click.option("--std", metavar="S,S,S", help="With --images: then divides each channel.")
+@click.option(
+    "--pixel-max",
+    type=int,
+    metavar="1|255",
+    help="With --images: white, before --mean.  [default: 1]",
+)
+@click.option("--bgr", is_flag=True, help="With --images: blue first, as OpenCV has it.")
+@click.option("--letterbox", is_flag=True, help="With --images: pad in place of stretching.")
+@click.option(
+    "--atol", type=float, help="Absolute tolerance.  [default: follows the output's size]"
+)
+@click.option("--rtol", type=float, help="Relative tolerance.  [default: 1e-4, or 1e-2 in FP16]")
+@click.option("--locate", is_flag=True, help="Find the node at which a difference starts.")
+@click.option(
+    "--report", type=FILE, metavar="OUT.html", help="Write a page with both sides' boxes."
+)
+@click.option(
+    "--box-format",
+    type=click.Choice(["xyxy", "yxyx", "cxcywh"]),
+    help="With --report: how to draw the boxes.  [default: xyxy]",
+)
+@runtime_option
+@trust_option
+@output_options
+def compare(**options: Any) -> None:
+    """Check an engine or a model against onnxruntime.
+
+    REFERENCE is the original model; CANDIDATE is an engine or an ONNX file. What is left out is
+    taken from the last steps in this folder.
+
+    \b
+    Examples:
+      trtsurgeon compare
+      trtsurgeon compare model.onnx model.engine --inputs batch.npz
+      trtsurgeon compare model.onnx model.surgeon.onnx --seed 7
+      trtsurgeon compare --images photos --letterbox --report out.html
+      trtsurgeon compare --locate
+    """
+    run("compare", options)

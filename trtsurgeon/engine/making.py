@@ -1,0 +1,89 @@
+"""From a model in memory to an engine's file: lower it, note how, and hand it to TensorRT."""
+
+from __future__ import annotations
+
+import tempfile
+from collections import Counter
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+import trtsurgeon
+from trtsurgeon import ops
+from trtsurgeon.engine.building import BuildRequest, build_engine, runtime_version
+from trtsurgeon.engine.machine import library_path
+from trtsurgeon.engine.note import EngineNote
+from trtsurgeon.engine.process import TensorRtProcess
+from trtsurgeon.engine.targets import target_of
+from trtsurgeon.engine.timing_cache import TimingCache
+from trtsurgeon.errors import MachineLacks
+from trtsurgeon.graph import Model
+from trtsurgeon.graph.storage import save
+from trtsurgeon.lowering.passes import lower
+from trtsurgeon.lowering.precision import HalfReport
+from trtsurgeon.lowering.settings import BuildSettings
+from trtsurgeon.progress import log
+from trtsurgeon.state import Snapshot
+
+
+@dataclass(frozen=True)
+class Made:
+    note: EngineNote
+    half: HalfReport | None
+    timing_cache: Path | None
+
+
+def make_engine(
+    model: Model,
+    source: Snapshot,
+    settings: BuildSettings,
+    runtime: str,
+    engine: Path,
+    timing_cache: TimingCache | bool = True,
+) -> Made:
+    """`source` is what the model was read from. True stands for the user's default cache."""
+    with (
+        TensorRtProcess(runtime) as process,
+        tempfile.TemporaryDirectory(prefix="trtsurgeon-") as folder,
+    ):
+        version = process.call(runtime_version)
+        target = target_of(runtime, version)
+        if settings.embed_plugins and not target.embeds_plugins:
+            raise MachineLacks(
+                f"{target.title} cannot embed plugins. Build without --embed-plugins and load "
+                f"{library_path()} before the engine, or use TensorRT 8.6 or later."
+            )
+        job = lower(model, settings, target)
+        job.raise_refusal()
+        nodes = list(model.graph.walk())
+        values = [*model.graph.inputs, *(value for node in nodes for value in node.outputs)]
+        halves = {value.name for value in values if value.dtype == np.float16}
+        note = EngineNote(
+            release=trtsurgeon.__version__,
+            runtime=runtime,
+            tensorrt=version,
+            precision="fp16" if halves else "fp32",
+            model=Path(source.path).name,
+            model_sha256=source.digests[source.path],
+            plugins=dict(Counter(node.op for node in ops.plugin_nodes(model))),
+            metadata={k: text for k, text in model.metadata.items() if k.startswith(ops.DOMAIN)},
+            **EngineNote.fields_for(settings),
+        )
+        cache = TimingCache.default(target.title) if timing_cache is True else timing_cache or None
+        request = BuildRequest(
+            model=save(model, Path(folder, "model.onnx"))[0],
+            engine=engine,
+            name=note.to_name(),
+            settings=settings,
+            plugins=note.plugins,
+            node_names=[node.name for node in nodes],
+            half_tensors=halves,
+            single_tensors={value.name for value in values if value.dtype == np.float32},
+            timing_cache=cache,
+        )
+        source.fresh_path("trtsurgeon build")  # another run may have replaced its weights
+        log.info("Building %s with %s", engine, target.title)
+        for warning in process.call(build_engine, request):
+            log.warning("%s", warning)
+    return Made(note, job.half, cache.path if cache else None)

@@ -1,0 +1,1 @@
+"""Arrays, images and generated inputs, for every command."""

@@ -1,0 +1,49 @@
+"""What each pass of a lowering is given, and what it can report."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
+
+from trtsurgeon.errors import BadInput
+from trtsurgeon.graph import Model
+from trtsurgeon.lowering.settings import BuildSettings
+from trtsurgeon.lowering.target import Target
+
+if TYPE_CHECKING:
+    from trtsurgeon.lowering.precision import HalfReport
+
+Kind = Literal["input", "unsupported", "data-dependent", "topk", "fp16"]
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    kind: Kind
+    effect: Literal["stops", "slows", "corrupts"]
+    node: str | None  # an input's name for the kind "input"; None for the model as a whole
+    problem: str
+    cure: str
+
+
+@dataclass
+class Job:
+    model: Model  # passes change it in place
+    settings: BuildSettings
+    target: Target
+    obstacles: list[Obstacle] = field(default_factory=list)
+    half: HalfReport | None = None
+
+    def refuse(self, node: str, problem: str, cure: str, kind: Kind = "unsupported") -> None:
+        """Later passes still run, so that `inspect` can list all that is wrong."""
+        self.obstacles.append(Obstacle(kind, "stops", node, problem, cure))
+
+    def raise_refusal(self) -> None:
+        """One error for the first obstacle that stops the build, and for all like it."""
+        stops = [obstacle for obstacle in self.obstacles if obstacle.effect == "stops"]
+        if not stops:
+            return
+        first = stops[0]
+        nodes = [o.node for o in stops if o.node and o.problem == first.problem]
+        place = f"node '{first.node}'" + (f" and {len(nodes) - 1} more" if nodes[1:] else "")
+        cause = f"{self.target.title} cannot build {place}. {first.problem}"
+        raise BadInput.of(cause, first.cure, nodes)

@@ -1,0 +1,48 @@
+"""Refusing what TensorRT finds out late, by an assertion, or only at run time."""
+
+from __future__ import annotations
+
+from trtsurgeon.graph import Node
+from trtsurgeon.graph.lengths import single_length
+from trtsurgeon.lowering.job import Job
+from trtsurgeon.lowering.shapes import declare_shapes, fix_shapes
+from trtsurgeon.ops.top_k import TENSORRT_LARGEST_K
+
+_CONSTANT_K = f"Export it with a constant K of at most {TENSORRT_LARGEST_K}."
+
+
+def check_top_k(job: Job) -> None:
+    nodes = [node for node in job.model.graph.walk() if node.is_op("TopK")]
+    for node in nodes:
+        if not job.target.computed_k and not isinstance(single_length(node.inputs[-1]), int):
+            job.refuse(node.label, "Its K is computed at run time.", _CONSTANT_K, "topk")
+    varying = job.settings.varying if nodes else {}
+    declare_shapes(job.model, {name: profile.min for name, profile in varying.items()})
+    for node in nodes:
+        _check_k(job, node)
+    if varying:
+        fix_shapes(job)
+
+
+def _check_k(job: Job, node: Node) -> None:
+    k, shape = single_length(node.inputs[-1]), node.inputs[0].shape
+    length = shape[node.attrs.get("axis", -1)] if shape else None
+    if isinstance(k, int) and isinstance(length, int) and k > length:
+        problem = f"It takes the top {k} of only {length} values."
+        cure = "Export it with K = min(k, length)."
+        if job.settings.varying:
+            problem = f"{problem[:-1]} at the smallest input shape."
+            cure = "Raise --min-shapes, or export it with K = min(k, length)."
+        job.refuse(node.label, problem, cure, "topk")
+    elif isinstance(k, int) and k > TENSORRT_LARGEST_K:
+        problem = f"It takes the top {k}, and TensorRT stops at {TENSORRT_LARGEST_K}."
+        job.refuse(node.label, problem, _CONSTANT_K, "topk")
+
+
+def check_data_dependence(job: Job) -> None:
+    if job.target.inner_data_dependence:
+        return
+    cure = "Build with TensorRT itself: `pip install tensorrt`, then --runtime tensorrt."
+    for node in job.model.graph.walk():
+        if node.is_op("NonMaxSuppression", "NonZero"):
+            job.refuse(node.label, f"It has no {node.op} of its own.", cure)

@@ -1,0 +1,71 @@
+"""The passes in their order. `build`, `inspect` and `compare --locate` all go through them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from trtsurgeon import ops
+from trtsurgeon.graph import Model
+from trtsurgeon.graph.folding import fold
+from trtsurgeon.lowering.job import Job
+from trtsurgeon.lowering.level_top_k import join_level_top_ks
+from trtsurgeon.lowering.limits import check_data_dependence, check_top_k
+from trtsurgeon.lowering.precision import to_half
+from trtsurgeon.lowering.settings import BuildSettings
+from trtsurgeon.lowering.shapes import fix_shapes, freeze_defaults
+from trtsurgeon.lowering.target import Target
+from trtsurgeon.lowering.tensorrt8.fences import add_fences
+from trtsurgeon.lowering.tensorrt8.nodes import expand_trims, gemms_to_convolutions
+
+_LARGEST_FOLDED = 1 << 21
+
+
+def read_half_rois(job: Job) -> None:
+    """Spare the engine a cast of ROIs that the model has in half."""
+    for node in ops.plugin_nodes(job.model):
+        if node.is_op(ops.RoiAlign.kind()):
+            features, rois, _ = node.inputs
+            cast = rois.made_by("Cast")
+            if cast and features.dtype == np.float16 and cast.inputs[0].dtype == np.float16:
+                node.op, node.inputs[1] = ops.HalfRoiAlign.op_type, cast.inputs[0]
+
+
+def fold_constants(job: Job) -> None:
+    fold(job.model.graph, _LARGEST_FOLDED)
+
+
+def name_nodes(job: Job) -> None:
+    """Errors, layers and --keep-fp32 go by name."""
+    for node in job.model.graph.walk():
+        node.name = node.name or job.model.new_name(node.label)
+
+
+def use_half(job: Job) -> None:
+    if job.settings.fp16:
+        job.half = to_half(job.model.graph, job.settings.keep_fp32)
+
+
+PASSES: tuple[Callable[[Job], None], ...] = (
+    freeze_defaults,
+    fix_shapes,
+    check_top_k,
+    expand_trims,
+    gemms_to_convolutions,
+    join_level_top_ks,
+    read_half_rois,
+    fold_constants,
+    check_data_dependence,
+    name_nodes,
+    use_half,
+    add_fences,
+)
+
+
+def lower(model: Model, settings: BuildSettings, target: Target) -> Job:
+    """Change the model in memory into what this TensorRT is given."""
+    job = Job(model, settings, target)
+    for run in PASSES:
+        run(job)
+    return job

@@ -1,0 +1,37 @@
+"""Telling the graph what the build fixes: the defaults of inputs, and the lengths of profiles."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from onnx import helper
+
+from trtsurgeon.graph import Model
+from trtsurgeon.graph.inference import analyse
+from trtsurgeon.lowering.job import Job
+
+
+def freeze_defaults(job: Job) -> None:
+    """TensorRT takes an input that has an initializer as a constant."""
+    model = job.model
+    model.proto.ir_version = max(model.proto.ir_version, 4)
+    if model.graph.inputs != model.graph.fed_inputs:
+        model.graph.inputs = model.graph.fed_inputs
+        analyse(model.graph)
+
+
+def fix_shapes(job: Job) -> None:
+    fixed = {
+        name: [a if a == b else None for a, b in zip(p.min, p.max, strict=True)]
+        for name, p in job.settings.profiles.items()
+    }
+    declare_shapes(job.model, fixed)
+
+
+def declare_shapes(model: Model, shapes: Mapping[str, Sequence[int | None]]) -> None:
+    for value in model.graph.inputs:
+        if value.name in shapes and value.declared is not None:
+            element = value.declared.type.tensor_type.elem_type
+            value.declared.type.CopyFrom(helper.make_tensor_type_proto(element, shapes[value.name]))
+    if shapes:
+        analyse(model.graph)

@@ -1,0 +1,17 @@
+"""What one TensorRT can take. Passes ask this, and never for a version."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Target:
+    title: str
+    opset: int  # the newest that its parser knows
+    strongly_typed: bool = True  # takes each tensor's type from the graph
+    plugin_size_tensors: bool = True  # a plugin's output may have a data-dependent length
+    embeds_plugins: bool = True
+    computed_k: bool = True  # of a TopK
+    # Data-dependent lengths can come from ONNX's own ops, and can be read by later layers.
+    inner_data_dependence: bool = True
