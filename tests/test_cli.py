@@ -93,7 +93,7 @@ def test_names_are_text():
         (b"version https://git-lfs.github.com/spec/v1", "git lfs pull"),
         (b"PK\x03\x04", "PyTorch checkpoint"),
         (b"ftrt....", "TensorRT engine"),
-        (parse(LEAKY, opset=9).SerializeToString(), "opset 9"),
+        (parse(LEAKY, opset=6).SerializeToString(), "opset 6"),
         (
             parse("(float x) => (float y) { a = Add(x, y) y = Relu(a) }").SerializeToString(),
             "cycle",

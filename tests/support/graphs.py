@@ -132,6 +132,8 @@ def shape_flags(path, feed):
     """Profiles for a model whose inputs vary: from three quarters of the feed's sides to double."""
     flags = {"min_shapes": {}, "opt_shapes": {}, "max_shapes": {}}
     for value in onnx.load(path).graph.input:
+        if value.name not in feed:
+            continue
         sizes = list(zip(value.type.tensor_type.shape.dim, feed[value.name].shape, strict=True))
         if not all(dim.dim_value for dim, _ in sizes):
             for flag, factor in zip(flags.values(), (0.75, 1, 2), strict=True):

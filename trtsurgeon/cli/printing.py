@@ -46,6 +46,11 @@ def show_changes(replaced: Iterable[Replaced], kept: Iterable[Kept], verb: str) 
 
 def show_replace(result: ReplaceResult) -> None:
     show_changes(result.replaced, result.kept, "Replaced" if result.output else "Would replace")
+    if result.custom_nodes:
+        say("Custom nodes left as they are. TensorRT needs their own plugins:", "yellow")
+        table([(f"{len(nodes)} x {op}", some(nodes)) for op, nodes in result.custom_nodes.items()])
+    if result.raised_from:
+        say(f"Raised from opset {result.raised_from}.")
     if result.added_outputs:
         say(f"Added outputs: {', '.join(result.added_outputs)}")
     if result.data_dependent:
@@ -65,6 +70,7 @@ def show_build(result: BuildResult) -> None:
     half = result.half
     precision = result.precision.upper()
     if half and half.nodes:
+        precision = precision.replace("INT8", "INT8 where the model has Q/DQ, and FP16")
         precision += f" in {len(half.nodes)} nodes ({some(half.nodes)}); the rest is FP32"
     elif half and result.precision == "fp32":
         precision += ": --fp16 found no dense layer, and boxes and scores never go to half"

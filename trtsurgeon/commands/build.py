@@ -26,7 +26,7 @@ class BuildResult:
     engine: Path
     runtime: str
     tensorrt: str  # its version
-    precision: str  # "fp16" only if something in the engine is half
+    precision: str  # "int8" with Q/DQ nodes; else "fp16" if something in the engine is half
     half: HalfReport | None  # None without fp16
     plugins: dict[str, int]  # layers confirmed in the network, by op
     library: Path | None  # what another program must load first

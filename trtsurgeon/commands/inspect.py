@@ -26,10 +26,11 @@ from trtsurgeon.errors import BadInput, MachineLacks, SurgeonError
 from trtsurgeon.files import PathLike, require_file
 from trtsurgeon.graph import Model, Value
 from trtsurgeon.graph.convert import read_type, to_proto
+from trtsurgeon.graph.raising import opset_of
 from trtsurgeon.graph.storage import read_proto
 from trtsurgeon.inputs.input_files import given_inputs
 from trtsurgeon.lowering.job import Obstacle
-from trtsurgeon.lowering.passes import lower
+from trtsurgeon.lowering.passes import BEFORE_HALF, lower
 from trtsurgeon.lowering.precision import to_half
 from trtsurgeon.lowering.profiles import Profile
 from trtsurgeon.lowering.settings import BuildSettings
@@ -38,6 +39,7 @@ from trtsurgeon.progress import log
 from trtsurgeon.rules.base import Kept, Replaced
 from trtsurgeon.rules.driver import ANCHORS, rewrite
 from trtsurgeon.verify import obstacles
+from trtsurgeon.verify.raising import raise_if_old
 from trtsurgeon.verify.ranges import overflows
 
 
@@ -104,11 +106,10 @@ def _inspect_model(
         machine.pick_runtime(runtime)
     log.info("Reading %s", path)
     proto = read_proto(path)
-    model = ops.open_model(proto, path.parent, inline=ANCHORS)
+    model = ops.open_model(raise_if_old(proto, path), path.parent, inline=ANCHORS)
     given = model.graph.fed_inputs
     interface = [tuple(map(_tensor, values)) for values in (given, model.graph.outputs)]
     feeds = None if inputs is None else given_inputs(inputs, None, given).values()
-    opset = model.opset
     node_count = sum(1 for _ in model.graph.walk())
     report = rewrite(model, obstacles.EVERY_KIND, static=False)
 
@@ -119,7 +120,7 @@ def _inspect_model(
 
     not_checked: list[str] = []
     chosen, target = _find_parser(runtime, not_checked)
-    found += lower(model, BuildSettings(), target).obstacles
+    found += lower(model, BuildSettings(fp16=True), target, BEFORE_HALF).obstacles
     if chosen is not None:
         found += _ask_parser(model, path, chosen, not_checked)
     found += waiting
@@ -134,7 +135,7 @@ def _inspect_model(
         not_checked.append("Values that overflow FP16: only weights were read. Add --inputs.")
     found += obstacles.half_range(half.too_large, peaks, half.nodes)
     facts = ModelFacts(
-        opset,
+        opset_of(proto),
         node_count,
         tuple(report.replaced),
         tuple(report.kept),

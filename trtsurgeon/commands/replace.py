@@ -1,13 +1,17 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
+
+import onnx
 
 from trtsurgeon import ops
 from trtsurgeon.errors import BadInput
 from trtsurgeon.files import PathLike, taking_turns
+from trtsurgeon.graph import Model
+from trtsurgeon.graph.raising import opset_of
 from trtsurgeon.graph.storage import check_target, files_of, read_proto, save, save_proto
 from trtsurgeon.progress import log
 from trtsurgeon.rules.add_nms import append_nms
@@ -15,6 +19,7 @@ from trtsurgeon.rules.base import Kept, Policy, Replaced
 from trtsurgeon.rules.driver import ANCHORS, KINDS, rewrite
 from trtsurgeon.rules.padding import DATA_DEPENDENT
 from trtsurgeon.state import Snapshot, State
+from trtsurgeon.verify.raising import raise_if_old
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,8 @@ class ReplaceResult:
     kept: tuple[Kept, ...]
     data_dependent: tuple[str, ...]  # nodes that make the host wait and rule out CUDA graphs
     added_outputs: tuple[str, ...]
+    raised_from: int | None = None  # the file's opset, if it was too old for the rewrites
+    custom_nodes: dict[str, tuple[str, ...]] = field(default_factory=dict)  # left, by their op
 
 
 def replace(
@@ -71,6 +78,8 @@ def replace(
         check_target(target, files)
     original = None if dry_run else Snapshot.of(files)
 
+    opset = opset_of(proto)
+    proto = raise_if_old(proto, source)
     opened = ops.open_model(proto, source.parent, inline=ANCHORS)
     outputs = {value.name for value in opened.graph.outputs}
     log.info("Rewriting %s", source)
@@ -94,7 +103,20 @@ def replace(
         tuple(report.kept),
         waiting,
         added,
+        None if opset == opened.opset else opset,
+        _custom_nodes(opened),
     )
+
+
+def _custom_nodes(model: Model) -> dict[str, tuple[str, ...]]:
+    """Those that are neither ONNX's, nor ours, nor calls of a local function."""
+    functions = {(function.domain, function.name) for function in model.proto.functions}
+    found: dict[str, list[str]] = {}
+    for node in model.graph.walk():
+        is_known = node.domain == ops.DOMAIN or (node.domain, node.op) in functions
+        if not is_known and not onnx.defs.has(node.kind):
+            found.setdefault(node.kind, []).append(node.label)
+    return {kind: tuple(labels) for kind, labels in found.items()}
 
 
 def _kinds(names: str | Iterable[str], flag: str) -> frozenset[str]:

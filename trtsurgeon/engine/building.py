@@ -29,6 +29,7 @@ class BuildRequest:
     node_names: Collection[str] = ()
     half_tensors: Collection[str] = ()
     single_tensors: Collection[str] = ()
+    int8_tensors: Collection[str] = ()  # inside regions that run in INT8, whatever their type
     timing_cache: TimingCache | None = None
 
 
@@ -45,6 +46,8 @@ def build_engine(session: Session, request: BuildRequest) -> list[str]:
     builder = trt.Builder(session.logger)
     network = session.create_network(builder)
     parser = trt.OnnxParser(network, session.logger)  # owns the weights until the build ends
+    if session.is_legacy:
+        tensorrt8.configure_parser(trt, parser)
     if not parser.parse_from_file(str(request.model)):
         reasons = [parser.get_error(index).desc() for index in range(parser.num_errors)]
         raise _failure("parse", session.take_errors() or "\n".join(reasons), request)
@@ -55,8 +58,11 @@ def build_engine(session: Session, request: BuildRequest) -> list[str]:
     rounded: list[str] = []
     if session.is_legacy:
         tensorrt8.configure(trt, builder, config, request.settings)
-        if request.half_tensors:
-            tensorrt8.pin_layers(trt, network, config, request.single_tensors, request.half_tensors)
+        if request.int8_tensors:
+            config.set_flag(trt.BuilderFlag.INT8)
+        if request.half_tensors or (request.int8_tensors and request.settings.fp16):
+            types = request.single_tensors, request.half_tensors, request.int8_tensors
+            tensorrt8.pin_layers(trt, network, config, *types)
             config.algorithm_selector = _selector = tensorrt8.region_selector(trt, rounded)
     if hasattr(trt, "IProgressMonitor"):
         config.progress_monitor = _monitor = progress_monitor(trt)

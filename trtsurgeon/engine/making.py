@@ -19,6 +19,7 @@ from trtsurgeon.engine.targets import target_of
 from trtsurgeon.engine.timing_cache import TimingCache
 from trtsurgeon.errors import MachineLacks
 from trtsurgeon.graph import Model
+from trtsurgeon.graph.quantization import has_int8, in_int8_region
 from trtsurgeon.graph.storage import save
 from trtsurgeon.lowering.passes import lower
 from trtsurgeon.lowering.precision import HalfReport
@@ -59,11 +60,12 @@ def make_engine(
         nodes = list(model.graph.walk())
         values = [*model.graph.inputs, *(value for node in nodes for value in node.outputs)]
         halves = {value.name for value in values if value.dtype == np.float16}
+        is_int8 = has_int8(model.graph)
         note = EngineNote(
             release=trtsurgeon.__version__,
             runtime=runtime,
             tensorrt=version,
-            precision="fp16" if halves else "fp32",
+            precision="int8" if is_int8 else "fp16" if halves else "fp32",
             model=Path(source.path).name,
             model_sha256=source.digests[source.path],
             plugins=dict(Counter(node.op for node in ops.plugin_nodes(model))),
@@ -80,6 +82,13 @@ def make_engine(
             node_names=[node.name for node in nodes],
             half_tensors=halves,
             single_tensors={value.name for value in values if value.dtype == np.float32},
+            int8_tensors={
+                value.name
+                for node in nodes
+                if is_int8 and in_int8_region(node)
+                for value in node.outputs
+                if value.dtype != np.float16
+            },
             timing_cache=cache,
         )
         source.fresh_path("trtsurgeon build")  # another run may have replaced its weights

@@ -2,26 +2,36 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from trtsurgeon.engine.machine import is_legacy, runtime_title
 from trtsurgeon.lowering.target import Target
+
+_NEVER_PARSED = frozenset({"CenterCropPad", "Swish"})
 
 
 def target_of(runtime: str, version: str) -> Target:
     title = runtime_title(runtime, version)
     release = tuple(int(part) for part in version.split(".")[:2])
     if runtime == "rtx":
-        return Target(title, 22, inner_data_dependence=False)
+        return Target(title, 24, _NEVER_PARSED, inner_data_dependence=False)
     if is_legacy(runtime, version):
+        is_8_6 = release >= (8, 6)
         return Target(
             title,
             17,
+            frozenset({"CastLike"} if is_8_6 else {"CastLike", "LayerNormalization"}),
+            scatter_reductions=False,
             strongly_typed=False,
             plugin_size_tensors=False,
-            embeds_plugins=release >= (8, 6),
-            computed_k=release >= (8, 6),
+            embeds_plugins=is_8_6,
+            computed_k=is_8_6,
         )
-    return Target(title, 20)
+    if release < (10, 15):
+        # 10.0 has opset 21's quantization, and reads its GroupNormalization as opset 18's.
+        return Target(title, 21, _NEVER_PARSED | {"GroupNormalization"})
+    return Target(title, 24, _NEVER_PARSED)
 
 
 # Where none is installed, `inspect` assumes little of what is optional.
-ANY_TENSORRT = Target("TensorRT", 20, computed_k=False)
+ANY_TENSORRT = replace(target_of("tensorrt", "10.0"), title="TensorRT", computed_k=False)

@@ -14,6 +14,11 @@ HALF_ONLY_CURE = (
 )
 
 
+def configure_parser(trt: Any, parser: Any) -> None:
+    if hasattr(trt, "OnnxParserFlag"):  # otherwise that op goes to a plugin that needs cuDNN
+        parser.set_flag(trt.OnnxParserFlag.NATIVE_INSTANCENORM)
+
+
 def configure(trt: Any, builder: Any, config: Any, settings: BuildSettings) -> None:
     # They load over a gigabyte of libraries, and later releases dropped them.
     unwanted = sum(
@@ -45,17 +50,29 @@ def rounding_warnings(version: str, regions: Collection[str]) -> list[str]:
 
 
 def pin_layers(
-    trt: Any, network: Any, config: Any, singles: Collection[str], halves: Collection[str]
+    trt: Any,
+    network: Any,
+    config: Any,
+    singles: Collection[str],
+    halves: Collection[str],
+    quantized: Collection[str],
 ) -> None:
     """Hold it to the graph's types. Left alone, it picks each precision itself."""
     config.set_flag(trt.BuilderFlag.FP16)
     config.set_flag(trt.BuilderFlag.OBEY_PRECISION_CONSTRAINTS)
     floats = (trt.float32, trt.float16)
     types = dict.fromkeys(singles, trt.float32) | dict.fromkeys(halves, trt.float16)
+    free = set(quantized)
     for layer in map(network.get_layer, range(network.num_layers)):
-        inputs = (layer.get_input(index) for index in range(layer.num_inputs))
+        inputs = [layer.get_input(index) for index in range(layer.num_inputs)]
         read = [types.get(t.name, t.dtype) for t in inputs if t is not None and t.dtype in floats]
-        is_cast = layer.type == trt.LayerType.IDENTITY
+        is_cast = layer.type.name in ("IDENTITY", "CAST")
+        result = layer.get_output(0).name
+        is_helper = result not in types and not is_cast
+        follows_int8 = any(t is not None and t.name in free for t in inputs)
+        if result in free or (quantized and is_helper and (follows_int8 or not inputs)):
+            free.add(result)  # a pin would take it out of INT8
+            continue
         written = []
         for index in range(layer.num_outputs):
             tensor = layer.get_output(index)

@@ -64,7 +64,7 @@ def _read_graph(graph: Graph, outer: ChainMap[str, Value]) -> None:
                 node.attrs[attribute.name] = body = Graph(model, attribute.g)
                 _read_graph(body, scope)
             else:
-                node.attrs[attribute.name] = _decode(attribute)
+                node.attrs[attribute.name] = decode_attribute(attribute)
     graph.outputs.extend([find(info.name, "The graph has the output") for info in proto.output])
     for info in (*proto.value_info, *proto.output, *proto.input):
         if info.name in own:
@@ -72,7 +72,7 @@ def _read_graph(graph: Graph, outer: ChainMap[str, Value]) -> None:
     graph.spare = {value for value in graph.initializers if not value.outputs}
 
 
-def _decode(attribute: onnx.AttributeProto) -> Any:
+def decode_attribute(attribute: onnx.AttributeProto) -> Any:
     try:
         value = helper.get_attribute_value(attribute)
     except ValueError as error:
@@ -89,6 +89,7 @@ def to_proto(model: Model) -> onnx.ModelProto:
     originals = {entry.domain: entry for entry in model.proto.opset_import}
     for domain, version in model.opsets.items():
         proto.opset_import.append(originals.get(domain) or helper.make_opsetid(domain, version))
+        proto.opset_import[-1].version = version
     return proto
 
 
@@ -134,7 +135,7 @@ def write_node(node: Node, proto: onnx.NodeProto) -> onnx.NodeProto:
 
 
 def _is_unchanged(value: Any, attribute: onnx.AttributeProto) -> bool:
-    original = _decode(attribute)
+    original = decode_attribute(attribute)
     return value is original or bool(value == original)
 
 

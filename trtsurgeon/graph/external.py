@@ -38,16 +38,28 @@ def is_external(tensor: onnx.TensorProto) -> bool:
     return bool(tensor.data_location == onnx.TensorProto.EXTERNAL)
 
 
+def check_place(tensor: onnx.TensorProto, model: Path) -> None:
+    """A model must not make us read, and copy into an output, just any file on the machine."""
+    location = next((e.value for e in reversed(tensor.external_data) if e.key == "location"), "")
+    if "\0" not in location:
+        file = _real(model.parent / location)
+        # As in Hugging Face's cache, where a model and its weights are links into one folder.
+        is_local = not Path(location).is_absolute() and ".." not in Path(location).parts
+        is_beside = is_local and file.parent == _real(model).parent
+        if is_beside or file.is_relative_to(_real(model.parent)):
+            return
+    raise BadInput(
+        f"The weights of '{tensor.name}' lie in {location!r}, outside the model's folder. "
+        "Put the file itself, not a link to it, beside the model, or save the model again."
+    )
+
+
 def locate(tensor: onnx.TensorProto, folder: Path) -> Extent:
+    """For a tensor that has passed `check_place`."""
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location = entries.get("location", "")
     file = folder / location
     about = f"The weights of '{tensor.name}'"
-    if "\0" in location or not _real(file).is_relative_to(_real(folder)):
-        raise BadInput(
-            f"{about} lie in {location!r}, outside the model's folder. "
-            "Put the file itself, not a link to it, beside the model, or save the model again."
-        )
     if not file.is_file():
         raise BadInput(f"{about} lie in {file}, which is missing. Copy it beside the model.")
     require_file(file, "a weights file")

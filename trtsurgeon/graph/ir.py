@@ -137,6 +137,10 @@ class Node(gs.Node):  # type: ignore[misc]
     def input(self, index: int) -> Value | None:
         return self.inputs[index] or None if index < len(self.inputs) else None
 
+    def keep_inputs(self, count: int) -> None:
+        while len(self.inputs) > count:  # GraphSurgeon's lists cannot delete a slice
+            self.inputs.pop()
+
     def integers(self, name: str, index: int) -> list[int] | None:
         """A list that is an attribute in old opsets and an input in new ones.
 

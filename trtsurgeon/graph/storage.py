@@ -17,7 +17,7 @@ from trtsurgeon.graph.convert import copy_fields, to_proto
 from trtsurgeon.graph.ir import Model
 from trtsurgeon.graph.tensors import check_data, stored_tensors
 
-OLDEST_OPSET = 10
+OLDEST_OPSET = 7  # that onnxruntime runs
 _LARGEST_OPSET = 2**31 - 1  # that the onnx package can be asked about
 _PROTOBUF_LIMIT = 2**31
 _ROOM_FOR_NODES = 64 << 20
@@ -65,11 +65,12 @@ def read_proto(path: Path) -> onnx.ModelProto:
         raise BadInput(f"{path} gives its ONNX opset as {opsets}. Export or download it again.")
     if opsets[0] < OLDEST_OPSET:
         raise BadInput(
-            f"{path} uses opset {opsets[0]}. Export it with opset {OLDEST_OPSET} or later, "
-            "or raise it with onnx.version_converter."
+            f"{path} uses opset {opsets[0]}. Export it with opset {OLDEST_OPSET} or later."
         )
     for tensor in stored_tensors(proto):
         is_external = external.is_external(tensor)
+        if is_external:
+            external.check_place(tensor, path)
         check_data(tensor, external.locate(tensor, path.parent).length if is_external else None)
     return proto
 

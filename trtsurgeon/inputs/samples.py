@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -77,14 +78,23 @@ def image_samples(
         for image in images:
             places = range(len(pictures), len(pictures) + (image.batch or 1))
             photos = [read_image(batch[place % len(batch)]) for place in places]
-            size = image.height or photos[0].height, image.width or photos[0].width
+            size = (
+                image.height or _in_strides(photos[0].height, model),
+                image.width or _in_strides(photos[0].width, model),
+            )
             fitted = [fit(p, *size, preprocessing.letterbox, image.channels == 1) for p in photos]
             feed[image.value.name] = image.stack([preprocessing.apply(p, image) for p in fitted])
-            pictures += (
-                Picture(batch[place % len(batch)].name + " (again)" * (place >= len(batch)), pixels)
-                for place, pixels in zip(places, fitted, strict=True)
-            )
+            for place, pixels in zip(places, fitted, strict=True):
+                name = batch[place % len(batch)].name
+                pictures.append(Picture(name if place < len(batch) else f"{name} (again)", pixels))
         yield Sample(", ".join(map(str, batch)), feed, tuple(pictures))
+
+
+def _in_strides(side: int, model: Model) -> int:
+    """A network that joins its levels takes only multiples of its largest stride."""
+    strides = re.findall(r"\d+(?:\.0*)?", model.metadata.get("stride", ""))
+    stride = max([1, *(int(float(text)) for text in strides)])
+    return -(-side // stride) * stride
 
 
 def _other_inputs(model: Model, images: set[str], inputs: Inputs) -> Tensors:

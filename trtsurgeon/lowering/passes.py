@@ -2,22 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from trtsurgeon import ops
 from trtsurgeon.graph import Model
 from trtsurgeon.graph.folding import fold
+from trtsurgeon.lowering.attention import limit_masks
 from trtsurgeon.lowering.job import Job
 from trtsurgeon.lowering.level_top_k import join_level_top_ks
 from trtsurgeon.lowering.limits import check_data_dependence, check_top_k
+from trtsurgeon.lowering.misreadings import avoid_misreadings, use_old_grid_modes
+from trtsurgeon.lowering.opsets import expand_missing_ops, lower_opset
 from trtsurgeon.lowering.precision import to_half
+from trtsurgeon.lowering.quantized import prepare_quantization
 from trtsurgeon.lowering.settings import BuildSettings
 from trtsurgeon.lowering.shapes import fix_shapes, freeze_defaults
 from trtsurgeon.lowering.target import Target
 from trtsurgeon.lowering.tensorrt8.fences import add_fences
-from trtsurgeon.lowering.tensorrt8.nodes import expand_trims, gemms_to_convolutions
+from trtsurgeon.lowering.tensorrt8.nodes import (
+    expand_trims,
+    gemms_to_convolutions,
+    quantize_weights_in_graph,
+    spell_out_layer_norms,
+)
 
 _LARGEST_FOLDED = 1 << 21
 
@@ -47,25 +56,36 @@ def use_half(job: Job) -> None:
         job.half = to_half(job.model.graph, job.settings.keep_fp32)
 
 
-PASSES: tuple[Callable[[Job], None], ...] = (
+Pass = Callable[[Job], None]
+
+# Up to here the types are the file's, and the nodes have the names that --keep-fp32 matches.
+BEFORE_HALF: tuple[Pass, ...] = (
     freeze_defaults,
     fix_shapes,
     check_top_k,
+    prepare_quantization,
+    spell_out_layer_norms,
+    expand_missing_ops,
+    avoid_misreadings,
+    lower_opset,
+    quantize_weights_in_graph,
     expand_trims,
     gemms_to_convolutions,
     join_level_top_ks,
     read_half_rois,
     fold_constants,
     check_data_dependence,
+    limit_masks,
     name_nodes,
-    use_half,
-    add_fences,
 )
+PASSES = (*BEFORE_HALF, use_half, add_fences, use_old_grid_modes)
 
 
-def lower(model: Model, settings: BuildSettings, target: Target) -> Job:
+def lower(
+    model: Model, settings: BuildSettings, target: Target, passes: Sequence[Pass] = PASSES
+) -> Job:
     """Change the model in memory into what this TensorRT is given."""
     job = Job(model, settings, target)
-    for run in PASSES:
+    for run in passes:
         run(job)
     return job

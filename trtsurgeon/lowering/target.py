@@ -9,6 +9,8 @@ from dataclasses import dataclass
 class Target:
     title: str
     opset: int  # the newest that its parser knows
+    missing_ops: frozenset[str] = frozenset()  # of that opset, which it lacks or misreads
+    scatter_reductions: bool = True  # it honours them or refuses them, and does not ignore them
     strongly_typed: bool = True  # takes each tensor's type from the graph
     plugin_size_tensors: bool = True  # a plugin's output may have a data-dependent length
     embeds_plugins: bool = True

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import ClassVar
 
 from trtsurgeon.graph import Builder, Node, Value
+from trtsurgeon.graph.quantization import in_int8_region
 from trtsurgeon.ops.base import FLOAT_TYPES
 
 
@@ -66,6 +67,11 @@ def require_floats(value: Value) -> None:
     if value.dtype is None or value.dtype not in FLOAT_TYPES:
         found = "not declared" if value.dtype is None else value.dtype
         raise Refusal(f"the plugins take float32 and float16, and its input type is {found}")
+
+
+def require_no_int8(node: Node) -> None:
+    if in_int8_region(node):
+        raise Refusal("it lies between quantized layers, where TensorRT runs it in INT8")
 
 
 def require_opset(node: Node) -> None:

@@ -22,7 +22,7 @@ from trtsurgeon.graph.matching import (
     uniform,
     with_number,
 )
-from trtsurgeon.rules.base import Policy, Refusal, Rule, require_floats
+from trtsurgeon.rules.base import Policy, Refusal, Rule, require_floats, require_no_int8
 
 # TensorRT runs an activation inside the kernel of these.
 _FUSING_OPS = (
@@ -46,6 +46,7 @@ class LeakyRelu(Rule):
         if found is None or not found.source.is_float:
             return None
         require_floats(found.source)
+        require_no_int8(node)
         if not math.isfinite(found.alpha):
             raise Refusal("its slope is not finite")
         for inner in found.nodes[:-1]:

@@ -12,7 +12,7 @@ from trtsurgeon.graph import Builder, Node, Value
 from trtsurgeon.graph.matching import is_read_only_by, origin, pad_amounts, produced_by, readers
 from trtsurgeon.ops.base import LARGEST_SIDE
 from trtsurgeon.ops.max_pool import AUTO_PADS
-from trtsurgeon.rules.base import Policy, Refusal, Rule, require_floats
+from trtsurgeon.rules.base import Policy, Refusal, Rule, require_floats, require_no_int8
 from trtsurgeon.rules.leaky_relu import LeakyRelu
 
 _LONGEST_SPELLING = 4  # nodes from a LeakyRelu's input to its result
@@ -25,6 +25,7 @@ def read_pool(node: Node) -> ops.MaxPool:
     if len(node.outputs) > 1 and node.outputs[1].consumers:
         raise Refusal("its Indices output is used")
     require_floats(node.inputs[0])
+    require_no_int8(node)
     auto_pad = node.attrs.get("auto_pad") or "NOTSET"
     if auto_pad not in (*AUTO_PADS, "VALID"):
         raise Refusal(f"its auto_pad is {auto_pad!r}, which ONNX does not define")

@@ -7,6 +7,7 @@ from pathlib import Path
 from trtsurgeon import ops
 from trtsurgeon.graph import Model
 from trtsurgeon.graph.inference import analyse
+from trtsurgeon.graph.raising import RAISED_OPSET, opset_of, raised
 from trtsurgeon.graph.storage import read_proto
 from trtsurgeon.rules.base import Policy
 from trtsurgeon.rules.driver import FOREIGN, apply_rules
@@ -14,7 +15,11 @@ from trtsurgeon.rules.driver import FOREIGN, apply_rules
 
 def standard_model(path: Path) -> Model:
     """Plugin nodes, ours or another vendor's, give way to their definitions."""
-    model = ops.open_model(read_proto(path), path.parent, inline=None)
+    proto = read_proto(path)
+    is_foreign = any(node.op_type in rule.anchors for node in proto.graph.node for rule in FOREIGN)
+    if is_foreign and opset_of(proto) < RAISED_OPSET:  # their definitions need it
+        proto = raised(proto)
+    model = ops.open_model(proto, path.parent, inline=None)
     apply_rules(model, FOREIGN, Policy(frozenset(), everything=True))
     if nodes := ops.plugin_nodes(model):
         ops.expand(nodes)

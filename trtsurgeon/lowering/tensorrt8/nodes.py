@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from trtsurgeon import ops
-from trtsurgeon.graph import Builder, Node
+from trtsurgeon.graph import Builder, Node, Value
 from trtsurgeon.graph.inference import analyse
 from trtsurgeon.lowering.job import Job
+from trtsurgeon.lowering.quantized import dequantized
 
 
 def expand_trims(job: Job) -> None:
@@ -15,14 +18,54 @@ def expand_trims(job: Job) -> None:
         analyse(job.model.graph)
 
 
-def gemms_to_convolutions(job: Job) -> None:
-    """This keeps them out of the graph compiler, which fails on R-CNN box heads."""
+def spell_out_layer_norms(job: Job) -> None:
+    """ONNX's own definition takes the variance as a difference of two large numbers."""
+    if "LayerNormalization" not in job.target.missing_ops:
+        return
+    for node in job.model.graph.walk():
+        rank = node.inputs[0].rank if node.is_op("LayerNormalization") else None
+        if not rank or any(value.consumers for value in node.outputs[1:]):
+            continue
+        b, axes = Builder.replacing(node), range(node.attrs.get("axis", -1) % rank, rank)
+        x = b.cast(node.inputs[0], np.float32)
+        centred = b.op("Sub", x, b.reduce("ReduceMean", x, *axes, keep=True))
+        variance = b.reduce("ReduceMean", b.op("Mul", centred, centred), *axes, keep=True)
+        deviation = b.op("Sqrt", b.op("Add", variance, node.attrs.get("epsilon", 1e-5)))
+        y = b.op("Mul", b.cast(b.op("Div", centred, deviation), node.output.dtype), node.inputs[1])
+        b.replace(node.output, b.op("Add", y, node.inputs[2]) if node.input(2) else y)
+    job.model.graph.tidy()
+
+
+def quantize_weights_in_graph(job: Job) -> None:
+    """It wants float weights before a QuantizeLinear, which gives the same integers again."""
     if job.target.strongly_typed:
         return
     for node in job.model.graph.walk():
-        if node.is_op("Gemm"):
-            _as_convolution(node)
+        is_int8 = node.is_op("DequantizeLinear") and node.inputs[0].dtype == np.int8
+        weights = dequantized(node) if is_int8 else None
+        if weights is not None:
+            b = Builder.replacing(node)
+            node.inputs[0] = b.op(
+                "QuantizeLinear", b.weights(weights), *node.inputs[1:], **node.attrs
+            )
     job.model.graph.tidy()
+
+
+def gemms_to_convolutions(job: Job) -> None:
+    """This keeps them out of the graph compiler, which fails on R-CNN box heads.
+
+    A transformer's are left to it: it fuses them with the attention around them.
+    """
+    graph = job.model.graph
+    if job.target.strongly_typed:
+        return
+    on_rois: set[Value] = set()
+    for node in graph.walk():
+        if "RoiAlign" in node.op or not on_rois.isdisjoint(node.inputs):
+            on_rois.update(value for value in node.outputs if value)
+            if node.is_op("Gemm"):
+                _as_convolution(node)
+    graph.tidy()
 
 
 def _as_convolution(gemm: Node) -> None:

@@ -18,7 +18,7 @@ from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Model
 from trtsurgeon.graph.storage import read_proto
 from trtsurgeon.lowering.job import Job
-from trtsurgeon.lowering.passes import lower
+from trtsurgeon.lowering.passes import BEFORE_HALF, PASSES, Pass, lower
 from trtsurgeon.lowering.settings import BuildSettings
 
 
@@ -53,12 +53,12 @@ class Recipe:
 
     def staged(self) -> Model:
         """A fresh copy as `build` has it before FP16, with the names that --keep-fp32 matches."""
-        return self._lower(replace(self.settings, fp16=False)).model
+        return self._lower(BEFORE_HALF).model
 
     @cached_property
     def half(self) -> list[str]:
         """The nodes that run in half."""
-        report = self._lower(self.settings).half if self.settings.fp16 else None
+        report = self._lower(PASSES).half if self.settings.fp16 else None
         return list(dict.fromkeys(report.nodes)) if report else []
 
     def command(self, keep_fp32: Sequence[str]) -> str:
@@ -73,8 +73,9 @@ class Recipe:
     def _open(self) -> Model:
         return ops.open_model(read_proto(self.model), self.model.parent, inline=None)
 
-    def _lower(self, settings: BuildSettings) -> Job:
-        return lower(self._open(), settings, target_of(self.note.runtime, self.note.tensorrt))
+    def _lower(self, passes: Sequence[Pass]) -> Job:
+        target = target_of(self.note.runtime, self.note.tensorrt)
+        return lower(self._open(), self.settings, target, passes)
 
 
 def _as_argument(path: Path) -> str:

@@ -1,0 +1,37 @@
+"""What the lowering hands to a real TensorRT gives the results of the original."""
+
+import numpy as np
+import pytest
+
+import trtsurgeon
+from tests.gpu.building import build
+from tests.gpu.test_engines import assert_passes
+from tests.support import networks, new_ops
+from tests.support.graphs import run, save
+
+pytestmark = pytest.mark.gpu
+
+
+def test_new_ops():
+    built = build(save(new_ops.all_in_one()))
+    found = trtsurgeon.Engine(built.engine)(new_ops.FEED)
+    for name, expected in run("model.onnx", new_ops.FEED).items():
+        np.testing.assert_allclose(found[name], expected, 1e-4, 1e-4, err_msg=name, strict=True)
+
+
+@pytest.mark.parametrize(
+    "spelling",
+    [("infinite", "fused", "erf"), ("filled", "divided", "tanh"), ("stored", "multiplied", "erf")],
+    ids="-".join,
+)
+def test_a_transformer_in_fp16(spelling):
+    model, feed = networks.transformer(*spelling)
+    assert build(save(model), fp16=True).precision == "fp16"
+    assert_passes(inputs=feed)
+
+
+@pytest.mark.parametrize("fp16", [False, True])
+def test_a_quantized_model(fp16):
+    trtsurgeon.replace(networks.quantized(nodes_to_exclude=["y"], **networks.SYMMETRIC))
+    assert build(fp16=fp16).precision == "int8"
+    assert_passes(inputs=networks.IMAGE)

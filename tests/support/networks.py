@@ -1,0 +1,90 @@
+"""Small transformer and quantized networks, spelled as exporters spell them."""
+
+import numpy as np
+from onnxruntime import quantization
+
+from tests.support.graphs import f32, parse, save
+
+TOKENS, WIDTH = 12, 32
+LOWEST = float(np.finfo(np.float32).min)
+MASKS = {
+    "none": "masked = Identity(logits)",
+    "stored": "masked = Add(logits, causal)",
+    "computed": "hide = Sub(one, keep) bias = Mul(hide, lowest) masked = Add(logits, bias)",
+    "filled": "hide = Less(keep, one) masked = Where(hide, lowest, logits)",
+    "infinite": "hide = Less(keep, one) m = Where(hide, minus_inf, zero) masked = Add(logits, m)",
+}
+NORMS = {
+    "fused": "n = LayerNormalization(r, gain, shift)",
+    "divided": """mean = ReduceMean<axes=[-1]>(r) centred = Sub(r, mean) squares = Pow(centred, two)
+        variance = ReduceMean<axes=[-1]>(squares) safe = Add(variance, tiny) spread = Sqrt(safe)
+        unit = Div(centred, spread) scaled = Mul(unit, gain) n = Add(scaled, shift)""",
+    "multiplied": """mean = ReduceMean<axes=[-1]>(r) centred = Sub(r, mean)
+        squares = Mul(centred, centred) variance = ReduceMean<axes=[-1]>(squares)
+        safe = Add(variance, tiny) spread = Sqrt(safe) inverse = Reciprocal(spread)
+        unit = Mul(centred, inverse) scaled = Mul(unit, gain) n = Add(scaled, shift)""",
+}
+GELUS = {
+    "erf": "g1 = Div(h, root2) g2 = Erf(g1) g3 = Add(g2, one) g4 = Mul(h, g3) g = Mul(g4, half)",
+    "tanh": """g1 = Pow(h, three) g2 = Mul(g1, cubic) g3 = Add(h, g2) g4 = Mul(g3, slope)
+        g5 = Tanh(g4) g6 = Add(g5, one) g7 = Mul(h, g6) g = Mul(g7, half)""",
+}
+
+
+def named(text, **constants):
+    """A model whose nodes have their outputs' names."""
+    model = parse(text, **constants)
+    for node in model.graph.node:
+        node.name = node.output[0]
+    return model
+
+
+def transformer(mask="infinite", norm="fused", gelu="erf"):
+    """One block, and its input. The second image has every token masked."""
+    random = np.random.default_rng(0)
+    guard = "lost = IsNaN(p) w = Where(lost, zero, p)" if mask == "infinite" else "w = Identity(p)"
+    body = f"""
+        q0 = MatMul(x, wq) q1 = Reshape(q0, heads) q = Transpose<perm=[0,2,1,3]>(q1)
+        k0 = MatMul(x, wk) k1 = Reshape(k0, heads) k = Transpose<perm=[0,2,3,1]>(k1)
+        v0 = MatMul(x, wv) v1 = Reshape(v0, heads) v = Transpose<perm=[0,2,1,3]>(v1)
+        qk = MatMul(q, k) logits = Div(qk, four) {MASKS[mask]} p = Softmax(masked) {guard}
+        a = MatMul(w, v) a1 = Transpose<perm=[0,2,1,3]>(a) a2 = Reshape(a1, tokens)
+        o = MatMul(a2, wo) r = Add(o, x) {NORMS[norm]} h = MatMul(n, w1) {GELUS[gelu]}
+        y = MatMul(g, w2)"""
+    constants = {
+        **{f"w{name}": random.normal(0, WIDTH**-0.5, (WIDTH, WIDTH)) for name in "qkvo12"},
+        **{"heads": [2, TOKENS, 2, WIDTH // 2], "tokens": [2, TOKENS, WIDTH]},
+        **{"gain": random.uniform(0.5, 2, WIDTH), "shift": random.normal(size=WIDTH)},
+        **{"zero": 0.0, "half": 0.5, "one": 1.0, "two": 2.0, "three": 3.0, "four": 4.0},
+        **{"tiny": 1e-12, "root2": 2**0.5, "cubic": 0.044715, "slope": 0.79788},
+        **{"lowest": LOWEST, "minus_inf": -np.inf},
+        "causal": np.triu(np.full((TOKENS, TOKENS), LOWEST), 1),
+    }
+    shape = f"float[2,{TOKENS},{WIDTH}]"
+    text = f"({shape} x, float[2,1,1,{TOKENS}] keep) => ({shape} y) {{ {body} }}"
+    model = named(text, **{name: value for name, value in constants.items() if name in body})
+    keep = f32([np.arange(TOKENS) < 7, np.zeros(TOKENS)])[:, None, None]
+    return model, {"x": f32(random.normal(size=(2, TOKENS, WIDTH))), "keep": keep}
+
+
+IMAGE = {"x": f32(np.random.default_rng(1).random((1, 16, 16, 16)))}
+SYMMETRIC = {"op_types_to_quantize": ["Conv"], "extra_options": {"ActivationSymmetric": True}}
+
+
+def quantized(**options):
+    """Convolutions around a LeakyRelu and a MaxPool, through onnxruntime's quantizer."""
+    random = np.random.default_rng(0)
+    model = named(
+        """(float[1,16,16,16] x) => (float[1,16,8,8] y) {
+            a = Conv(x, w1, bias) r = LeakyRelu<alpha=0.1>(a)
+            p = MaxPool<kernel_shape=[2,2], strides=[2,2]>(r) b = Conv(p, w2, bias2)
+            s = Relu(b) y = Conv(s, w3) }""",
+        **{f"w{i}": random.normal(0, 0.25, (16, 16, 1, 1)) for i in (1, 2, 3)},
+        bias=random.normal(size=16),
+        bias2=random.normal(size=16),
+    )
+    del model.opset_import[1]
+    feeds = iter([IMAGE])
+    reader = type("Reader", (), {"get_next": lambda _: next(feeds, None)})()
+    quantization.quantize_static(save(model, "float.onnx"), "model.onnx", reader, **options)
+    return "model.onnx"

@@ -1,0 +1,82 @@
+"""FP16 on attention, normalization, GELU and GridSample."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from onnx.reference import ReferenceEvaluator
+
+import trtsurgeon
+from tests.support.graphs import run, save
+from tests.support.lowering import lowered
+from tests.support.networks import GELUS, MASKS, NORMS, named, transformer
+from trtsurgeon.graph.convert import to_proto
+
+ATTENTION = {"qk", "logits", "masked", "p", "a"}
+
+
+def half_nodes(model, target="rtx", **settings):
+    return set(lowered(model, target, fp16=True, **settings).half.nodes)
+
+
+@given(*(st.sampled_from(list(each)) for each in (MASKS, NORMS, GELUS, ["8.5", "8.6", "rtx"])))
+def test_true_half_arithmetic_stays_close_and_finite(mask, norm, gelu, target):
+    model, feed = transformer(mask, norm, gelu)
+    job = lowered(model, target, fp16=True)
+    assert job.half.too_large == ()
+    with np.errstate(invalid="ignore"):
+        (found,) = ReferenceEvaluator(to_proto(job.model)).run(None, feed)
+    expected = run(model, feed)["y"]
+    assert np.isfinite(found).all()
+    # An added mask rounds away the logits of a row that is all masked, and in half not wholly.
+    rows = slice(1) if mask == "computed" else slice(2)
+    np.testing.assert_allclose(found[rows], expected[rows], atol=0.02)
+
+
+@pytest.mark.parametrize("mask", [name for name in MASKS if name != "none"])
+def test_attention_is_all_half_and_builds(mask):
+    built = trtsurgeon.build(save(transformer(mask)[0]), fp16=True, runtime="rtx")
+    guard = {"lost", "w"} if mask == "infinite" else set()
+    assert ATTENTION | guard | {"n", "g1", "g2", "g3", "g4", "g"} <= set(built.half.nodes)
+
+
+def test_keeping_one_node_of_an_attention_keeps_it_whole():
+    built = trtsurgeon.build(save(transformer()[0]), fp16=True, keep_fp32=["p"], runtime="rtx")
+    assert not (ATTENTION | {"lost", "w"}) & set(built.half.nodes)
+    assert {"q0", "o"} <= set(built.half.nodes)
+
+
+@pytest.mark.parametrize("norm", ["divided", "multiplied"])
+def test_a_normalization_that_is_spelled_out_stays_whole_in_fp32(norm):
+    steps = {"mean", "centred", "squares", "variance", "safe", "spread", "unit", "scaled", "n"}
+    assert not steps & half_nodes(transformer(norm=norm)[0])
+
+
+def test_gelu_by_tanh_is_all_half():
+    assert {f"g{i}" for i in range(1, 8)} <= half_nodes(transformer(gelu="tanh")[0])
+
+
+def test_sampling_positions_stay_fp32_also_where_a_dense_layer_reads_them_too():
+    model = named(
+        """(float[1,16,4,4] x) => (float[1,16,8,4] y, float[1,16,4,4] z) {
+            values = Conv(x, w)  offsets = Conv(x, w)  places = Sigmoid(offsets)
+            wide = Add(places, x)  grid = Reshape(wide, pairs)  part = Slice(grid, zero, eight, one)
+            sampled = GridSample(values, part)  y = Conv(sampled, w)  z = Conv(wide, w) }""",
+        w=np.ones((16, 16, 1, 1)),
+        **{"pairs": [1, 32, 4, 2], "zero": [0], "eight": [8], "one": [1]},
+    )
+    assert half_nodes(model) == {"values", "offsets", "y", "z"}
+
+
+@pytest.mark.parametrize(
+    ("body", "half"),
+    [
+        ("p = Softmax(a) y = MatMul(p, w)", {"a"}),
+        ('y = Einsum<equation="ij,jk->ik">(a, w)', {"a", "y"}),
+        ('y = Einsum<equation="ij,ij->ij">(a, w)', {"a"}),
+    ],
+    ids=["expected box sides", "a sum of products", "products alone"],
+)
+def test_which_products_are_dense(body, half):
+    text = f"(float[17,17] x) => (float[17,17] y) {{ a = MatMul(x, w) {body} }}"
+    assert half_nodes(named(text, w=np.eye(17))) == half

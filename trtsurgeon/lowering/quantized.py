@@ -1,0 +1,67 @@
+"""Q/DQ nodes as TensorRT takes them: symmetric, with a float bias and nothing left to a default."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from trtsurgeon.graph import Array, Builder, Node
+from trtsurgeon.lowering.job import Job
+
+_INTEGER_OPS = ("ConvInteger", "MatMulInteger", "DynamicQuantizeLinear", "QGemm")
+SYMMETRIC_QDQ = (
+    "quant_format=QuantFormat.QDQ, activation_type=QuantType.QInt8, weight_type=QuantType.QInt8, "
+    'op_types_to_quantize=["Conv"], extra_options={"ActivationSymmetric": True}'
+)
+_CURE = (
+    "Quantize the float model again, as symmetric int8 Q/DQ. For onnxruntime's quantize_static, "
+    f"that is: {SYMMETRIC_QDQ}"
+)
+
+
+def prepare_quantization(job: Job) -> None:
+    for node in job.model.graph.walk():
+        if node.op.startswith("QLinear") or node.op in _INTEGER_OPS:
+            job.refuse(node.label, f"It has no {node.op}, and takes INT8 as Q/DQ nodes.", _CURE)
+        elif node.is_op("QuantizeLinear", "DequantizeLinear") and not _fold_bias(node):
+            _prepare(job, node)
+    job.model.graph.tidy()
+
+
+def dequantized(node: Node) -> Array | None:
+    """What a DequantizeLinear gives, if its inputs are stored."""
+    operands = [node.graph.model.content(value) for value in node.inputs if value]
+    stored = [operand for operand in operands if operand is not None]
+    if len(stored) < len(operands) or node.attrs.get("block_size"):
+        return None
+    integers, *factors = stored
+    along = [1] * integers.ndim
+    if factors[0].size > 1:
+        along[node.attrs.get("axis", 1)] = -1
+    scale, *zero = (factor.reshape(along) for factor in factors)
+    steps = integers.astype(np.int64) - (zero[0] if zero else 0)
+    return np.asarray(steps.astype(np.float32) * scale, node.output.dtype)
+
+
+def _fold_bias(node: Node) -> bool:
+    """TensorRT adds the bias in float, and has no int32 DequantizeLinear."""
+    is_int32 = node.is_op("DequantizeLinear") and node.inputs[0].dtype == np.int32
+    bias = dequantized(node) if is_int32 else None
+    if bias is not None:
+        b = Builder.replacing(node)
+        b.replace(node.output, b.weights(bias))
+    return bias is not None
+
+
+def _prepare(job: Job, node: Node) -> None:
+    scale, zero_point = node.inputs[1], node.input(2)
+    integers = node.output if node.is_op("QuantizeLinear") else node.inputs[0]
+    zeros = None if zero_point is None else job.model.content(zero_point)
+    if zeros is not None and zeros.astype(np.float32).any():
+        job.refuse(node.label, "It takes no zero point other than 0.", _CURE)
+    elif integers.dtype is not None and integers.dtype.kind in "iu" and integers.dtype != np.int8:
+        job.refuse(node.label, f"It quantizes to int8, and not to {integers.dtype}.", _CURE)
+    elif zero_point is None and integers.dtype == np.int8 and scale.static_shape is not None:
+        node.keep_inputs(2)
+        node.inputs.append(Builder.replacing(node).constant(np.zeros(scale.static_shape, np.int8)))
+    if job.model.opset >= 13 and (scale.size or 0) > 1:
+        node.attrs.setdefault("axis", 1)  # parsers would take 0

@@ -1,0 +1,69 @@
+"""Old models at the opset that the rewrites need, once onnxruntime shows that nothing changed."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from trtsurgeon import ops
+from trtsurgeon.errors import BadInput
+from trtsurgeon.graph import Tensors
+from trtsurgeon.graph.raising import EXPORT_AGAIN, RAISED_OPSET, opset_of, raised
+from trtsurgeon.inputs.generate import generate_inputs
+from trtsurgeon.progress import log
+from trtsurgeon.verify.cpu import cpu_runner
+
+_OLDEST_REWRITTEN = 10  # the basic ops' definitions need it
+_TOLERANCE = 1e-5  # the same kernels run on both sides, so this is generous
+
+
+def raise_if_old(proto: onnx.ModelProto, path: Path) -> onnx.ModelProto:
+    opset = opset_of(proto)
+    if opset >= RAISED_OPSET or any(entry.domain == ops.DOMAIN for entry in proto.opset_import):
+        return proto
+    log.info("Raising %s from opset %d", path, opset)
+    try:
+        new = raised(proto)
+        _check(proto, new, path)
+    except BadInput as error:
+        if opset < _OLDEST_REWRITTEN:
+            raise
+        log.warning("%s stays at opset %d, so fewer rewrites apply. %s", path, opset, error)
+        return proto
+    return new
+
+
+def _check(old: onnx.ModelProto, new: onnx.ModelProto, path: Path) -> None:
+    model = ops.open_model(old, path.parent)
+    try:
+        feed = generate_inputs(model, {}, seed=0)
+        with cpu_runner(model, str(path)) as run:
+            expected = run(feed)
+    except BadInput as error:
+        log.warning(
+            "%s is raised to opset %d unchecked, since it does not run on generated inputs. "
+            "Check it with `trtsurgeon compare --inputs FILE`.",
+            path,
+            RAISED_OPSET,
+        )
+        log.debug("%s", error)
+        return
+    with cpu_runner(ops.open_model(new, path.parent), f"{path} at opset {RAISED_OPSET}") as run:
+        changed = _changed(expected, run(feed))
+    if changed is not None:
+        cause = f"Raising {path} to opset {RAISED_OPSET} would change its output '{changed}'."
+        raise BadInput.of(cause, EXPORT_AGAIN)
+
+
+def _changed(expected: Tensors, found: Tensors) -> str | None:
+    for name, array in expected.items():
+        other = found[name]
+        if array.shape != other.shape or not (
+            np.allclose(other, array, _TOLERANCE, _TOLERANCE, equal_nan=True)
+            if array.dtype.kind == "f"
+            else np.array_equal(other, array)
+        ):
+            return name
+    return None
