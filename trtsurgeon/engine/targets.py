@@ -7,14 +7,15 @@ from dataclasses import replace
 from trtsurgeon.engine.machine import is_legacy, runtime_title
 from trtsurgeon.lowering.target import Target
 
-_NEVER_PARSED = frozenset({"CenterCropPad", "Swish"})
+# Where an Attention parses, it builds only if a fused half kernel fits it.
+_SPELLED_OUT = frozenset({"Attention", "CenterCropPad", "Swish"})
 
 
 def target_of(runtime: str, version: str) -> Target:
     title = runtime_title(runtime, version)
     release = tuple(int(part) for part in version.split(".")[:2])
     if runtime == "rtx":
-        return Target(title, 24, _NEVER_PARSED, inner_data_dependence=False)
+        return Target(title, 24, _SPELLED_OUT, inner_data_dependence=False)
     if is_legacy(runtime, version):
         is_8_6 = release >= (8, 6)
         return Target(
@@ -29,8 +30,8 @@ def target_of(runtime: str, version: str) -> Target:
         )
     if release < (10, 15):
         # 10.0 has opset 21's quantization, and reads its GroupNormalization as opset 18's.
-        return Target(title, 21, _NEVER_PARSED | {"GroupNormalization"})
-    return Target(title, 24, _NEVER_PARSED)
+        return Target(title, 21, _SPELLED_OUT | {"GroupNormalization"})
+    return Target(title, 24, _SPELLED_OUT)
 
 
 # Where none is installed, `inspect` assumes little of what is optional.

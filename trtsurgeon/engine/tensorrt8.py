@@ -67,6 +67,8 @@ def pin_layers(
         inputs = [layer.get_input(index) for index in range(layer.num_inputs)]
         read = [types.get(t.name, t.dtype) for t in inputs if t is not None and t.dtype in floats]
         is_cast = layer.type.name in ("IDENTITY", "CAST")
+        if not layer.num_outputs:  # such as the limit of a loop
+            continue
         result = layer.get_output(0).name
         is_helper = result not in types and not is_cast
         follows_int8 = any(t is not None and t.name in free for t in inputs)

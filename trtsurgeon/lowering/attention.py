@@ -79,11 +79,6 @@ def limit_masks(job: Job) -> None:
         for index, value in enumerate(node.inputs)
         if value.dtype == np.float32 and value.producer is not source
     ]
-    places += [
-        (node, 3)
-        for node in job.model.graph.walk()
-        if node.is_op("Attention") and node.input(3) and node.inputs[3].dtype == np.float32
-    ]
     limited: dict[tuple[Value, Graph], Value] = {}
     for node, index in places:
         key = node.inputs[index], node.graph

@@ -51,7 +51,7 @@ def data_inputs(node: Node) -> list[int]:
 def is_dense(node: Node) -> bool:
     if node.is_op("Conv", "ConvTranspose", "Gemm", "MatMul") and _is_expected_value(node):
         return False
-    if node.is_op("Conv", "ConvTranspose", "Attention"):
+    if node.is_op("Conv", "ConvTranspose"):
         return True
     if node.is_op("Gemm", "MatMul"):
         summed = (node.inputs[0].shape or ("?",))[0 if node.attrs.get("transA") else -1]
