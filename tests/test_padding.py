@@ -23,6 +23,23 @@ PADDED = {
     "sum up": "$out = CumSum($in, zero)",
     "pad": "$out = Pad($in, one_row_before)",
     "scatter": "$c = Gather<axis=1>($in, one) $m = Less($c, half) $n = NonZero($m) $t = Transpose($n) $g = GatherND($in, $t) $u = Neg($g) $out = ScatterND($in, $t, $u)",
+    "fill by joining": "$c = Slice($in, zeros, threes) $s = Shape<end=1>($c) $r = Sub(fives, $s) $w = Concat<axis=0>($r, twos) $z = Expand(half, $w) $out = Concat<axis=0>($c, $z)",
+    "fill in front": "$c = Slice($in, zeros, threes) $s = Shape<end=1>($c) $r = Sub(fives, $s) $w = Concat<axis=0>($r, twos) $z = ConstantOfShape($w) $out = Concat<axis=0>($z, $c)",
+    "fill or cut": "$s = Shape<end=1>($in) $r = Sub(threes, $s) $p = Concat<axis=0>(zeros, zeros, $r, zeros) $out = Pad($in, $p, half)",
+    "fill at least": "$s = Shape<end=1>($in) $d = Sub(threes, $s) $r = Max($d, zeros) $p = Concat<axis=0>(zeros, zeros, $r, zeros) $out = Pad($in, $p)",
+    "join and cut": "$w = Concat<axis=0>($in, x) $out = Slice($w, zeros, fives)",
+    "join and top": "$w = Concat<axis=0>($in, x) $out, $i = TopK<axis=0>($w, threes)",
+    "first half": "$s = Shape<end=1>($in) $h = Div($s, twos) $e = Concat<axis=0>($h, far) $out = Slice($in, two_zeros, $e)",
+    "best half": "$s = Shape<end=1>($in) $h = Div($s, twos) $out, $i = TopK<axis=0>($in, $h)",
+    "all but the last": "$out = Slice($in, zeros, minus_ones)",
+    "as many": "$s = Shape<end=1>($in) $out = Slice(x, zeros, $s)",
+    "sort": "$s = Shape<end=1>($in) $v, $i = TopK<axis=0>($in, $s) $c = Slice($v, zeros, $s) $out = Sub($c, $in)",
+    "repeat": "$out = Tile($in, twice_down)",
+    "batch column": "$s = Shape<end=1>($in) $v = Concat<axis=0>(ones, $s) $h = OneHot(ones, two, $v) $r = Reshape($h, minus_ones) $t = Tile(one_by_one, $r) $c = Reshape($t, one_column) $out = Add($in, $c)",
+    "pairs": "$m = Greater($in, half) $n = NonZero($m) $t = Transpose($n) $g = GatherND($in, $t) $u = Unsqueeze($g, ones) $f = Cast<to=1>($t) $out = Add($f, $u)",
+    "scatter pairs": "$m = Less($in, half) $n = NonZero($m) $t = Transpose($n) $g = GatherND($in, $t) $u = Neg($g) $out = ScatterND($in, $t, $u)",
+    "largest": "$t = ReduceMax<axes=[0]>($in) $out = Sub($in, $t)",
+    "nms": "$w = Concat<axis=1>($in, $in) $p = Add($w, unit_box) $b = Unsqueeze($p, zeros) $t = Transpose($in) $s = Unsqueeze($t, zeros) $k = NonMaxSuppression($b, $s, threes, half) $i = Gather<axis=1>($k, two) $out = Gather($in, $i)",
 }
 TRIMMED = {
     "total": "$s = ReduceSum($in, zeros) $out = Sub($in, $s)",
@@ -40,6 +57,9 @@ CONSTANTS = {
     "far": [2**62],
 }
 CONSTANTS |= {"rows_of_two": [-1, 2], "one_row_before": [1, 0, 0, 0]}
+CONSTANTS |= {"two": 2, "twos": [2], "fives": [5], "minus_ones": [-1], "two_zeros": [0, 0]}
+CONSTANTS |= {"twice_down": [2, 1], "one_column": [-1, 1], "one_by_one": [[0.25]]}
+CONSTANTS |= {"unit_box": [0.0, 0, 1, 1]}
 
 
 def chain(names):
@@ -95,7 +115,7 @@ def test_top_k_beyond_tensorrts_limit(shape, axis):
             .astype(np.float32)
         }
     )
-    with pytest.raises(trtsurgeon.BadInput, match="Node 'v' takes the top 3841"):
+    with pytest.raises(trtsurgeon.BadInput, match=r"node 'v'.*takes the top 3841"):
         trtsurgeon.build("model.onnx")
 
 

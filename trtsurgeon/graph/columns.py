@@ -20,8 +20,10 @@ def trace_column(
 ) -> Column:
     """The earliest tensor that holds the column. It also passes nodes that `through` accepts."""
     while True:
-        shape = value.shape or ()
-        value = unwrapped(value) if shape[1:] in ((), (1,)) else origin(value)
+        bare = unwrapped(value)
+        # A row [1, N] has the same elements, but would be read as N columns.
+        is_column = (value.shape or ())[1:] in ((), (1,)) and not _is_row(bare)
+        value = bare if is_column else origin(value)
         node = value.producer
         if node is None or not node.inputs:
             return Column(value, place)
@@ -49,6 +51,10 @@ def trace_column(
             )
         else:
             return Column(value, place)
+
+
+def _is_row(value: Value) -> bool:
+    return value.rank == 2 and (value.shape or ())[1] != 1
 
 
 def segments(column: Column) -> tuple[Column, ...]:

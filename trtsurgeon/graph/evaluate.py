@@ -22,7 +22,7 @@ EXACT = MOVES | {
     *("Constant", "ConstantOfShape", "Range", "EyeLike", "Cast", "CastLike", "Where", "Pad"),
     *("Add", "Sub", "Mul", "Div", "Mod", "Neg", "Abs", "Reciprocal", "Floor", "Ceil", "Clip"),
     *("Min", "Max", "ReduceMin", "ReduceMax", "ReduceProd", "Not", "And", "Or", "ScatterND"),
-    *("Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual"),
+    *("Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual", "OneHot"),
 }
 
 

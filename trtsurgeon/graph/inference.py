@@ -7,12 +7,14 @@ for each op; this adds symbols for unknown lengths and follows them through shap
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
 from trtsurgeon.graph.convert import element_type, numpy_type, read_type, write_node
+from trtsurgeon.graph.curves import followed_lengths
 from trtsurgeon.graph.evaluate import EXACT, evaluate
 from trtsurgeon.graph.ir import Array, DType, Graph, Model, Node, Shape, Signature, Value
 from trtsurgeon.graph.lengths import (
@@ -24,12 +26,18 @@ from trtsurgeon.graph.lengths import (
     single_length,
 )
 from trtsurgeon.graph.matching import FAR_END, origin, slice_ranges
-from trtsurgeon.graph.symbols import Dim
+from trtsurgeon.graph.symbols import Dim, Symbols
+from trtsurgeon.graph.trips import trip_count
 
 _LARGEST_READ = 1 << 14  # larger stored tensors are weights, which nothing here needs to see
 _LARGEST_COMPUTED = 1 << 21  # room for a detector's anchors
 _ROOM_FOR_CONSTANTS = 512 << 20  # past that many bytes, only shapes and scalars are followed
 _MOST_AXES = 32  # numpy's limit
+_GROWING = ("Range", "Expand", "Tile", "ConstantOfShape", "Pad", "Constant", "OneHot")
+_BROADCASTING = (
+    *("Add", "Sub", "Mul", "Div", "Mod", "Pow", "Min", "Max", "And", "Or", "Xor", "Where"),
+    *("Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual"),
+)
 _POOLS = ("MaxPool", "AveragePool", "LpPool")
 _POOLS_ROUND_AS_RUNTIMES_DO = 22  # from this opset on
 
@@ -40,6 +48,7 @@ def analyse(graph: Graph) -> None:
     is_main = graph is model.graph
     if is_main:
         model.constant_bytes = 0
+    named: set[Dim | None] = set()
     for value in graph.inputs:
         dtype, shape = _declared(value)
         if shape and not is_main:
@@ -47,9 +56,12 @@ def analyse(graph: Graph) -> None:
         elif shape:
             # People give height and width one name, such as "dynamic", and do not mean a square.
             shape = [
-                None if isinstance(dim, str) and dim in shape[:i] else dim
+                None if isinstance(dim, str) and (dim in shape[:i] or dim in named) else dim
                 for i, dim in enumerate(shape)
             ]
+            model.names.update(dim for dim in shape if isinstance(dim, str))
+            if not model.symbols.trusts_names:
+                named.update(shape)
         _assign(model, value, dtype, shape)
     overridable = set(graph.inputs) if model.proto.ir_version >= 4 else set()
     for value in graph.initializers:
@@ -57,6 +69,19 @@ def analyse(graph: Graph) -> None:
             _assign_stored(model, value)
     for node in graph.nodes:
         infer(node)
+
+
+def distrust_names(model: Model) -> None:
+    """From here on, two lengths are equal only where the nodes make them so.
+
+    Exporters give lengths that differ one name, such as "?", and runtimes do not hold them to it.
+    """
+    model.symbols.trusts_names = False
+    custom = (v for n in model.graph.walk() if not onnx.defs.has(n.kind) for v in n.outputs)
+    declared = (_declared(value)[1] or () for value in (*model.graph.inputs, *custom))
+    names = [dim for shape in declared for dim in shape if isinstance(dim, str)]
+    if len(set(names)) < len(names):
+        analyse(model.graph)
 
 
 def infer(node: Node) -> None:
@@ -73,6 +98,8 @@ def infer(node: Node) -> None:
         if shape is None and declared_shape is not None:
             # Exporters declare what they traced, so only custom ops are taken at their word.
             shape = declared_shape if not onnx.defs.has(node.kind) else [None] * len(declared_shape)
+            if not model.symbols.trusts_names:
+                shape = [dim if isinstance(dim, int) else None for dim in shape]
         _assign(model, value, declared_type if dtype is None else dtype, shape)
     _infer_content(node)
 
@@ -149,12 +176,19 @@ def _symbolic_shape(
 ) -> Sequence[Dim | None] | None:
     """The output shape of the ops where ONNX loses track of a symbol."""
     symbols = node.graph.model.symbols
-    if node.is_op("Reshape", "Expand", "ConstantOfShape"):
+    if node.is_op("Reshape", "Expand", "Tile", "ConstantOfShape"):
         return shape_from_operand(node)
     if node.is_op("Range") and node.inputs[0].scalar == 0 and node.inputs[2].scalar == 1:
         limit = single_length(node.inputs[1])
-        return [limit] if isinstance(limit, str) else None
+        return [limit] if isinstance(limit, str) and not symbols.may_be_negative(limit) else None
     shapes = [value.shape or () for value in node.inputs]
+    if node.is_op(*_BROADCASTING) and inferred and None in inferred:
+        return [
+            _met(symbols, [shape[axis] for shape in shapes if len(shape) >= -axis])
+            if dim is None
+            else dim
+            for axis, dim in enumerate(inferred, -len(inferred))
+        ]
     if not shapes or not shapes[0]:
         return None
     if node.is_op("NonZero"):
@@ -184,6 +218,11 @@ def _symbolic_shape(
     return None
 
 
+def _met(symbols: Symbols, dims: Sequence[Dim]) -> Dim | None:
+    names = [dim for dim in dims if isinstance(dim, str)]
+    return symbols.broadcast(names) if names and set(dims) <= {1, *names} else None
+
+
 def _sliced(node: Node, source: Shape, inferred: Sequence[Dim | None] | None) -> list[Dim | None]:
     symbols = node.graph.model.symbols
     if inferred is not None and len(inferred) == len(source) and None not in inferred:
@@ -194,25 +233,32 @@ def _sliced(node: Node, source: Shape, inferred: Sequence[Dim | None] | None) ->
     if not axes:
         return [None] * len(source)
     shape: list[Dim | None] = list(source)
-    ranges = slice_ranges(node) or {}
+    ranges: dict[int, tuple[Any, Any, int]] = dict(slice_ranges(node) or {})
+    steps = node.integers("steps", 4)
+    starts, ends = (lengths_of(v) if (v := node.input(i)) else None for i in (1, 2))
+    if not ranges and starts is not None and ends is not None and steps is not None:
+        bounds = zip(starts.flat, ends.flat, steps or [1] * len(axes), strict=False)
+        ranges = dict(zip((axis % len(source) for axis in axes), bounds, strict=False))
     for axis in (axis % len(source) for axis in axes):
         length, shape[axis] = source[axis], None
         if axis in ranges:
             start, end, step = ranges[axis]
-            if isinstance(length, int) and step:
+            if isinstance(start, str) or isinstance(end, str):
+                shape[axis] = _span(symbols, length, start, end) if step == 1 else None
+            elif isinstance(length, int) and step:
                 shape[axis] = len(range(length)[start:end:step])
             elif start == 0 and step == 1 and end >= 0:
                 shape[axis] = length if end >= FAR_END else symbols.capped(length, end)
-        elif len(axes) == 1 and node.integers("steps", 4) in ([], [1]):
-            shape[axis] = symbols.between(length, *map(single_length, node.inputs[1:3]))
     return shape
 
 
+def _span(symbols: Symbols, length: Dim, start: Dim, end: Dim) -> Dim | None:
+    part = symbols.between(length, start, end)
+    return symbols.smaller(length, end) if part is None and start == 0 else part
+
+
 def _loop_signatures(loop: Node, body: Graph) -> list[Signature]:
-    goes_on, *results = body.outputs
-    start, limit = loop.input(1), loop.input(0)
-    never_breaks = (start is None or start.scalar) and origin(goes_on) in body.inputs[1:2]
-    trips = single_length(limit) if limit and never_breaks else None
+    results, trips = body.outputs[1:], trip_count(loop)
     signatures: list[Signature] = [(value.dtype, None) for value in results]
     for index, value in list(enumerate(results))[len(loop.inputs) - 2 :]:  # those that are stacked
         if value.shape is not None:
@@ -291,13 +337,17 @@ def _infer_content(node: Node) -> None:
         if fits or _has_tiny_result(node):
             for value, content in zip(node.outputs, evaluate(node) or (), strict=False):
                 _keep_constant(model, value, content)
-    elif any(value.lengths is not None for value in node.inputs):
-        for value, lengths in zip(node.outputs, computed_lengths(node) or (), strict=False):
+    else:
+        reads_lengths = any(value.lengths is not None for value in node.inputs)
+        results = computed_lengths(node) if reads_lengths else None
+        if results is None and (followed := followed_lengths(node)) is not None:
+            results = [followed]
+        for value, lengths in zip(node.outputs, results or (), strict=False):
             set_lengths(value, lengths)
 
 
 def _has_tiny_result(node: Node) -> bool:
     """Whether it is safe to evaluate a node whose output shape ONNX does not infer."""
-    return not node.is_op("Range", "Expand", "Tile", "ConstantOfShape", "Pad", "Constant") and all(
+    return not node.is_op(*_GROWING) and all(
         value.size is not None and value.size <= LONGEST_SHAPE for value in node.inputs if value
     )

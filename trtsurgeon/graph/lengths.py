@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from trtsurgeon.graph.evaluate import MOVES, move, moved_inputs
+from trtsurgeon.graph.evaluate import MOVES, evaluate, move, moved_inputs
 from trtsurgeon.graph.ir import Array, Node, Value
 from trtsurgeon.graph.symbols import Dim, Spare, Symbols
 
@@ -66,7 +66,7 @@ def _multiply(symbols: Symbols, a: Dim, b: Dim) -> Dim | None:
     if isinstance(formula, Spare) and isinstance(b, int) and b > 0:  # as a flattened Pad has it
         rows = symbols.factors(formula.length)
         return symbols.spare(
-            formula.size * b, symbols.repeated(rows.outer, rows.length, rows.inner * b)
+            formula.size * b, symbols.repeated(rows.outer, rows.length, rows.inner * b, rows.batch)
         )
     return a if b == 1 else None
 
@@ -82,7 +82,7 @@ def _minimum(symbols: Symbols, a: Dim | None, b: Dim | None) -> Dim | None:
 def _equal(symbols: Symbols, a: Dim, b: Dim) -> bool | None:
     if a == b or (isinstance(a, int) and isinstance(b, int)):
         return a == b
-    is_length = not isinstance(symbols.formula(a) or symbols.formula(b), Spare)
+    is_length = not any(isinstance(x, str) and symbols.may_be_negative(x) for x in (a, b))
     return False if is_length and any(isinstance(x, int) and x < 0 for x in (a, b)) else None
 
 
@@ -99,6 +99,8 @@ _ARITHMETIC: dict[str, Callable[..., Dim | None]] = {
 def computed_lengths(node: Node) -> list[Array] | None:
     """The outputs of a node that works on lengths, where they are lengths too."""
     symbols = node.graph.model.symbols
+    if node.is_op("OneHot"):
+        return _one_hot(node)
     sources = moved_inputs(node) if node.kind in MOVES or node.is_op("ReduceMin") else node.inputs
     operands = [lengths for value in sources if (lengths := lengths_of(value)) is not None]
     if len(operands) != len(sources):
@@ -119,8 +121,18 @@ def computed_lengths(node: Node) -> list[Array] | None:
     return None if None in results else [np.array(results, dtype=object).reshape(shape)]
 
 
+def _one_hot(node: Node) -> list[Array] | None:
+    """torch's repeat_interleave places a count among ones with it."""
+    values = lengths_of(node.inputs[2])
+    places, depth = node.inputs[0].size, node.inputs[1].scalar
+    if values is None or values.shape != (2,) or not places or depth is None:
+        return None
+    flags = evaluate(node, {2: np.array([0, 1])}) if places * depth <= LONGEST_SHAPE else None
+    return [values[flags[0].astype(np.int64)]] if flags else None
+
+
 def shape_from_operand(node: Node) -> list[Dim | None] | None:
-    """The output shape of a Reshape, an Expand or a ConstantOfShape."""
+    """The output shape of a Reshape, an Expand, a Tile or a ConstantOfShape."""
     operand = node.inputs[-1]
     lengths = lengths_of(operand)
     if lengths is not None:
@@ -142,6 +154,10 @@ def shape_from_operand(node: Node) -> list[Dim | None] | None:
         return shape
     if source is None:
         return None
+    if node.is_op("Tile"):
+        symbols = node.graph.model.symbols
+        tiled = [_tiled(symbols, *pair) for pair in zip(source, target, strict=False)]
+        return tiled if len(source) == len(target) else None
     rank = max(len(source), len(target))
     pairs = zip(*([1] * (rank - len(dims)) + list(dims) for dims in (source, target)), strict=True)
     return [_broadcast(a, b) for a, b in pairs]
@@ -152,6 +168,18 @@ def with_copied_lengths(reshape: Node, target: Sequence[Dim | None]) -> list[Any
     source = dict(enumerate(reshape.inputs[0].shape or ()))
     copies = not reshape.attrs.get("allowzero")
     return [source.get(axis) if copies and dim == 0 else dim for axis, dim in enumerate(target)]
+
+
+def _tiled(symbols: Symbols, length: Dim, times: Dim | None) -> Dim | None:
+    if isinstance(length, int) and isinstance(times, int):
+        return length * times
+    if isinstance(length, str) and isinstance(times, int) and times > 0:
+        rows = symbols.factors(length)
+        return symbols.repeated(rows.outer * times, rows.length, rows.inner, rows.batch)
+    if isinstance(times, str) and isinstance(length, int) and length > 0:
+        rows = symbols.factors(times)
+        return symbols.repeated(rows.outer, rows.length, rows.inner * length, rows.batch)
+    return None
 
 
 def _broadcast(a: Dim | None, b: Dim | None) -> Dim | None:

@@ -20,6 +20,7 @@ class TopK(PluginOp):
     """
 
     op_type = "SurgeonTopK"
+    row_inputs = slice(None)
 
     k: int
     largest: bool = True

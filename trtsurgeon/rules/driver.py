@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from trtsurgeon.graph import Builder, Model, Node
-from trtsurgeon.graph.inference import analyse
+from trtsurgeon.graph.inference import analyse, distrust_names
 from trtsurgeon.rules.base import Kept, Policy, Refusal, Replaced, Report, Rule
+from trtsurgeon.rules.batch_loops import FixedLoop
 from trtsurgeon.rules.branches import NeedlessIf
 from trtsurgeon.rules.class_branches import ClassBranches
 from trtsurgeon.rules.distribute import LevelSelections, PaddleNode
@@ -33,6 +34,7 @@ RULES: tuple[type[Rule], ...] = (
     RoiAlign,
     PasteMasks,
     Keypoints,
+    FixedLoop,
     ClassBranches,
     GroupedNms,
     Nms,
@@ -49,6 +51,7 @@ ANCHORS = frozenset(op for rule in RULES for op in rule.anchors) - {"Concat", "A
 
 
 def rewrite(model: Model, policy: Policy, static: bool) -> Report:
+    distrust_names(model)
     report = apply_rules(model, [rule for rule in RULES if rule.kind in policy.kinds], policy)
     keep_rows_padded(model, policy, static, report)
     return report

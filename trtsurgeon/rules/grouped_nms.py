@@ -28,6 +28,7 @@ from trtsurgeon.rules.base import Policy, Rule
 from trtsurgeon.rules.nms import read_nms, trimmed
 
 _UNIQUE_OPSET = 11  # the definition of groups needs Unique
+_WIDE_TYPES = (np.float32, np.float64, np.int32, np.int64)
 
 
 @dataclass
@@ -75,7 +76,10 @@ class GroupedNms(Rule):
         nms, column = self.nodes
         inputs = [b.reshape(self.boxes, -1, 4), b.squeeze(nms.inputs[1], 0, 1)]
         if self.groups is not None:
-            inputs.append(b.cast(b.reshape(self.groups, -1), np.int32))
+            groups = b.cast(b.reshape(self.groups, -1), np.int32)
+            if (self.groups.shape or ())[0] != (nms.inputs[1].shape or ())[2]:
+                groups = b.op("Expand", groups, b.op("Shape", inputs[1]))  # it may be one for all
+            inputs.append(groups)
         kept = b.cast(trimmed(b, *self.op.add(b, *inputs)), np.int64)
         b.replace(column.output, kept if column.output.rank == 1 else b.unsqueeze(kept, 1))
         return self.op.op_type
@@ -110,6 +114,8 @@ def _group_offsets(shifted: Value) -> Iterator[_Offset]:
     for boxes, offset in either_way(add):
         if boxes.rank != 2 or (boxes.shape or ())[1] != 4 or offset.rank != 2:
             continue
+        if (offset.shape or ())[1] not in (1, 4) or (offset.shape or ())[0] == 1:
+            continue
         for factor, stride in either_way(unwrapped(offset).made_by("Mul")):
             if add and (groups := _one_integer_per_box(factor, boxes)):
                 is_clear = _exceeds_all(stride, boxes) or _spans_the_image(stride, boxes)
@@ -117,13 +123,17 @@ def _group_offsets(shifted: Value) -> Iterator[_Offset]:
 
 
 def _one_integer_per_box(value: Value, boxes: Value) -> Value | None:
+    """The last integers on the way to the offset. An earlier Cast, as to bool, may merge groups."""
     while node := unwrapped(value).made_by("Cast", "Expand"):
+        if node.is_op("Cast") and node.output.dtype not in (np.float32, np.float64):
+            return None  # half cannot tell large groups apart, nor shift them clear
         value = node.inputs[0]
         rows, *rest = value.shape or (None,)
-        if value.dtype in (np.int32, np.int64) and rest in ([], [1]):
-            # Inputs of a model may be declared with lengths that are equal in all but name.
-            same_rows = rows == (boxes.shape or ())[0] or isinstance(rows, str)
-            return value if same_rows and (rest or node.is_op("Cast")) else None
+        if node.is_op("Expand") and rest != [1]:
+            return None
+        if value.dtype is not None and value.dtype.kind in "iub" and rest in ([], [1]):
+            # Another open length is that of the boxes or 1, or the sum would fail.
+            return value if rows == (boxes.shape or ())[0] or isinstance(rows, str) else None
     return None
 
 
@@ -152,10 +162,13 @@ def _spans_the_image(stride: Value, boxes: Value) -> bool:
         return False
     if side.scalar is not None:
         return all(isinstance(length, int) and length <= side.scalar for length in images[0])
-    while cast := side.made_by("Cast"):
-        side = origin(cast.inputs[0])
-    longer = side.made_by("ReduceMax")
-    sides = longer.inputs[0] if longer else side
-    while cast := sides.made_by("Cast"):
-        sides = cast.inputs[0]
+    longer = _before_casts(side).made_by("ReduceMax")
+    sides = _before_casts(longer.inputs[0]) if longer else side
     return bool(longer and sides.lengths is not None and tuple(sides.lengths.flat) == images[0])
+
+
+def _before_casts(length: Value) -> Value:
+    """Only casts to a type that holds any side of an image are passed."""
+    while (cast := origin(length).made_by("Cast")) and cast.output.dtype in _WIDE_TYPES:
+        length = cast.inputs[0]
+    return origin(length)

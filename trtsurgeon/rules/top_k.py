@@ -50,7 +50,8 @@ class TopK(Rule):
             most = k if isinstance(k, int) else INT32_MAX
         else:
             raise Refusal("its K may exceed the length of the axis")
-        return cls(ops.TopK(min(most, INT32_MAX), bool(node.attrs.get("largest", 1))), [node])
+        most = min(most, _most_used(node), INT32_MAX)
+        return cls(ops.TopK(most, bool(node.attrs.get("largest", 1))), [node])
 
     @classmethod
     def _match_for_speed(cls, node: Node, k: int) -> TopK | None:
@@ -68,27 +69,59 @@ class TopK(Rule):
 
     def rewrite(self, b: Builder) -> str:
         (node,) = self.nodes
-        x = node.inputs[0]
-        rank = x.rank or 0
-        axis = node.attrs.get("axis", -1) % rank
-        order = [*range(axis), *range(axis + 1, rank), axis]
-        rows = b.transpose(x if x.is_float else b.cast(x, np.int32), *order)
-        flat = (
-            rows
-            if rank == 2
-            else b.unsqueeze(rows, 0)
-            if rank == 1
-            else b.op("Flatten", rows, axis=rank - 1)
-        )
-        for old, new in zip(list(node.outputs), self.op.add(b, flat), strict=False):
-            if rank == 1:
-                new = b.squeeze(new, 0)
-            elif rank > 2:
-                new = b.reshape(new, b.slice(b.op("Shape", rows), 0, 0, rank - 1), b.length(new, 1))
-            new = b.cast(b.transpose(new, *np.argsort(order).tolist()), old.dtype)
-            new.shape = old.shape  # keeps the symbol that a later TopK may match on
+        k = single_length(node.inputs[-1])
+        is_whole = k is not None and self.op.k >= b.graph.model.symbols.most(k)
+        for old, new in zip(list(node.outputs), add_top_k(b, node, self.op), strict=False):
+            if is_whole:
+                new.shape = old.shape  # keeps the symbol that a later TopK may match on
             b.replace(old, new)
         return self.op.op_type
+
+
+def add_top_k(b: Builder, node: Node, op: ops.TopK) -> list[Value]:
+    """The op along a TopK's axis, with the TopK's types."""
+    x = node.inputs[0]
+    rank = x.rank or 0
+    axis = node.attrs.get("axis", -1) % rank
+    order = [*range(axis), *range(axis + 1, rank), axis]
+    rows = b.transpose(x if x.is_float else b.cast(x, np.int32), *order)
+    flat = (
+        rows
+        if rank == 2
+        else b.unsqueeze(rows, 0)
+        if rank == 1
+        else b.op("Flatten", rows, axis=rank - 1)
+    )
+    results = []
+    for old, new in zip(node.outputs, op.add(b, flat), strict=False):
+        if rank == 1:
+            new = b.squeeze(new, 0)
+        elif rank > 2:
+            new = b.reshape(new, b.slice(b.op("Shape", rows), 0, 0, rank - 1), b.length(new, 1))
+        results.append(b.cast(b.transpose(new, *np.argsort(order).tolist()), old.dtype))
+    return results
+
+
+def is_sortable(value: Value) -> bool:
+    return (value.dtype is not None and value.dtype in FLOAT_TYPES) or _holds_int32(value)
+
+
+def _most_used(node: Node) -> int:
+    """How many of the best anything reads. torch exports sort()[:k] as a TopK of everything."""
+    rank, symbols = node.inputs[0].rank or 1, node.graph.model.symbols
+
+    def used_by(reader: Node, value: Value) -> int:
+        if not reader.is_op("Slice") or len(reader.inputs) < 3 or reader.inputs[0] is not value:
+            return INT32_MAX
+        start, end = map(single_length, reader.inputs[1:3])
+        axes, steps = reader.integers("axes", 3), reader.integers("steps", 4)
+        if start != 0 or end is None or axes is None or steps not in ([], [1]):
+            return INT32_MAX
+        is_along = (axes or [0])[0] % rank == node.attrs.get("axis", -1) % rank
+        return symbols.most(end) if is_along and not symbols.may_be_negative(end) else INT32_MAX
+
+    uses = [used_by(reader, value) for value in node.outputs for reader in value.consumers]
+    return max([1, *uses]) if node.attrs.get("sorted", 1) else INT32_MAX
 
 
 def _holds_int32(value: Value) -> bool:

@@ -13,15 +13,21 @@ from trtsurgeon.graph import Graph, Model
 from trtsurgeon.graph.folding import fold
 from trtsurgeon.graph.inference import analyse
 from trtsurgeon.graph.lengths import LONGEST_SHAPE
-from trtsurgeon.rules.base import Policy, Report
-from trtsurgeon.rules.padding import indexing, reshaping, rowwise, selecting
+from trtsurgeon.rules.base import Kept, Policy, Report
+from trtsurgeon.rules.padding import cutting, indexing, reshaping, rowwise, selecting
+from trtsurgeon.rules.padding.origins import DATA_DEPENDENT
 from trtsurgeon.rules.padding.outputs import count_outputs, trim_outputs
 from trtsurgeon.rules.padding.walker import FILTER_KIND, Walker
 
-__all__ = ["FILTER_KIND", "keep_rows_padded"]
+__all__ = ["DATA_DEPENDENT", "FILTER_KIND", "keep_rows_padded"]
 
-_HANDLERS = rowwise.HANDLERS | reshaping.HANDLERS | indexing.HANDLERS | selecting.HANDLERS
-DATA_DEPENDENT = ("NonZero", "NonMaxSuppression", "Compress", "Unique", ops.Trim.kind())
+_HANDLERS = (
+    rowwise.HANDLERS
+    | cutting.HANDLERS
+    | reshaping.HANDLERS
+    | indexing.HANDLERS
+    | selecting.HANDLERS
+)
 _MASK_OPSET = 11  # masks need Range and CumSum
 
 
@@ -34,36 +40,41 @@ def keep_rows_padded(model: Model, policy: Policy, static: bool, report: Report)
         node.kind in sources and (static or node.proto is None or node.is_op("NonZero"))
         for node in model.graph.walk()
     )
+    steered: list[Kept] = []
     if is_new:
         analyse(model.graph)
-        _walk(model.graph, sources, static, report)
+        steered = _walk(model.graph, sources, static, report)
+        report.kept.extend(steered)
         analyse(model.graph)
         fold(model.graph, LONGEST_SHAPE)
     if static:
-        _require_fixed_shapes(model, report)
+        _require_fixed_shapes(model, report, steered)
 
 
-def _walk(graph: Graph, sources: set[str], static: bool, report: Report) -> None:
+def _walk(graph: Graph, sources: set[str], static: bool, report: Report) -> list[Kept]:
+    """Returns the nodes that still take their shape from the data, though no Trim is involved."""
     walker = Walker(graph, _HANDLERS, sources, report)
     for node in list(graph.nodes):
         walker.visit(node)
     (count_outputs if static else trim_outputs)(walker)
     graph.tidy()
+    steered = [kept for node, kept in walker.origins.steered.items() if node.inputs]
     for node in graph.nodes:
         for body in node.bodies:
-            _walk(body, sources, False, report)
+            steered += _walk(body, sources, False, report)
+    return steered
 
 
-def _require_fixed_shapes(model: Model, report: Report) -> None:
+def _require_fixed_shapes(model: Model, report: Report, steered: list[Kept]) -> None:
     left = next((node for node in model.graph.walk() if node.is_op(*DATA_DEPENDENT)), None)
-    if left is None:
+    if left is None and not steered:
         return
     blocked = next((kept for kept in report.kept if kept.kind == FILTER_KIND), None)
     if blocked:  # a rule that nearly matched the node knows better what is wrong with it
         blocked = next(kept for kept in report.kept if kept.node == blocked.node)
     cause = (
         f"Node '{blocked.node}' needs its real rows: {blocked.reason}"
-        if blocked and left.is_op(ops.Trim.kind())
-        else f"The length of the output of node '{left.label}' depends on the data"
+        if blocked and (left is None or left.is_op(ops.Trim.kind()))
+        else f"The length of the output of node '{left and left.label}' depends on the data"
     )
     raise BadInput(f"{cause}. Run without --static, or cut the model before that node.")

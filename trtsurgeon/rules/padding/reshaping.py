@@ -1,25 +1,46 @@
-"""Nodes that make, join, cut or merge the padded axis."""
+"""Nodes that make, join or merge the padded axis."""
 
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 
 from trtsurgeon.graph import Dim, Node, Value
 from trtsurgeon.graph.lengths import lengths_of, with_copied_lengths
-from trtsurgeon.graph.matching import pad_amounts, slice_ranges
-from trtsurgeon.graph.symbols import Capped, Spare
 from trtsurgeon.rules.padding.rows import Blocked
-from trtsurgeon.rules.padding.rowwise import along_other_axes
 from trtsurgeon.rules.padding.walker import Handler, Indices, Walker
 
 
 def _fill(walker: Walker, node: Node) -> None:
     """Expand and ConstantOfShape read the capacity from the shape, as they should."""
+    if walker.origins.is_steered(node) or (
+        node.is_op("Expand") and walker.holds_counts(node.inputs[0])
+    ):
+        raise Blocked(f"{node.op} is steered by the number of rows")
     walker.require_padded_outputs(node)
     asked = [dim for dim in walker.dims_in(node.inputs[-1]) if walker.rows.depends_on_data(dim)]
     if not set(asked) <= set(node.output.shape or ()):
         raise Blocked(f"{node.op} works across the rows")
+
+
+def _tile(walker: Walker, node: Node) -> None:
+    """Inference gives a symbol only where whole rows are repeated, or repeat something else."""
+    if not walker.dims_in(node.inputs[1]) or walker.holds_counts(node.inputs[0]):
+        raise Blocked("Tile is steered by the number of rows")
+    walker.require_padded_outputs(node)
+    asked = [dim for dim in walker.dims_in(node.inputs[1]) if walker.rows.depends_on_data(dim)]
+    if len(asked) + len(walker.padded_axes(node.inputs[0])) != 1:
+        raise Blocked("Tile works across the rows")
+
+
+def _size(walker: Walker, node: Node) -> list[Value]:
+    if walker.holds_counts(node.inputs[0]):
+        raise Blocked("Size is steered by the number of rows")
+    lengths = walker.apply("Shape", node.inputs[0])
+    if node.inputs[0].rank == 1:
+        return walker.adopt(lambda b: [b.squeeze(lengths, 0)])
+    return walker.adopt(lambda b: [b.reduce("ReduceProd", lengths, 0)])
 
 
 def _range(walker: Walker, node: Node) -> list[Value]:
@@ -32,9 +53,15 @@ def _range(walker: Walker, node: Node) -> list[Value]:
     return [result]
 
 
-def _concat(walker: Walker, node: Node) -> None:
-    if any(map(walker.holds_counts, node.inputs)):
-        raise Blocked("Concat joins a count to other values")
+def _concat(walker: Walker, node: Node) -> list[Value] | None:
+    for value in node.reads():
+        if walker.holds_counts(value):
+            node.rewire(value, *walker.unpadded(value))
+    if not any(map(walker.padded_axes, node.inputs)):
+        return None
+    for value in node.inputs if node.output.shape else ():
+        if value.rank == node.output.rank:
+            walker.rows.measure(value, node.attrs["axis"])
     walker.require_padded_outputs(node)
     (axis,) = walker.padded_axes(node.output)
     lengths = {
@@ -43,91 +70,28 @@ def _concat(walker: Walker, node: Node) -> None:
     }
     if axis != node.attrs["axis"] % (node.output.rank or 1) and len(lengths) != 1:
         raise Blocked("Concat joins rows that were filtered separately")
-
-
-def _slice(walker: Walker, node: Node) -> list[Value] | None:
-    x = node.inputs[0]
-    walker.require_padded_outputs(node)
-    axis, rows = walker.padding(x) or (0, None)
-    if rows is None:
-        raise Blocked("Slice is steered by the number of rows")
-    length = (node.output.shape or ())[axis]
-    is_cap = isinstance(walker.symbols.formula(length), Capped) and slice_ranges(node) is not None
-    if length == rows.symbol or not is_cap or rows.is_prefix:
-        # Also a cut between the parts of a Concat, whose capacities add up as their counts do.
-        steering = [value for value in node.inputs[1:] if walker.holds_counts(value)]
-        if steering and [a % len(x.shape or ()) for a in node.integers("axes", 3) or [0]] != [axis]:
-            raise Blocked("Slice is steered by the number of rows")
+    size = walker.symbols.fixed((node.output.shape or ())[axis])
+    if size is None:
         return None
-    cut = walker.b.copy(node, [walker.compacted(x), *node.inputs[1:]])
-    return [walker.label(cut.output, axis, length)]
+    # Filled up to a fixed size, as in concat(dets, zeros(max_det - len(dets))).
+    return [walker.first(walker.b.copy(node, node.inputs).output, axis, size)]
 
 
-def _split(walker: Walker, node: Node) -> None:
-    x, sizes = node.inputs[0], node.input(1)
-    lengths = lengths_of(sizes) if sizes and walker.holds_counts(sizes) else None
-    if lengths is None or x.shape is None:
-        return along_other_axes(walker, node)
-    axis = node.attrs.get("axis", 0) % len(x.shape)
-    if walker.symbols.total(lengths.flat) != x.shape[axis] or walker.padded_axes(x) != [axis]:
-        raise Blocked("Split does not cut where the rows were joined")
-    for value, length in zip(node.outputs, lengths.flat, strict=True):
-        value.shape = (*x.shape[:axis], length, *x.shape[axis + 1 :])
-    return None
-
-
-def _pad(walker: Walker, node: Node) -> list[Value] | None:
-    x, amounts = node.inputs[0], pad_amounts(node)
-    axis, rows = walker.padding(x) or (0, None)
-    if (
-        rows is None
-        or amounts is None
-        or x.shape is None
-        or any(map(walker.holds_counts, node.inputs[2:]))
-    ):
-        raise Blocked("Pad is steered by the number of rows")
-    before, after = amounts.pop(axis)
-    if not all(isinstance(amount, int) for pair in [*amounts, (before,)] for amount in pair):
-        raise Blocked("Pad is steered by the number of rows")
-    if (before, after) != (0, 0) and (
-        before < 0 or node.attrs.get("mode", "constant") != "constant"
-    ):
-        raise Blocked("Pad works across the rows")
-    others = [
-        dim
-        if pair == (0, 0)
-        else dim + sum(pair)
-        if isinstance(dim, int)
-        else walker.symbols.fresh()
-        for dim, pair in zip(x.shape[:axis] + x.shape[axis + 1 :], amounts, strict=True)
-    ]
-    if isinstance(after, int) and after >= 0:
-        length = walker.symbols.total([before, rows.symbol, after])
-        node.output.shape = (*others[:axis], length, *others[axis:])
-        return None
-    # Filling up to a fixed size, as in dets + zeros(max_det - len(dets)).
-    spare = walker.symbols.formula(after)
-    if (
-        not isinstance(spare, Spare)
-        or spare.length != rows.symbol
-        or rows.largest_capacity > spare.size
-    ):
-        raise Blocked("Pad is steered by the number of rows")
-    filled = walker.b.copy(
-        node, [walker.zeroed(walker.compacted(x), node.input(2) or 0), *node.inputs[1:]]
-    ).output
-    filled.shape = (*others[:axis], before + spare.size, *others[axis:])
-    return [filled]
-
-
-def _reshape(walker: Walker, node: Node) -> list[Value]:
+def _reshape(walker: Walker, node: Node) -> list[Value] | None:
     """Axes may be merged into the padded one or split off it, as long as the rows stay whole."""
     x = node.inputs[0]
     axis, rows = walker.padding(x) or (0, None)
     if rows is None or x.shape is None:
         raise Blocked(f"{node.op} is steered by the number of rows")
+    if len(walker.padded_axes(x)) > 1 or walker.origins.is_steered(node):
+        raise Blocked(f"{node.op} mixes the rows")
+    if node.is_op("Reshape") and _keeps_the_rows(walker, node, axis):
+        return None
+    for earlier in range(axis):
+        walker.rows.measure(x, earlier)
     source = walker.symbols.factors(rows.symbol)
-    outer = _product(x.shape[:axis]) * source.outer
+    outer, batch = _factors(x.shape[:axis])
+    outer, batch = outer * source.outer, [*batch, *source.batch]
     inner = _product(x.shape[axis + 1 :]) * source.inner
     target = _target(node, axis)
     asked = next((dim for dim in target if walker.rows.depends_on_data(dim)), -1)
@@ -136,28 +100,52 @@ def _reshape(walker: Walker, node: Node) -> list[Value]:
     place = target.index(asked)
     if isinstance(asked, str) and -1 in target:
         merged = walker.symbols.factors(asked)
-        known = -_product(target[:place] + target[place + 1 :]) * merged.outer * merged.inner
-        target[target.index(-1)] = outer * inner // known
-    before, after = _product(target[:place]), _product(target[place + 1 :])
-    if outer % before or inner % after:
+        others, names = _factors(target[:place] + target[place + 1 :])
+        if sorted([*names, *merged.batch]) != sorted(batch):
+            raise Blocked("it reshapes the rows together with an axis that varies")
+        target[target.index(-1)] = outer * inner // (-others * merged.outer * merged.inner)
+    (before, names), after = _factors(target[:place]), _product(target[place + 1 :])
+    if outer % before or inner % after or Counter(names) - Counter(batch):
         raise Blocked(f"{node.op} mixes the rows")
-    length = walker.symbols.repeated(outer // before, source.length, inner // after)
+    rest = tuple(sorted((Counter(batch) - Counter(names)).elements()))
+    length = walker.symbols.repeated(outer // before, source.length, inner // after, rest)
     if asked not in (-1, length):
         raise Blocked(f"{node.op} mixes the rows")
-    result = walker.b.reshape(x, *(dim if isinstance(dim, int) else -1 for dim in target))
+    target[place] = -1
+    sizes = [dim if isinstance(dim, int) else walker.rows[dim].capacity for dim in target]
+    result = walker.b.reshape(x, *sizes)
     result.shape = (*target[:place], length, *target[place + 1 :])
     return [result]
+
+
+def _keeps_the_rows(walker: Walker, node: Node, axis: int) -> bool:
+    """Only axes after the padded one are reshaped, and some of them vary."""
+    source, result = node.inputs[0].shape or (), node.output.shape or ()
+    return (
+        any(isinstance(dim, str) for dim in source[axis + 1 :])
+        and source[: axis + 1] == result[: axis + 1]
+        and walker.padded_axes(node.output) == [axis]
+    )
 
 
 def _target(node: Node, padded_axis: int) -> list[Dim]:
     shape = node.inputs[0].shape or ()
     if node.is_op("Flatten"):
         cut = len(shape[: node.attrs.get("axis", 1)])
-        return [-1, _product(shape[cut:])] if padded_axis < cut else [_product(shape[:cut]), -1]
+        if padded_axis < cut:
+            return [-1, _product(shape[cut:])]
+        return [shape[0] if cut == 1 else _product(shape[:cut]), -1]
     lengths = lengths_of(node.inputs[1])
     if lengths is None:
         raise Blocked("the shape that Reshape asks for is only known at run time")
     return with_copied_lengths(node, lengths.reshape(-1).tolist())
+
+
+def _factors(dims: Sequence[Dim]) -> tuple[int, list[str]]:
+    """The product of the fixed lengths, and the others."""
+    return _product([d for d in dims if isinstance(d, int)]), [
+        d for d in dims if isinstance(d, str)
+    ]
 
 
 def _product(dims: Sequence[Dim]) -> int:
@@ -177,9 +165,8 @@ HANDLERS: dict[str, Handler] = {
     "ConstantOfShape": _fill,
     "Range": _range,
     "Concat": _concat,
-    "Slice": _slice,
-    "Split": _split,
-    "Pad": _pad,
+    "Tile": _tile,
+    "Size": _size,
     "Reshape": _reshape,
     "Flatten": _reshape,
     "CumSum": _cumulative_sum,

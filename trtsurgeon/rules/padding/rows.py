@@ -12,6 +12,8 @@ from trtsurgeon.graph import Builder, Dim, Value
 from trtsurgeon.graph.symbols import Capped, Repeated, Spare, Total
 from trtsurgeon.ops.base import INT32_MAX
 
+_MOST_STEPPED_PARTS = 3
+
 
 class Blocked(Exception):
     """A node cannot work on padded rows. The message says why."""
@@ -78,8 +80,22 @@ class Masked(Rows):
 class _Whole(Counted):
     """A part of a Concat that has no padding."""
 
-    def __init__(self, b: Builder, length: int) -> None:
-        super().__init__(b, "", b.shape(length), b.constant([length], np.int32))
+    def __init__(self, b: Builder, length: int | Value) -> None:
+        super().__init__(b, "", b.shape(length), b.cast(b.shape(length), np.int32))
+
+
+class _Spare(Rows):
+    """The rows that fill others up to a size."""
+
+    is_prefix = True
+
+    def __init__(self, symbol: str, base: Rows, size: int) -> None:
+        super().__init__(base.b, symbol, base.b.shape(size))
+        self._base, self._size = base, size
+
+    @cached_property
+    def count(self) -> Value:
+        return self.b.op("Sub", self._size, self._base.count)
 
 
 class _Joined(Rows):
@@ -98,6 +114,19 @@ class _Joined(Rows):
         flags = [self.b.cast(part.mask, np.int32) for part in self._parts]
         return self.b.op("Greater", self.b.concat(flags, 0), 0)
 
+    @cached_property
+    def order(self) -> Value:
+        """With few gaps, stepping over each is cheaper than a sort."""
+        if len(self._parts) > _MOST_STEPPED_PARTS or not all(p.is_prefix for p in self._parts):
+            return super().order
+        b = self.b
+        order = places = b.cast(self.positions, np.int32)
+        for index, part in enumerate(self._parts[:-1]):
+            end = _sum(b, [earlier.count for earlier in self._parts[: index + 1]])
+            gap = b.op("Sub", b.cast(part.capacity, np.int32), part.count)
+            order = b.op("Where", b.op("Less", places, end), order, b.op("Add", order, gap))
+        return b.cast(b.op("Where", b.op("Less", places, self.count), order, 0), np.int64)
+
 
 class _First(Rows):
     is_prefix = True
@@ -113,22 +142,27 @@ class _First(Rows):
 
 
 class _Merged(Rows):
-    def __init__(self, symbol: str, base: Rows, outer: int, inner: int) -> None:
-        super().__init__(base.b, symbol, base.b.op("Mul", base.capacity, outer * inner))
-        self._base, self._outer, self._inner = base, outer, inner
-        self.is_prefix = base.is_prefix and outer == 1
-        self.largest_capacity = base.largest_capacity * outer * inner
+    def __init__(self, symbol: str, base: Rows, formula: Repeated, batch: list[Value]) -> None:
+        b, fixed = base.b, formula.outer * formula.inner
+        self._times = reduce(
+            lambda total, length: b.op("Mul", total, length), batch, b.shape(fixed)
+        )
+        super().__init__(b, symbol, b.op("Mul", base.capacity, self._times))
+        self._base, self._inner = base, formula.inner
+        self._has_outer = formula.outer > 1 or bool(batch)
+        self.is_prefix = base.is_prefix and not self._has_outer
+        self.largest_capacity = math.inf if batch else base.largest_capacity * fixed
 
     @cached_property
     def count(self) -> Value:
-        return self.b.op("Mul", self._base.count, self._outer * self._inner)
+        return self.b.op("Mul", self._base.count, self.b.cast(self._times, np.int32))
 
     @cached_property
     def mask(self) -> Value:
         b = self.b
         rows = b.op("Div", self.positions, self._inner)
-        if self._outer > 1:
-            rows = b.op("Mod", rows, self._base.capacity)
+        if self._has_outer:
+            rows = b.op("Mod", rows, b.larger(self._base.capacity, 1))
         return b.op("Greater", b.take(b.cast(self._base.mask, np.int32), 0, rows), 0)
 
 
@@ -143,9 +177,16 @@ class RowTable:
         self._b = b
         self._symbols = b.graph.model.symbols
         self._rows: dict[Dim, Rows] = {}
+        self._plain: dict[str, Value] = {}
 
     def add(self, rows: Rows) -> Rows:
         return self._rows.setdefault(rows.symbol, rows)
+
+    def measure(self, value: Value, axis: int) -> None:
+        """Note where to read a varying length without padding, as of a batch, that meets rows."""
+        dim = (value.shape or ())[axis]
+        if isinstance(dim, str) and dim not in self._plain and not self.depends_on_data(dim):
+            self._plain[dim] = self._b.length(value, axis)
 
     def depends_on_data(self, dim: Dim) -> bool:
         seen, pending = {dim}, [dim]
@@ -163,13 +204,18 @@ class RowTable:
             return _Whole(self._b, dim)
         if dim in self._rows:
             return self._rows[dim]
+        if dim in self._plain:
+            return _Whole(self._b, self._plain[dim])
         formula = self._symbols.formula(dim)
         if isinstance(formula, Total):
             return self.add(_Joined(self._b, dim, [self[part] for part in formula.parts]))
         if isinstance(formula, Capped):
             return self.add(_First(dim, self[formula.length], formula.cap))
         if isinstance(formula, Repeated):
-            return self.add(_Merged(dim, self[formula.length], formula.outer, formula.inner))
+            batch = [self._plain[name] for name in formula.batch]
+            return self.add(_Merged(dim, self[formula.length], formula, batch))
+        if isinstance(formula, Spare) and formula.size >= 0:
+            return self.add(_Spare(dim, self[formula.length], formula.size))
         raise Blocked("its length mixes counted rows with another length that varies")
 
     def has(self, dim: Dim) -> bool:
@@ -178,14 +224,3 @@ class RowTable:
         except Blocked:
             return False
         return True
-
-    def true_length(self, dim: Dim) -> Value:
-        """The length without padding, as int32[1]."""
-        formula = self._symbols.formula(dim)
-        if isinstance(formula, Spare):
-            return self._b.op("Sub", formula.size, self.true_length(formula.length))
-        return self[dim].count
-
-    def has_true_length(self, dim: Dim) -> bool:
-        formula = self._symbols.formula(dim)
-        return self.has_true_length(formula.length) if isinstance(formula, Spare) else self.has(dim)

@@ -17,8 +17,8 @@ _ELEMENTWISE = """
     Softsign Sqrt Sub Sum Tan Tanh Where Xor
 """
 _ALONG_OTHER_AXES = """
-    ArgMax ArgMin ReduceL1 ReduceL2 ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd
-    ReduceSum ReduceSumSquare Squeeze Transpose Unsqueeze TopK
+    ArgMax ArgMin ReduceL1 ReduceL2 ReduceLogSumExp ReduceMean ReduceProd ReduceSumSquare Squeeze
+    Transpose Unsqueeze
 """
 _OVER_A_BATCH = """
     AveragePool BatchNormalization Conv ConvTranspose DepthToSpace GlobalAveragePool GlobalMaxPool
@@ -39,11 +39,33 @@ def _elementwise(walker: Walker, node: Node) -> None:
 
 
 def along_other_axes(walker: Walker, node: Node) -> None:
-    if any(map(walker.holds_counts, node.inputs)) or any(map(walker.padded_axes, node.inputs[1:])):
+    if (
+        any(map(walker.holds_counts, node.inputs))
+        or any(map(walker.padded_axes, node.inputs[1:]))
+        or walker.origins.is_steered(node)
+    ):
         raise Blocked(f"{node.op} is steered by the number of rows")
     if node.is_op("Squeeze") and not node.integers("axes", 1):
         raise Blocked("a Squeeze with no axes drops a single row's axis")
     walker.require_padded_outputs(node)
+
+
+def _reduction(walker: Walker, node: Node) -> None:
+    """Across the rows too, if padding can be made not to count. Sums of floats would round anew."""
+    x, axes = node.inputs[0], node.integers("axes", 1)
+    padded = walker.padded_axes(x)
+    is_across = axes is not None and (
+        set(padded) <= {axis % (x.rank or 1) for axis in axes}
+        or not (axes or node.attrs.get("noop_with_empty_axes"))
+    )
+    kind = x.dtype.kind if x.dtype is not None else "?"
+    if len(padded) != 1 or not is_across or kind not in ("i" if node.is_op("ReduceSum") else "if"):
+        return along_other_axes(walker, node)
+    least, most = (
+        (-np.inf, np.inf) if x.is_float else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
+    )
+    node.inputs[0] = walker.zeroed(x, {"ReduceMax": least, "ReduceMin": most}.get(node.op, 0))
+    return None
 
 
 def _normalization(walker: Walker, node: Node) -> None:
@@ -101,7 +123,7 @@ def _roi_align(walker: Walker, node: Node) -> None:
         node.inputs[index] = walker.zeroed(node.inputs[index])
 
 
-def _plugin(walker: Walker, node: Node) -> None:
+def plugin_by_rows(walker: Walker, node: Node) -> None:
     op = ops.OPS[node.op]
     _keep_first_axis(walker, node, op.row_inputs)
     for index in range(len(node.inputs))[op.costly_inputs]:
@@ -109,11 +131,12 @@ def _plugin(walker: Walker, node: Node) -> None:
 
 
 HANDLERS: dict[str, Handler] = {
-    **{op.kind(): _plugin for op in ops.OPS.values()},
+    **{op.kind(): plugin_by_rows for op in ops.OPS.values()},
     **dict.fromkeys([*_ELEMENTWISE.split(), ops.LeakyRelu.kind()], _elementwise),
     **dict.fromkeys(_ALONG_OTHER_AXES.split(), along_other_axes),
     **dict.fromkeys([*_OVER_A_BATCH.split(), "Gemm", "MatMul"], _over_a_batch),
     **dict.fromkeys(["Softmax", "LogSoftmax", "LayerNormalization"], _normalization),
+    **dict.fromkeys(["ReduceMax", "ReduceMin", "ReduceSum"], _reduction),
     "Resize": _resize,
     "RoiAlign": _roi_align,
 }

@@ -8,9 +8,13 @@ import numpy as np
 
 from trtsurgeon import ops
 from trtsurgeon.graph import Node, Value
+from trtsurgeon.graph.lengths import single_length
+from trtsurgeon.graph.symbols import LONGEST_AXIS
 from trtsurgeon.ops.grouped_nms import ABSENT
 from trtsurgeon.rules.padding.rows import Blocked, Counted, Masked, Rows
+from trtsurgeon.rules.padding.rowwise import along_other_axes, plugin_by_rows
 from trtsurgeon.rules.padding.walker import Handler, Indices, Walker
+from trtsurgeon.rules.top_k import TopK, add_top_k, is_sortable
 
 
 def _trim(walker: Walker, node: Node) -> list[Value]:
@@ -38,26 +42,32 @@ def _as_indices(walker: Walker, positions: Value, rows: Rows, is_every_row: bool
 def _non_zero(walker: Walker, node: Node) -> list[Value]:
     b, x = walker.b, node.inputs[0]
     padding = walker.padding(x)
-    if not x.shape or node.output.shape is None or (padding and x.rank != 1):
-        raise Blocked("NonZero looks at the rows along with other axes")
+    if not x.shape or node.output.shape is None or len(walker.padded_axes(x)) > 1:
+        raise Blocked("the shape of what NonZero looks at is not known")
+    if walker.holds_counts(x):
+        raise Blocked("NonZero is steered by the number of rows")
     symbol = str(node.output.shape[1])
     chosen = x if x.dtype == np.bool_ else b.op("Not", b.op("Equal", x, 0))
-    if padding:
-        rows = padding[1]
+    _, rows = padding or (0, None)
+    if rows and x.rank == 1:
         kept = walker.rows.add(Masked(b, symbol, rows.capacity, b.op("And", chosen, rows.mask)))
         return [
             _as_indices(walker, walker.label(b.unsqueeze(kept.positions, 0), 1, symbol), rows, True)
         ]
+    if padding:
+        chosen = b.op("And", chosen, padding[1].mask_for(x, padding[0]))
     chosen = chosen if x.rank == 1 else b.reshape(chosen, -1)
     kept = walker.rows.add(Masked(b, symbol, b.length(chosen, 0), chosen))
-    coordinates, rest = [], kept.positions
+    coordinates: list[Value] = []
+    rest = kept.positions
     for axis in range(len(x.shape) - 1, 0, -1):
         above = b.op("Div", rest, b.length(x, axis))
-        coordinates.append(b.op("Sub", rest, b.op("Mul", above, b.length(x, axis))))
+        coordinates.insert(0, b.op("Sub", rest, b.op("Mul", above, b.length(x, axis))))
         rest = above
-    result = walker.label(
-        b.concat([b.unsqueeze(v, 0) for v in (rest, *coordinates[::-1])], 0), 1, symbol
-    )
+    coordinates.insert(0, rest)
+    if padding and not padding[1].is_prefix:
+        coordinates[padding[0]] = b.take(padding[1].ranks, 0, coordinates[padding[0]])
+    result = walker.label(b.stack(coordinates), 1, symbol)
     if x.rank == 1:
         walker.indices[result] = Indices(result, x.shape[0], is_every_row=True)
     return [result]
@@ -77,17 +87,68 @@ def _grouped_nms(walker: Walker, node: Node) -> list[Value]:
     return [_as_indices(walker, kept, rows), count]
 
 
-def _top_k(walker: Walker, node: Node) -> list[Value]:
+def _nms(walker: Walker, node: Node) -> list[Value]:
+    """Padding gets a score that passes no threshold."""
+    b, op, (boxes, scores, *settings) = walker.b, ops.Nms.of(node), node.inputs
+    if not any(map(walker.padded_axes, node.inputs)):
+        raise Blocked("its settings are computed from the number of rows")
+    if (walker.padded_axes(boxes), walker.padded_axes(scores)) != ([1], [2]):
+        raise Blocked("NMS is only padded along its boxes")
+    rows = walker.rows[(scores.shape or ())[2]]
+    if (boxes.shape or ())[1] != rows.symbol:
+        raise Blocked("its boxes and scores were filtered separately")
+    settings = walker.unpadded(*settings)
+    if not op.filter_scores:
+        op = dataclasses.replace(op, filter_scores=True, score_threshold=-np.inf)
+        settings[2:] = [b.constant([-np.inf], np.float32)] if settings else []
+        scores = b.op("Max", scores, float(np.finfo(scores.dtype).min))
+    kept, count = op.add(b, boxes, b.op("Where", rows.mask, scores, -np.inf), *settings)
+    if not rows.is_prefix:
+        places = b.cast(b.take(rows.ranks, 0, b.slice(kept, 1, 2)), np.int32)
+        kept = b.concat([b.slice(kept, 1, 0, 2), places], 1)
+    return [kept, count]
+
+
+def _top_k(walker: Walker, node: Node) -> list[Value] | None:
     b, op, x = walker.b, ops.TopK.of(node), node.inputs[0]
-    axis, rows = walker.padding(x) or (0, None)
-    if rows is None or axis != 1 or op.masked or (x.shape or ())[0] != 1:
-        raise Blocked("TopK is only padded along a single list")
+    if walker.padded_axes(x) == [0]:
+        plugin_by_rows(walker, node)
+        return None
+    _, rows = walker.padding(x) or (0, None)
+    if rows is None or walker.padded_axes(x) != [1] or op.masked:
+        raise Blocked("TopK is only padded along its lists")
+    is_single = (x.shape or ())[0] == 1
     present = b.unsqueeze(b.cast(rows.mask, np.int32), 0)
+    present = present if is_single else b.op("Expand", present, b.op("Shape", x))
     values, positions, count = dataclasses.replace(op, masked=True).add(b, x, present)
-    best = str(walker.symbols.capped(rows.symbol, op.k))
-    walker.rows[best].count = count
+    best = walker.symbols.capped(rows.symbol, op.k)
+    if is_single and isinstance(best, str):
+        walker.rows[best].count = count
     indices = _as_indices(walker, walker.label(positions, 1, best), rows)
     return [walker.label(values, 1, best), indices, count]
+
+
+def _plain_top_k(walker: Walker, node: Node) -> list[Value] | None:
+    """One that the rule left: its K is fixed though the rows are not, or is any other count."""
+    x, k = node.inputs[0], node.inputs[-1]
+    axis = node.attrs.get("axis", -1) % (x.rank or 1)
+    is_counted = walker.holds_counts(k) or walker.origins.is_steered(node)
+    if walker.padded_axes(x) != [axis] and (walker.padded_axes(x) or not is_counted):
+        along_other_axes(walker, node)
+        return None
+    if not x.shape or walker.b.opset < 11 or not is_sortable(x) or walker.holds_counts(x):
+        raise Blocked("TopK works across the rows, on a type that the plugin does not take")
+    wanted = single_length(k)
+    most = LONGEST_AXIS if wanted is None else walker.symbols.most(wanted)
+    if isinstance(wanted, int) and not 0 <= most <= walker.rows[x.shape[axis]].largest_capacity:
+        raise Blocked("TopK asks for more rows than there can be")
+    op = ops.TopK(most, bool(node.attrs.get("largest", 1)))
+    results = walker.adopt(lambda b: add_top_k(b, node, op))
+    walker.report_replaced(TopK.kind, op.op_type, node)
+    if not isinstance(wanted, int):
+        return [walker.apply("Slice", value, [0], k, [axis]) for value in results]
+    # With fewer real rows than K, onnxruntime stops with an error.
+    return [walker.label(value, axis, wanted) for value in results]
 
 
 def _distribute(walker: Walker, node: Node) -> list[Value]:
@@ -113,6 +174,8 @@ HANDLERS: dict[str, Handler] = {
     "NonZero": _non_zero,
     ops.Trim.kind(): _trim,
     ops.GroupedNms.kind(): _grouped_nms,
+    ops.Nms.kind(): _nms,
     ops.TopK.kind(): _top_k,
+    "TopK": _plain_top_k,
     ops.DistributeFpnProposals.kind(): _distribute,
 }

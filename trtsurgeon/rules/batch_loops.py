@@ -1,0 +1,101 @@
+"""A Loop over the images of a batch, as TensorFlow's map_fn and scripted torch export it.
+
+TensorRT builds no plugin inside a loop, and padding cannot be followed through a loop's state. So
+it is unrolled: by `replace` if the batch is fixed, and else by `build`, which knows its range.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from trtsurgeon import ops
+from trtsurgeon.errors import BadInput
+from trtsurgeon.graph import Builder, Dim, Model, Node
+from trtsurgeon.graph.inference import analyse, infer
+from trtsurgeon.graph.trips import trip_count
+from trtsurgeon.graph.unrolling import MOST_NODES, unroll, unrolled_size
+from trtsurgeon.rules.base import Policy, Refusal, Rule
+
+
+@dataclass
+class FixedLoop(Rule):
+    kind = "nms"
+    anchors = ("Loop",)
+
+    trips: int
+    nodes: list[Node]
+
+    @classmethod
+    def match(cls, node: Node, policy: Policy) -> FixedLoop | None:
+        inner = [part for body in node.bodies for part in body.walk()]
+        if not any(part.is_op("NonMaxSuppression", "NonZero") for part in inner):
+            return None
+        trips = trip_count(node)
+        if not isinstance(trips, int) or trips < 1:
+            return None
+        if unrolled_size(node, trips) > MOST_NODES:
+            raise Refusal(f"its {trips} trips would take over {MOST_NODES} nodes")
+        return cls(trips, [node, *inner])
+
+    def rewrite(self, b: Builder) -> str:
+        unroll(self.nodes[0], self.trips)
+        return "a copy of its body for each trip"
+
+
+def unroll_batch_loops(
+    model: Model, ranges: Mapping[str, tuple[Sequence[int], Sequence[int]]]
+) -> None:
+    """For a build. `ranges` holds the smallest and the largest shape of each input that varies."""
+    tried: set[Node] = set()
+    while loop := next((n for n in model.graph.walk() if n.is_op("Loop") and n not in tried), None):
+        tried.add(loop)
+        if _unroll_for_build(model, loop, ranges):
+            analyse(model.graph)
+
+
+def _unroll_for_build(
+    model: Model, loop: Node, ranges: Mapping[str, tuple[Sequence[int], Sequence[int]]]
+) -> bool:
+    inner = [node for body in loop.bodies for node in body.walk()]
+    inputs = [value for value in model.graph.fed_inputs if value.shape]
+    trips = trip_count(loop) if len(loop.bodies) == 1 else None
+    has_plugin = any(node.domain == ops.DOMAIN for node in inner)
+    is_over_batch = any(trips == (value.shape or ())[0] for value in inputs)
+    # TensorFlow resizes each image in a loop, which would also hide the size of the result.
+    if not has_plugin and not (is_over_batch and any(node.is_op("Resize") for node in inner)):
+        return False
+    b = Builder.replacing(loop)
+    least, most, count = (trips, trips, None) if isinstance(trips, int) else (0, 0, None)
+    for value in inputs:
+        shape: Sequence[Dim] = value.shape or ()
+        if isinstance(trips, str) and trips in shape and value.name in ranges:
+            axis = shape.index(trips)
+            least, most = (bound[axis] for bound in ranges[value.name])
+            count = b.length(value, axis)
+    if least < 1 or (count and not _keeps_its_shapes(loop)):
+        return False
+    if unrolled_size(loop, most) > MOST_NODES:
+        if not has_plugin:
+            return False
+        raise BadInput(
+            f"The loop '{loop.label}' holds plugins and must be unrolled, and its {most} trips "
+            f"would take over {MOST_NODES} nodes. Build for a smaller batch."
+        )
+    unroll(loop, most, count)
+    return True
+
+
+def _keeps_its_shapes(loop: Node) -> bool:
+    """Whether a trip that starts from the first state's shapes ends with them."""
+    body, first = loop.bodies[0], loop.inputs[2:]
+    for state, given in zip(body.inputs[2:], first, strict=True):
+        state.shape = given.shape
+    for node in body.nodes:
+        infer(node)
+    keeps_them = all(
+        given.static_shape is not None and given.shape == result.shape
+        for given, result in zip(first, body.outputs[1:], strict=False)
+    )
+    analyse(body)
+    return keeps_them
