@@ -12,6 +12,7 @@ from trtsurgeon.rules.branches import NeedlessIf
 from trtsurgeon.rules.class_branches import ClassBranches
 from trtsurgeon.rules.distribute import LevelSelections, PaddleNode
 from trtsurgeon.rules.grouped_nms import GroupedNms
+from trtsurgeon.rules.half_boxes import HalfBoxes
 from trtsurgeon.rules.leaky_relu import LeakyRelu
 from trtsurgeon.rules.max_pool import MaxPool
 from trtsurgeon.rules.migration import Migration
@@ -29,6 +30,7 @@ FOREIGN: tuple[type[Rule], ...] = (Migration, PaddleNode)
 RULES: tuple[type[Rule], ...] = (
     *FOREIGN,
     NeedlessIf,
+    HalfBoxes,
     PyramidRoiAlign,
     LevelSelections,
     RoiAlign,

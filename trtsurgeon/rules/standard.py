@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Container
 from pathlib import Path
 
 from trtsurgeon import ops
@@ -11,16 +12,22 @@ from trtsurgeon.graph.raising import RAISED_OPSET, opset_of, raised
 from trtsurgeon.graph.storage import read_proto
 from trtsurgeon.rules.base import Policy
 from trtsurgeon.rules.driver import FOREIGN, apply_rules
+from trtsurgeon.rules.half_boxes import LIFTED_KEY, HalfBoxes
 
 
-def standard_model(path: Path) -> Model:
-    """Plugin nodes, ours or another vendor's, give way to their definitions."""
+def standard_model(path: Path, candidate_metadata: Container[str] = ()) -> Model:
+    """Plugin nodes, ours or another vendor's, give way to their definitions.
+
+    Box arithmetic in half is no truth for a candidate that has it in FP32, so it is lifted as well.
+    """
     proto = read_proto(path)
     is_foreign = any(node.op_type in rule.anchors for node in proto.graph.node for rule in FOREIGN)
     if is_foreign and opset_of(proto) < RAISED_OPSET:  # their definitions need it
         proto = raised(proto)
     model = ops.open_model(proto, path.parent, inline=None)
     apply_rules(model, FOREIGN, Policy(frozenset(), everything=True))
+    if LIFTED_KEY in candidate_metadata:
+        apply_rules(model, [HalfBoxes], Policy(frozenset(), everything=True))
     if nodes := ops.plugin_nodes(model):
         ops.expand(nodes)
         analyse(model.graph)
