@@ -12,6 +12,7 @@ import trtsurgeon
 from tests.support.graphs import Surgery, parse, run, session, walk
 from trtsurgeon import ops
 from trtsurgeon.graph.convert import to_proto
+from trtsurgeon.graph.inference import analyse
 from trtsurgeon.graph.lengths import single_length
 from trtsurgeon.graph.symbols import Capped, Spare
 from trtsurgeon.graph.trips import trip_count
@@ -253,6 +254,33 @@ def test_a_loop_over_an_open_batch_is_unrolled_for_its_range(tmp_path):
         for feed in feeds(batch):
             expected = surgery.check(feed)
             np.testing.assert_equal(run(unrolled, feed), expected)
+
+
+def test_a_loop_that_resizes_the_batch_comes_before_it(tmp_path):
+    model = batch_loop("B")
+    first = parse(
+        """(float[B,1,15] small) => (float[B,1,30] scores) {
+        rows = Shape<end=1>(small)  images = Squeeze(rows)
+        scores = Loop(images, go) <body = each (int64 at, bool on) => (bool still, float[1,30] large) {
+            image = Gather(small, at)  large = Resize(image, , doubled)  still = Identity(on) }> }""",
+        doubled=[1.0, 2.0],
+    ).graph
+    model.graph.input[1].CopyFrom(first.input[0])
+    model.graph.initializer.extend(first.initializer)
+    nodes = [*first.node, *model.graph.node]
+    nodes[3].input[0] = "scores"  # the second loop takes its batch from the first
+    model.graph.node.extend(nodes)
+    del model.graph.node[: -len(nodes)]
+    surgery = Surgery(model)
+    opened = analysed(surgery.model, tmp_path)
+    opened.graph.inputs[0].declared.type.tensor_type.shape.dim[0].Clear()
+    analyse(opened.graph)
+    unroll_batch_loops(opened, {"small": ([1, 1, 15], [3, 1, 15])})
+    assert not any(node.is_op("Loop") for node in opened.graph.walk())
+    ops.expand(ops.plugin_nodes(opened))
+    for feed in feeds(2):
+        feed = {"boxes": feed["boxes"], "small": feed["scores"][..., :15]}
+        np.testing.assert_equal(run(to_proto(opened), feed), surgery.check(feed))
 
 
 @pytest.mark.parametrize("goes_on", ["Less(next, two)", "Less(more, k)", "Greater(next, limit)"])

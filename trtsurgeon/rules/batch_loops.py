@@ -11,11 +11,14 @@ from dataclasses import dataclass
 
 from trtsurgeon import ops
 from trtsurgeon.errors import BadInput
-from trtsurgeon.graph import Builder, Dim, Model, Node
+from trtsurgeon.graph import Builder, Model, Node
 from trtsurgeon.graph.inference import analyse, infer
+from trtsurgeon.graph.symbols import Capped
 from trtsurgeon.graph.trips import trip_count
 from trtsurgeon.graph.unrolling import MOST_NODES, unroll, unrolled_size
 from trtsurgeon.rules.base import Policy, Refusal, Rule
+
+Ranges = Mapping[str, tuple[Sequence[int], Sequence[int]]]
 
 
 @dataclass
@@ -43,9 +46,7 @@ class FixedLoop(Rule):
         return "a copy of its body for each trip"
 
 
-def unroll_batch_loops(
-    model: Model, ranges: Mapping[str, tuple[Sequence[int], Sequence[int]]]
-) -> None:
+def unroll_batch_loops(model: Model, ranges: Ranges) -> None:
     """For a build. `ranges` holds the smallest and the largest shape of each input that varies."""
     tried: set[Node] = set()
     while loop := next((n for n in model.graph.walk() if n.is_op("Loop") and n not in tried), None):
@@ -54,25 +55,28 @@ def unroll_batch_loops(
             analyse(model.graph)
 
 
-def _unroll_for_build(
-    model: Model, loop: Node, ranges: Mapping[str, tuple[Sequence[int], Sequence[int]]]
-) -> bool:
-    inner = [node for body in loop.bodies for node in body.walk()]
-    inputs = [value for value in model.graph.fed_inputs if value.shape]
+def _unroll_for_build(model: Model, loop: Node, ranges: Ranges) -> bool:
     trips = trip_count(loop) if len(loop.bodies) == 1 else None
+    if trips is None:
+        return False
+    # The results of a loop that is unrolled already are its copies', cut to the batch.
+    formula = model.symbols.formula(trips)
+    length = formula.length if isinstance(formula, Capped) else trips
+    inputs = [value for value in model.graph.fed_inputs if value.shape]
+    inner = list(loop.bodies[0].walk())
     has_plugin = any(node.domain == ops.DOMAIN for node in inner)
-    is_over_batch = any(trips == (value.shape or ())[0] for value in inputs)
-    # TensorFlow resizes each image in a loop, which would also hide the size of the result.
+    is_over_batch = any(length == (value.shape or ())[0] for value in inputs)
+    # TensorFlow also resizes each image in a loop; unrolled, the engine needs no loop at all.
     if not has_plugin and not (is_over_batch and any(node.is_op("Resize") for node in inner)):
         return False
-    b = Builder.replacing(loop)
+    b, cap = Builder.replacing(loop), model.symbols.most(trips)
     least, most, count = (trips, trips, None) if isinstance(trips, int) else (0, 0, None)
     for value in inputs:
-        shape: Sequence[Dim] = value.shape or ()
-        if isinstance(trips, str) and trips in shape and value.name in ranges:
-            axis = shape.index(trips)
-            least, most = (bound[axis] for bound in ranges[value.name])
-            count = b.length(value, axis)
+        shape = value.shape or ()
+        if isinstance(length, str) and length in shape and value.name in ranges:
+            axis = shape.index(length)
+            least, most = (min(bound[axis], cap) for bound in ranges[value.name])
+            count = b.smaller(b.length(value, axis), most)
     if least < 1 or (count and not _keeps_its_shapes(loop)):
         return False
     if unrolled_size(loop, most) > MOST_NODES:
