@@ -12,10 +12,10 @@ import trtsurgeon
 from tests.support.graphs import export, exports, f32, parse, save
 from trtsurgeon import ops
 from trtsurgeon.graph import storage
+from trtsurgeon.heads import Field, Head
 from trtsurgeon.lowering.precision import to_half
-from trtsurgeon.verify.layout import Group, Layout
 from trtsurgeon.verify.tolerance import Tolerance
-from trtsurgeon.verify.verdict import judge
+from trtsurgeon.verify.verdict import Expected, examine
 
 FOUND = {
     "boxes": f32([[0, 0, 300, 300], [50, 60, 90, 99]]),
@@ -24,9 +24,12 @@ FOUND = {
 }
 
 
-def statuses(expected, found, precision="fp32", rows=False, variants=()):
-    layout = Layout([Group(False, list(expected))] * rows)
-    return {r.status for r in judge(expected, found, layout, Tolerance.of(precision), variants)}
+def statuses(expected, found, precision="fp32", rows=False):
+    """With `rows`, as a list whose columns have no known role."""
+    fields = tuple(Field(name, "unknown", 0, a[0].size) for name, a in expected.items() if rows)
+    heads = [Head(fields, 1, "nms")] * rows
+    findings = examine(Expected(expected, heads), found, Tolerance(precision))
+    return {output.status for output in findings.outputs}
 
 
 def take(rows):
@@ -71,7 +74,7 @@ def test_a_missing_or_renamed_output_fails():
     ids=["swapped", "one lost", "one twice", "none", "scores less 1", "labels mixed up"],
 )
 def test_detections(found, status):
-    assert statuses(FOUND, found, "fp16", rows=True, variants=[FOUND]) == {status}
+    assert statuses(FOUND, found, "fp16", rows=True) == {status}
 
 
 @given(st.permutations(range(30)), st.integers(0, 99))

@@ -47,7 +47,7 @@ def recipe_for(model, fp16, runtime="rtx", version="1.7.1", inputs=(), **fields)
 
 def fault_of(original, recipe, feed):
     with open_reference(lambda: standard_model(original), "original", {}) as truth:
-        trial = Trial(truth, feed, "fp16", Tolerance.of("fp16"))
+        trial = Trial(truth, feed, Tolerance("fp16"))
         return locate.locate(original, recipe.model, recipe, trial)
 
 
@@ -75,7 +75,7 @@ def test_in_a_whole_detector_padding_is_not_taken_for_a_fault():
         trtsurgeon.replace(original).output, "SurgeonPyramidRoiAlign", -1, half_pixel=1
     )
     sides = (lambda: standard_model(original)), (lambda: opened(wrong))
-    departure = first_departure(*sides, feed, [], Tolerance.of("fp32"))
+    departure = first_departure(*sides, feed, [], Tolerance("fp32"))
     assert [suspect.label for suspect in departure.suspects] == [node]
 
 

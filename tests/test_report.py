@@ -6,18 +6,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from PIL import Image
 
 import trtsurgeon
 from tests.support.graphs import f32, parse, save
 from tests.test_cli import LEAKY, cli
+from trtsurgeon.heads import Field, Head
 from trtsurgeon.inputs.samples import Picture
-from trtsurgeon.verify.layout import Group, Layout
 from trtsurgeon.verify.report import draw
 from trtsurgeon.verify.tolerance import Tolerance
-from trtsurgeon.verify.verdict import examine
+from trtsurgeon.verify.verdict import Expected, examine
 
 BOXES = f32([[4, 2, 30, 20], [10, 25, 60, 31], [40, 1, 50, 9]])
 PICTURES = [Picture(title, np.zeros((32, 64, 3), np.uint8)) for title in "ab"]
@@ -73,17 +71,33 @@ def test_the_page_marks_what_is_on_one_side_and_keeps_names_as_text():
 
 
 def figures(outputs, pictures, per_image=False, box_format="xyxy"):
-    layout = Layout([Group(per_image, [name]) for name in outputs])
-    _, pairings = examine(outputs, outputs, layout, Tolerance.of("fp32"), ())
+    heads = [
+        Head((Field(name, "box", 0, 4),), 1 + per_image, "nms", box_format=box_format)
+        for name in outputs
+    ]
+    pairings = examine(Expected(outputs, heads), outputs, Tolerance("fp32")).pairings
     return [
         (figure.title, [d.corners for d in figure.detections if d.side == "reference"])
-        for figure in draw(pictures, pairings, box_format)
+        for figure in draw(pictures, pairings)
     ]
 
 
-@given(st.permutations([BOXES, f32([[0.9], [0.5], [0.3]]), f32([[0], [1], [2]])]))
-def test_the_box_is_found_among_a_score_and_a_class(columns):
-    np.testing.assert_array_equal(figures({"y": np.hstack(columns)}, PICTURES[:1])[0][1], BOXES)
+@pytest.mark.parametrize("order", ["boxes, s, c", "c, s, boxes", "s, boxes, c"])
+def test_the_box_is_the_one_that_the_graph_suppresses_by(order):
+    model = parse(
+        f"""(float[3,4] boxes, float[3,1] s, float[3,1] c) => (float[N,6] y) {{
+            all = Unsqueeze(boxes, zero)  scores = Reshape(s, flat)
+            kept = NonMaxSuppression(all, scores, limit)  rows = Gather<axis=1>(kept, two)
+            table = Concat<axis=1>({order})  y = Gather(table, rows) }}""",
+        zero=[0],
+        flat=[1, 1, -1],
+        limit=[9],
+        two=2,
+    )
+    feed = {"boxes": BOXES, "s": f32([[0.9], [0.5], [0.3]]), "c": f32([[70], [71], [72]])}
+    trtsurgeon.compare(save(model), "model.onnx", inputs=feed, report="out.html")
+    drawn = [a for _, a in Page("out.html").tags if a.get("class") == "reference matched"]
+    assert [[float(a["x"]), float(a["y"])] for a in drawn] == BOXES[:, :2].tolist()
 
 
 @pytest.mark.parametrize(

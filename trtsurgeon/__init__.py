@@ -13,7 +13,7 @@ from trtsurgeon.errors import BadInput, MachineLacks, SurgeonError
 if TYPE_CHECKING:
     from trtsurgeon.commands.bench import BenchResult, bench
     from trtsurgeon.commands.build import BuildResult, build
-    from trtsurgeon.commands.compare import CompareResult, compare
+    from trtsurgeon.commands.compare import CompareResult, compare, compare_func
     from trtsurgeon.commands.doctor import DoctorResult, doctor
     from trtsurgeon.commands.engine import Engine, load_plugins
     from trtsurgeon.commands.export import ExportResult, export_triton
@@ -38,6 +38,7 @@ __all__ = [
     "bench",
     "build",
     "compare",
+    "compare_func",
     "doctor",
     "export_triton",
     "inspect",
@@ -45,7 +46,8 @@ __all__ = [
     "replace",
     "restore",
 ]
-_MODULES = {"load_plugins": "engine", "export_triton": "export"}  # the rest go by their names
+# The rest go by their names.
+_MODULES = {"load_plugins": "engine", "export_triton": "export", "compare_func": "compare"}
 
 
 def __getattr__(name: str) -> Any:

@@ -34,9 +34,28 @@ from trtsurgeon.cli.common import (
 @click.option("--bgr", is_flag=True, help="With --images: blue first, as OpenCV has it.")
 @click.option("--letterbox", is_flag=True, help="With --images: pad in place of stretching.")
 @click.option(
-    "--atol", type=float, help="Absolute tolerance.  [default: follows the output's size]"
+    "--precision",
+    type=click.Choice(["fp32", "fp16", "int8"]),
+    help="Whose tolerances apply.  [default: the coarser side's]",
+)
+@click.option(
+    "--box-tol", type=float, help="A share of the box's side.  [default: 0.001, or 0.03 in FP16]"
+)
+@click.option("--score-tol", type=float, help="Absolute.  [default: 1e-4, or 0.02 in FP16]")
+@click.option("--mask-iou", type=float, help="The least.  [default: 0.999, or 0.97 in FP16]")
+@click.option(
+    "--min-score", type=float, help="Fainter anchors are judged by score alone.  [default: 0.05]"
+)
+@click.option(
+    "--atol", type=float, help="For values and boxes.  [default: follows the output's size]"
 )
 @click.option("--rtol", type=float, help="Relative tolerance.  [default: 1e-4, or 1e-2 in FP16]")
+@click.option(
+    "--head",
+    multiple=True,
+    metavar="OUTPUT=box,score,class",
+    help="Correct what an output's columns are read as.",
+)
 @click.option("--locate", is_flag=True, help="Find the node at which a difference starts.")
 @click.option(
     "--report", type=FILE, metavar="OUT.html", help="Write a page with both sides' boxes."
@@ -44,16 +63,19 @@ from trtsurgeon.cli.common import (
 @click.option(
     "--box-format",
     type=click.Choice(["xyxy", "yxyx", "cxcywh"]),
-    help="With --report: how to draw the boxes.  [default: xyxy]",
+    help="Correct how the boxes are read.",
 )
+@click.option("--save-inputs", type=FILE, metavar="OUT.json", help="Write them for Polygraphy.")
+@click.option("--save-outputs", type=FILE, metavar="OUT.json", help="Write both sides', likewise.")
+@click.option("--runner", help="Whose outputs to judge, if CANDIDATE holds several runners'.")
 @runtime_option
 @trust_option
 @output_options
 def compare(**options: Any) -> None:
     """Check an engine or a model against onnxruntime.
 
-    REFERENCE is the original model; CANDIDATE is an engine or an ONNX file. What is left out is
-    taken from the last steps in this folder.
+    REFERENCE is the original model; CANDIDATE is an engine, an ONNX file or Polygraphy's saved
+    outputs. What is left out is taken from the last steps in this folder.
 
     \b
     Examples:

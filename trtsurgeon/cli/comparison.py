@@ -9,21 +9,16 @@ from trtsurgeon.cli.terminal import STYLES, say, some, table
 if TYPE_CHECKING:
     from trtsurgeon import CompareResult
 
-_VERDICTS = {
-    "pass": "PASS: the outputs agree.",
-    "differ": "FAIL: the outputs differ.",
-    "inconclusive": "INCONCLUSIVE: nothing was detected. Give --images or --inputs with objects.",
-}
+_VERDICTS = {"pass": "PASS: the outputs agree.", "differ": "FAIL: the outputs differ."}
 
 
 def show_compare(result: CompareResult) -> None:
-    how = "on the GPU" if result.engine_ran else "in onnxruntime on the CPU"
-    atol = "scaled to each output" if result.atol is None else f"{result.atol:g}"
     table(
         [
             ("Reference", str(result.reference)),
-            ("Candidate", f"{result.candidate}, {how}"),
-            ("Tolerance", f"{result.precision.upper()}: rtol {result.rtol:g}, atol {atol}"),
+            ("Candidate", f"{result.candidate}, {result.how_it_ran}"),
+            ("Tolerance", result.limits),
+            *(("Head", head) for head in result.heads),
         ]
     )
     for case in result.cases:
@@ -39,16 +34,21 @@ def show_compare(result: CompareResult) -> None:
                 for o in case.outputs
             ]
         )
+        for found in case.detections:
+            say(f"  {found.summary}")
+        if case.reason and len(result.cases) > 1:
+            say(f"  Inconclusive: {case.reason}", "yellow")
     if any(output.status == "rounding" for case in result.cases for output in case.outputs):
-        say("rounding: noise the size of a rounding error changes the reference in the same way.")
+        say("rounding: the reference gives the same when its close calls fall the other way.")
     if result.engine_skipped:
         say(f"{result.engine_skipped} Only the rewritten graph was checked.", "yellow")
     if result.skipped_files:
         say(f"Not images, and left out: {some(path.name for path in result.skipped_files)}")
-    if result.report:
-        say(f"Wrote {result.report}", "green")
+    for path in filter(None, (result.report, *result.saved)):
+        say(f"Wrote {path}", "green")
     if fault := result.fault:
         say(fault.finding, "bold")
         say(fault.cure)
         table([(fault.command,)] if fault.command else [])
-    say(_VERDICTS[result.verdict], f"bold {STYLES[result.verdict]}")
+    doubt = f"INCONCLUSIVE: {result.reason}. Give --images or --inputs with clear objects."
+    say(_VERDICTS.get(result.verdict, doubt), f"bold {STYLES[result.verdict]}")

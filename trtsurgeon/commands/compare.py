@@ -1,29 +1,41 @@
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from trtsurgeon.engine.engine_files import find_engine
 from trtsurgeon.engine.machine import installed_runtimes, why_it_cannot_run
+from trtsurgeon.engine.note import EngineNote
 from trtsurgeon.engine.running import is_engine
 from trtsurgeon.errors import BadInput, MachineLacks
 from trtsurgeon.files import PathLike, check_output, require_file
+from trtsurgeon.graph import Tensors
+from trtsurgeon.heads import Overrides
 from trtsurgeon.inputs.image_inputs import Numbers, Preprocessing
 from trtsurgeon.inputs.samples import Inputs, image_samples, tensor_samples
-from trtsurgeon.lowering.profiles import ShapesLike
+from trtsurgeon.lowering.profiles import Lengths, ShapesLike
 from trtsurgeon.progress import log
 from trtsurgeon.rules.standard import standard_model
 from trtsurgeon.state import last_state
-from trtsurgeon.verify.boxes import BOX_FORMATS
-from trtsurgeon.verify.candidates import Candidate, engine_candidate, onnx_candidate
-from trtsurgeon.verify.cases import Case, Trial, Verdict, compare_case, overall
+from trtsurgeon.verify import polygraphy_files
+from trtsurgeon.verify.candidates import (
+    Candidate,
+    common_precision,
+    engine_candidate,
+    onnx_candidate,
+    recorded_candidate,
+)
+from trtsurgeon.verify.cases import Case, Tally, Trial, judge
 from trtsurgeon.verify.locating import search
 from trtsurgeon.verify.locating.half import simulate_half
 from trtsurgeon.verify.locating.recipe import Recipe
 from trtsurgeon.verify.locating.search import Fault
+from trtsurgeon.verify.polygraphy_func import CompareFunc
 from trtsurgeon.verify.reference import open_reference
+from trtsurgeon.verify.results import Verdict
 from trtsurgeon.verify.tolerance import Tolerance
 
 
@@ -41,6 +53,16 @@ class CompareResult:
     skipped_files: tuple[Path, ...] = ()  # in the folder of images, and not images
     fault: Fault | None = None  # with `locate`, in the first case that differs
     report: Path | None = None
+    reason: str | None = None  # why the verdict is inconclusive
+    heads: tuple[str, ...] = ()  # how the outputs were read
+    limits: str = ""  # every tolerance, in words
+    saved: tuple[Path, ...] = ()
+
+    @property
+    def how_it_ran(self) -> str:
+        if polygraphy_files.is_results(self.candidate):
+            return "as saved"
+        return "on the GPU" if self.engine_ran else "in onnxruntime on the CPU"
 
     @property
     def exit_code(self) -> int:
@@ -75,65 +97,165 @@ def compare(
     box_format: str | None = None,
     runtime: str | None = None,
     trust_engine: bool = False,
+    precision: str | None = None,
+    box_tol: float | None = None,
+    score_tol: float | None = None,
+    mask_iou: float | None = None,
+    min_score: float | None = None,
+    head: str | Iterable[str] | None = None,
+    save_inputs: PathLike | None = None,
+    save_outputs: PathLike | None = None,
+    runner: str | None = None,
 ) -> CompareResult:
-    """Check an engine or an ONNX model against onnxruntime on the reference model.
+    """Check an engine, an ONNX model or saved outputs against onnxruntime on the reference model.
 
     What is left out is taken from the last steps in this folder. `inputs` is a file or a mapping
     of arrays; without it, inputs are generated from `seed`, in `shapes` where the model's vary.
     `images` is a photo or a folder of them, which the five arguments after it prepare. `locate`
-    finds where a difference starts. `report` names an HTML page to write.
+    finds where a difference starts. `report` names an HTML page to write. `head` and `box_format`
+    correct how the outputs are read.
     """
-    if seed < 0 or not all(bound is None or 0 <= bound < float("inf") for bound in (atol, rtol)):
-        raise BadInput("--seed, --atol and --rtol must be finite and not negative.")
+    if seed < 0:
+        raise BadInput("--seed must be finite and not negative.")
+    tolerance = Tolerance(precision or "fp32", atol, rtol, box_tol, score_tol, mask_iou, min_score)
+    overrides = Overrides.parse(head, box_format)
     preprocessing = Preprocessing.of(mean, std, pixel_max, bgr, letterbox)
     photos, strays = _find_photos(images, preprocessing)
     files = _choose_files(reference, candidate, runtime)
     original, other = files.reference, files.candidate
     require_file(original, "the original ONNX model")
-    require_file(other, "an engine or an ONNX model")
-    page = _check_report(report, box_format, [original, other, *photos])
+    recorded = _read_recorded(other, runner, locate, has_inputs=inputs is not None or bool(photos))
+    read = [original, other, *photos, *([Path(inputs)] if isinstance(inputs, str | Path) else [])]
+    page = _check_target(report, "--report", (".html", ".htm"), read)
+    inputs_file = _check_target(save_inputs, "--save-inputs", (".json",), read)
+    read += [inputs_file] if inputs_file else []
+    outputs_file = _check_target(save_outputs, "--save-outputs", (".json",), read)
     if page is not None:
         from trtsurgeon.verify.report import draw, write_report  # slow to import
 
     with ExitStack() as stack:
         log.info("Loading %s", other)
-        side, recipe = stack.enter_context(_open_candidate(files, locate, runtime, trust_engine))
+        side, recipe = (
+            stack.enter_context(_open_candidate(files, locate, runtime, trust_engine))
+            if recorded is None
+            else (recorded_candidate(other, recorded), None)
+        )
         truth = stack.enter_context(
-            open_reference(lambda: standard_model(original), str(original), side.metadata)
+            open_reference(
+                lambda: standard_model(original), str(original), side.metadata, overrides
+            )
         )
-        tolerance = Tolerance.of(side.precision, atol, rtol)
+        tolerance = replace(tolerance, precision=precision or common_precision(truth.model, side))
+        usual = side.shapes or _shapes_of_idle_engine(files)
         samples = (
-            image_samples(truth.model, photos, preprocessing, inputs, shapes, side.shapes)
+            image_samples(truth.model, photos, preprocessing, inputs, shapes, usual)
             if photos
-            else tensor_samples(truth.model, inputs, shapes, side.shapes, seed)
+            else tensor_samples(truth.model, inputs, shapes, usual, seed)
         )
-        cases, figures, fault = [], [], None
+        tally, heads, figures, fault = Tally(), dict[tuple[str, ...], str](), [], None
+        feeds, outputs = [], []
         for sample in samples:
             log.info("Running both sides on %s", sample.title)
-            case, pairings = compare_case(sample, truth, side, tolerance)
-            cases.append(case)
+            expected = truth.run(sample.feed)
+            if box_format and page is None and not any(h.field("box") for h in expected.heads):
+                raise BadInput(
+                    "No output is read as boxes, so --box-format only applies with --report or "
+                    "with a --head that names them."
+                )
+            found = side.run(sample.feed)
+            findings = judge(expected, found, side, tolerance)
+            case = tally.add(sample.title, findings)
+            for each in expected.heads:
+                if tuple(each.outputs) not in heads or case.verdict != "inconclusive":
+                    heads[tuple(each.outputs)] = each.describe()
+            feeds += [sample.feed] if inputs_file else []
+            outputs += (
+                [(expected.outputs, side.like(expected.outputs, found)[0])] if outputs_file else []
+            )
             if page is not None:
-                figures.append(draw(sample.pictures, pairings, box_format or BOX_FORMATS[0]))
+                figures.append(draw(sample.pictures, findings.pairings))
             if locate and fault is None and case.verdict == "differ":
-                trial = Trial(truth, sample.feed, side.precision, tolerance)
+                trial = Trial(truth, sample.feed, tolerance)
                 fault = search.locate(original, recipe.model if recipe else other, recipe, trial)
+    if recorded is not None and len(recorded) > len(tally.cases):
+        raise BadInput(
+            f"{other} holds {len(recorded)} sets of outputs, for {len(tally.cases)} of inputs. "
+            "Give the --inputs that they were made from."
+        )
+    verdict, reason = tally.verdict()
     result = CompareResult(
-        verdict=overall(cases),
+        verdict=verdict,
         reference=original,
         candidate=other,
         engine_ran=side.engine is not None,
         engine_skipped=_why_skipped(files, recipe),
-        precision=side.precision,
-        rtol=tolerance.rtol,
+        precision=tolerance.precision,
+        rtol=tolerance.relative,
         atol=atol,
-        cases=tuple(cases),
+        cases=tuple(tally.cases),
         skipped_files=tuple(strays),
         fault=fault,
         report=page,
+        reason=reason,
+        heads=tuple(heads.values()),
+        limits=tolerance.describe(bool(heads)),
+        saved=tuple(filter(None, (inputs_file, outputs_file))),
     )
+    if inputs_file is not None:
+        polygraphy_files.write_inputs(inputs_file, feeds)
+    if outputs_file is not None:
+        polygraphy_files.write_results(outputs_file, outputs)
     if page is not None:
         write_report(page, result, figures)
     return result
+
+
+def compare_func(
+    reference: PathLike,
+    inputs: Inputs | Iterable[Mapping[str, Any]] = None,
+    *,
+    precision: str = "fp32",
+    atol: float | None = None,
+    rtol: float | None = None,
+    box_tol: float | None = None,
+    score_tol: float | None = None,
+    mask_iou: float | None = None,
+    min_score: float | None = None,
+    head: str | Iterable[str] | None = None,
+    box_format: str | None = None,
+) -> Callable[[Any, Any], Mapping[str, bool]]:
+    """`compare`'s judgement, as a `compare_func` for Polygraphy's `Comparator.compare_accuracy`.
+
+    The first runner of each pair must be the `reference` model. `inputs` are those that the
+    runners got, such as the data loader; without them no close call can be shown, and none is
+    excused. An output that is inconclusive does not pass.
+    """
+    tolerance = Tolerance(precision, atol, rtol, box_tol, score_tol, mask_iou, min_score)
+    require_file(Path(reference), "the original ONNX model")
+    return CompareFunc(Path(reference), inputs, tolerance, Overrides.parse(head, box_format))
+
+
+def _read_recorded(
+    path: Path, runner: str | None, locate: bool, has_inputs: bool
+) -> list[Tensors] | None:
+    """None if the candidate is something to run."""
+    if not path.is_dir() or not polygraphy_files.is_results(path):
+        require_file(path, "an engine or an ONNX model")
+    if not polygraphy_files.is_results(path):
+        if runner is not None:
+            raise BadInput("--runner only applies to Polygraphy's saved outputs. Leave it out.")
+        return None
+    if locate:
+        raise BadInput(f"--locate has to run the candidate, and {path} is only its outputs.")
+    if not has_inputs:
+        raise BadInput(f"{path} holds only outputs. Give the --inputs that they were made from.")
+    return polygraphy_files.read_results(path, runner)
+
+
+def _shapes_of_idle_engine(files: _Files) -> dict[str, Lengths]:
+    note = EngineNote.from_file(files.idle_engine) if files.idle_engine else None
+    profiles = note.build_settings().profiles if note else {}
+    return {name: profile.opt for name, profile in profiles.items()}
 
 
 def _find_photos(
@@ -148,19 +270,17 @@ def _find_photos(
     return [], []
 
 
-def _check_report(report: PathLike | None, box_format: str | None, read: list[Path]) -> Path | None:
-    if box_format not in (None, *BOX_FORMATS):
-        raise BadInput(f"--box-format is one of {', '.join(BOX_FORMATS)}.")
-    if report is None:
-        if box_format is not None:
-            raise BadInput("--box-format only applies with --report. Add that.")
+def _check_target(
+    target: PathLike | None, flag: str, suffixes: tuple[str, ...], read: list[Path]
+) -> Path | None:
+    if target is None:
         return None
-    page = Path(report)
-    # This also keeps the page from taking the place of weights or inputs.
-    if page.suffix.lower() not in (".html", ".htm"):
-        raise BadInput(f"--report writes a web page. Name one that ends in .html, not {page}.")
-    check_output(page, read, "--report")
-    return page
+    path = Path(target)
+    # This also keeps it from taking the place of weights.
+    if path.suffix.lower() not in suffixes:
+        raise BadInput(f"For {flag}, name a file that ends in {suffixes[0]}, not {path}.")
+    check_output(path, read, flag)
+    return path
 
 
 def _choose_files(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,11 +12,14 @@ import numpy as np
 from trtsurgeon import ops
 from trtsurgeon.engine.process import TensorRtProcess
 from trtsurgeon.engine.running import EngineFile, EngineInfo, describe_engine, run_engine
-from trtsurgeon.graph import Array
+from trtsurgeon.errors import BadInput
+from trtsurgeon.graph import Array, Model
 from trtsurgeon.graph.storage import read_proto
 from trtsurgeon.lowering.profiles import Lengths
 from trtsurgeon.ops.counts import read_counts
 from trtsurgeon.verify.cpu import Run, Tensors, cpu_runner
+from trtsurgeon.verify.padding import trim
+from trtsurgeon.verify.tolerance import DEFAULTS
 
 
 @dataclass(frozen=True)
@@ -25,6 +28,7 @@ class Candidate:
     precision: str
     metadata: Mapping[str, str]
     engine: EngineInfo | None = None
+    is_recorded: bool = False
 
     @property
     def shapes(self) -> dict[str, Lengths]:
@@ -32,32 +36,49 @@ class Candidate:
         inputs = self.engine.inputs if self.engine else ()
         return {tensor.name: tensor.profile.opt for tensor in inputs if tensor.profile}
 
-    def outputs_like(self, reference: Tensors, feed: Mapping[str, Array]) -> Tensors:
-        """Its outputs as the reference has them: without padding, and with its int64."""
-        outputs = self.run(feed)
-        for name, count in read_counts(self.metadata).items():
-            if count.output not in reference and {name, count.output} <= outputs.keys():
-                rows = slice(max(int(outputs[count.output].item()), 0))
-                outputs[name] = outputs[name][(slice(None),) * count.axis + (rows,)]
+    def like(
+        self, reference: Mapping[str, Array], found: Mapping[str, Array]
+    ) -> tuple[Tensors, dict[str, str]]:
+        """Its outputs as the reference has them: without padding, and with its int64.
+
+        Also what is wrong with the padding and the counts, by output.
+        """
+        outputs = dict(found)
+        counts = {
+            name: count
+            for name, count in read_counts(self.metadata).items()
+            if count.output not in reference and name in reference and name in outputs
+        }
+        faults = trim(outputs, counts)
+        may_narrow = self.is_recorded or (self.engine is not None and not self.engine.has_int64)
         for name, array in outputs.items():
-            if (
-                self.engine is not None
-                and not self.engine.has_int64
-                and array.dtype == np.int32
-                and reference.get(name, array).dtype == np.int64
-            ):
+            was_int64 = reference.get(name, array).dtype == np.int64
+            if may_narrow and was_int64 and array.dtype == np.int32:
                 outputs[name] = array.astype(np.int64)
-        return outputs
+        return outputs, faults
+
+
+def precision_of(model: Model) -> str:
+    nodes = list(model.graph.walk())
+    return "fp16" if any(v.dtype == np.float16 for node in nodes for v in node.outputs) else "fp32"
+
+
+def common_precision(reference: Model, side: Candidate) -> str:
+    """The coarser of the two sides'."""
+    precisions = {precision_of(reference), side.precision}
+    is_quantized = any(node.is_op("QuantizeLinear") for node in reference.graph.walk())
+    # Any other arithmetic than onnxruntime's own flips quantization steps.
+    if is_quantized and (side.engine is not None or precisions != {"fp32"}):
+        return "int8"
+    return max(precisions, key=list(DEFAULTS).index)
 
 
 @contextmanager
 def onnx_candidate(path: Path) -> Iterator[Candidate]:
     model = ops.open_model(read_proto(path), path.parent, inline=ops.OPS)
-    is_half = any(
-        value.dtype == np.float16 for node in model.graph.walk() for value in node.outputs
-    )
+    precision = precision_of(model)
     with cpu_runner(model, str(path)) as run:
-        yield Candidate(run, "fp16" if is_half else "fp32", model.metadata)
+        yield Candidate(run, precision, model.metadata)
 
 
 @contextmanager
@@ -72,3 +93,16 @@ def engine_candidate(file: EngineFile, runtime: str) -> Iterator[Candidate]:
             metadata=info.note.metadata if info.note else {},
             engine=info,
         )
+
+
+def recorded_candidate(path: Path, runs: Sequence[Tensors]) -> Candidate:
+    """Outputs that were saved, for one set of inputs after the other."""
+    waiting = iter(runs)
+
+    def run(feed: Mapping[str, Array]) -> Tensors:
+        if (outputs := next(waiting, None)) is None:
+            raise BadInput(f"{path} holds {len(runs)} sets of outputs, and there are more inputs.")
+        return outputs
+
+    is_half = any(array.dtype == np.float16 for outputs in runs for array in outputs.values())
+    return Candidate(run, "fp16" if is_half else "fp32", {}, is_recorded=True)

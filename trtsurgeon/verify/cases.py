@@ -2,19 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
 
-from trtsurgeon.inputs.samples import Sample
+from trtsurgeon.graph import Array
 from trtsurgeon.verify.candidates import Candidate
 from trtsurgeon.verify.cpu import Tensors
+from trtsurgeon.verify.evidence import Rerun
 from trtsurgeon.verify.reference import Reference
+from trtsurgeon.verify.results import (
+    Detections,
+    Findings,
+    OutputResult,
+    Verdict,
+    are_too_many,
+    wrong_outputs,
+)
 from trtsurgeon.verify.tolerance import Tolerance
-from trtsurgeon.verify.verdict import OutputResult, Pairing, examine, judge
+from trtsurgeon.verify.verdict import Expected, Reruns, examine
 
-Verdict = Literal["pass", "differ", "inconclusive"]
+NOTHING_DETECTED = "nothing was detected"
 _MOST_REMEMBERED_BYTES = 1 << 29
 
 
@@ -25,69 +33,93 @@ class Case:
     inputs: str
     verdict: Verdict
     outputs: tuple[OutputResult, ...]
+    detections: tuple[Detections, ...] = ()
+    reason: str | None = None  # why it is inconclusive
+
+    @classmethod
+    def of(cls, inputs: str, findings: Findings) -> Case:
+        reason = None
+        if wrong_outputs(findings.outputs):
+            verdict: Verdict = "differ"
+        else:
+            reason = "; ".join(findings.doubts) or (
+                NOTHING_DETECTED if _is_empty(findings) else None
+            )
+            verdict = "inconclusive" if reason else "pass"
+        return cls(inputs, verdict, tuple(findings.outputs), tuple(findings.detections), reason)
 
 
-def compare_case(
-    sample: Sample, truth: Reference, side: Candidate, tolerance: Tolerance
-) -> tuple[Case, list[Pairing]]:
-    feed = sample.feed
-    expected = truth.run(feed)
-    found = side.outputs_like(expected, feed)
-    with closing(truth.variants(feed, side.precision)) as variants:
-        layout = truth.layout(feed, expected)
-        outputs, pairings = examine(expected, found, layout, tolerance, variants)
-    return Case(sample.title, _verdict(outputs), tuple(outputs)), pairings
-
-
-def wrong_outputs(outputs: Iterable[OutputResult]) -> list[OutputResult]:
-    return [output for output in outputs if output.status in ("differs", "missing")]
-
-
-def _verdict(outputs: Sequence[OutputResult]) -> Verdict:
-    if wrong_outputs(outputs):
-        return "differ"
-    detections = [output.status == "empty" for output in outputs if output.rows]
-    others = [output.status == "empty" for output in outputs if not output.rows]
+def _is_empty(findings: Findings) -> bool:
+    in_heads = {name for head in findings.detections for name in head.outputs}
+    heads = [output.status == "empty" for output in findings.outputs if output.name in in_heads]
+    others = [o.status == "empty" for o in findings.outputs if o.name not in in_heads]
     # Beside padded rows, only a count of zero may show that nothing was found.
-    is_empty = (all(detections) or any(others)) if detections else all(others)
-    return "inconclusive" if is_empty else "pass"
+    return (all(heads) or any(others)) if heads else all(others)
 
 
-def overall(cases: Iterable[Case]) -> Verdict:
-    verdicts = {case.verdict for case in cases}
-    return "differ" if "differ" in verdicts else "pass" if "pass" in verdicts else "inconclusive"
+def judge(
+    expected: Expected, found: Mapping[str, Array], side: Candidate, tolerance: Tolerance
+) -> Findings:
+    outputs, faults = side.like(expected.outputs, found)
+    return examine(expected, outputs, tolerance, faults)
+
+
+class Tally:
+    """The verdict on all cases. A few close calls weigh less among many photos than in one."""
+
+    def __init__(self) -> None:
+        self.cases: list[Case] = []
+        self._excused = self._judged = 0
+        self._is_unsettled = False
+
+    def add(self, inputs: str, findings: Findings) -> Case:
+        self.cases.append(Case.of(inputs, findings))
+        self._excused += findings.excused
+        self._judged += findings.judged
+        self._is_unsettled |= findings.is_unsettled
+        return self.cases[-1]
+
+    def verdict(self) -> tuple[Verdict, str | None]:
+        """With the reason, if it is inconclusive."""
+        verdicts = {case.verdict for case in self.cases}
+        doubts = [c.reason for c in self.cases if c.reason not in (None, NOTHING_DETECTED)]
+        if "differ" in verdicts:
+            return "differ", None
+        if are_too_many(self._excused, self._judged) and len(self.cases) > 1:
+            return "inconclusive", f"{self._excused} of {self._judged} in all differ by rounding"
+        if "pass" in verdicts and not self._is_unsettled:
+            return "pass", None
+        return "inconclusive", doubts[0] if doubts else NOTHING_DETECTED
 
 
 class Trial:
     """Judges many candidates on one feed, running the reference as seldom as it can."""
 
-    def __init__(
-        self, truth: Reference, feed: Tensors, precision: str, tolerance: Tolerance
-    ) -> None:
-        self.feed = feed
-        self._truth, self._precision, self._tolerance = truth, precision, tolerance
-        self._expected = truth.run(feed)
-        self._layout = truth.layout(feed, self._expected)
-        self._variants: list[Tensors] | None = None
+    def __init__(self, truth: Reference, feed: Tensors, tolerance: Tolerance) -> None:
+        self.feed, self._tolerance = feed, tolerance
+        expected = truth.run(feed)
+        self._expected = replace(expected, rounded=_remembering(expected.rounded))
 
-    def wrong_outputs(self, side: Candidate) -> list[OutputResult]:
-        found = side.outputs_like(self._expected, self.feed)
-        with closing(self._remembered_variants()) as variants:
-            return wrong_outputs(
-                judge(self._expected, found, self._layout, self._tolerance, variants)
-            )
+    def wrong_outputs(self, side: Candidate) -> Sequence[OutputResult]:
+        findings = judge(self._expected, side.run(self.feed), side, self._tolerance)
+        return wrong_outputs(findings.outputs)
 
-    def _remembered_variants(self) -> Generator[Tensors, None, None]:
-        if self._variants is not None:
-            yield from self._variants
+
+def _remembering(start: Callable[[str], Reruns]) -> Callable[[str], Reruns]:
+    remembered: dict[str, list[Rerun]] = {}
+
+    def reruns(precision: str) -> Reruns:
+        if precision in remembered:
+            yield from remembered[precision]
             return
-        kept: list[Tensors] = []
-        size = 0
-        with closing(self._truth.variants(self.feed, self._precision)) as variants:
-            for variant in variants:
-                size += sum(array.nbytes for array in variant.values())
+        kept, size = [], 0
+        with closing(start(precision)) as runs:
+            for rerun in runs:
+                size += sum(array.nbytes for array in rerun.outputs.values())
                 if size <= _MOST_REMEMBERED_BYTES:  # full-size masks are computed again instead
-                    kept.append(variant)
-                yield variant
+                    kept.append(rerun)
+                yield rerun
         if size <= _MOST_REMEMBERED_BYTES:
-            self._variants = kept
+            remembered[precision] = kept
+
+    return reruns

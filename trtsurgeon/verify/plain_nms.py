@@ -10,7 +10,11 @@ from trtsurgeon.graph import Array
 from trtsurgeon.ops.added_nms import LAYOUTS, OUTPUT_NAMES, AddedNms
 
 
-def detect(added: AddedNms, raw: Mapping[str, Array]) -> dict[str, Array]:
+def detect(
+    added: AddedNms, raw: Mapping[str, Array], jitter: float = 0, seed: int = 0
+) -> dict[str, Array]:
+    """`jitter` is the most noise to add to each score, for its rank alone."""
+    random = np.random.default_rng(seed)
     form = LAYOUTS[added.layout]
     head = raw[added.scores].astype(np.float32)
     head = head.transpose(0, 2, 1) if form.channels_first else head
@@ -29,7 +33,8 @@ def detect(added: AddedNms, raw: Mapping[str, Array]) -> dict[str, Array]:
     )
     for image in range(len(head)):
         anchors, classes = np.nonzero(scores[image] > np.float32(added.score_threshold))
-        waiting = np.argsort(-scores[image, anchors, classes], kind="stable")
+        noise = random.uniform(-jitter, jitter, len(anchors))
+        waiting = np.argsort(noise - scores[image, anchors, classes], kind="stable")
         while len(waiting) and (row := counts[image, 0]) < added.max_detections:
             best, waiting = waiting[0], waiting[1:]
             found_boxes[image, row] = box = boxes[image, anchors[best]]

@@ -17,8 +17,8 @@ from PIL import Image
 from trtsurgeon.files import atomic_write
 from trtsurgeon.graph import Array
 from trtsurgeon.inputs.samples import Picture
-from trtsurgeon.verify.boxes import Boxes, Detection, find_boxes
-from trtsurgeon.verify.verdict import Pairing
+from trtsurgeon.verify.boxes import Boxes, Detection, boxes_of
+from trtsurgeon.verify.results import Pairing
 
 _LONGEST_SIDE = 960  # of a picture as it is stored in the page
 
@@ -33,19 +33,14 @@ class Figure:
     detections: list[Detection]  # in the picture's pixels
 
 
-def draw(pictures: Sequence[Picture], pairings: Sequence[Pairing], box_format: str) -> list[Figure]:
+def draw(pictures: Sequence[Picture], pairings: Sequence[Pairing]) -> list[Figure]:
     """Each picture with its boxes. Boxes that belong to no picture get an empty field."""
-    groups = [boxes for pairing in pairings if (boxes := find_boxes(pairing, box_format))]
+    groups = [boxes for pairing in pairings if (boxes := boxes_of(pairing))]
     lists = [boxes for boxes in groups if not boxes.per_image]
     figures = []
     for boxes in groups:
-        last = boxes.first_column + 3
-        units = "shares of the sides" if boxes.are_shares else "pixels"
-        caption = (
-            f"{boxes.output}, columns {boxes.first_column} to {last}, as {box_format} in {units}"
-        )
         for picture, detections in _by_picture(boxes, lists, pictures):
-            figures.append(_figure(picture, caption, detections, boxes.are_shares))
+            figures.append(_figure(picture, boxes.caption, detections, boxes.are_shares))
     return figures or [_figure(p, "No output holds boxes to draw", [], False) for p in pictures]
 
 
@@ -93,12 +88,16 @@ def _jpeg(pixels: Array) -> str:
     return base64.b64encode(stored.getvalue()).decode()
 
 
-def _rectangle(corners: tuple[float, ...]) -> dict[str, str] | None:
-    if not all(map(math.isfinite, corners)):
+def _rectangle(found: Detection) -> dict[str, str] | None:
+    if not all(map(math.isfinite, (*found.corners, found.angle))):
         return None
-    (left, right), (top, bottom) = sorted(corners[::2]), sorted(corners[1::2])
+    left, top, right, bottom = found.corners
     sides = {"x": left, "y": top, "width": right - left, "height": bottom - top}
-    return {name: f"{length:.6g}" for name, length in sides.items()}
+    turn = (
+        f"rotate({math.degrees(found.angle):.6g} {(left + right) / 2:.6g} {(top + bottom) / 2:.6g})"
+    )
+    attributes = {name: f"{length:.6g}" for name, length in sides.items()}
+    return attributes | {"transform": turn} if found.angle else attributes
 
 
 def write_report(path: Path, result: object, figures: Sequence[Sequence[Figure]]) -> None:

@@ -1,27 +1,31 @@
-"""What else the reference could have given, had it rounded differently.
+"""What else the reference could have given, had its layers rounded differently.
 
-A score next to a threshold, two near-equal scores or an IoU next to its limit can fall either way.
-To find those cases in any graph, the reference is run again with noise of the size of a rounding
-error after each op that runtimes round differently. What never changes there is no such case.
+It runs four more times, with noise of the size of rounding errors after each op that runtimes
+round differently. That shows what no measurement at the outputs can: a proposal that flips in an
+earlier stage, or a row that the network amplifies errors in.
 """
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Callable, Generator, Iterator, Mapping
 
 import numpy as np
 
 from trtsurgeon.graph import Array, Builder, Model, Node, Value
-from trtsurgeon.graph.matching import unwrapped
 from trtsurgeon.lowering.precision import is_dense
 from trtsurgeon.progress import log
+from trtsurgeon.verify.close_calls import scalar_input
 from trtsurgeon.verify.cpu import Tensors, cpu_runner
+from trtsurgeon.verify.tolerance import DEFAULTS
 
-_UNIT = {"fp32": 2.0**-22, "fp16": 2.0**-11}
 _INEXACT = ("Exp", "Log", "Sigmoid", "Softmax", "Tanh", "Pow", "Resize", "RoiAlign")
-_MULTIPLES = (1.0, 2.0, 4.0, 8.0)  # sums in low precision lose a few units
-_RUNS = 64
+_ARITHMETIC = ("Add", "Sub", "Mul", "Div")
+_MULTIPLES = (4.0, 8.0)  # TensorRT 8 sums in half, and loses about four units
+
+
+def is_exact(model: Model) -> bool:
+    """Whether every runtime gives the same scores and boxes."""
+    return not any(any(_noisy_values(node, "fp32")) for node in model.graph.walk())
 
 
 def rounded_differently(
@@ -30,10 +34,8 @@ def rounded_differently(
     """Seeded runs of a fresh copy of the model. There are none if all its arithmetic is exact."""
     model = load()
     graph = model.graph
-    strength = Value(model.new_name("noise"))
-    strength.dtype, strength.shape = np.dtype(np.float32), ()
-    graph.inputs.append(strength)
     varying = set(graph.fed_inputs)
+    strength = scalar_input(model, "noise")
     noisy: list[tuple[Value, float, bool]] = []
     for node in graph.walk():
         if not node.is_op("Shape") and not varying.isdisjoint(node.reads()):
@@ -43,32 +45,34 @@ def rounded_differently(
         _add_noise(value, strength, unit, is_sum, seed)
     if not strength.consumers:
         return
-    with cpu_runner(model, "the reference with noise") as run:
-        for index, multiple in zip(range(_RUNS), itertools.cycle(_MULTIPLES)):
-            log.info(
-                "Checking whether rounding explains the difference (%d of %d)", index + 1, _RUNS
-            )
-            yield run({**feed, strength.name: np.array(multiple, np.float32)})
+    # A new session draws the same noise. With the other sign, a close call falls the other way.
+    for sign in (1, -1):
+        with cpu_runner(model, "the reference with noise") as run:
+            for multiple in _MULTIPLES:
+                log.info("Checking whether rounding explains the difference")
+                yield run({**feed, strength.name: np.array(sign * multiple, np.float32)})
 
 
 def _noisy_values(node: Node, precision: str) -> Iterator[tuple[Value, float, bool]]:
+    if not node.outputs or not node.output.is_float:
+        return
+    is_half = node.output.dtype == np.float16
     if is_dense(node) or node.is_op("RoiAlign"):
-        yield node.output, _UNIT[precision], True
+        yield node.output, DEFAULTS[precision].unit, True
+    elif is_half and node.is_op(*_INEXACT, *_ARITHMETIC):  # rounded once, and not summed
+        yield node.output, DEFAULTS["fp16"].unit / _MULTIPLES[0], False
     elif node.is_op(*_INEXACT):
-        yield node.output, _UNIT["fp32"], False
-    elif node.is_op("NonMaxSuppression") and (boxes := unwrapped(node.inputs[0])).made_by(
-        "Add", "Sub", "Mul", "Div"
-    ):
-        yield boxes, _UNIT["fp32"] / 4, False
+        yield node.output, DEFAULTS["fp32"].unit, False
 
 
 def _add_noise(value: Value, strength: Value, unit: float, is_sum: bool, seed: int) -> None:
-    if value.dtype != np.float32 or value.producer is None:
-        return
+    assert value.producer is not None
     b = Builder(value.producer.graph, "noise")
     readers = value.consumers
-    size = b.op("Abs", value)
+    exact = b.op("Cast", value, to=1) if value.dtype != np.float32 else value
+    size = b.op("Abs", exact)
     if is_sum:  # its error follows its terms, also where they cancel
         size = b.op("Add", size, b.op("ReduceMean", size, keepdims=0))
-    noise = b.op("RandomUniformLike", value, low=-unit, high=unit, seed=float(seed))
-    b.replace(value, b.op("Add", value, b.op("Mul", b.op("Mul", noise, strength), size)), readers)
+    noise = b.op("RandomUniformLike", exact, low=-unit, high=unit, seed=float(seed))
+    noisy = b.op("Add", exact, b.op("Mul", b.op("Mul", noise, strength), size))
+    b.replace(value, b.cast(noisy, value.dtype), readers)

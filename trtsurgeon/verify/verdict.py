@@ -2,244 +2,151 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from trtsurgeon.graph import Array
-from trtsurgeon.verify.detections import Table, key_names, pair_rows
-from trtsurgeon.verify.layout import Group, Layout
-from trtsurgeon.verify.tolerance import Tolerance, distance
+from trtsurgeon.heads import Head
+from trtsurgeon.verify.anchors import AnchorsInquiry
+from trtsurgeon.verify.evidence import Margins, Rerun
+from trtsurgeon.verify.gauge import Terms
+from trtsurgeon.verify.padding import Padding, count_fault
+from trtsurgeon.verify.results import Findings, OutputResult
+from trtsurgeon.verify.rows import RowsInquiry
+from trtsurgeon.verify.tables import Table
+from trtsurgeon.verify.tolerance import Tolerance
+from trtsurgeon.verify.values import ValuesInquiry
 
-Status = Literal["match", "rounding", "empty", "differs", "missing"]
-Outputs = Mapping[str, Array]
-
-
-@dataclass(frozen=True)
-class RowCounts:
-    reference: int
-    candidate: int
-    matched: int
-    explained: int  # on one side only, because of rounding at a threshold
-    unexplained: int
-    same_order: bool
+Reruns = Generator[Rerun, None, None]
+Inquiry = RowsInquiry | AnchorsInquiry | ValuesInquiry
+_PATIENCE = 24  # reruns of the last choices that explain nothing new
 
 
-@dataclass(frozen=True)
-class OutputResult:
-    name: str
-    status: Status
-    max_error: float | None = None  # None where nothing could be subtracted, or it is not finite
-    detail: str = ""
-    rows: RowCounts | None = None
+def _no_reruns(*_: object) -> Reruns:
+    yield from ()
 
 
 @dataclass(frozen=True)
-class Pairing:
-    """What became of each row of a group. Rows in none of the three are explained by rounding."""
+class Expected:
+    """The reference's results on one set of inputs, and the means to question them."""
 
-    group: Group
-    reference: Table
-    candidate: Table
-    pairs: dict[int, int]
-    lost: set[int]
-    extra: set[int]
-
-
-def judge(
-    reference: Outputs,
-    candidate: Outputs,
-    layout: Layout,
-    tolerance: Tolerance,
-    variants: Iterable[Outputs],
-) -> list[OutputResult]:
-    """`variants` are other runs of the reference, read only while a difference is unexplained."""
-    return examine(reference, candidate, layout, tolerance, variants)[0]
+    outputs: Mapping[str, Array]
+    heads: Sequence[Head] = ()
+    inner: Mapping[str, Array] = field(default_factory=dict)  # tensors that the heads name
+    image_size: tuple[int, int] | None = None
+    is_half: bool = False
+    is_exact: bool = False
+    chosen: frozenset[str] = frozenset()  # the outputs that `close_calls` can change
+    close_calls: Callable[[Margins], Reruns] = _no_reruns
+    rounded: Callable[[str], Reruns] = _no_reruns
 
 
 def examine(
-    reference: Outputs,
-    candidate: Outputs,
-    layout: Layout,
+    expected: Expected,
+    found: Mapping[str, Array],
     tolerance: Tolerance,
-    variants: Iterable[Outputs],
-) -> tuple[list[OutputResult], list[Pairing]]:
-    results = {}
-    for name, expected in reference.items():
-        if fault := _interface_fault(name, expected, candidate.get(name), layout):
-            results[name] = fault
-    matches = []
-    for group in layout.groups:
-        names = [name for name in group.names if name not in results]
-        if len({candidate[name].shape[: 1 + group.per_image] for name in names}) > 1:
-            results |= {
-                n: OutputResult(n, "differs", detail="its outputs differ in their rows")
-                for n in names
-            }
-        elif names:
-            matches.append(_Match(Group(group.per_image, names), reference, candidate, tolerance))
-    runs = iter(variants)
-    while any(match.has_doubts() for match in matches) and (variant := next(runs, None)):
-        for match in matches:
-            match.consider(variant)
-    for match in matches:
-        results |= {result.name: result for result in match.results()}
-    explained = sum(match.row_counts().explained for match in matches)
-    for name in reference.keys() - results.keys():
-        if name in layout.counts:
-            results[name] = _judge_count(name, reference[name], candidate[name], explained)
+    faults: Mapping[str, str] | None = None,
+) -> Findings:
+    """`faults` are those that are known already, by output."""
+    broken = {
+        name: OutputResult(name, "differs", detail=why) for name, why in (faults or {}).items()
+    }
+    broken = _interface_faults(expected, found) | broken
+    inquiries = _inquiries(expected, found, tolerance, set(broken))
+    margins = Margins.of([inquiry.errors for inquiry in inquiries], tolerance, expected.is_exact)
+    if not broken:
+        _question(inquiries, lambda: expected.close_calls(margins))
+        _question(inquiries, lambda: expected.rounded(tolerance.precision))
+    findings = Findings(list(broken.values()))
+    for inquiry in inquiries:
+        findings.add(inquiry.findings())
+    results = {result.name: result for result in findings.outputs}
+    findings.outputs = [results[name] for name in expected.outputs]
+    return findings
+
+
+def _question(inquiries: Sequence[Inquiry], start: Callable[[], Reruns]) -> None:
+    """Reruns are made only while a difference is unexplained."""
+    doubts, fruitless = [inquiry.doubts for inquiry in inquiries], 0
+    with closing(start()) as reruns:
+        while any(doubts) and fruitless < _PATIENCE and (rerun := next(reruns, None)):
+            for inquiry, count in zip(inquiries, doubts, strict=True):
+                if count:
+                    inquiry.consider(rerun)
+            before, doubts = doubts, [inquiry.doubts for inquiry in inquiries]
+            fruitless = fruitless + 1 if doubts == before else 0
+
+
+def _inquiries(
+    expected: Expected, found: Mapping[str, Array], tolerance: Tolerance, broken: set[str]
+) -> list[Inquiry]:
+    terms = Terms(tolerance, expected.image_size, expected.is_half)
+    tensors = {**expected.inner, **expected.outputs}
+    sound = {name: found[name] for name in expected.outputs if name not in broken}
+    inquiries: list[Inquiry] = []
+    rest = dict(sound)
+    for head in expected.heads:
+        whole = Table.of(head, tensors)
+        head = whole.within(sound).head
+        counts_rows = head.count in sound and not count_fault(
+            tensors[head.count or ""], Padding(whole).real_rows(whole)
+        )
+        head = head if counts_rows else replace(head, count=None)
+        if head.fields:
+            kind = AnchorsInquiry if head.selection is None else RowsInquiry
+            inquiries.append(kind(head, tensors, sound, terms))
+            rest = {n: a for n, a in rest.items() if n not in (*head.outputs, head.count)}
+    for name, array in rest.items():
+        is_chosen = name in expected.chosen
+        inquiries.append(ValuesInquiry(name, tensors[name], array, tolerance, is_chosen))
+    return inquiries
+
+
+def _interface_faults(expected: Expected, found: Mapping[str, Array]) -> dict[str, OutputResult]:
+    lists = {name: head for head in expected.heads if head.selection for name in head.outputs}
+    faults = {}
+    for name, ours in expected.outputs.items():
+        theirs = found.get(name)
+        if theirs is None:
+            faults[name] = OutputResult(name, "missing", detail="the candidate has no such output")
+            continue
+        head = lists.get(name)
+        free = head.row_axes - 1 if head and not head.channels_first else None
+        shapes = [[n for axis, n in enumerate(a.shape) if axis != free] for a in (ours, theirs)]
+        # A Loop that never runs cannot know the shape of its rows.
+        is_unknown = free == 0 and ours.ndim == theirs.ndim > 0 and not (len(ours) or len(theirs))
+        if theirs.dtype != ours.dtype:
+            faults[name] = OutputResult(
+                name, "differs", detail=f"it is {theirs.dtype}, not {ours.dtype}"
+            )
+        elif theirs.ndim != ours.ndim or (shapes[0] != shapes[1] and not is_unknown):
+            detail = f"its shape is {theirs.shape}, not {ours.shape}"
+            faults[name] = OutputResult(name, "differs", detail=detail)
+    for head in (head for head in expected.heads if head.selection):
+        names = [name for name in head.outputs if name not in faults]
+        lengths = {head.rows_first(name, found[name]).shape[: head.row_axes] for name in names}
+        if len(lengths) > 1:
+            detail = "its outputs differ in their rows"
+        elif names == head.outputs and _pads_differently(head, expected.outputs, found):
+            detail = f"its shape is {found[names[0]].shape}, not {expected.outputs[names[0]].shape}"
         else:
-            results[name] = _judge_dense(name, reference[name], candidate[name], tolerance)
-    return [results[name] for name in reference], [match.pairing() for match in matches]
+            continue
+        faults |= {name: OutputResult(name, "differs", detail=detail) for name in names}
+    return faults
 
 
-def _interface_fault(
-    name: str, expected: Array, found: Array | None, layout: Layout
-) -> OutputResult | None:
-    if found is None:
-        return OutputResult(name, "missing", detail="the candidate has no such output")
-    if found.dtype != expected.dtype:
-        return OutputResult(name, "differs", detail=f"it is {found.dtype}, not {expected.dtype}")
-    row_axis = next((int(group.per_image) for group in layout.groups if name in group.names), None)
-    fixed = [[n for axis, n in enumerate(a.shape) if axis != row_axis] for a in (expected, found)]
-    if found.ndim != expected.ndim or fixed[0] != fixed[1]:
-        return OutputResult(
-            name, "differs", detail=f"its shape is {found.shape}, not {expected.shape}"
-        )
-    return None
-
-
-def _largest(errors: Array) -> float | None:
-    largest = float(errors.max(initial=0))
-    return largest if np.isfinite(largest) else None
-
-
-def _judge_dense(name: str, expected: Array, found: Array, tolerance: Tolerance) -> OutputResult:
-    if expected.size == 0:
-        return OutputResult(name, "empty", detail="it has no elements")
-    errors = distance(expected, found)
-    # A raw head holds pixels beside scores, each kind along the longest axis.
-    along = int(np.argmax(expected.shape)) if expected.ndim in (2, 3) else None
-    wrong = errors > tolerance.allowance(expected, found, along)
-    if not wrong.any():
-        if expected.dtype.kind == "f" and np.isnan(expected).all():
-            return OutputResult(name, "empty", detail="it is all NaN on both sides")
-        return OutputResult(name, "match", _largest(errors))
-    worst = np.unravel_index(np.argmax(np.where(wrong, errors, 0)), expected.shape)
-    detail = (
-        f"{wrong.sum()} of {wrong.size} values are off; at {[int(i) for i in worst]} "
-        f"it is {found[worst]:.6g}, not {expected[worst]:.6g}"
-    )
-    return OutputResult(name, "differs", _largest(errors), detail)
-
-
-def _judge_count(name: str, expected: Array, found: Array, explained: int) -> OutputResult:
-    errors = distance(expected, found)
-    if errors.any():
-        status: Status = "rounding" if errors.sum() <= explained else "differs"
-        return OutputResult(
-            name, status, _largest(errors), f"it is {found.tolist()}, not {expected.tolist()}"
-        )
-    return (
-        OutputResult(name, "match", 0.0)
-        if expected.any()
-        else OutputResult(name, "empty", detail="it is zero")
-    )
-
-
-class _Match:
-    """One group's rows, paired, and what is still unexplained of the rest."""
-
-    def __init__(
-        self, group: Group, reference: Outputs, candidate: Outputs, tolerance: Tolerance
-    ) -> None:
-        self._group, self._tolerance = group, tolerance
-        self._ours, self._theirs = Table.of(group, reference), Table.of(group, candidate)
-        self._pairs = pair_rows(self._ours, self._theirs, tolerance)
-        self._lost = set(range(len(self._ours))) - set(self._pairs)
-        self._extra = set(range(len(self._theirs))) - set(self._pairs.values())
-        self._unpaired = len(self._lost) + len(self._extra)
-        self._allowances = {
-            name: self._ours.allowance(name, self._theirs, tolerance) for name in group.names
-        }
-        # For each long row that is off, the range that rounding has been seen to move it in.
-        self._ranges = {
-            (name, row): (column[row], column[row])
-            for name, column in self._ours.columns.items()
-            for row in self._pairs
-            if name not in key_names(self._ours.columns)
-            and not self._covers(name, row, column[row], column[row])
-        }
-        self._shifted = {name for name, _ in self._ranges}
-
-    def _covers(self, name: str, row: int, low: Array, high: Array) -> bool:
-        found = self._theirs.columns[name][self._pairs[row]]
-        return bool(
-            (distance(np.clip(found, low, high), found) <= self._allowances[name][row]).all()
-        )
-
-    def has_doubts(self) -> bool:
-        return bool(self._lost or self._extra or self._ranges)
-
-    def consider(self, variant: Outputs) -> None:
-        if not self.has_doubts():
-            return
-        other = Table.of(self._group, variant)
-        survivors = pair_rows(self._ours, other, self._tolerance)
-        self._lost &= set(survivors)
-        if self._extra:
-            # Rows that are paired already choose first, so a second copy of one stays extra.
-            self._extra -= set(pair_rows(self._theirs, other, self._tolerance, last=self._extra))
-        for (name, row), (low, high) in list(self._ranges.items()):
-            if row in survivors:
-                seen = other.columns[name][survivors[row]]
-                self._ranges[name, row] = bounds = np.minimum(low, seen), np.maximum(high, seen)
-                if self._covers(name, row, *bounds):
-                    del self._ranges[name, row]
-
-    def row_counts(self) -> RowCounts:
-        unexplained = len(self._lost) + len(self._extra)
-        partners = list(self._pairs.values())
-        return RowCounts(
-            reference=len(self._ours),
-            candidate=len(self._theirs),
-            matched=len(partners),
-            explained=self._unpaired - unexplained,
-            unexplained=unexplained,
-            same_order=partners == sorted(partners),
-        )
-
-    def pairing(self) -> Pairing:
-        return Pairing(self._group, self._ours, self._theirs, self._pairs, self._lost, self._extra)
-
-    def results(self) -> list[OutputResult]:
-        return [self._result(name) for name in self._group.names]
-
-    def _result(self, name: str) -> OutputResult:
-        rows = self.row_counts()
-        ours, theirs = self._ours.columns[name], self._theirs.columns[name]
-        errors = [
-            distance(ours[row], theirs[other]).max(initial=0) for row, other in self._pairs.items()
-        ]
-        off = sum(output == name for output, _ in self._ranges)
-        status: Status = "match"
-        detail = f"{rows.matched} rows" + ("" if rows.same_order else ", in another order")
-        if rows.unexplained:
-            status, detail = (
-                "differs",
-                f"{detail}; {len(self._lost)} missing, {len(self._extra)} extra",
-            )
-        elif off:
-            status, detail = "differs", f"{detail}; {off} of them are off"
-        elif not rows.matched:
-            status, detail = "empty", "no detections to compare"
-        elif rows.explained or name in self._shifted:
-            status = "rounding"
-            detail += (
-                f"; {rows.explained} more on one side only" if rows.explained else "; some shifted"
-            )
-        return OutputResult(
-            name, status, _largest(np.array(errors)) if errors else None, detail, rows
-        )
+def _pads_differently(
+    head: Head, expected: Mapping[str, Array], found: Mapping[str, Array]
+) -> bool:
+    """Lists may differ in length by their detections, and not by their padding."""
+    ours, theirs = Table.of(head, expected), Table.of(head, found)
+    if ours.capacity == theirs.capacity:
+        return False
+    padding = Padding(ours)
+    longest = [
+        int(np.bincount(padding.real_rows(side).images).max(initial=0)) for side in (ours, theirs)
+    ]
+    return ours.capacity - longest[0] != theirs.capacity - longest[1]

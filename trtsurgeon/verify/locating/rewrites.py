@@ -13,12 +13,15 @@ import numpy as np
 
 from trtsurgeon import ops
 from trtsurgeon.graph import Array, Model, Node, Value
+from trtsurgeon.heads import Field, Head
 from trtsurgeon.verify.cpu import Tensors, cpu_runner
-from trtsurgeon.verify.detections import Table, pair_rows
-from trtsurgeon.verify.layout import Group, Layout
+from trtsurgeon.verify.gauge import Gauge, Terms
 from trtsurgeon.verify.locating.walking import expose, is_computed, nodes_behind
+from trtsurgeon.verify.pairing import pair_rows
+from trtsurgeon.verify.results import OutputResult
+from trtsurgeon.verify.tables import Table
 from trtsurgeon.verify.tolerance import Tolerance
-from trtsurgeon.verify.verdict import OutputResult, judge
+from trtsurgeon.verify.values import ValuesInquiry
 
 
 @dataclass(frozen=True)
@@ -102,17 +105,15 @@ def _difference(expected: Array, found: Array, is_list: bool, tolerance: Toleran
     if len(axes) > 1 or not expected.size:  # lists of padded rows side by side; nothing to tell
         return None
     if not axes:
-        (result,) = judge({"": expected}, {"": found}, Layout(), tolerance, ())
+        result = ValuesInquiry("", expected, found, tolerance).result()
         if result.status != "differs":
             return None
         if not is_list or not expected.ndim:
             return result.detail
     axis = axes[0] if axes else int(np.argmax(np.array(expected.shape) > 1))
-    ours, theirs = (
-        Table.of(Group(False, [""]), {"": np.moveaxis(array, axis, 0)})
-        for array in (expected, found)
-    )
-    lost = len(ours) - len(pair_rows(ours, theirs, tolerance))
+    head = Head((Field("", "unknown", 0, expected.size // expected.shape[axis]),), row_axes=1)
+    ours, theirs = (Table.of(head, {"": np.moveaxis(a, axis, 0)}) for a in (expected, found))
+    lost = len(ours) - len(pair_rows(Gauge(ours, theirs, Terms(tolerance))))
     return f"{lost} of its {len(ours)} rows are off or missing" if lost else None
 
 

@@ -68,7 +68,7 @@ def _in_the_model(original: Path, path: Path, trial: Trial) -> Fault | None:
         lambda: ops.open_model(read_proto(path), path.parent, inline=ops.OPS),
         trial.feed,
         wrong,
-        Tolerance.of(side.precision),
+        Tolerance(side.precision),
     )
     not_its_own = f"Check that {path} was made from {original}."
     if departure is None:

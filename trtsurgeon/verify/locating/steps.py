@@ -8,21 +8,17 @@ is never blamed for what it was handed.
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass
 
-import onnx
-from onnx import helper
-
 from trtsurgeon import ops
-from trtsurgeon.graph import Model, Node, Value
-from trtsurgeon.graph.convert import element_type, write_node
-from trtsurgeon.verify.cases import wrong_outputs
+from trtsurgeon.graph import Model, Node
 from trtsurgeon.verify.cpu import Tensors, cpu_runner
-from trtsurgeon.verify.layout import Layout
+from trtsurgeon.verify.excerpt import excerpt
 from trtsurgeon.verify.locating.walking import expose, is_computed, nodes_behind
+from trtsurgeon.verify.results import wrong_outputs
 from trtsurgeon.verify.tolerance import Tolerance
-from trtsurgeon.verify.verdict import judge
+from trtsurgeon.verify.verdict import Expected, examine
 
 _INNER_PROBES = 32  # in half regions; each is a whole feature map to keep in memory
 _RANKING = ("TopK", "NonMaxSuppression")  # a rounding error before these reorders all that follows
@@ -61,40 +57,16 @@ def first_wrong_step(model: Model, half: Collection[str], seen: Tensors) -> Wron
         feed = {
             v.name: known[v] for part in step for v in part.reads() if v in known and v not in made
         }
-        with cpu_runner(_excerpt(model, step, feed, judged), f"node '{node.label}'") as run:
+        with cpu_runner(excerpt(model, step, feed, judged), f"node '{node.label}'") as run:
             expected = run(feed)
         values = (value for part in step for value in (*part.inputs, *part.outputs))
         is_half = any(part.label in half for part in step) or any(
             v.dtype == "float16" for v in values
         )
-        tolerance = Tolerance.of("fp16" if is_half else "fp32")
+        tolerance = Tolerance("fp16" if is_half else "fp32")
         found = {value.name: known[value] for value in judged}
-        if wrong := wrong_outputs(judge(expected, found, Layout(), tolerance, ())):
+        if wrong := wrong_outputs(examine(Expected(expected), found, tolerance).outputs):
             fresh = [part for part in step if part not in cleared and part.output.constant is None]
             return WrongStep(wrong[0].name, wrong[0].detail, fresh or [node])
         cleared.update(step)
     return None
-
-
-def _excerpt(model: Model, nodes: Sequence[Node], feed: Tensors, outputs: Sequence[Value]) -> Model:
-    proto = helper.make_model(
-        onnx.GraphProto(name="step"),
-        ir_version=model.proto.ir_version,
-        opset_imports=[helper.make_opsetid(*entry) for entry in model.opsets.items()],
-    )
-    graph = proto.graph
-    for node in nodes:
-        write_node(node, graph.node.add())
-    for value in dict.fromkeys(value for node in nodes for value in node.reads()):
-        if value.initializer is not None:
-            graph.initializer.append(value.initializer)
-            graph.initializer[-1].name = value.name
-    graph.input.extend(
-        helper.make_tensor_value_info(name, element_type(array.dtype), array.shape)
-        for name, array in feed.items()
-    )
-    graph.output.extend(
-        helper.make_tensor_value_info(value.name, element_type(value.dtype), None)
-        for value in outputs
-    )
-    return ops.open_model(proto, model.folder)

@@ -1,0 +1,62 @@
+"""What ultralytics' exporter says about a head."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from trtsurgeon.heads.head import Role
+
+
+@dataclass(frozen=True)
+class Declared:
+    task: str | None
+    names: tuple[str, ...]
+    keypoints: tuple[int, int] | None  # how many, and the numbers of each
+    has_nms: bool
+    is_final: bool  # its rows are detections
+    is_detr: bool
+
+    @classmethod
+    def read(cls, metadata: Mapping[str, str]) -> Declared:
+        names, shape, args = (_literal(metadata, key) for key in ("names", "kpt_shape", "args"))
+        names = list(names.values()) if isinstance(names, dict) else names
+        is_shape = isinstance(shape, list | tuple) and [type(n) for n in shape] == [int, int]
+        has_nms = isinstance(args, dict) and args.get("nms") is True
+        is_detr = metadata.get("head") == "RTDETRDecoder"
+        return cls(
+            task=metadata.get("task"),
+            names=tuple(map(str, names)) if isinstance(names, list) else (),
+            keypoints=(shape[0], shape[1]) if is_shape and shape[1] in (2, 3) else None,
+            has_nms=has_nms,
+            is_final=has_nms or is_detr or _literal(metadata, "end2end") is True,
+            is_detr=is_detr,
+        )
+
+    def roles(self, width: int, is_final: bool) -> list[Role] | None:
+        """The columns that it promises, if there are that many."""
+        if not is_final and not self.names:
+            return None
+        roles: list[Role] = ["box"] * 4
+        roles += ["score", "class"] if is_final else ["score"] * len(self.names)
+        if self.task == "pose" and self.keypoints:
+            if self.keypoints[0] * self.keypoints[1] != width - len(roles):
+                return None
+            roles += ["keypoint"] * (width - len(roles))
+        elif self.task == "segment" and width > len(roles):
+            roles += ["coefficient"] * (width - len(roles))
+        elif self.task == "obb":
+            roles.append("angle")
+        elif self.task != "detect":
+            return None
+        return roles if len(roles) == width else None
+
+
+def _literal(metadata: Mapping[str, str], key: str) -> Any:
+    """Other exporters use these keys too, so what is no Python literal says nothing."""
+    try:
+        return ast.literal_eval(metadata.get(key, "None"))
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        return None

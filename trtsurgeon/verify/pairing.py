@@ -1,0 +1,138 @@
+"""Pairing two lists of detections one to one, whatever their order."""
+
+from __future__ import annotations
+
+from collections import defaultdict, deque
+from dataclasses import dataclass
+
+import numpy as np
+
+from trtsurgeon.graph import Array
+from trtsurgeon.verify.gauge import Gauge, Reading
+from trtsurgeon.verify.tables import Table, overlap
+from trtsurgeon.verify.tolerance import distance, excess
+
+_MOST_PAIRS_AT_ONCE = 1 << 20
+SAME_OBJECT = 0.3  # IoU
+SAME_BOX = 0.7
+
+
+@dataclass(frozen=True)
+class Matches:
+    """Pairs that agree in everything, and pairs that only look like the same detection."""
+
+    pairs: dict[int, int]
+    off: dict[int, int]
+    reading: Reading  # of the pairs
+
+
+def match_rows(gauge: Gauge) -> Matches:
+    paired = pair_rows(gauge)
+    reading = gauge.read(*as_arrays(paired))
+    agree = reading.worst <= 1
+    if agree.all():
+        return Matches(paired, {}, reading)
+    pairs = {row: other for (row, other), ok in zip(paired.items(), agree, strict=True) if ok}
+    off = {row: other for row, other in paired.items() if row not in pairs}
+    return Matches(pairs, off, gauge.read(*as_arrays(pairs)))
+
+
+def as_arrays(pairs: dict[int, int]) -> tuple[Array, Array]:
+    return np.array(list(pairs), int), np.array(list(pairs.values()), int)
+
+
+def pair_rows(gauge: Gauge) -> dict[int, int]:
+    """As many pairs with their keys within tolerance as there can be, closest first."""
+    ours = np.column_stack([gauge.ours.images, *(key.ours for key in gauge.keys)]).astype(float)
+    theirs = np.column_stack([gauge.theirs.images, *(k.theirs for k in gauge.keys)]).astype(float)
+    allowed = np.column_stack([np.zeros(len(ours)), *(key.allowed for key in gauge.keys)])
+    equal: dict[bytes, deque[int]] = defaultdict(deque)
+    for other, key in enumerate(theirs):
+        equal[key.tobytes()].append(other)
+    pairs = {row: twins.popleft() for row, k in enumerate(ours) if (twins := equal[k.tobytes()])}
+
+    rows = np.setdiff1d(np.arange(len(ours)), list(pairs)).astype(int)
+    others = np.setdiff1d(np.arange(len(theirs)), list(pairs.values())).astype(int)
+    choices: dict[int, list[int]] = defaultdict(list)
+    for row, other in _within(ours[rows], theirs[others], allowed[rows]):
+        choices[int(rows[row])].append(int(others[other]))
+    owner: dict[int, int] = {}
+    for row in choices:
+        _augment(row, choices, owner)
+    return dict(sorted((pairs | {row: other for other, row in owner.items()}).items()))
+
+
+def _within(ours: Array, theirs: Array, allowed: Array) -> list[list[int]]:
+    """Every pair of rows within tolerance, closest first."""
+    if not len(ours) or not len(theirs):
+        return []
+    windows = []
+    for column in range(min(ours.shape[1], 16)):
+        order = np.argsort(theirs[:, column], kind="stable")
+        reach = allowed[:, column] * (1 + 1e-9)
+        starts = np.searchsorted(theirs[order, column], ours[:, column] - reach, "left")
+        ends = np.searchsorted(theirs[order, column], ours[:, column] + reach, "right")
+        windows.append((order, starts, ends - starts))
+    # The column that rules out the most keeps long lists quick.
+    order, starts, counts = min(windows, key=lambda window: window[2].sum())
+    found = []
+    batches = int(counts.sum()) // _MOST_PAIRS_AT_ONCE + 1
+    for batch in np.array_split(np.arange(len(ours)), batches):
+        rows = batch.repeat(counts[batch])
+        firsts = (np.cumsum(counts[batch]) - counts[batch]).repeat(counts[batch])
+        others = order[starts[rows] + np.arange(len(rows)) - firsts]
+        costs = np.zeros(len(rows))
+        for column in range(ours.shape[1]):
+            gaps = distance(ours[rows, column], theirs[others, column])
+            errors = excess(gaps, allowed[rows, column])
+            keep = errors <= 1
+            rows, others, costs = rows[keep], others[keep], (costs + errors)[keep]
+        found.append((rows, others, costs))
+    rows, others, costs = map(np.concatenate, zip(*found, strict=True))
+    pairs: list[list[int]] = np.column_stack([rows, others])[
+        np.argsort(costs, kind="stable")
+    ].tolist()
+    return pairs
+
+
+def _augment(start: int, choices: dict[int, list[int]], owner: dict[int, int]) -> None:
+    """Give `start` a partner, moving other rows on to their next choices if need be."""
+    reached_from: dict[int, int] = {}
+    held: dict[int, int] = {}
+    queue = [start]
+    for row in queue:
+        for other in choices[row]:
+            if other in reached_from:
+                continue
+            reached_from[other] = row
+            if other in owner:
+                held[owner[other]] = other
+                queue.append(owner[other])
+                continue
+            while True:
+                row = owner[other] = reached_from[other]
+                if row == start:
+                    return
+                other = held[row]
+
+
+def rivals(
+    ours: Table, rows: Array, theirs: Table, others: Array, least_iou: float = SAME_OBJECT
+) -> dict[int, int]:
+    """For each of `rows` that has one, the row among `others` that claims the same object."""
+    found: dict[int, int] = {}
+    classes = ours.get("class"), theirs.get("class")
+    batches = len(rows) * len(others) // _MOST_PAIRS_AT_ONCE + 1
+    for batch in np.array_split(rows, batches) if len(rows) and len(others) else ():
+        ious = overlap(ours, batch[:, None], theirs, others[None])
+        if ious is None:
+            break
+        ious[ours.images[batch, None] != theirs.images[others]] = 0
+        if classes[0] is not None and classes[1] is not None:
+            # Its own class goes first.
+            other_class = classes[0][batch, :1] != classes[1][others, 0]
+            ious = np.where(other_class, (ious >= SAME_BOX) * least_iou, ious)
+        best = ious.argmax(1)
+        has_one = ious.max(1) >= least_iou
+        found.update(zip(batch[has_one].tolist(), others[best[has_one]].tolist(), strict=True))
+    return found

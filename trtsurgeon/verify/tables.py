@@ -1,0 +1,162 @@
+"""One side's outputs of a head, as rows whose columns have roles."""
+
+from __future__ import annotations
+
+from collections.abc import Container, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from trtsurgeon.graph import Array
+from trtsurgeon.heads import Field, Head, Role
+
+_THINNEST = 1 / 64  # of a box's longer side
+
+
+@dataclass(frozen=True)
+class Table:
+    head: Head
+    tensors: Mapping[str, Array]  # the outputs, and any inner tensors that the head names
+    rows: Array  # the places of its rows among those of all images
+
+    @classmethod
+    def of(cls, head: Head, tensors: Mapping[str, Array]) -> Table:
+        name = head.outputs[0]
+        return cls(head, tensors, np.arange(len(head.matrix(name, tensors[name]))))
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, which: Array) -> Table:
+        return replace(self, rows=self.rows[which])
+
+    def within(self, outputs: Container[str]) -> Table:
+        """The same rows, with only the fields of these outputs."""
+        fields = tuple(field for field in self.head.fields if field.output in outputs)
+        return replace(self, head=replace(self.head, fields=fields))
+
+    @cached_property
+    def capacity(self) -> int:
+        """The rows of one image, padding included."""
+        name = self.head.outputs[0]
+        shape = self.head.rows_first(name, self.tensors[name]).shape
+        return int(np.prod(shape[self.head.per_image : self.head.row_axes]))
+
+    @cached_property
+    def images(self) -> Array:
+        return self.rows // max(self.capacity, 1)
+
+    def whole(self, field: Field) -> Array:
+        """A field's columns in all rows, without a copy."""
+        matrix = self.head.matrix(field.output, self.tensors[field.output])
+        return matrix[:, field.start : field.stop]
+
+    def columns(self, field: Field) -> Array:
+        whole = self.whole(field)
+        return whole if len(whole) == len(self.rows) else whole[self.rows]
+
+    def get(self, role: Role) -> Array | None:
+        field = self.head.field(role)
+        return None if field is None else self.columns(field).astype(np.float64)
+
+    def scores(self, field: Field) -> Array:
+        """As the model's user reads them: after the activation."""
+        scores = self.columns(field).astype(np.float64)
+        if field.role != "score" or self.head.activation is None:
+            return scores
+        with np.errstate(invalid="ignore"):
+            if self.head.activation == "sigmoid":
+                return sigmoid(scores)
+            powers = np.exp(scores - scores.max(1, keepdims=True))
+            return np.asarray(powers / powers.sum(1, keepdims=True))
+
+    @cached_property
+    def confidence(self) -> Array | None:
+        """The score that a threshold would be set on."""
+        fields = [field for field in self.head.fields if field.role == "score"]
+        objectness = self.get("objectness")
+        if not fields:
+            return None if objectness is None else objectness[:, 0]
+        scores = np.hstack([self.scores(field) for field in fields])
+        if self.head.background is not None:
+            scores = np.delete(scores, self.head.background, 1)
+        best = scores.max(1, initial=-np.inf)
+        return np.asarray(best if objectness is None else best * objectness[:, 0])
+
+    @cached_property
+    def corners(self) -> Array | None:
+        """Left, top, right, bottom, before any rotation. YOLOX's are in strides from the cell."""
+        box, coding = self.get("box"), self.head.box_format
+        if box is None or coding in (None, "encoded"):
+            return None
+        first, second = box[:, :2], box[:, 2:]
+        with np.errstate(invalid="ignore", over="ignore"):
+            if coding in ("cxcywh", "yolox"):
+                half = (np.exp(second) if coding == "yolox" else second) / 2
+                first, second = first - half, first + half
+            corners = np.hstack([np.minimum(first, second), np.maximum(first, second)])
+        return corners[:, [1, 0, 3, 2]] if coding == "yxyx" else corners
+
+
+def sigmoid(logits: Array) -> Array:
+    return np.asarray(0.5 + 0.5 * np.tanh(logits / 2))
+
+
+def overlap(ours: Table, rows: Array, theirs: Table, others: Array) -> Array | None:
+    """The IoU of these rows' boxes, or the ProbIoU of rotated ones. The indices broadcast."""
+    if ours.corners is None or theirs.corners is None:
+        return None
+    angles = ours.get("angle"), theirs.get("angle")
+    with np.errstate(all="ignore"):
+        a, b = _with_area(ours.corners[rows]), _with_area(theirs.corners[others])
+        if angles[0] is not None and angles[1] is not None:
+            result = _prob_iou(a, angles[0][rows, 0], b, angles[1][others, 0])
+        else:
+            sides = np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])
+            shared = np.maximum(sides, 0).prod(-1)
+            areas = sum((box[..., 2:] - box[..., :2]).prod(-1) for box in (a, b))
+            result = np.where((a == b).all(-1), 1, shared / (areas - shared))
+    return np.nan_to_num(result)
+
+
+def _with_area(corners: Array) -> Array:
+    """Clipping can leave a box as thin as a line, which would overlap nothing."""
+    sides = corners[..., 2:] - corners[..., :2]
+    growth = np.maximum(_THINNEST * sides.max(-1, keepdims=True) - sides, 0) / 2
+    return np.asarray(corners + np.concatenate([-growth, growth], -1))
+
+
+def _prob_iou(a: Array, turn_a: Array, b: Array, turn_b: Array) -> Array:
+    def spread(box: Array, turn: Array) -> Array:
+        p, q = np.moveaxis((box[..., 2:] - box[..., :2]) ** 2 / 12, -1, 0)
+        cos, sin = np.cos(turn), np.sin(turn)
+        return np.stack([p * cos**2 + q * sin**2, p * sin**2 + q * cos**2, (p - q) * cos * sin], -1)
+
+    def determinant(s: Array) -> Array:
+        return np.asarray(s[..., 0] * s[..., 1] - s[..., 2] ** 2)
+
+    ours, theirs = spread(a, turn_a), spread(b, turn_b)
+    both = ours + theirs
+    dx, dy = np.moveaxis((a[..., :2] + a[..., 2:] - b[..., :2] - b[..., 2:]) / 2, -1, 0)
+    apart = both[..., 0] * dy**2 + both[..., 1] * dx**2 - 2 * both[..., 2] * dx * dy
+    unlike = determinant(both) / (4 * np.sqrt(determinant(ours) * determinant(theirs)))
+    gap = apart / (4 * determinant(both)) + np.log(unlike) / 2
+    return np.asarray(1 - np.sqrt(1 - np.exp(-np.maximum(gap, 0))))
+
+
+def settled(head: Head, tensors: Mapping[str, Array]) -> Head:
+    """The head, with what its graph left open or only suggested checked against its numbers."""
+    table = Table.of(head, tensors)
+    scores = head.field("score")
+    if head.background is not None and scores is not None:
+        is_on_top = table.scores(scores).argmax(1) == head.background
+        if 2 * is_on_top.sum() < len(table):
+            head = replace(head, background=None)
+    box = table.get("box")
+    if box is None or head.box_format is not None:
+        return head
+    box = box[np.isfinite(box).all(1)]
+    if (box[:, 2:] >= box[:, :2]).all():
+        return replace(head, box_format="xyxy")
+    return replace(head, box_format="cxcywh" if (box[:, 2:] >= 0).all() else "encoded")
