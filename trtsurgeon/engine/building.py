@@ -56,6 +56,7 @@ def build_engine(session: Session, request: BuildRequest) -> list[str]:
 
     config = _configure(session, builder, request.settings)
     rounded: list[str] = []
+    warnings: list[str] = []
     if session.is_legacy:
         tensorrt8.configure(trt, builder, config, request.settings)
         if request.int8_tensors:
@@ -63,13 +64,15 @@ def build_engine(session: Session, request: BuildRequest) -> list[str]:
         if request.half_tensors or (request.int8_tensors and request.settings.fp16):
             types = request.single_tensors, request.half_tensors, request.int8_tensors
             tensorrt8.pin_layers(trt, network, config, *types)
-            config.algorithm_selector = _selector = tensorrt8.region_selector(trt, rounded)
+            if tensorrt8.can_select(config):
+                config.algorithm_selector = _selector = tensorrt8.region_selector(trt, rounded)
+            else:
+                warnings.append(tensorrt8.UNSELECTED_WARNING)
     if hasattr(trt, "IProgressMonitor"):
         config.progress_monitor = _monitor = progress_monitor(trt)
-    warnings: list[str] = []
     cache = request.timing_cache and request.timing_cache.load(config, warnings)
     complaint = session.take_errors()
-    if complaint and not warnings and not tensorrt8.is_false_alarm(complaint):
+    if complaint and cache is not None and not tensorrt8.is_false_alarm(complaint):
         warnings.append(f"TensorRT did not use the timing cache. It said:\n{complaint}")
     engine = builder.build_serialized_network(network, config)
     if engine is None:

@@ -8,6 +8,8 @@ from typing import Any
 from trtsurgeon.lowering.settings import BuildSettings
 
 _REGION = "{ForeignNode["
+_CONTROL_FLOW = ("TRIP_LIMIT", "ITERATOR", "RECURRENCE", "CONDITION", "ASSERTION")
+_TRANSFORMER_LAYERS = ("MATRIX_MULTIPLY", "EINSUM", "NORMALIZATION")
 HALF_ONLY_CURE = (
     "This release can fuse it only with half inputs and outputs. Build without --fp16, for one "
     "fixed input shape, or with TensorRT 10 or later."
@@ -40,6 +42,17 @@ def is_false_alarm(complaint: str) -> bool:
     return "myelinCache" in complaint
 
 
+def can_select(config: Any) -> bool:
+    """At level 0 it times no kernel, and a selector is offered none, which fails the build."""
+    return bool(getattr(config, "builder_optimization_level", None) != 0)
+
+
+UNSELECTED_WARNING = (
+    "At --optimization-level 0, TensorRT 8 may round boxes and scores to half between its fused "
+    "layers. Build with level 1 or higher to rule that out."
+)
+
+
 def rounding_warnings(version: str, regions: Collection[str]) -> list[str]:
     return [
         f"TensorRT {version} gives the fused layer {region} only half inputs and outputs, so any "
@@ -63,31 +76,39 @@ def pin_layers(
     floats = (trt.float32, trt.float16)
     types = dict.fromkeys(singles, trt.float32) | dict.fromkeys(halves, trt.float16)
     free = set(quantized)
-    for layer in map(network.get_layer, range(network.num_layers)):
+    layers = [network.get_layer(index) for index in range(network.num_layers)]
+    # Its graph compiler fuses these with all around them, and fails on a region that has pins of
+    # both types. With the FP32 pins alone it builds, and takes half where that is faster.
+    pins_halves = not any(layer.type.name in _TRANSFORMER_LAYERS for layer in layers)
+    for layer in layers:
+        if layer.type.name in _CONTROL_FLOW:
+            continue
         inputs = [layer.get_input(index) for index in range(layer.num_inputs)]
         read = [types.get(t.name, t.dtype) for t in inputs if t is not None and t.dtype in floats]
         is_cast = layer.type.name in ("IDENTITY", "CAST")
-        if not layer.num_outputs:  # such as the limit of a loop
-            continue
         result = layer.get_output(0).name
         is_helper = result not in types and not is_cast
         follows_int8 = any(t is not None and t.name in free for t in inputs)
         if result in free or (quantized and is_helper and (follows_int8 or not inputs)):
             free.add(result)  # a pin would take it out of INT8
             continue
-        written = []
+        written = {}
         for index in range(layer.num_outputs):
             tensor = layer.get_output(index)
             if tensor.dtype in floats and not tensor.is_shape_tensor:
                 # The parser's helper layers are not in the graph, and follow their input.
                 usual = read[0] if read and not is_cast else tensor.dtype
-                written.append(types.setdefault(tensor.name, usual))
-                layer.set_output_type(index, written[-1])
+                written[index] = types.setdefault(tensor.name, usual)
+        precision = next(iter(written.values()), None)
+        if precision is None and read and layer.type.name == "ELEMENTWISE":
+            precision = read[0]
         # On a plugin a precision would bind every input, integers too, so its outputs decide.
-        if is_cast or layer.type.name in ("PLUGIN_V2", "NMS"):
-            continue
-        if written or (read and layer.type == trt.LayerType.ELEMENTWISE):
-            layer.precision = (written or read)[0]
+        if precision is not None and not is_cast and layer.type.name not in ("PLUGIN_V2", "NMS"):
+            if precision == trt.float16 and not pins_halves:
+                continue
+            layer.precision = precision
+        for index, dtype in written.items():
+            layer.set_output_type(index, dtype)
 
 
 def region_selector(trt: Any, rounded: list[str]) -> Any:
@@ -106,7 +127,7 @@ def region_selector(trt: Any, rounded: list[str]) -> Any:
         if not layer.name.startswith(_REGION):
             return places
         exact = [place for place in places if is_exact(layer, choices[place])]
-        if not exact:
+        if places and not exact:
             rounded.append(layer.name)
         return exact or places
 

@@ -17,6 +17,13 @@ def avoid_misreadings(job: Job) -> None:
         elif node.is_op("ReduceSum", *REDUCTIONS):
             _name_the_axes(node)
             _reduce_booleans_as_numbers(node)
+        elif node.is_op("Constant") and node.output.stored is None:
+            if node.output.constant is not None:  # TensorRT 8 gives `value_ints` no shape
+                b = Builder.replacing(node)
+                b.replace(node.output, b.constant(node.output.constant))
+        elif node.is_op("Conv", "ConvTranspose") and node.inputs[1].stored is None:
+            if weights := node.inputs[1].static_shape:  # it reads that only from stored weights
+                node.attrs.setdefault("kernel_shape", list(weights[2:]))
         elif node.is_op("Slice"):
             _name_the_sliced_axes(node)
         elif node.is_op("Resize") and _has_nothing_to_antialias(node):

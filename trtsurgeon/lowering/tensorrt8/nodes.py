@@ -52,7 +52,7 @@ def quantize_weights_in_graph(job: Job) -> None:
 
 
 def gemms_to_convolutions(job: Job) -> None:
-    """This keeps them out of the graph compiler, which fails on R-CNN box heads.
+    """This keeps them out of the graph compiler, which fails on a box head's pinned types.
 
     A transformer's are left to it: it fuses them with the attention around them.
     """
