@@ -52,6 +52,12 @@ def test_offsets_in_half_are_lifted(offset):
     assert not trtsurgeon.replace("rewritten.onnx", "again.onnx").replaced
 
 
+def test_compare_lifts_its_reference_too():
+    Surgery(detector("rounded after"))
+    np.savez("in.npz", **objects_seen_twice())
+    assert trtsurgeon.compare("model.onnx", "rewritten.onnx", inputs="in.npz").verdict == "pass"
+
+
 def test_boxes_that_are_only_passed_on_stay_half():
     assert [entry.op for entry in Surgery(detector("none")).result.replaced] == [
         "SurgeonGroupedNms"

@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import trtsurgeon
-from tests.support.graphs import Surgery, parse, run, session, walk
+from tests.support.graphs import Surgery, parse, run, session, shape_flags, walk
 from trtsurgeon import ops
 from trtsurgeon.graph.convert import to_proto
 from trtsurgeon.graph.inference import analyse
@@ -254,6 +254,8 @@ def test_a_loop_over_an_open_batch_is_unrolled_for_its_range(tmp_path):
         for feed in feeds(batch):
             expected = surgery.check(feed)
             np.testing.assert_equal(run(unrolled, feed), expected)
+    built = trtsurgeon.build(runtime="rtx", **shape_flags(surgery.source, next(feeds(2))))
+    assert built.plugins == {"SurgeonGroupedNms": 4}
 
 
 def test_a_loop_that_resizes_the_batch_comes_before_it(tmp_path):

@@ -39,8 +39,8 @@ from trtsurgeon.cli.common import (
 def replace(**options: Any) -> None:
     """Rewrite a model to use trtsurgeon's plugins.
 
-    KINDS is a list such as nms,roialign, from migrate, fpn, if, roialign, masks, keypoints, topk,
-    nms, maxpool, leakyrelu and filter.
+    KINDS is a list such as nms,roialign, from migrate, fpn, if, half, roialign, masks, keypoints,
+    loop, topk, nms, maxpool, leakyrelu and filter.
 
     \b
     Examples:

@@ -18,6 +18,7 @@ from trtsurgeon.inputs.image_inputs import Numbers, Preprocessing
 from trtsurgeon.inputs.samples import Inputs, image_samples, tensor_samples
 from trtsurgeon.lowering.profiles import Lengths, ShapesLike
 from trtsurgeon.progress import log
+from trtsurgeon.rules.half_boxes import LIFTED_KEY
 from trtsurgeon.rules.standard import standard_model
 from trtsurgeon.state import last_state
 from trtsurgeon.verify import polygraphy_files
@@ -142,9 +143,14 @@ def compare(
         )
         truth = stack.enter_context(
             open_reference(
-                lambda: standard_model(original), str(original), side.metadata, overrides
+                lambda: standard_model(original, side.metadata),
+                str(original),
+                side.metadata,
+                overrides,
             )
         )
+        if LIFTED_KEY in side.metadata:
+            log.warning("The reference also computes its boxes in FP32, where the file has half.")
         tolerance = replace(tolerance, precision=precision or common_precision(truth.model, side))
         usual = side.shapes or _shapes_of_idle_engine(files)
         samples = (

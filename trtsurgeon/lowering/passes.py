@@ -27,6 +27,7 @@ from trtsurgeon.lowering.tensorrt8.nodes import (
     quantize_weights_in_graph,
     spell_out_layer_norms,
 )
+from trtsurgeon.rules.batch_loops import unroll_batch_loops
 
 _LARGEST_FOLDED = 1 << 21
 
@@ -39,6 +40,11 @@ def read_half_rois(job: Job) -> None:
             cast = rois.made_by("Cast")
             if cast and features.dtype == np.float16 and cast.inputs[0].dtype == np.float16:
                 node.op, node.inputs[1] = ops.HalfRoiAlign.op_type, cast.inputs[0]
+
+
+def unroll_loops(job: Job) -> None:
+    profiles = job.settings.profiles
+    unroll_batch_loops(job.model, {name: (p.min, p.max) for name, p in profiles.items()})
 
 
 def fold_constants(job: Job) -> None:
@@ -62,6 +68,7 @@ Pass = Callable[[Job], None]
 BEFORE_HALF: tuple[Pass, ...] = (
     freeze_defaults,
     fix_shapes,
+    unroll_loops,
     check_top_k,
     prepare_quantization,
     spell_out_layer_norms,

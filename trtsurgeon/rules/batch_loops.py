@@ -23,7 +23,7 @@ Ranges = Mapping[str, tuple[Sequence[int], Sequence[int]]]
 
 @dataclass
 class FixedLoop(Rule):
-    kind = "nms"
+    kind = "loop"
     anchors = ("Loop",)
 
     trips: int

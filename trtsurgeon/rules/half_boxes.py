@@ -29,7 +29,7 @@ _COMPARING = frozenset({"Less", "Greater", "LessOrEqual", "GreaterOrEqual", "Equ
 
 @dataclass
 class HalfBoxes(Rule):
-    kind = "nms"
+    kind = "half"
     anchors = ("NonMaxSuppression",)
 
     nodes: list[Node]
