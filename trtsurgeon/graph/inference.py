@@ -16,6 +16,7 @@ from onnx import helper, numpy_helper
 from trtsurgeon.graph.convert import element_type, numpy_type, read_type, write_node
 from trtsurgeon.graph.curves import followed_lengths
 from trtsurgeon.graph.evaluate import EXACT, evaluate
+from trtsurgeon.graph.freshness import Stamp, is_fresh
 from trtsurgeon.graph.ir import Array, DType, Graph, Model, Node, Shape, Signature, Value
 from trtsurgeon.graph.lengths import (
     LONGEST_SHAPE,
@@ -43,6 +44,7 @@ _POOLS_ROUND_AS_RUNTIMES_DO = 22  # from this opset on
 
 
 def analyse(graph: Graph) -> None:
+    """After the first time, it redoes only the nodes that changed, and those that they affect."""
     model = graph.model
     graph.tidy()
     is_main = graph is model.graph
@@ -62,13 +64,27 @@ def analyse(graph: Graph) -> None:
             model.names.update(dim for dim in shape if isinstance(dim, str))
             if not model.symbols.trusts_names:
                 named.update(shape)
-        _assign(model, value, dtype, shape)
+        if not Stamp.of_value(value, shape).matches(value.stamp):
+            _assign(model, value, dtype, shape)
+            value.stamp = Stamp.of_value(value, shape)
     overridable = set(graph.inputs) if model.proto.ir_version >= 4 else set()
     for value in graph.initializers:
-        if value not in overridable:
+        if value in overridable:
+            continue
+        if Stamp.of_value(value).matches(value.stamp):
+            _count_constants(model, [value])
+        else:
             _assign_stored(model, value)
+            value.stamp = Stamp.of_value(value)
     for node in graph.nodes:
-        infer(node)
+        if is_fresh(node):
+            _count_constants(model, node.outputs)
+        else:
+            infer(node)
+
+
+def _count_constants(model: Model, values: Sequence[Value]) -> None:
+    model.constant_bytes += sum(v.constant.nbytes for v in values if v.constant is not None)
 
 
 def distrust_names(model: Model) -> None:
@@ -85,6 +101,11 @@ def distrust_names(model: Model) -> None:
 
 
 def infer(node: Node) -> None:
+    _infer(node)
+    node.stamp = Stamp.of_node(node)
+
+
+def _infer(node: Node) -> None:
     model = node.graph.model
     if node.outputs and node.output.stored is not None:
         _assign_stored(model, node.output)

@@ -44,6 +44,7 @@ class Value(gs.Variable):  # type: ignore[misc]
         self.constant: Array | None = None  # its content, if that is fixed and not large
         self.lengths: Array | None = None  # its content as Dims, if it is part of a shape
         self.named_by_us = False
+        self.stamp: object = None  # of its last analysis, if no node produces it
 
     def __bool__(self) -> bool:
         return bool(self.name)
@@ -116,6 +117,7 @@ class Node(gs.Node):  # type: ignore[misc]
         super().__init__(op, name, attrs or {}, list(inputs), list(outputs), domain)
         self.graph = graph
         self.proto = proto  # None for the nodes that we add
+        self.stamp: object = None  # of its last inference
 
     @property
     def kind(self) -> str:
