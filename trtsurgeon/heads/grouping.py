@@ -23,7 +23,9 @@ class Selected:
 
 
 def selected_groups(graph: Graph, shapes: Mapping[str, Shape], tracer: Tracer) -> list[Selected]:
-    selectors = _last_selectors(graph)
+    order = {node: index for index, node in enumerate(graph.nodes)}
+    behind = _selectors_behind(graph)
+    selectors = {v: max(behind[v], key=order.__getitem__) for v in graph.outputs if v in behind}
     values = [value for value in dict.fromkeys(graph.outputs) if value in selectors]
     stacks = (shape for v in graph.fed_inputs for shape in (v.shape or (), shapes[v.name]))
     images = {shape[0] for shape in stacks if len(shape) > 2}
@@ -58,7 +60,9 @@ def selected_groups(graph: Graph, shapes: Mapping[str, Shape], tracer: Tracer) -
                 group.row_axes == row_axes and shapes[leader.name][:row_axes] == shape[:row_axes]
             )
             same_origin = first == (leader.shape or [None])[0] and not is_fixed
-            if same_rows and (same_origin or has_long_rows or group.selector is selector):
+            # One mask head serves all images, so it comes after the selectors of them all.
+            follows = has_long_rows and group.selector in behind[value]
+            if same_rows and (same_origin or follows or group.selector is selector):
                 group.values.append(value)
                 break
         else:
@@ -90,15 +94,14 @@ def _are_padded_lists(shapes: list[Shape]) -> bool:
     )
 
 
-def _last_selectors(graph: Graph) -> dict[Value, Node]:
-    """For each value that depends on a ranking, the last node that ranks or holds one."""
-    order = {node: index for index, node in enumerate(graph.nodes)}
-    selectors: dict[Value, Node] = {}
+def _selectors_behind(graph: Graph) -> dict[Value, frozenset[Node]]:
+    """For each value that depends on a ranking, the nodes that rank or hold one that does."""
+    behind: dict[Value, frozenset[Node]] = {}
     for node in graph.nodes:
         inner = (inner for body in node.bodies for inner in body.walk())
-        found = [selectors[value] for value in node.reads() if value in selectors]
+        found = frozenset[Node]().union(*(behind.get(value, ()) for value in node.reads()))
         if any(part.is_op(*SELECTING) for part in (node, *inner)):
-            found = [node]
+            found |= {node}
         if found:
-            selectors.update(dict.fromkeys(node.outputs, max(found, key=order.__getitem__)))
-    return selectors
+            behind.update(dict.fromkeys(node.outputs, found))
+    return behind

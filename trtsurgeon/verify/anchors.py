@@ -9,7 +9,7 @@ import numpy as np
 
 from trtsurgeon.graph import Array
 from trtsurgeon.heads import Field, Head
-from trtsurgeon.verify.evidence import SENSITIVE, Errors, Rerun
+from trtsurgeon.verify.evidence import SENSITIVE, Errors, Rerun, sensitivity
 from trtsurgeon.verify.gauge import Gauge, Reading, Terms
 from trtsurgeon.verify.results import (
     Findings,
@@ -69,14 +69,13 @@ class AnchorsInquiry:
 
     @property
     def errors(self) -> Errors:
-        agree = np.max(list(self._errors.values()), 0) <= 1
-        rows, scoring = np.flatnonzero(agree), np.flatnonzero(agree & self._scoring)
-        iou = Errors.between(self._ours, scoring, self._theirs, scoring).lowest_iou
-        ours, theirs = self._ours.confidence, self._theirs.confidence
-        return Errors(
-            None if ours is None or theirs is None else largest(distance(ours[rows], theirs[rows])),
-            iou,
-        )
+        return self._errors_among(np.max(list(self._errors.values()), 0) <= 1)
+
+    def _errors_among(self, which: Array) -> Errors:
+        sides = self._ours, self._theirs
+        rows, scoring = np.flatnonzero(which), np.flatnonzero(which & self._scoring)
+        iou = Errors.between(sides[0], scoring, sides[1], scoring).lowest_iou
+        return Errors(Errors.between(sides[0], rows, sides[1], rows).score, iou)
 
     @property
     def doubts(self) -> int:
@@ -95,7 +94,9 @@ class AnchorsInquiry:
                 shown = (other.columns(field) == self._theirs.columns(field)).all(1)
                 cause = rerun.cause
             elif may_widen:
-                shown = np.isfinite(self._errors[field]) & (self._errors[field] <= 1 + moves[field])
+                errors = self._errors[field]
+                agree = errors <= 1
+                shown = errors <= 1 + sensitivity(moves[field], errors[agree], moves[field][agree])
                 cause = SENSITIVE
             else:
                 continue
@@ -116,7 +117,8 @@ class AnchorsInquiry:
             if (count := int(is_open.sum()))
         }
         matched = [r for r in np.flatnonzero(self._scoring & ~wrong).tolist() if r not in excused]
-        errors, noun = self.errors, f"anchors that score {self._terms.tolerance.floor:g} or more"
+        errors = self._errors_among(np.ones(len(wrong), bool))
+        noun = f"anchors that score {self._terms.tolerance.floor:g} or more"
         figures = errors.lowest_iou, errors.score, lowest(self._reading.mask_ious)
         findings.detections.append(
             summarize(

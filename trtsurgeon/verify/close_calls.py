@@ -110,7 +110,7 @@ class LastChoices:
         score_names = self._compared_scores()
         for seed, node in enumerate(list(model.graph.walk()), 1):
             _add_knobs(node, knobs, score_names, seed)
-        with cpu_runner(model, "the reference's last choices") as run:
+        with cpu_runner(model, "the reference's last choices", threads=1) as run:
             for nudge in nudges(margins):
                 settings = {
                     v.name: np.array(getattr(nudge, k), np.float32) for k, v in knobs.items()

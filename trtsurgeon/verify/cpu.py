@@ -23,8 +23,10 @@ Run = Callable[[Mapping[str, Array]], Tensors]
 
 
 @contextmanager
-def cpu_runner(model: Model, title: str) -> Iterator[Run]:
+def cpu_runner(model: Model, title: str, threads: int = 0) -> Iterator[Run]:
     """Plugin nodes run as their definitions, which this puts in their place."""
+    options = literal_options()
+    options.intra_op_num_threads = threads  # 0 takes every core
     ops.expand(ops.plugin_nodes(model))
     onnxruntime.set_default_logger_severity(3)  # it warns of its own max-mode RoiAlign
     with tempfile.TemporaryDirectory(prefix="trtsurgeon-") as folder:
@@ -34,7 +36,7 @@ def cpu_runner(model: Model, title: str) -> Iterator[Run]:
             f"onnxruntime cannot load {title}", "Export it with ops that onnxruntime has"
         ):
             session = onnxruntime.InferenceSession(
-                path, literal_options(), providers=["CPUExecutionProvider"]
+                path, options, providers=["CPUExecutionProvider"]
             )
 
         with OnnxrtRunner(session) as runner:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from trtsurgeon.graph import Array
 from trtsurgeon.verify.results import largest, lowest
 from trtsurgeon.verify.tables import Table, overlap
@@ -64,3 +66,14 @@ class Margins:
         iou = _HEADROOM / 2 * max(ious) if ious else 0 if is_exact else tolerance.box / 4
         box = tolerance.box if tolerance.atol != 0 else 0
         return cls(min(max(score, least), tolerance.score), min(max(iou, 2 * least), box))
+
+
+def sensitivity(moves: Array, errors_elsewhere: Array, moves_elsewhere: Array) -> Array:
+    """How far the candidate's own rounding can move rows that a run with noise moves by `moves`.
+
+    The other rows tell how the two compare. A candidate that is exact there gets nothing.
+    """
+    if not errors_elsewhere.size or not moves_elsewhere.any():
+        return moves
+    share = _HEADROOM * errors_elsewhere.mean() / np.minimum(moves_elsewhere, _HEADROOM).mean()
+    return np.asarray(np.nan_to_num(moves, posinf=0) * min(share, 1))

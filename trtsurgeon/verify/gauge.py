@@ -10,11 +10,12 @@ from trtsurgeon.graph import Array
 from trtsurgeon.heads import Field
 from trtsurgeon.verify import heatmaps, masks
 from trtsurgeon.verify.tables import Table
-from trtsurgeon.verify.tolerance import Tolerance, distance, excess, magnitude
+from trtsurgeon.verify.tolerance import LARGEST_LABEL, Tolerance, distance, excess, magnitude
 
 _WIDEST_KEY = 512  # wider fields are compared after the rows are paired
 _LEAST_SIDE = 1 / 1024  # of the largest coordinate
 _LEAST_CLIPPED_SIDE = 1 / 16
+_LEAST_SHIFTED_IOU = 0.5
 _FLOAT_ROUNDINGS = 8 * 2.0**-24
 
 
@@ -91,9 +92,6 @@ class Gauge:
 
     def _measure(self, field: Field) -> list[Measure]:
         tolerance, role = self._tolerance, field.role
-        # Numbers that only count by what is made of them are held to their values as well,
-        # where the precision or the user promises that much.
-        is_strict = tolerance.is_general or tolerance.precision == "fp32"
         if role == "mask":
             return []
         ours, theirs = self.ours.columns(field), self.theirs.columns(field)
@@ -102,10 +100,10 @@ class Gauge:
                 return [Measure(field, ours, theirs, np.zeros(ours.shape))]
             ours, theirs = ours.astype(np.float64), theirs.astype(np.float64)
         if role in ("score", "objectness"):
+            is_strict = tolerance.is_general or tolerance.precision == "fp32"
             return self._scores(field, is_strict and tolerance.score_tol is None)
         if role == "coefficient" and self._has_prototypes:
-            is_held = is_strict and tolerance.mask_iou is None
-            return [self._values(field, ours, theirs, None)] * is_held
+            return [self._values(field, ours, theirs, None)] if tolerance.mask_iou is None else []
         if role in ("peak", "coefficient") or field.width > _WIDEST_KEY:
             return [self._values(field, ours, theirs, None)]
         if self.ours.corners is None:
@@ -143,9 +141,11 @@ class Gauge:
 
     def _values(self, field: Field, ours: Array, theirs: Array, along: int | None) -> Measure:
         allowed = self._tolerance.for_values(ours, theirs, along)
-        if along == 0 and len(ours):  # a column of whole numbers may be a class
-            are_whole = [(side == np.round(side)).all(0) for side in (ours, theirs)]
-            allowed = np.where(np.all(are_whole, 0), 0, allowed)
+        if along == 0 and len(ours):  # a column of small whole numbers may be a class
+            is_label = ((ours == np.round(ours)) & (np.abs(ours) < LARGEST_LABEL)).all(0)
+            rounding = min(self._tolerance.defaults.values * max(magnitude(ours).max(), 1), 0.25)
+            stays_whole = (theirs == np.round(theirs)).all(0)
+            allowed = np.where(is_label, np.minimum(allowed, rounding) * ~stays_whole, allowed)
         return Measure(field, ours, theirs, allowed)
 
     def _sides(self) -> tuple[Array, float]:
@@ -224,15 +224,17 @@ class Gauge:
         shape = self.ours.tensors[field.output].shape[self.ours.head.row_axes :]
         ours, theirs = self.ours.whole(field), self.theirs.whole(field)
         spare = int(tolerance.precision != "fp32" and not tolerance.is_given)
-        ious = np.ones(len(rows))
+        ious, is_set = np.ones(len(rows)), tolerance.mask_iou is not None
         for pair, may_shift in enumerate(self._boxes_differ(rows, others)):
             a, b = ours[self.ours.rows[rows[pair]]], theirs[self.theirs.rows[others[pair]]]
             ious[pair] = masks.mask_iou(a, b, spare)
-            if tolerance.is_general and tolerance.mask_iou is None and a.dtype.kind == "f":
+            if tolerance.is_general and not is_set and a.dtype.kind == "f":
                 worst = excess(distance(a, b), tolerance.for_values(a, a + 0.5, None)).max()
                 reading.excess[field][pair] = worst
-            if ious[pair] < tolerance.mask and may_shift and not tolerance.mask_iou:
-                iou = masks.iou_if_pasted_apart(a.reshape(shape), b.reshape(shape))
+            if _LEAST_SHIFTED_IOU <= ious[pair] < tolerance.mask and may_shift and not is_set:
+                assert self.ours.corners is not None
+                box = self.ours.corners[rows[pair]]
+                iou = masks.iou_if_pasted_apart(a.reshape(shape), b.reshape(shape), box)
                 if iou >= tolerance.mask:
                     ious[pair] = iou
                     reading.pasted_apart += 1

@@ -8,6 +8,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from trtsurgeon.graph import Array
 from trtsurgeon.verify.tables import Table, sigmoid
 
+_PASTE_MARGIN = 0.25  # of the box: a mask is padded before it is pasted
+
 
 def mask_iou(ours: Array, theirs: Array, spare_pixels: int = 0) -> float:
     """Of masks from 0 to 1. A soft pixel counts by its value, so none flips at a threshold."""
@@ -23,7 +25,7 @@ def mask_iou(ours: Array, theirs: Array, spare_pixels: int = 0) -> float:
     return min(iou, 1.0) if np.isfinite(iou) else 0.0
 
 
-def iou_if_pasted_apart(ours: Array, theirs: Array) -> float:
+def iou_if_pasted_apart(ours: Array, theirs: Array, box: Array) -> float:
     """The IoU, allowing for a shift of one pixel, if the masks were pasted that far apart.
 
     Pasting rounds the box to whole pixels, and resizes the mask to that.
@@ -37,7 +39,9 @@ def iou_if_pasted_apart(ours: Array, theirs: Array) -> float:
     apart = np.abs(extents[0] - extents[1]).max()
     (top, left), (bottom, right) = extents[:, :2].min(0), extents[:, 2:].max(0)
     is_cut = [top == 0, left == 0, bottom == ours.shape[1], right == ours.shape[2]]
-    if apart > 1 or not (apart or any(is_cut)):
+    margin = _PASTE_MARGIN * np.tile(box[2:] - box[:2], 2) + 3
+    fills_its_box = (np.abs([left, top, right, bottom] - box) <= margin).all()
+    if apart > 1 or not (apart or any(is_cut)) or not fills_its_box:
         return 0.0
     window = np.s_[:, max(top - 1, 0) : bottom + 1, max(left - 1, 0) : right + 1]
     low = high = np.pad(ours[window], [(0, 0), (1, 1), (1, 1)], "edge")

@@ -55,13 +55,12 @@ class Padding:
             return table  # these outputs have a row for each detection
         is_padding = self._are_blank(table)
         for field in table.head.fields:
-            for row in np.flatnonzero(is_padding):
-                numbers = table.whole(field)[row]
-                if self._example is not None:
-                    example = self._reference.whole(field)[self._example]
-                    is_padding[row] = np.array_equal(numbers, example)
-                elif field.role not in ("class", "index"):
-                    is_padding[row] = (numbers == 0).all() or (numbers == -1).all()
+            numbers = table.whole(field)[is_padding]
+            if self._example is not None:
+                example = self._reference.whole(field)[self._example]
+                is_padding[is_padding] = (numbers == example).all(1)
+            elif field.role not in ("class", "index"):
+                is_padding[is_padding] = (numbers == 0).all(1) | (numbers == -1).all(1)
         return table.take(~is_padding)
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections import defaultdict, deque
+from collections import defaultdict
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import numpy as np
@@ -46,15 +47,11 @@ def pair_rows(gauge: Gauge) -> dict[int, int]:
     ours = np.column_stack([gauge.ours.images, *(key.ours for key in gauge.keys)]).astype(float)
     theirs = np.column_stack([gauge.theirs.images, *(k.theirs for k in gauge.keys)]).astype(float)
     allowed = np.column_stack([np.zeros(len(ours)), *(key.allowed for key in gauge.keys)])
-    equal: dict[bytes, deque[int]] = defaultdict(deque)
-    for other, key in enumerate(theirs):
-        equal[key.tobytes()].append(other)
-    pairs = {row: twins.popleft() for row, k in enumerate(ours) if (twins := equal[k.tobytes()])}
-
-    rows = np.setdiff1d(np.arange(len(ours)), list(pairs)).astype(int)
-    others = np.setdiff1d(np.arange(len(theirs)), list(pairs.values())).astype(int)
+    rows, others = _equal_rows(ours, theirs)
+    pairs = dict(zip(rows.tolist(), others.tolist(), strict=True))
+    rows, others = rest(len(ours), rows), rest(len(theirs), others)
     choices: dict[int, list[int]] = defaultdict(list)
-    for row, other in _within(ours[rows], theirs[others], allowed[rows]):
+    for row, other in _within(ours[rows], theirs[others], allowed[rows]).tolist():
         choices[int(rows[row])].append(int(others[other]))
     owner: dict[int, int] = {}
     for row in choices:
@@ -62,10 +59,31 @@ def pair_rows(gauge: Gauge) -> dict[int, int]:
     return dict(sorted((pairs | {row: other for other, row in owner.items()}).items()))
 
 
-def _within(ours: Array, theirs: Array, allowed: Array) -> list[list[int]]:
+def rest(length: int, *taken: Collection[int] | Array) -> Array:
+    is_free = np.ones(length, bool)
+    for rows in taken:
+        is_free[np.fromiter(rows, int, len(rows))] = False
+    return np.flatnonzero(is_free)
+
+
+def _equal_rows(ours: Array, theirs: Array) -> tuple[Array, Array]:
+    """Pairs that are equal bit for bit. The nth copy of a row goes with the nth."""
+    both = np.ascontiguousarray(np.vstack([ours, theirs]))
+    kinds = np.unique(both.view(f"V{both.shape[1] * both.itemsize}")[:, 0], return_inverse=True)[1]
+    names = []
+    for side in np.split(kinds, [len(ours)]):
+        order = np.argsort(side, kind="stable")
+        copies = np.empty(len(side), int)
+        copies[order] = np.arange(len(side)) - np.searchsorted(side[order], side[order])
+        names.append(side * len(both) + copies)
+    _, rows, others = np.intersect1d(names[0], names[1], assume_unique=True, return_indices=True)
+    return rows, others
+
+
+def _within(ours: Array, theirs: Array, allowed: Array) -> Array:
     """Every pair of rows within tolerance, closest first."""
     if not len(ours) or not len(theirs):
-        return []
+        return np.zeros((0, 2), int)
     windows = []
     for column in range(min(ours.shape[1], 16)):
         order = np.argsort(theirs[:, column], kind="stable")
@@ -89,10 +107,7 @@ def _within(ours: Array, theirs: Array, allowed: Array) -> list[list[int]]:
             rows, others, costs = rows[keep], others[keep], (costs + errors)[keep]
         found.append((rows, others, costs))
     rows, others, costs = map(np.concatenate, zip(*found, strict=True))
-    pairs: list[list[int]] = np.column_stack([rows, others])[
-        np.argsort(costs, kind="stable")
-    ].tolist()
-    return pairs
+    return np.column_stack([rows, others])[np.argsort(costs, kind="stable")]
 
 
 def _augment(start: int, choices: dict[int, list[int]], owner: dict[int, int]) -> None:
@@ -120,19 +135,24 @@ def rivals(
     ours: Table, rows: Array, theirs: Table, others: Array, least_iou: float = SAME_OBJECT
 ) -> dict[int, int]:
     """For each of `rows` that has one, the row among `others` that claims the same object."""
-    found: dict[int, int] = {}
+    if ours.corners is None or theirs.corners is None or not len(rows) or not len(others):
+        return {}
+    # Boxes that overlap that much have their centres within two sides of each other.
+    centres = [
+        np.column_stack([side.images[which], (box[:, :2] + box[:, 2:]) / 2])
+        for side, which, box in (
+            (ours, rows, np.nan_to_num(ours.corners[rows], posinf=0, neginf=0)),
+            (theirs, others, np.nan_to_num(theirs.corners[others], posinf=0, neginf=0)),
+        )
+    ]
+    longer = np.nan_to_num(np.ptp(ours.corners[rows].reshape(-1, 2, 2), axis=1), posinf=0).max(1)
+    near = _within(centres[0], centres[1], np.outer(longer, [0, 2, 2]))
+    rows, others = rows[near[:, 0]], others[near[:, 1]]
+    ious = overlap(ours, rows, theirs, others)
+    assert ious is not None
     classes = ours.get("class"), theirs.get("class")
-    batches = len(rows) * len(others) // _MOST_PAIRS_AT_ONCE + 1
-    for batch in np.array_split(rows, batches) if len(rows) and len(others) else ():
-        ious = overlap(ours, batch[:, None], theirs, others[None])
-        if ious is None:
-            break
-        ious[ours.images[batch, None] != theirs.images[others]] = 0
-        if classes[0] is not None and classes[1] is not None:
-            # Its own class goes first.
-            other_class = classes[0][batch, :1] != classes[1][others, 0]
-            ious = np.where(other_class, (ious >= SAME_BOX) * least_iou, ious)
-        best = ious.argmax(1)
-        has_one = ious.max(1) >= least_iou
-        found.update(zip(batch[has_one].tolist(), others[best[has_one]].tolist(), strict=True))
-    return found
+    if classes[0] is not None and classes[1] is not None:  # its own class goes first
+        is_other = classes[0][rows, 0] != classes[1][others, 0]
+        ious = np.where(is_other, (ious >= SAME_BOX) * least_iou, ious)
+    best_last = np.argsort(ious, kind="stable")[(ious < least_iou).sum() :]
+    return dict(zip(rows[best_last].tolist(), others[best_last].tolist(), strict=True))

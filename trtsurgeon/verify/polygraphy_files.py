@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from polygraphy.comparator import IterationResult, RunResults
 from polygraphy.json import to_json
+from polygraphy.logger import G_LOGGER
 
 from trtsurgeon.errors import BadInput
 from trtsurgeon.files import atomic_write
@@ -28,7 +29,8 @@ def as_tensors(iteration: Any) -> Tensors:
 def read_results(path: Path, runner: str | None) -> list[Tensors]:
     """One runner's outputs in each iteration."""
     try:
-        results = RunResults.concat(RunResults.load_streaming(str(path)))
+        with G_LOGGER.verbosity(G_LOGGER.CRITICAL + 1):  # it logs to standard output
+            results = RunResults.concat(RunResults.load_streaming(str(path)))
         runs = {name: list(map(as_tensors, iterations)) for name, iterations in results}
     except Exception as error:  # json, numpy and Polygraphy share no base class
         raise BadInput(

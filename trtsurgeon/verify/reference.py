@@ -61,7 +61,7 @@ class Reference:
         shapes = {name: array.shape for name, array in outputs.items()}
         fed = {name: array.shape for name, array in feed.items()}
         heads = [_ADDED_NMS] if self._added else read_heads(self.model, fed | shapes)
-        images = find_image_inputs(graph.fed_inputs, fed)
+        images = find_image_inputs([value for value in graph.fed_inputs if value.rank == 4], fed)
         sizes = {(image.height, image.width) for image in images}
         height, width = sizes.pop() if len(sizes) == 1 else (None, None)
         return Expected(

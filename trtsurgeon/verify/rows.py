@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
+from functools import cached_property
 
 import numpy as np
 
 from trtsurgeon.graph import Array
 from trtsurgeon.heads import Head
-from trtsurgeon.verify.evidence import SENSITIVE, Errors, Rerun
-from trtsurgeon.verify.gauge import Gauge, Terms
+from trtsurgeon.verify.evidence import SENSITIVE, Errors, Rerun, sensitivity
+from trtsurgeon.verify.gauge import Gauge, Reading, Terms
 from trtsurgeon.verify.padding import Padding, count_fault, rows_by_image
-from trtsurgeon.verify.pairing import SAME_BOX, SAME_OBJECT, as_arrays, match_rows, rivals
+from trtsurgeon.verify.pairing import SAME_BOX, SAME_OBJECT, as_arrays, match_rows, rest, rivals
 from trtsurgeon.verify.results import (
     Findings,
     OutputResult,
@@ -28,6 +29,7 @@ from trtsurgeon.verify.tables import Table
 from trtsurgeon.verify.tolerance import distance
 
 _FOLLOWS = "at the last place, after those"
+_MOST_NUMBERS_AT_ONCE = 1 << 20
 _FURTHEST_AFTER_NMS = 2  # tolerances
 
 
@@ -50,8 +52,8 @@ class RowsInquiry:
         self._matches = match_rows(self._gauge)
         self._pairs = self._matches.pairs
         self._faint = self._faint_rows()
-        self._lost = _rest(self._ours, self._pairs, self._faint[0])
-        self._extra = _rest(self._theirs, self._pairs.values(), self._faint[1])
+        self._lost = rest(len(self._ours), self._pairs, self._faint[0])
+        self._extra = rest(len(self._theirs), self._pairs.values(), self._faint[1])
         self._causes: tuple[dict[int, str], dict[int, str]] = {}, {}  # of the lost and the extra
         self._images = (
             int(max(side.images.max(initial=0) for side in (self._ours, self._theirs))) + 1
@@ -61,7 +63,7 @@ class RowsInquiry:
         self._is_shown = self._surplus == 0
         self._is_full = np.ones(self._images, bool)
         self._shaken: list[int] = []  # how many rows each run with noise has changed
-        self._is_two_stage = False
+        self._best_flip = -np.inf  # the highest score among those, in a model of two stages
         # The same detection with other numbers, which is both lost and extra.
         near = rivals(self._ours, self._lost, self._theirs, self._extra)
         back = rivals(self._theirs, self._extra, self._ours, self._lost)
@@ -98,9 +100,12 @@ class RowsInquiry:
 
         return faint(self._ours), faint(self._theirs)
 
-    @property
+    @cached_property
     def errors(self) -> Errors:
-        rows, others = as_arrays({r: o for r, o in self._pairs.items() if r not in self._faint[0]})
+        return self._errors_among(self._pairs)
+
+    def _errors_among(self, pairs: dict[int, int]) -> Errors:
+        rows, others = as_arrays({r: o for r, o in pairs.items() if r not in self._faint[0]})
         return Errors.between(self._ours, rows, self._theirs, others)
 
     @property
@@ -114,19 +119,20 @@ class RowsInquiry:
             return
         other = self._padding.real_rows(Table.of(ours.head, {**ours.tensors, **rerun.outputs}))
         gauge = Gauge(ours, other, self._terms)
-        kept = match_rows(gauge).pairs
-        gone, new = _rest(ours, kept, self._faint[0]), _rest(other, kept.values(), set())
+        matches = match_rows(gauge)
+        kept = matches.pairs
+        gone, new = rest(len(ours), kept, self._faint[0]), rest(len(other), kept.values())
         if rerun.is_noisy:
             if self._terms.tolerance.is_given and 10 * len(gone) > len(ours):
                 return  # its noise is beyond what the user allows
             self._shaken.append(len(gone))
-            self._is_two_stage = rerun.has_early_choices
+            if rerun.has_early_choices and ours.confidence is not None:
+                self._best_flip = ours.confidence[gone].max(initial=self._best_flip)
         surplus = self._counts(other) - self._counts(ours)
         self._is_shown |= np.sign(surplus) == np.sign(self._surplus)
         self._is_full &= surplus == 0
-        fresh = other.take(new)
-        twins = match_rows(Gauge(theirs.take(self._extra), fresh, self._terms)).pairs
-        twin_of = {int(self._extra[row]): int(new[twin]) for row, twin in twins.items()}
+        twins = match_rows(Gauge(other.take(new), theirs.take(self._extra), self._terms)).pairs
+        twin_of = {int(self._extra[row]): int(new[twin]) for twin, row in twins.items()}
         shared, lost = set(twin_of.values()), set(self._lost.tolist())
 
         wanted = np.intersect1d(gone, self._lost)
@@ -141,21 +147,24 @@ class RowsInquiry:
             if twin not in ousted or ousted[twin] in lost:
                 self._causes[1].setdefault(row, rerun.cause)
         if rerun.is_noisy and not self._terms.tolerance.is_given:
-            self._excuse_sensitive(gauge, heirs | kept)
+            self._excuse_sensitive(gauge, heirs | kept, matches.reading)
 
-    def _excuse_sensitive(self, gauge: Gauge, partners: dict[int, int]) -> None:
+    def _excuse_sensitive(self, gauge: Gauge, partners: dict[int, int], usual: Reading) -> None:
         """Rows that are beyond the tolerance by no more than the noise moves them."""
         # After an NMS, what looks like a long move may be another box that won.
         most = _FURTHEST_AFTER_NMS if self._head.selection == "nms" else np.finfo(float).max
-        off = [
-            (pair, row, other)
-            for pair, (row, other) in enumerate(self._off.items())
-            if row in partners and not (row in self._causes[0] and other in self._causes[1])
+        rows, others = as_arrays(self._off)
+        is_near = np.isin(rows, list(partners)) & (self._off_reading.worst <= most)
+        near = np.flatnonzero(is_near)
+        moves = gauge.read(*as_arrays({row: partners[row] for row in rows[near].tolist()})).excess
+        own = self._matches.reading.excess
+        within = [
+            errors[near] <= 1 + sensitivity(moves[field], own[field], usual.excess[field])
+            for field, errors in self._off_reading.excess.items()
         ]
-        moves = gauge.read(*as_arrays({row: partners[row] for _, row, _ in off})).excess
-        for place, (pair, row, other) in enumerate(off):
-            errors = self._off_reading.excess.items()
-            if all(e[pair] <= min(1 + moves[field][place], most) for field, e in errors):
+        shown = near[np.all(within, 0)]
+        for row, other in zip(rows[shown].tolist(), others[shown].tolist(), strict=True):
+            if row not in self._causes[0] or other not in self._causes[1]:
                 self._causes[0][row] = self._causes[1][other] = SENSITIVE
 
     def _excuses(self) -> tuple[dict[int, str], dict[int, str]]:
@@ -213,7 +222,12 @@ class RowsInquiry:
         causes = Counter([*excuses[0].values(), *excuses[1].values()])
         causes += {"masks pasted a pixel apart": reading.pasted_apart}
         causes += {"keypoints on an equal peak": reading.tied_points}
-        errors, matched = self.errors, len(set(self._pairs) - self._faint[0])
+        # A row that another has replaced says nothing of how far rows move.
+        same = {r: o for r, o in self._off.items() if excuses[0].get(r, SENSITIVE) == SENSITIVE}
+        errors, matched = (
+            self._errors_among(self._pairs | same),
+            len(set(self._pairs) - self._faint[0]),
+        )
         figures = errors.lowest_iou, errors.score, lowest(reading.mask_ious)
         noun = "detections" if self._head.field("box") else "rows"
         findings.detections.append(
@@ -254,7 +268,11 @@ class RowsInquiry:
         if left > max(self._shaken, default=0):
             return False
         is_unstable = are_too_many(min(self._shaken), detections)
-        return is_unstable or (self._is_two_stage and left <= shown)
+        sides = (self._ours.confidence, lost), (self._theirs.confidence, extra)
+        is_low = all(
+            s is not None and (s[list(rows)] <= self._best_flip).all() for s, rows in sides
+        )
+        return is_unstable or (is_low and left <= shown)
 
     def _faults(self, lost: set[int], extra: set[int]) -> tuple[list[str], set[str]]:
         """In words, and the outputs that have them."""
@@ -276,12 +294,8 @@ class RowsInquiry:
         ours, theirs = (
             self._head.matrix(name, s.tensors[name]) for s in (self._ours, self._theirs)
         )
-        paired = zip(
-            self._ours.rows[list(self._pairs)],
-            self._theirs.rows[list(self._pairs.values())],
-            strict=True,
-        )
-        errors = np.array([_largest_gap(ours[row], theirs[other]) for row, other in paired])
+        rows_paired, others = as_arrays(self._pairs)
+        errors = _gaps(ours, self._ours.rows[rows_paired], theirs, self._theirs.rows[others])
         status: Status = "match"
         detail = f"{rows.matched} rows" + ("" if rows.same_order else ", in another order")
         unpaired = len(self._faint[0] - set(self._pairs))
@@ -329,9 +343,12 @@ def describe(role: str) -> str:
     return {"unknown": "value", "coefficient": "mask", "peak": "keypoint score"}.get(role, role)
 
 
-def _largest_gap(ours: Array, theirs: Array) -> float:
-    return 0.0 if np.array_equal(ours, theirs) else float(distance(ours, theirs).max(initial=0))
-
-
-def _rest(table: Table, taken: Iterable[int], faint: set[int]) -> Array:
-    return np.array(sorted(set(range(len(table))) - set(taken) - faint), int)
+def _gaps(ours: Array, rows: Array, theirs: Array, others: Array) -> Array:
+    """The largest in each pair. Masks as large as the image are taken a few at a time."""
+    batches = min(len(rows) * ours.shape[1] // _MOST_NUMBERS_AT_ONCE + 1, max(len(rows), 1))
+    gaps = [
+        np.zeros(len(a)) if np.array_equal(a, b) else distance(a, b).max(1, initial=0)
+        for part in np.array_split(np.arange(len(rows)), batches)
+        for a, b in [(ours[rows[part]], theirs[others[part]])]
+    ]
+    return np.concatenate(gaps)

@@ -25,7 +25,7 @@ DEFAULTS = {
     "int8": Defaults(values=5e-2, box=0.12, score=0.2, mask_iou=0.85, unit=2.0**-11),
 }
 MIN_SCORE = 0.05
-_LARGEST_LABEL = 2**11
+LARGEST_LABEL = 2**11
 
 
 @dataclass(frozen=True)
@@ -134,7 +134,7 @@ class Tolerance:
         peak, largest = size.max(along, keepdims=True, initial=0), size.max(initial=0)
         atol = self._capped(self.defaults.values) * np.maximum(peak, min(largest, 1))
         # Class numbers and indices are often stored as floats.
-        is_label = (peak < _LARGEST_LABEL) & np.all(
+        is_label = (peak < LARGEST_LABEL) & np.all(
             [(a == np.round(a)).all(along, keepdims=True) for a in (reference, candidate)], 0
         )
         if self.atol is not None:

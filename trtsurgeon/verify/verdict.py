@@ -22,7 +22,9 @@ from trtsurgeon.verify.values import ValuesInquiry
 
 Reruns = Generator[Rerun, None, None]
 Inquiry = RowsInquiry | AnchorsInquiry | ValuesInquiry
-_PATIENCE = 24  # reruns of the last choices that explain nothing new
+# Reruns of the last choices end after so many in a row have explained nothing. Each shows a given
+# tie about every third time, so of many ties it would show some at once.
+_PATIENCE, _PATIENCE_WITH_MANY, _MANY = 24, 6, 32
 
 
 def _no_reruns(*_: object) -> Reruns:
@@ -58,8 +60,8 @@ def examine(
     inquiries = _inquiries(expected, found, tolerance, set(broken))
     margins = Margins.of([inquiry.errors for inquiry in inquiries], tolerance, expected.is_exact)
     if not broken:
-        _question(inquiries, lambda: expected.close_calls(margins))
-        _question(inquiries, lambda: expected.rounded(tolerance.precision))
+        _question(inquiries, expected, lambda: expected.close_calls(margins))
+        _question(inquiries, expected, lambda: expected.rounded(tolerance.precision))
     findings = Findings(list(broken.values()))
     for inquiry in inquiries:
         findings.add(inquiry.findings())
@@ -68,16 +70,25 @@ def examine(
     return findings
 
 
-def _question(inquiries: Sequence[Inquiry], start: Callable[[], Reruns]) -> None:
+def _question(
+    inquiries: Sequence[Inquiry], expected: Expected, start: Callable[[], Reruns]
+) -> None:
     """Reruns are made only while a difference is unexplained."""
     doubts, fruitless = [inquiry.doubts for inquiry in inquiries], 0
     with closing(start()) as reruns:
-        while any(doubts) and fruitless < _PATIENCE and (rerun := next(reruns, None)):
+        while any(doubts) and (rerun := next(reruns, None)):
+            is_new = rerun.is_noisy or not _are_equal(rerun.outputs, expected.outputs)
             for inquiry, count in zip(inquiries, doubts, strict=True):
-                if count:
+                if count and is_new:
                     inquiry.consider(rerun)
             before, doubts = doubts, [inquiry.doubts for inquiry in inquiries]
             fruitless = fruitless + 1 if doubts == before else 0
+            if fruitless >= (_PATIENCE if sum(doubts) < _MANY else _PATIENCE_WITH_MANY):
+                break
+
+
+def _are_equal(some: Mapping[str, Array], outputs: Mapping[str, Array]) -> bool:
+    return all(np.array_equal(array, outputs[name]) for name, array in some.items())
 
 
 def _inquiries(
