@@ -54,10 +54,12 @@ def show_replace(result: ReplaceResult) -> None:
     if result.added_outputs:
         say(f"Added outputs: {', '.join(result.added_outputs)}")
     if result.data_dependent:
-        say(
-            f"Shapes depend on the data after {some(result.data_dependent)}. For CUDA graphs, "
-            "use --static."
+        advice = (
+            "For CUDA graphs, use --static."
+            if result.static_helps
+            else "No CUDA graph can hold that."
         )
+        say(f"Shapes depend on the data after {some(result.data_dependent)}. {advice}")
     say(f"Wrote {result.output}" if result.output else "Dry run: nothing was written.", "green")
 
 

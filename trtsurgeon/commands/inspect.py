@@ -38,6 +38,7 @@ from trtsurgeon.lowering.target import Target
 from trtsurgeon.progress import log
 from trtsurgeon.rules.base import Kept, Replaced
 from trtsurgeon.rules.driver import ANCHORS, rewrite
+from trtsurgeon.rules.padding.remaining import inner_data_dependence
 from trtsurgeon.verify import obstacles
 from trtsurgeon.verify.raising import raise_if_old
 from trtsurgeon.verify.ranges import overflows
@@ -116,13 +117,20 @@ def _inspect_model(
     if model.proto.functions:
         model = _reopened(to_proto(model), path)
     found = list(obstacles.open_inputs(model))
-    waiting = list(obstacles.data_dependent(model, path))
+    waiting = list(obstacles.data_dependent(model, report))
 
     not_checked: list[str] = []
     chosen, target = _find_parser(runtime, not_checked)
     found += lower(model, BuildSettings(fp16=True), target, BEFORE_HALF).obstacles
     if chosen is not None:
         found += _ask_parser(model, path, chosen, not_checked)
+    if chosen is not None and not target.inner_data_dependence and inner_data_dependence(model):
+        if any(obstacle.effect == "stops" for obstacle in found):
+            not_checked.append(
+                f"Whether {target.title} builds the lengths that depend on the data."
+            )
+        else:
+            found += obstacles.refused_by_builder(model, path, chosen)
     found += waiting
 
     staged = None if feeds is None else to_proto(model)

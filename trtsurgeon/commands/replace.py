@@ -18,6 +18,7 @@ from trtsurgeon.rules.add_nms import append_nms
 from trtsurgeon.rules.base import Kept, Policy, Replaced
 from trtsurgeon.rules.driver import ANCHORS, KINDS, rewrite
 from trtsurgeon.rules.padding import DATA_DEPENDENT
+from trtsurgeon.rules.padding.remaining import why_not_static
 from trtsurgeon.state import Snapshot, State
 from trtsurgeon.verify.raising import raise_if_old
 
@@ -32,6 +33,7 @@ class ReplaceResult:
     added_outputs: tuple[str, ...]
     raised_from: int | None = None  # the file's opset, if it was too old for the rewrites
     custom_nodes: dict[str, tuple[str, ...]] = field(default_factory=dict)  # left, by their op
+    static_helps: bool = False  # whether `static` would leave nothing in `data_dependent`
 
 
 def replace(
@@ -105,6 +107,7 @@ def replace(
         added,
         None if opset == opened.opset else opset,
         _custom_nodes(opened),
+        bool(waiting) and why_not_static(opened, report) is None,
     )
 
 

@@ -3,22 +3,30 @@
 from __future__ import annotations
 
 import shlex
+import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import onnx
+
 from trtsurgeon import ops
+from trtsurgeon.engine.making import make_engine
 from trtsurgeon.engine.parsing import Refused
 from trtsurgeon.errors import BadInput
-from trtsurgeon.graph import Model
+from trtsurgeon.graph import Model, Node
+from trtsurgeon.graph.convert import to_proto
 from trtsurgeon.graph.storage import read_proto
 from trtsurgeon.lowering.job import Obstacle
 from trtsurgeon.lowering.patterns import keep_flags, patterns_for
 from trtsurgeon.lowering.profiles import describe_shape, make_profiles
+from trtsurgeon.lowering.settings import BuildSettings
 from trtsurgeon.ops.base import HALF_MAX
-from trtsurgeon.rules.base import Kept, Policy
+from trtsurgeon.rules.base import Kept, Policy, Report
 from trtsurgeon.rules.driver import ANCHORS, KINDS, rewrite
 from trtsurgeon.rules.padding import DATA_DEPENDENT
+from trtsurgeon.rules.padding.remaining import inner_data_dependence, why_not_static
+from trtsurgeon.state import Snapshot
 
 EVERY_KIND = Policy(frozenset(KINDS), everything=False)
 
@@ -30,12 +38,26 @@ def with_advice_on_replace(error: BadInput, path: Path) -> BadInput:
     model = ops.open_model(read_proto(path), path.parent, inline=ANCHORS)
     was_rewritten = bool(ops.plugin_nodes(model))
     report = rewrite(model, EVERY_KIND, static=False)
+    culprit = next((n for n in model.graph.walk() if _is_named(n, error.nodes)), None)
     gone = {label for change in report.replaced for label in change.nodes}
     if _is_among(error.nodes[0], gone) if error.nodes else gone and not was_rewritten:
         cure = f"Run `trtsurgeon replace {shlex.quote(str(path))}`, then build what that writes."
+    elif culprit is not None and not onnx.defs.has(culprit.kind) and culprit.domain != ops.DOMAIN:
+        cure = _why_kept(culprit.label, report.kept) + _cure_for_custom(culprit)
     else:
         cure = "".join(_why_kept(node, report.kept) for node in error.nodes[:1]) + error.cure
     return BadInput.of(error.cause, cure, error.nodes, error.log)
+
+
+def _is_named(node: Node, names: Sequence[str]) -> bool:
+    return any(_is_among(name, {node.label}) for name in names)
+
+
+def _cure_for_custom(node: Node) -> str:
+    return (
+        f"Export it with standard ops in place of {node.kind}, or build with a tool that loads "
+        "that op's own plugin."
+    )
 
 
 def _is_among(name: str, labels: set[str]) -> bool:
@@ -80,28 +102,41 @@ def unsupported(refused: Sequence[Refused]) -> Iterator[Obstacle]:
             continue
         cure = (
             f"Export the model without this {node.op}, or try another TensorRT with --runtime."
-            if node.kind == node.op
-            else f"Export it with standard ops in place of {node.kind}, or build with a tool "
-            "that loads that op's own plugin."
+            if onnx.defs.has(node.kind)
+            else _cure_for_custom(node)
         )
         problem = f"The parser refuses {node.op}: {entry.said}"
         yield Obstacle("unsupported", "stops", node.label, problem, cure)
 
 
-def data_dependent(model: Model, source: Path) -> Iterator[Obstacle]:
+def data_dependent(model: Model, report: Report) -> Iterator[Obstacle]:
     nodes = [node for node in model.graph.walk() if node.is_op(*DATA_DEPENDENT)]
     if not nodes:
         return
-    try:
-        fresh = ops.open_model(read_proto(source), source.parent, inline=ANCHORS)
-        rewrite(fresh, EVERY_KIND, static=True)
-        cure = "Add --static to `replace`, for padded outputs and a count."
-    except BadInput as error:
-        cure = f"`replace --static` fails on this model. {error}"
+    cause = why_not_static(model, report)
+    cure = (
+        "Add --static to `replace`, for padded outputs and a count."
+        if cause is None
+        else f"`replace --static` fails on this model. {cause}. Cut the model before that node."
+    )
     for node in nodes:
         what = "Trimming its rows" if node.is_op(ops.Trim.kind()) else node.op
         problem = f"{what} makes the host wait for a length, and rules out CUDA graphs."
         yield Obstacle("data-dependent", "slows", node.label, problem, cure)
+
+
+def refused_by_builder(model: Model, source: Path, runtime: str) -> Iterator[Obstacle]:
+    """For a builder that takes some data-dependent lengths in mid-graph, and asserts on others."""
+    first = inner_data_dependence(model)[0]
+    copy = ops.open_model(to_proto(model), model.folder, inline=None)
+    with tempfile.TemporaryDirectory(prefix="trtsurgeon-") as folder:
+        engine = Path(folder, "trial.engine")
+        try:
+            make_engine(copy, Snapshot.of([source]), BuildSettings(), runtime, engine, False)
+        except BadInput:
+            problem = "Later nodes read its length, and a trial build of the model fails."
+            cure = "Cut the model after this node, or build with --runtime tensorrt."
+            yield Obstacle("unsupported", "stops", first.label, problem, cure)
 
 
 def half_range(

@@ -1,0 +1,157 @@
+"""The cures that a refusal names are followed as printed, and none leads in a circle."""
+
+import json
+import re
+import shlex
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from click.testing import CliRunner
+from PIL import Image
+
+import trtsurgeon
+from tests.support.graphs import export, parse, save
+from tests.test_cli import cli
+from trtsurgeon.cli import main
+
+
+def refusal(*words):
+    result = CliRunner().invoke(main, [*words, "--json"])
+    assert result.exit_code == 2, result.output
+    return json.loads(result.stdout)
+
+
+def top_k(dtype):
+    return parse(f"({dtype}[9000] x) => ({dtype}[5000] v) {{ v, i = TopK(x, k) }}", k=[5000])
+
+
+@pytest.mark.parametrize("case", ["ops_nms_ts_op17", "ops_roialign_aligned_ts_op17", "top k"])
+def test_replace_is_advised_where_it_helps(case):
+    path = save(top_k("float")) if case == "top k" else export(case)[0]
+    said = refusal("build", str(path.rename("my model.onnx")))
+    assert said["nodes"][0] in said["cause"]
+    assert said["error"].startswith(f"{said['cause']} {said['cure']}")
+    (command,) = re.findall("`trtsurgeon (.*?)`", said["cure"])
+    assert CliRunner().invoke(main, shlex.split(command)).exit_code == 0
+    cli("build")
+
+
+@pytest.mark.parametrize(
+    ("model", "says"),
+    [
+        (top_k("double"), "`replace` keeps it: the plugins take float32"),
+        (parse("(float[2] x) => (float[2] y) { y = local.Mine(x) }"), "standard ops"),
+    ],
+    ids=["kept", "custom"],
+)
+def test_replace_is_not_advised_where_it_would_change_nothing(model, says):
+    trtsurgeon.replace(save(model))
+    for words in (["build"], ["build", "model.onnx"]):
+        cure = refusal(*words)["cure"]
+        assert says in cure
+        assert "trtsurgeon replace" not in cure
+
+
+def test_the_same_fault_on_many_nodes_is_one_message():
+    body = " ".join(f"t{i + 1} = local.Mine(t{i})" for i in range(63))
+    types = ", ".join(f"float[2] t{i}" for i in range(1, 63))
+    save(parse(f"(float[2] t0) => (float[2] t63) <{types}> {{ {body} }}"))
+    printed = cli("inspect model.onnx")
+    assert (printed.count("stops"), printed.count("Cure"), "60 more" in printed) == (1, 1, True)
+
+
+def test_the_example_shapes_build():
+    save(parse('(float[N,3,H,W] "in put") => (float[N,3,H,W] y) { y = Relu("in put") }'))
+    flags = re.search("--opt-shapes '.*'", refusal("build", "model.onnx")["cure"])[0]
+    assert CliRunner().invoke(main, ["build", "model.onnx", *shlex.split(flags)]).exit_code == 0
+
+
+def test_static_is_advised_only_where_it_works():
+    export("ops_nms_ts_op17")
+    assert "use --static" in cli("replace model.onnx")
+    assert "--static" not in cli("replace model.onnx --static")
+    save(parse("(float[9] x) => (float[N] y) { y = Unique(x) }"))
+    assert "use --static" not in cli("replace model.onnx")
+    cli("replace model.onnx --static", 2)
+
+
+def two_levels(**metadata):
+    """Like a feature pyramid, it takes only multiples of its stride."""
+    model = parse(
+        """(float[1,3,H,W] x) => (float[1,3,H,W] y) {
+            p = MaxPool<kernel_shape=[8,8], strides=[8,8]>(x)  u = Resize(p, , scales)  y = Add(u, x) }""",
+        scales=[1.0, 1, 8, 8],
+    )
+    onnx.helper.set_model_props(model, metadata)
+    Image.fromarray(np.random.default_rng(0).integers(0, 256, (45, 70, 3), np.uint8)).save("a.png")
+    trtsurgeon.replace(save(model))
+
+
+@pytest.mark.parametrize("stride", ["8", "[4.0, 8.0]"])
+def test_photos_get_a_size_that_fits_the_stride(stride):
+    two_levels(stride=stride)
+    assert trtsurgeon.compare(images="a.png").verdict == "pass"
+
+
+def test_photos_get_the_size_of_the_last_build():
+    two_levels()
+    with pytest.raises(trtsurgeon.BadInput):
+        trtsurgeon.compare(images="a.png")
+    trtsurgeon.build(opt_shapes="x:1x3x32x64")
+    assert trtsurgeon.compare(images="a.png").verdict == "pass"
+
+
+def cached_model(weights_in="blobs"):
+    """As Hugging Face's cache has it: links to files that are named by their hashes."""
+    for folder in {"blobs", "snapshots", weights_in}:
+        Path(folder).mkdir()
+    model = parse("(float[4] x) => (float[4] y) { a = Add(x, w) y = LeakyRelu(a) }", w=np.ones(4))
+    onnx.save(model, "blobs/1a", save_as_external_data=True, location="weights", size_threshold=0)
+    Path("blobs/weights").rename(f"{weights_in}/2b")
+    Path("snapshots/model.onnx").symlink_to("../blobs/1a")
+    Path("snapshots/weights").symlink_to(f"../{weights_in}/2b")
+    return "snapshots/model.onnx"
+
+
+def test_a_model_in_hugging_faces_cache_goes_through_every_command():
+    path = cached_model()
+    assert trtsurgeon.inspect(path).model.obstacles == ()
+    trtsurgeon.replace(path, "out.onnx", all=True)
+    assert trtsurgeon.build().plugins == {"SurgeonLeakyRelu": 1}
+    assert trtsurgeon.compare().verdict == "pass"
+    assert trtsurgeon.build(path, "plain.engine").engine.exists()
+
+
+def test_weights_that_are_linked_to_another_folder_are_still_refused():
+    assert "outside" in refusal("replace", cached_model("elsewhere"))["error"]
+
+
+AFTER_NMS = {
+    "nothing": "y = Identity(r)",
+    "a transpose": "y = Transpose(r)",
+    "a softmax": "y = Softmax<axis=0>(r)",
+    "a mean": "y = ReduceMean<axes=[0]>(r)",
+    "a sort": "u, w = Unique<axis=0>(r) y = Neg(u)",
+    "a loop": """n = Shape<end=1>(r) k = Squeeze(n) y = Loop(k, ) <body = g (int64 t, bool go) => (bool on, float[4] o) {
+        on = Identity(go) row = Gather(r, t) o = Neg(row) }>""",
+}
+
+
+@pytest.mark.parametrize("tail", AFTER_NMS)
+def test_inspect_and_replace_foresee_what_fails(tail):
+    def works(command, **options):
+        try:
+            return bool(command(**options))
+        except trtsurgeon.BadInput:
+            return False
+
+    text = f"""(float[1,20,4] b, float[1,1,20] s) => (float[A,B] y) {{ i = NonMaxSuppression(b, s, most, iou)
+        c = Gather<axis=1>(i, two)  q = Squeeze(b, first)  r = Gather(q, c)  {AFTER_NMS[tail]} }}"""
+    path = save(parse(text, most=[10], iou=0.5, two=2, first=[0]))
+    is_static = works(trtsurgeon.replace, model=path, static=True)
+    result = trtsurgeon.replace(path)
+    assert (result.static_helps or not result.data_dependent) == is_static
+    obstacles = trtsurgeon.inspect(path).model.obstacles
+    assert all(o.effect != "stops" for o in obstacles) == works(trtsurgeon.build)
