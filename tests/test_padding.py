@@ -92,6 +92,10 @@ def test_chains_of_known_steps_have_fixed_shapes(names):
     check(surgery)
 
 
+def test_rows_that_are_always_enough_get_no_filling():
+    check(Surgery(chain(["join", "fill at least"]), static=True))
+
+
 @pytest.mark.parametrize("name", TRIMMED)
 def test_a_step_across_rows_is_named_and_static_refuses(name):
     assert Surgery(chain([name])).result.kept[0].node.startswith("s2")

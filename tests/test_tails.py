@@ -199,6 +199,18 @@ def test_a_shape_computed_from_a_count_is_named():
         Surgery(model, static=True)
 
 
+def test_rows_that_leave_a_branch_are_trimmed_and_the_branch_is_named():
+    text = f"""(float[1,30,4] boxes, float[1,1,30] scores, bool wanted) => (float[R,4] y) {{
+        y = If(wanted) <then_branch = t () => (float[R,4] b) {{ {NMS} }},
+            else_branch = e () => (float[30,4] each) {{ each = Squeeze(boxes, zeros) }}> }}"""
+    surgery = Surgery(parse(text, **CONSTANTS))
+    assert [kept.node for kept in surgery.result.kept] == ["y"]
+    for feed in feeds():
+        surgery.check(feed | {"wanted": np.array(True)})
+    with pytest.raises(trtsurgeon.BadInput, match=r"Node 'y'.*leave the subgraph of If"):
+        Surgery(parse(text, **CONSTANTS), static=True)
+
+
 @both_modes
 def test_rows_shared_by_a_batch_that_varies(static):
     """Each image takes its best from the rows of all, by an index into the flattened batch."""

@@ -98,19 +98,20 @@ def _curve_of(symbols: Symbols, dim: Dim) -> _Curve:
         return _apply("Sub", _constant(formula.size), _curve_of(symbols, formula.length))
     if symbols.may_be_negative(dim):
         raise _Unknown
-    return _Curve(dim, ((0, 1, 0),))
+    return _apply("Max", _Curve(dim, ((0, 1, 0),)), _constant(symbols.least(dim)))
 
 
 def _candidates(symbols: Symbols, curve: _Curve, read: Sequence[Dim]) -> Iterator[Dim]:
     first, last = curve.at(0), curve.at(LONGEST_AXIS)
     yield first
     yield from read
-    if curve.length is not None and last > first == 0:
+    if curve.length is not None and last > first >= 0:
         yield symbols.capped(curve.length, last)
     if curve.length is not None and last < first:
-        yield symbols.spare(first, curve.length)
-        if isinstance(capped := symbols.capped(curve.length, first - last), str):
-            yield symbols.spare(first, capped)
+        size = first + symbols.least(curve.length)
+        yield symbols.spare(size, curve.length)
+        if isinstance(capped := symbols.capped(curve.length, size - last), str):
+            yield symbols.spare(size, capped)
 
 
 def _formula_for(symbols: Symbols, curve: _Curve, read: Sequence[Dim]) -> Dim:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 from trtsurgeon import ops
 from trtsurgeon.errors import BadInput
-from trtsurgeon.graph import Graph, Model
+from trtsurgeon.graph import Graph, Model, Node
 from trtsurgeon.graph.folding import fold
 from trtsurgeon.graph.inference import analyse
 from trtsurgeon.graph.lengths import LONGEST_SHAPE
@@ -51,17 +51,23 @@ def keep_rows_padded(model: Model, policy: Policy, static: bool, report: Report)
         _require_fixed_shapes(model, report, steered)
 
 
-def _walk(graph: Graph, sources: set[str], static: bool, report: Report) -> list[Kept]:
+def _walk(
+    graph: Graph, sources: set[str], static: bool, report: Report, owner: Node | None = None
+) -> list[Kept]:
     """Returns the nodes that still take their shape from the data, though no Trim is involved."""
     walker = Walker(graph, _HANDLERS, sources, report)
     for node in list(graph.nodes):
         walker.visit(node)
+    if owner and any(map(walker.padded_axes, graph.outputs)):
+        reason = f"the number of rows that leave the subgraph of {owner.op} depends on the data"
+        if (kept := Kept(FILTER_KIND, owner.label, reason)) not in report.kept:
+            report.kept.append(kept)
     (count_outputs if static else trim_outputs)(walker)
     graph.tidy()
     steered = [kept for node, kept in walker.origins.steered.items() if node.inputs]
     for node in graph.nodes:
         for body in node.bodies:
-            steered += _walk(body, sources, False, report)
+            steered += _walk(body, sources, False, report, node)
     return steered
 
 
