@@ -14,6 +14,8 @@ _CONSTANTS = {
     "scales": [2.0, 3.0],
     "sizes": [9, 11],
     "zero": 0.0,
+    "starts": np.int32([1, 1]),
+    "ends": np.int32([2, 3]),
     "per_channel": _random.normal(size=4),
     "per_column": _random.normal(size=7),
     "grid": _random.uniform(-1.1, 1.1, (2, 3, 3, 2)),
@@ -36,6 +38,8 @@ NEW_OPS = {
     "Cast": (19, "i = Cast<to=6, saturate=1>(x) y = CastLike(i, x)"),
     "part of a shape": (15, "s = Shape<start=1, end=-1>(x) a = ReduceSum(s) b = Cast<to=1>(a) "
                             "y = Mul(x, b)"),
+    "Slice without axes": (13, "y = Slice(x, starts, ends)"),
+    "listed constant": (13, "s = Constant<value_ints=[8,35]>() y = Reshape(x, s)"),
     "GridSample": (20, 'y = GridSample<mode="linear">(x, grid)'),
     "cubic GridSample": (20, 'y = GridSample<mode="cubic">(x, grid)'),
     "ScatterND": (18, 'y = ScatterND<reduction="none">(x, places, rows)'),

@@ -74,7 +74,8 @@ def _name_the_sliced_axes(node: Node) -> None:
     elif node.input(3) is None and (count := node.inputs[1].size):
         steps = node.inputs[4:]
         node.keep_inputs(3)
-        node.inputs.extend([Builder.replacing(node).shape(*range(count)), *steps])
+        axes = Builder.replacing(node).constant(range(count), node.inputs[1].dtype)
+        node.inputs.extend([axes, *steps])
 
 
 def _reduce_booleans_as_numbers(node: Node) -> None:

@@ -43,8 +43,10 @@ def read_half_rois(job: Job) -> None:
 
 
 def unroll_loops(job: Job) -> None:
-    profiles = job.settings.profiles
-    unroll_batch_loops(job.model, {name: (p.min, p.max) for name, p in profiles.items()})
+    """TensorRT builds no plugin inside a loop."""
+    if any(node.graph is not job.model.graph for node in ops.plugin_nodes(job.model)):
+        ranges = {name: (p.min, p.max) for name, p in job.settings.profiles.items()}
+        unroll_batch_loops(job.model, ranges)
 
 
 def fold_constants(job: Job) -> None:
