@@ -22,7 +22,7 @@ from trtsurgeon.verify import raising
 
 def assert_lowers(model, feed, target):
     job = lowered(model, target, without=[use_old_grid_modes])
-    assert job.obstacles == []
+    job.raise_refusal()
     proto = to_proto(job.model)
     opset = proto.opset_import[0].version
     assert opset == min(model.opset_import[0].version, TARGETS[target].opset)
@@ -116,6 +116,12 @@ def test_no_parser_is_given_a_grid_mode_that_it_takes_for_nearest(target):
         if node.op == "GridSample"
     ]
     assert modes == ["bilinear", "bicubic"]
+
+
+def test_tensorrt_8s_cubic_sampling_is_reported():
+    model = model_of(*NEW_OPS["cubic GridSample"])
+    assert [(o.effect, o.node) for o in lowered(model, "8.6").obstacles] == [("corrupts", "y")]
+    assert lowered(model, "11").obstacles == []
 
 
 def test_rtx_builds_them_all():

@@ -2,20 +2,28 @@
 
 import numpy as np
 import pytest
+from onnx.reference import ReferenceEvaluator
 
 import trtsurgeon
 from tests.gpu.building import build
 from tests.gpu.test_engines import assert_passes
 from tests.support import networks, new_ops
-from tests.support.graphs import run, save
+from tests.support.graphs import save
 
 pytestmark = pytest.mark.gpu
 
 
-def test_new_ops():
+def test_new_ops(caplog):
     built = build(save(new_ops.all_in_one()))
     found = trtsurgeon.Engine(built.engine)(new_ops.FEED)
-    for name, expected in run("model.onnx", new_ops.FEED).items():
+    # The onnxruntime of older Pythons does not take opset 24.
+    reference = ReferenceEvaluator("model.onnx")
+    for name, expected in zip(
+        reference.output_names, reference.run(None, new_ops.FEED), strict=True
+    ):
+        if name.startswith("cubic") and "bicubic GridSample can differ" in caplog.text:
+            np.testing.assert_allclose(found[name], expected, atol=0.02 * np.abs(expected).max())
+            continue
         np.testing.assert_allclose(found[name], expected, 1e-4, 1e-4, err_msg=name, strict=True)
 
 

@@ -57,6 +57,8 @@ def make_engine(
             )
         job = lower(model, settings, target)
         job.raise_refusal()
+        for problem, cure in dict.fromkeys((o.problem, o.cure) for o in job.obstacles):
+            log.warning("%s %s", problem, cure)
         nodes = list(model.graph.walk())
         values = [*model.graph.inputs, *(value for node in nodes for value in node.outputs)]
         halves = {value.name for value in values if value.dtype == np.float16}

@@ -78,7 +78,7 @@ def pin_layers(
     free = set(quantized)
     layers = [network.get_layer(index) for index in range(network.num_layers)]
     # Its graph compiler fuses these with all around them, and fails on a region that has pins of
-    # both types. With the FP32 pins alone it builds, and takes half where that is faster.
+    # both types. With the FP32 pins alone it builds, and is free to take half for the rest.
     pins_halves = not any(layer.type.name in _TRANSFORMER_LAYERS for layer in layers)
     for layer in layers:
         if layer.type.name in _CONTROL_FLOW:

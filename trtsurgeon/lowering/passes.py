@@ -26,6 +26,7 @@ from trtsurgeon.lowering.tensorrt8.nodes import (
     gemms_to_convolutions,
     quantize_weights_in_graph,
     spell_out_layer_norms,
+    warn_of_cubic_sampling,
 )
 from trtsurgeon.rules.batch_loops import unroll_batch_loops
 
@@ -43,10 +44,8 @@ def read_half_rois(job: Job) -> None:
 
 
 def unroll_loops(job: Job) -> None:
-    """TensorRT builds no plugin inside a loop."""
-    if any(node.graph is not job.model.graph for node in ops.plugin_nodes(job.model)):
-        ranges = {name: (p.min, p.max) for name, p in job.settings.profiles.items()}
-        unroll_batch_loops(job.model, ranges)
+    """TensorRT builds no plugin inside a loop, and 8.6 no loop that resizes images before FP16."""
+    unroll_batch_loops(job.model, {n: (p.min, p.max) for n, p in job.settings.profiles.items()})
 
 
 def fold_constants(job: Job) -> None:
@@ -77,6 +76,7 @@ BEFORE_HALF: tuple[Pass, ...] = (
     expand_missing_ops,
     avoid_misreadings,
     lower_opset,
+    warn_of_cubic_sampling,
     quantize_weights_in_graph,
     expand_trims,
     gemms_to_convolutions,

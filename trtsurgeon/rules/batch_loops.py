@@ -67,7 +67,7 @@ def _unroll_for_build(model: Model, loop: Node, ranges: Ranges) -> bool:
     has_plugin = any(node.domain == ops.DOMAIN for node in inner)
     is_over_batch = any(length == (value.shape or ())[0] for value in inputs)
     # TensorFlow also resizes each image in a loop; unrolled, the engine needs no loop at all.
-    if not has_plugin and not (is_over_batch and any(node.is_op("Resize") for node in inner)):
+    if not has_plugin and not (is_over_batch and any(map(_resizes_an_image, inner))):
         return False
     b, cap = Builder.replacing(loop), model.symbols.most(trips)
     least, most, count = (trips, trips, None) if isinstance(trips, int) else (0, 0, None)
@@ -88,6 +88,12 @@ def _unroll_for_build(model: Model, loop: Node, ranges: Ranges) -> bool:
         )
     unroll(loop, most, count)
     return True
+
+
+def _resizes_an_image(node: Node) -> bool:
+    """TensorFlow's crop_and_resize loops over boxes, and TensorRT lacks its mode in any case."""
+    crops = node.attrs.get("coordinate_transformation_mode") == "tf_crop_and_resize"
+    return node.is_op("Resize") and not crops
 
 
 def _keeps_its_shapes(loop: Node) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 from trtsurgeon import ops
 from trtsurgeon.graph import Builder, Node, Value
 from trtsurgeon.graph.inference import analyse
-from trtsurgeon.lowering.job import Job
+from trtsurgeon.lowering.job import Job, Obstacle
 from trtsurgeon.lowering.quantized import dequantized
 
 
@@ -49,6 +49,18 @@ def quantize_weights_in_graph(job: Job) -> None:
                 "QuantizeLinear", b.weights(weights), *node.inputs[1:], **node.attrs
             )
     job.model.graph.tidy()
+
+
+def warn_of_cubic_sampling(job: Job) -> None:
+    if job.target.strongly_typed:
+        return
+    problem = "TensorRT 8's bicubic GridSample can differ from ONNX's by 2% of the largest value."
+    cure = "Sample with mode linear, or check the engine with `trtsurgeon compare`."
+    job.obstacles += [
+        Obstacle("unsupported", "corrupts", node.label, problem, cure)
+        for node in job.model.graph.walk()
+        if node.is_op("GridSample") and node.attrs.get("mode") == "bicubic"
+    ]
 
 
 def gemms_to_convolutions(job: Job) -> None:

@@ -17,6 +17,7 @@ from trtsurgeon.rules.base import Kept, Policy, Report
 from trtsurgeon.rules.padding import cutting, indexing, reshaping, rowwise, selecting
 from trtsurgeon.rules.padding.origins import DATA_DEPENDENT
 from trtsurgeon.rules.padding.outputs import count_outputs, trim_outputs
+from trtsurgeon.rules.padding.remaining import cause_of
 from trtsurgeon.rules.padding.walker import FILTER_KIND, Walker
 
 __all__ = ["DATA_DEPENDENT", "FILTER_KIND", "keep_rows_padded"]
@@ -75,12 +76,5 @@ def _require_fixed_shapes(model: Model, report: Report, steered: list[Kept]) -> 
     left = next((node for node in model.graph.walk() if node.is_op(*DATA_DEPENDENT)), None)
     if left is None and not steered:
         return
-    blocked = next((kept for kept in report.kept if kept.kind == FILTER_KIND), None)
-    if blocked:  # a rule that nearly matched the node knows better what is wrong with it
-        blocked = next(kept for kept in report.kept if kept.node == blocked.node)
-    cause = (
-        f"Node '{blocked.node}' needs its real rows: {blocked.reason}"
-        if blocked and (left is None or left.is_op(ops.Trim.kind()))
-        else f"The length of the output of node '{left and left.label}' depends on the data"
-    )
+    cause = cause_of(left, report)
     raise BadInput(f"{cause}. Run without --static, or cut the model before that node.")

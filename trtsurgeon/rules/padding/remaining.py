@@ -27,7 +27,11 @@ def inner_data_dependence(model: Model) -> list[Node]:
 
 def why_not_static(model: Model, report: Report) -> str | None:
     """What --static would fail on, from a rewrite without it. It takes only the last Trims away."""
-    left = next(iter(inner_data_dependence(model)), None)
+    return cause_of(next(iter(inner_data_dependence(model)), None), report)
+
+
+def cause_of(left: Node | None, report: Report) -> str | None:
+    """Why a length still depends on the data. `left` is the first node that makes one so."""
     blocked = next((kept for kept in report.kept if kept.kind == FILTER_KIND), None)
     if blocked and (left is None or left.is_op(ops.Trim.kind())):
         # A rule that nearly matched the node knows better what is wrong with it.

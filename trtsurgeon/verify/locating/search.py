@@ -64,7 +64,7 @@ def _in_the_model(original: Path, path: Path, trial: Trial) -> Fault | None:
     if not wrong:
         return None
     departure = first_departure(
-        lambda: standard_model(original),
+        lambda: standard_model(original, side.metadata),
         lambda: ops.open_model(read_proto(path), path.parent, inline=ops.OPS),
         trial.feed,
         wrong,
