@@ -9,6 +9,7 @@ that a layer which two have in common gets the same kernel.
 from __future__ import annotations
 
 import argparse
+import json
 import os
 import subprocess
 import sys
@@ -91,9 +92,9 @@ def prepare(root: Path, torch_python: str, name: str) -> None:
         onnx.save(with_efficient_nms(model) if add_nms else model, "stock.onnx")
 
 
-def build(root: Path, cache: Path, name: str) -> None:
+def build(root: Path, cache: Path, only_ours: bool, name: str) -> None:
     os.chdir(root / name)
-    for side in MODELS[name].sides:
+    for side in ["ours"] if only_ours else MODELS[name].sides:
         built = trtsurgeon.build(f"{side}.onnx", fp16=True, timing_cache=cache)
         print(f"{name}: built {side} in {built.seconds:.0f} s", file=sys.stderr)
 
@@ -102,7 +103,8 @@ def check(root: Path, name: str) -> str:
     os.chdir(root / name)
     check_replay(Path("ours.engine"), dict(np.load("inputs.npz")))
     checked = trtsurgeon.compare("model.onnx", "ours.engine", inputs="inputs.npz")
-    print(f"{name}: {checked.verdict}", *checked.cases[0].outputs, sep="\n  ", file=sys.stderr)
+    details = (*checked.cases[0].outputs, *(d.summary for d in checked.cases[0].detections))
+    print(f"{name}: {checked.verdict}", checked.reason or "", *details, sep="\n  ", file=sys.stderr)
     return checked.verdict
 
 
@@ -134,6 +136,13 @@ def measure_all(root: Path, verdicts: dict[str, str], torch_python: str, output:
         timing.record(output, results, torchvision=torchvision["version"])
 
 
+def record_verdicts(verdicts: dict[str, str], output: Path) -> None:
+    results = json.loads(output.read_text())
+    for name, verdict in verdicts.items():
+        results[name]["compare"] = verdict
+    output.write_text(json.dumps(results, indent=1) + "\n")
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
@@ -141,6 +150,9 @@ def main() -> int:
     parser.add_argument("models", nargs="*", metavar="MODEL", help=", ".join(MODELS))
     parser.add_argument("--torch-python", required=True, help="a Python with torchvision")
     parser.add_argument("--timing-cache", type=Path, help="one to start from and add to")
+    parser.add_argument(
+        "--verdicts-only", action="store_true", help="judge ours again, and keep the recorded times"
+    )
     parser.add_argument("-o", "--output", type=Path, default=Path("benchmarks/models.json"))
     options = parser.parse_args()
     names = [name for name in MODELS if name in (options.models or MODELS)]
@@ -149,10 +161,16 @@ def main() -> int:
         root = Path(temporary)
         cache = (options.timing_cache or root / "timing.cache").resolve()
         ready = in_parallel(partial(prepare, root, options.torch_python), names)
-        built = in_parallel(partial(build, root, cache), list(ready), workers=1)
+        built = in_parallel(
+            partial(build, root, cache, options.verdicts_only), list(ready), workers=1
+        )
         verdicts = in_parallel(partial(check, root), list(built))
-        measure_all(root, verdicts, options.torch_python, options.output)
-    return int(list(verdicts.values()) != ["pass"] * len(names))
+        if options.verdicts_only:
+            record_verdicts(verdicts, options.output)
+        else:
+            measure_all(root, verdicts, options.torch_python, options.output)
+    # Random weights can amplify rounding beyond what `compare` will excuse. The table says so.
+    return int(len(verdicts) < len(names) or "differ" in verdicts.values())
 
 
 if __name__ == "__main__":

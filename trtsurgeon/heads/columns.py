@@ -90,11 +90,11 @@ def _is_ranked(column: Column, ranked: Origin, tracer: Tracer) -> bool:
 
 
 def _is_position(origin: Origin) -> bool:
-    """A place among the candidates or the images. An NMS gives the class between those."""
+    """A place among the candidates or the images. An NMS and a NonZero give the class second."""
     if not origin.made_by("NonMaxSuppression", "TopK", "NonZero") or len(origin.terms) > 1:
         return False
     ((value, pick),) = origin.terms
-    return not (value.made_by("NonMaxSuppression") and pick and pick.places == {1})
+    return bool(value.made_by("TopK")) or pick is None or pick.places != {1}
 
 
 def read_box_beside_scores(columns: Sequence[Column]) -> None:

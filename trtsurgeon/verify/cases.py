@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 
@@ -20,7 +20,7 @@ from trtsurgeon.verify.results import (
     wrong_outputs,
 )
 from trtsurgeon.verify.tolerance import Tolerance
-from trtsurgeon.verify.verdict import Expected, Reruns, examine
+from trtsurgeon.verify.verdict import Expected, Reruns, Rounded, examine
 
 NOTHING_DETECTED = "nothing was detected"
 _MOST_REMEMBERED_BYTES = 1 << 29
@@ -105,21 +105,21 @@ class Trial:
         return wrong_outputs(findings.outputs)
 
 
-def _remembering(start: Callable[[str], Reruns]) -> Callable[[str], Reruns]:
-    remembered: dict[str, list[Rerun]] = {}
+def _remembering(start: Rounded) -> Rounded:
+    remembered: dict[tuple[str, frozenset[str]], list[Rerun]] = {}
 
-    def reruns(precision: str) -> Reruns:
-        if precision in remembered:
-            yield from remembered[precision]
+    def reruns(precision: str, unwanted: frozenset[str]) -> Reruns:
+        if (precision, unwanted) in remembered:
+            yield from remembered[precision, unwanted]
             return
         kept, size = [], 0
-        with closing(start(precision)) as runs:
+        with closing(start(precision, unwanted)) as runs:
             for rerun in runs:
                 size += sum(array.nbytes for array in rerun.outputs.values())
                 if size <= _MOST_REMEMBERED_BYTES:  # full-size masks are computed again instead
                     kept.append(rerun)
                 yield rerun
         if size <= _MOST_REMEMBERED_BYTES:
-            remembered[precision] = kept
+            remembered[precision, unwanted] = kept
 
     return reruns

@@ -54,6 +54,7 @@ class LastChoices:
         graph = model.graph
         graph.tidy()
         self._model, self._tracer = model, Tracer(graph)
+        self._with_knobs: tuple[list[tuple[int, ...]], Model, dict[str, Value]] | None = None
         choices = [node for node in graph.nodes if self._chooses(node) and not _is_heavy(node)]
         # For each value, a bit for each choice that it depends on, and does so through a layer.
         bits = {node: 1 << index for index, node in enumerate(choices)}
@@ -105,17 +106,24 @@ class LastChoices:
         if not self.outputs:
             return
         feed = {value.name: tensors[value.name] for value in self.inputs}
-        model = excerpt(self._model, self._nodes, feed, self.outputs)
-        knobs = {name: scalar_input(model, name) for name in ("scores", "iou", "jitter", "edge")}
-        score_names = self._compared_scores()
-        for seed, node in enumerate(list(model.graph.walk()), 1):
-            _add_knobs(node, knobs, score_names, seed)
+        shapes = [array.shape for array in feed.values()]
+        if self._with_knobs is None or self._with_knobs[0] != shapes:
+            self._with_knobs = shapes, *self._build(feed)
+        _, model, knobs = self._with_knobs
         with cpu_runner(model, "the reference's last choices", threads=1) as run:
             for nudge in nudges(margins):
                 settings = {
                     v.name: np.array(getattr(nudge, k), np.float32) for k, v in knobs.items()
                 }
                 yield Rerun(run(feed | settings), nudge.cause)
+
+    def _build(self, feed: Tensors) -> tuple[Model, dict[str, Value]]:
+        model = excerpt(self._model, self._nodes, feed, self.outputs)
+        knobs = {name: scalar_input(model, name) for name in ("scores", "iou", "jitter", "edge")}
+        score_names = self._compared_scores()
+        for seed, node in enumerate(list(model.graph.walk()), 1):
+            _add_knobs(node, knobs, score_names, seed)
+        return model, knobs
 
     def _compared_scores(self) -> set[str]:
         """Of the values that meet a threshold, those that are no overlap or size."""

@@ -73,7 +73,8 @@ def sensitivity(moves: Array, errors_elsewhere: Array, moves_elsewhere: Array) -
 
     The other rows tell how the two compare. A candidate that is exact there gets nothing.
     """
+    moves = np.nan_to_num(moves, posinf=0)
     if not errors_elsewhere.size or not moves_elsewhere.any():
         return moves
     share = _HEADROOM * errors_elsewhere.mean() / np.minimum(moves_elsewhere, _HEADROOM).mean()
-    return np.asarray(np.nan_to_num(moves, posinf=0) * min(share, 1))
+    return np.asarray(moves * min(share, 1))

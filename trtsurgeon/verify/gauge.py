@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from trtsurgeon.verify.tolerance import LARGEST_LABEL, Tolerance, distance, exce
 
 _WIDEST_KEY = 512  # wider fields are compared after the rows are paired
 _LEAST_SIDE = 1 / 1024  # of the largest coordinate
+_LEAST_PIXELS = 2  # no network places a smaller box any more finely
 _LEAST_CLIPPED_SIDE = 1 / 16
 _LEAST_SHIFTED_IOU = 0.5
 _FLOAT_ROUNDINGS = 8 * 2.0**-24
@@ -148,6 +150,7 @@ class Gauge:
             allowed = np.where(is_label, np.minimum(allowed, rounding) * ~stays_whole, allowed)
         return Measure(field, ours, theirs, allowed)
 
+    @cached_property
     def _sides(self) -> tuple[Array, float]:
         """Each box's width and height, and the largest coordinate."""
         assert self.ours.corners is not None
@@ -157,11 +160,12 @@ class Gauge:
             return sides, 0
         # A raw head's idle anchors may give boxes of any size, so their centres are taken.
         extent = float(np.abs(corners[:, :2] + corners[:, 2:]).max(initial=0)) / 2
-        return np.maximum(sides, _LEAST_SIDE * extent), extent
+        least = max(_LEAST_SIDE * extent, _LEAST_PIXELS if extent > 4 * _LEAST_PIXELS else 0)
+        return np.maximum(sides, least), extent
 
     def _box_sides(self) -> Array:
         """The length that each of a box's four numbers is measured against."""
-        sides, extent = self._sides()
+        sides, extent = self._sides
         coding, corners = self.ours.head.box_format, self.ours.corners
         assert corners is not None
         if coding == "yolox":
@@ -201,12 +205,12 @@ class Gauge:
         return self._tolerance.for_positions(ours, sides, storage).copy()
 
     def _points(self, field: Field, ours: Array) -> Array:
-        longer = self._sides()[0].max(1, keepdims=True, initial=0)
+        longer = self._sides[0].max(1, keepdims=True, initial=0)
         return self._positions(ours, longer, self._is_half(field))
 
     def _follow_boxes(self, ours: Array) -> Array:
         """Which columns lie by their row's box nearly always, and so are points in the image."""
-        corners, (sides, extent) = self.ours.corners, self._sides()
+        corners, (sides, extent) = self.ours.corners, self._sides
         assert corners is not None
         if extent <= 2 or not len(ours):  # among shares of the sides, a score would pass for one
             return np.zeros(ours.shape[1], bool)
@@ -225,12 +229,15 @@ class Gauge:
         ours, theirs = self.ours.whole(field), self.theirs.whole(field)
         spare = int(tolerance.precision != "fp32" and not tolerance.is_given)
         ious, is_set = np.ones(len(rows)), tolerance.mask_iou is not None
+        # --atol and --rtol hold each pixel where they ask for more than the precision does.
+        is_strict = max(tolerance.atol or 0, tolerance.rtol or 0) < tolerance.defaults.values
+        is_held = tolerance.is_general and is_strict and not is_set
         for pair, may_shift in enumerate(self._boxes_differ(rows, others)):
             a, b = ours[self.ours.rows[rows[pair]]], theirs[self.theirs.rows[others[pair]]]
             ious[pair] = masks.mask_iou(a, b, spare)
-            if tolerance.is_general and not is_set and a.dtype.kind == "f":
-                worst = excess(distance(a, b), tolerance.for_values(a, a + 0.5, None)).max()
-                reading.excess[field][pair] = worst
+            if is_held and a.dtype.kind == "f":
+                allowed = tolerance.for_values(a, b, None)
+                reading.excess[field][pair] = excess(distance(a, b), allowed).max()
             if _LEAST_SHIFTED_IOU <= ious[pair] < tolerance.mask and may_shift and not is_set:
                 assert self.ours.corners is not None
                 box = self.ours.corners[rows[pair]]

@@ -38,7 +38,8 @@ class Padding:
         head = reference.head
         telling = [field for field in head.fields if field.role in ("box", "score")]
         floats = [f for f in head.fields if reference.whole(f).dtype.kind == "f"]
-        self._telling = telling or (floats if head.per_image else [])
+        may_pad = head.selection == "nms" or head.field("box") is not None
+        self._telling = (telling or (floats if head.per_image else [])) if may_pad else []
         blank = np.flatnonzero(self._are_blank(reference))
         self._example = int(blank[-1]) if len(blank) else None
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import lru_cache, partial
 
-from trtsurgeon.graph import Array, Model
+from trtsurgeon.graph import Array, Model, Value
 from trtsurgeon.heads import Field, Head, Overrides, read_heads
 from trtsurgeon.heads.reading import is_peak_finder
 from trtsurgeon.inputs.image_inputs import find_image_inputs
@@ -18,7 +18,7 @@ from trtsurgeon.verify.cpu import Run, Tensors, cpu_runner
 from trtsurgeon.verify.evidence import ROUNDED, Margins, Rerun
 from trtsurgeon.verify.locating.walking import expose
 from trtsurgeon.verify.plain_nms import detect
-from trtsurgeon.verify.rounding import is_exact, rounded_differently
+from trtsurgeon.verify.rounding import add_noise, is_exact, rounded_differently
 from trtsurgeon.verify.tables import settled
 from trtsurgeon.verify.verdict import Expected, Reruns
 
@@ -35,7 +35,7 @@ _ADDED_NMS = Head(
 @dataclass(frozen=True)
 class Reference:
     model: Model
-    _load: Callable[[], Model]
+    _with_noise: Callable[[str, frozenset[str]], tuple[Model, Value | None]]
     _run: Run  # it also gives inner tensors
     _choices: LastChoices
     _added: AddedNms | None
@@ -84,8 +84,11 @@ class Reference:
             )
             yield Rerun(detect(moved, tensors, nudge.jitter, seed), nudge.cause)
 
-    def _rounded(self, feed: Tensors, precision: str) -> Reruns:
-        with closing(rounded_differently(self._load, feed, precision)) as runs:
+    def _rounded(self, feed: Tensors, precision: str, unwanted: frozenset[str]) -> Reruns:
+        model, strength = self._with_noise(precision, unwanted)
+        if strength is None:
+            return
+        with closing(rounded_differently(model, strength, feed)) as runs:
             for outputs in runs:
                 yield Rerun(self._finish(outputs), ROUNDED, self._choices.has_early_choices)
 
@@ -106,6 +109,12 @@ def open_reference(
     added = AddedNms.read(candidate_metadata)
     if added and not {added.boxes, added.scores} <= {value.name for value in graph.outputs}:
         added = None  # the reference is not the raw head
+
+    @lru_cache(maxsize=1)
+    def with_noise(precision: str, unwanted: frozenset[str]) -> tuple[Model, Value | None]:
+        copy = load()
+        return copy, add_noise(copy, precision, unwanted)
+
     choices = LastChoices(model)
     heatmaps = (
         v for node in graph.nodes if is_peak_finder(node) for v in node.reads() if v.rank == 4
@@ -115,4 +124,4 @@ def open_reference(
     with cpu_runner(model, title) as run:
         for _ in graph.outputs[own:]:
             graph.outputs.pop()
-        yield Reference(model, load, run, choices, added, overrides or Overrides({}))
+        yield Reference(model, with_noise, run, choices, added, overrides or Overrides({}))

@@ -7,7 +7,7 @@ earlier stage, or a row that the network amplifies errors in.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping, Set
 
 import numpy as np
 
@@ -28,12 +28,12 @@ def is_exact(model: Model) -> bool:
     return not any(any(_noisy_values(node, "fp32")) for node in model.graph.walk())
 
 
-def rounded_differently(
-    load: Callable[[], Model], feed: Mapping[str, Array], precision: str
-) -> Generator[Tensors, None, None]:
-    """Seeded runs of a fresh copy of the model. There are none if all its arithmetic is exact."""
-    model = load()
+def add_noise(model: Model, precision: str, unwanted: Set[str]) -> Value | None:
+    """Returns the new input that scales the noise, or None if all its arithmetic is exact."""
     graph = model.graph
+    for value in [value for value in graph.outputs if value.name in unwanted]:
+        graph.outputs.pop(graph.outputs.index(value))
+    graph.tidy()
     varying = set(graph.fed_inputs)
     strength = scalar_input(model, "noise")
     noisy: list[tuple[Value, float, bool]] = []
@@ -42,9 +42,14 @@ def rounded_differently(
             varying.update(node.outputs)
             noisy.extend(_noisy_values(node, precision))
     for seed, (value, unit, is_sum) in enumerate(noisy, 1):
-        _add_noise(value, strength, unit, is_sum, seed)
-    if not strength.consumers:
-        return
+        _add_to(value, strength, unit, is_sum, seed)
+    return strength if strength.consumers else None
+
+
+def rounded_differently(
+    model: Model, strength: Value, feed: Mapping[str, Array]
+) -> Generator[Tensors, None, None]:
+    """Seeded runs of a model with noise."""
     # A new session draws the same noise. With the other sign, a close call falls the other way.
     for sign in (1, -1):
         with cpu_runner(model, "the reference with noise") as run:
@@ -65,7 +70,7 @@ def _noisy_values(node: Node, precision: str) -> Iterator[tuple[Value, float, bo
         yield node.output, DEFAULTS["fp32"].unit, False
 
 
-def _add_noise(value: Value, strength: Value, unit: float, is_sum: bool, seed: int) -> None:
+def _add_to(value: Value, strength: Value, unit: float, is_sum: bool, seed: int) -> None:
     assert value.producer is not None
     b = Builder(value.producer.graph, "noise")
     readers = value.consumers

@@ -21,6 +21,7 @@ from trtsurgeon.verify.tolerance import Tolerance
 from trtsurgeon.verify.values import ValuesInquiry
 
 Reruns = Generator[Rerun, None, None]
+Rounded = Callable[[str, frozenset[str]], Reruns]  # in a precision, and without some outputs
 Inquiry = RowsInquiry | AnchorsInquiry | ValuesInquiry
 # Reruns of the last choices end after so many in a row have explained nothing. Each shows a given
 # tie about every third time, so of many ties it would show some at once.
@@ -43,7 +44,7 @@ class Expected:
     is_exact: bool = False
     chosen: frozenset[str] = frozenset()  # the outputs that `close_calls` can change
     close_calls: Callable[[Margins], Reruns] = _no_reruns
-    rounded: Callable[[str], Reruns] = _no_reruns
+    rounded: Rounded = _no_reruns
 
 
 def examine(
@@ -61,7 +62,9 @@ def examine(
     margins = Margins.of([inquiry.errors for inquiry in inquiries], tolerance, expected.is_exact)
     if not broken:
         _question(inquiries, expected, lambda: expected.close_calls(margins))
-        _question(inquiries, expected, lambda: expected.rounded(tolerance.precision))
+        lists = (inquiry for inquiry in inquiries if isinstance(inquiry, RowsInquiry))
+        unwanted = frozenset(name for inquiry in lists for name in inquiry.settled_masks)
+        _question(inquiries, expected, lambda: expected.rounded(tolerance.precision, unwanted))
     findings = Findings(list(broken.values()))
     for inquiry in inquiries:
         findings.add(inquiry.findings())
