@@ -34,6 +34,13 @@ from trtsurgeon.cli.common import (
     type=click.Choice(["corners", "center"]),
     help="[default: center in one head, corners in separate boxes]",
 )
+@click.option("--best-class", is_flag=True, help="With --add-nms: only each anchor's best class.")
+@click.option("--class-agnostic", is_flag=True, help="With --add-nms: suppress across classes.")
+@click.option(
+    "--background-class",
+    type=int,
+    help="With --add-nms: a score column to ignore, or -1.  [default: 0 behind a Softmax]",
+)
 @click.option("--dry-run", is_flag=True, help="Report, and write nothing.")
 @output_options
 def replace(**options: Any) -> None:

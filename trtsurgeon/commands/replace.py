@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from trtsurgeon.files import PathLike, taking_turns
 from trtsurgeon.graph import Model
 from trtsurgeon.graph.raising import opset_of
 from trtsurgeon.graph.storage import check_target, files_of, read_proto, save, save_proto
+from trtsurgeon.heads.for_nms import read_for_nms
 from trtsurgeon.progress import log
 from trtsurgeon.rules.add_nms import append_nms
 from trtsurgeon.rules.base import Kept, Policy, Replaced
@@ -34,6 +35,7 @@ class ReplaceResult:
     raised_from: int | None = None  # the file's opset, if it was too old for the rewrites
     custom_nodes: dict[str, tuple[str, ...]] = field(default_factory=dict)  # left, by their op
     static_helps: bool = False  # whether `static` would leave nothing in `data_dependent`
+    head: str | None = None  # how `add_nms` read it
 
 
 def replace(
@@ -50,6 +52,9 @@ def replace(
     max_detections: int | None = None,
     layout: str | None = None,
     box_coding: str | None = None,
+    best_class: bool = False,
+    class_agnostic: bool = False,
+    background_class: int | None = None,
     dry_run: bool = False,
 ) -> ReplaceResult:
     """Rewrite an ONNX model to use trtsurgeon's plugins, keeping its results.
@@ -64,6 +69,9 @@ def replace(
         "max_detections": max_detections,
         "layout": layout,
         "box_coding": box_coding,
+        "best_class": best_class or None,
+        "class_agnostic": class_agnostic or None,
+        "background_class": background_class,
     }
     given: dict[str, Any] = {name: value for name, value in settings.items() if value is not None}
     if given and not add_nms:
@@ -85,7 +93,11 @@ def replace(
     opened = ops.open_model(proto, source.parent, inline=ANCHORS)
     outputs = {value.name for value in opened.graph.outputs}
     log.info("Rewriting %s", source)
-    appended = [append_nms(opened, **given)] if add_nms else []
+    appended, head = [], None
+    if add_nms:
+        reading = asdict(read_for_nms(opened, layout, box_coding, background_class))
+        head = reading.pop("description")
+        appended.append(append_nms(opened, **given | reading))
     report = rewrite(opened, policy, static)
     report.replaced.extend(appended)
     added = tuple(value.name for value in opened.graph.outputs if value.name not in outputs)
@@ -108,6 +120,7 @@ def replace(
         None if opset == opened.opset else opset,
         _custom_nodes(opened),
         bool(waiting) and why_not_static(opened, report) is None,
+        head,
     )
 
 

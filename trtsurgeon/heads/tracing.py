@@ -185,12 +185,20 @@ class Tracer:
             for source, weight in origin.terms.items():
                 terms[source] = terms.get(source, 0) + sign * weight
             is_grid = value not in self.varying and (value.size or math.inf) >= _SMALLEST_GRID
-            grid += sign * (1 if is_grid else origin.grid)
+            grid += sign * (1 if is_grid and not _is_uniform(value, pick) else origin.grid)
             is_zero = value.constant is not None and not value.constant.any()
             if origin.terms or not (is_zero or value in self.varying):
                 moving.append(origin.is_moved or not origin.terms or sign < 0)
         total = Origin({source: weight for source, weight in terms.items() if weight}, grid)
         return replace(total, is_moved=len(moving) > 1 or any(moving))
+
+
+def _is_uniform(value: Value, pick: Pick | None) -> bool:
+    """Whether a constant has one number in these columns, as anchors of one size have."""
+    content = value.constant
+    if content is not None and pick and -pick.axis <= content.ndim and content.shape[pick.axis] > 1:
+        content = content.take(_positions(pick, content.shape[pick.axis]), pick.axis)
+    return content is not None and np.unique(content).size == 1
 
 
 def _length(value: Value, axis: int) -> Dim | None:

@@ -41,6 +41,9 @@ class AddedNms:
     score_threshold: float
     iou_threshold: float
     max_detections: int
+    best_class: bool = False
+    class_agnostic: bool = False
+    background_class: int = -1
 
     def write(self, metadata: MutableMapping[str, str]) -> None:
         metadata[_KEY] = json.dumps(asdict(self))

@@ -7,7 +7,8 @@ import math
 from trtsurgeon import ops
 from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Builder, Model, Value
-from trtsurgeon.ops.added_nms import LAYOUTS, OUTPUT_NAMES, AddedNms
+from trtsurgeon.ops.added_nms import LAYOUTS, OUTPUT_NAMES, AddedNms, HeadLayout
+from trtsurgeon.ops.base import INT32_MAX
 from trtsurgeon.ops.detection_nms import MOST_DETECTIONS
 from trtsurgeon.rules.base import Replaced
 
@@ -21,6 +22,9 @@ def append_nms(
     score_threshold: float = 0.25,
     iou_threshold: float = 0.45,
     max_detections: int = 100,
+    best_class: bool = False,
+    class_agnostic: bool = False,
+    background_class: int | None = None,
 ) -> Replaced:
     if not math.isfinite(score_threshold) or not 0 <= iou_threshold <= 1:
         raise BadInput("--score-threshold must be a number, and --iou-threshold lie from 0 to 1.")
@@ -42,10 +46,13 @@ def append_nms(
 
     boxes, scores, layout = _find_head(model.graph.outputs, layout)
     centred = boxes is scores if box_coding is None else box_coding == "center"
-    added = AddedNms(
-        boxes.name, scores.name, layout, centred, score_threshold, iou_threshold, max_detections
-    )
     form = LAYOUTS[layout]
+    added = AddedNms(
+        *(boxes.name, scores.name, layout, centred, score_threshold, iou_threshold, max_detections),
+        best_class=best_class,
+        class_agnostic=class_agnostic,
+        background_class=_checked_class(background_class, scores, form),
+    )
     op = ops.DetectionNms(
         max_output=max_detections,
         score_threshold=score_threshold,
@@ -55,6 +62,9 @@ def append_nms(
         scores_channels_first=form.channels_first,
         first_score=form.first_score,
         objectness=form.objectness,
+        best_class=best_class,
+        class_agnostic=class_agnostic,
+        background_class=added.background_class,
     )
     results = op.add(Builder(model.graph, "nms"), boxes, scores)[: len(OUTPUT_NAMES)]
     for value, name in zip(results, OUTPUT_NAMES, strict=True):
@@ -63,6 +73,14 @@ def append_nms(
     model.graph.outputs.extend(results)
     added.write(model.metadata)
     return Replaced("nms", op.op_type, tuple(dict.fromkeys([boxes.name, scores.name])))
+
+
+def _checked_class(number: int | None, scores: Value, form: HeadLayout) -> int:
+    channels = (scores.shape or ())[1 if form.channels_first else 2]
+    classes = channels - form.first_score if isinstance(channels, int) else INT32_MAX
+    if number is not None and not -1 <= number < classes:
+        raise BadInput(f"--background-class must lie from 0 to {classes - 1}, or be -1 for none.")
+    return -1 if number is None else number
 
 
 def _find_head(outputs: list[Value], layout: str | None) -> tuple[Value, Value, str]:

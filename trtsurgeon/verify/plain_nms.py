@@ -24,6 +24,11 @@ def detect(
             [boxes[..., :2] - boxes[..., 2:] / 2, boxes[..., :2] + boxes[..., 2:] / 2], -1
         )
     scores = head[..., form.first_score :] * (head[..., 4:5] if form.objectness else np.float32(1))
+    if added.background_class >= 0:
+        scores[..., added.background_class] = -np.inf
+    if added.best_class:
+        is_best = np.arange(scores.shape[-1]) == scores.argmax(-1)[..., None]
+        scores = np.where(is_best, scores, np.float32(-np.inf))
 
     rows = (len(head), added.max_detections)
     counts, found_classes = np.zeros((len(head), 1), np.int32), np.zeros(rows, np.int32)
@@ -41,7 +46,7 @@ def detect(
             found_scores[image, row] = scores[image, anchors[best], classes[best]]
             found_classes[image, row] = classes[best]
             counts[image] += 1
-            rivals = np.flatnonzero(classes[waiting] == classes[best])
+            rivals = np.flatnonzero((classes[waiting] == classes[best]) | added.class_agnostic)
             beaten = _iou(box, boxes[image, anchors[waiting[rivals]]]) > np.float32(
                 added.iou_threshold
             )
