@@ -14,7 +14,12 @@ import trtsurgeon
 from tests.support.graphs import f32, parse, run, save
 from tests.test_cli import cli
 from trtsurgeon.engine import machine
+from trtsurgeon.heads import Field, Head
 from trtsurgeon.verify import heatmaps, masks, rounding
+from trtsurgeon.verify.cases import Case
+from trtsurgeon.verify.tables import settled
+from trtsurgeon.verify.tolerance import Tolerance
+from trtsurgeon.verify.verdict import Expected, examine
 
 
 def detector(name, change="y = Identity(rows)", threshold=0.25, **constants):
@@ -262,3 +267,39 @@ def test_polygraphys_files_are_written_and_read():
     before = Path("in.json").read_bytes()
     cli("compare a.onnx b.onnx --inputs in.json --save-outputs in.json", 2)
     assert Path("in.json").read_bytes() == before
+
+
+def test_exact_ties_may_fall_either_way():
+    """Neither side rounds anything. The second takes the candidates in reverse."""
+    text = """(float[N,4] x, float[N] p) => (float[M,4] y, float[M] s) {
+        b = Slice(x, first, last, zero, step)  q = Slice(p, first, last, zero, step)
+        all = Unsqueeze(b, zero)  ranked = Reshape(q, flat)
+        picks = NonMaxSuppression(all, ranked, most, iou)  keep = Gather<axis=1>(picks, two)
+        y = Gather(b, keep)  s = Gather(q, keep) }"""
+    fixed = {"zero": [0], "flat": [1, 1, -1], "most": [99], "iou": [0.5], "two": 2}
+    files = [
+        save(parse(text, first=[first], last=[99 * step], step=[step], **fixed), f"{step}.onnx")
+        for first, step in ((0, 1), (-1, -1))
+    ]
+    boxes = np.vstack([CLEAR["boxes"], CLEAR["boxes"][:1] + f32([4, 0, 4, 0])])
+    result = trtsurgeon.compare(*files, inputs={"x": boxes, "p": f32([0.5] * 21)})
+    assert (result.verdict, result.cases[0].detections[0].excused) == ("pass", {"in a near tie": 2})
+
+
+BOXES_AND_MASKS = Head((Field("y", "box", 0, 4), Field("m", "unknown", 0, 400)), 1, "nms")
+
+
+@pytest.mark.parametrize(("rows", "verdict"), [(1, "pass"), (10, "differ")])
+def test_planes_of_zeros_and_ones_are_judged_by_iou(rows, verdict):
+    outputs = {"y": CLEAR["boxes"][:1], "m": np.ones((1, 20, 20), np.uint8)}
+    found = outputs | {"m": outputs["m"].copy()}
+    found["m"][0, :rows, :5] = 0
+    expected = Expected(outputs, [settled(BOXES_AND_MASKS, outputs)])
+    assert Case.of("", examine(expected, found, Tolerance("fp16"))).verdict == verdict
+
+
+def test_empty_lists_need_not_agree_on_the_shape_of_their_rows():
+    outputs = {"y": CLEAR["boxes"][:0], "m": np.ones((0, 20, 20), np.float32)}
+    found = outputs | {"m": np.ones((0, 0, 0), np.float32)}
+    case = Case.of("", examine(Expected(outputs, [BOXES_AND_MASKS]), found, Tolerance("fp32")))
+    assert case.reason == "nothing was detected"

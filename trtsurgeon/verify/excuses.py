@@ -22,6 +22,7 @@ from trtsurgeon.verify.results import (
 from trtsurgeon.verify.tables import Table
 
 _FOLLOWS = "at the last place, after those"
+_WIDEST_SORTED = 16
 _FURTHEST_AFTER_NMS = 2  # tolerances
 
 
@@ -48,6 +49,8 @@ class Excuses:
         if not ours.head.fields:
             return
         other = self._rows.padding.real_rows(Table.of(ours.head, {**ours.tensors, **rerun.outputs}))
+        if not rerun.is_noisy and _hold_the_same_numbers(ours, other):
+            return
         gauge = Gauge(ours, other, self._rows.terms)
         matches = match_rows(gauge)
         kept = matches.pairs
@@ -164,3 +167,13 @@ class Excuses:
             f"{len(lost) + len(extra)} rows differ for no cause that could be shown, "
             f"while noise as small as rounding changes {max(self._shaken)} in the reference"
         )
+
+
+def _hold_the_same_numbers(ours: Table, theirs: Table) -> bool:
+    """Most reruns only change the order, which is quicker to see than to pair the rows."""
+    fields = ours.head.fields
+    if len(ours) != len(theirs) or sum(field.width for field in fields) > _WIDEST_SORTED:
+        return False
+    tables = [np.column_stack([t.images, *map(t.columns, fields)]) for t in (ours, theirs)]
+    first, second = (table[np.lexsort(table.T)] for table in tables)
+    return np.array_equal(first, second)

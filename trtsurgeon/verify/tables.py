@@ -147,6 +147,7 @@ def _prob_iou(a: Array, turn_a: Array, b: Array, turn_b: Array) -> Array:
 
 def settled(head: Head, tensors: Mapping[str, Array]) -> Head:
     """The head, with what its graph left open or only suggested checked against its numbers."""
+    head = replace(head, fields=tuple(_as_mask(head, field, tensors) for field in head.fields))
     table = Table.of(head, tensors)
     scores = head.field("score")
     if head.background is not None and scores is not None:
@@ -160,3 +161,12 @@ def settled(head: Head, tensors: Mapping[str, Array]) -> Head:
     if (box[:, 2:] >= box[:, :2]).all():
         return replace(head, box_format="xyxy")
     return replace(head, box_format="cxcywh" if (box[:, 2:] >= 0).all() else "encoded")
+
+
+def _as_mask(head: Head, field: Field, tensors: Mapping[str, Array]) -> Field:
+    """A plane of zeros and ones for each box is its mask."""
+    array = tensors[field.output]
+    planes = array.shape[head.row_axes :]
+    if field.role != "unknown" or len(planes) < 2 or min(planes[-2:]) < 4 or not head.field("box"):
+        return field
+    return replace(field, role="mask") if ((array == 0) | (array == 1)).all() else field

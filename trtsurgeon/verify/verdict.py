@@ -54,6 +54,7 @@ def examine(
     faults: Mapping[str, str] | None = None,
 ) -> Findings:
     """`faults` are those that are known already, by output."""
+    found = {name: _shaped(expected, name, array) for name, array in found.items()}
     broken = {
         name: OutputResult(name, "differs", detail=why) for name, why in (faults or {}).items()
     }
@@ -71,6 +72,14 @@ def examine(
     results = {result.name: result for result in findings.outputs}
     findings.outputs = [results[name] for name in expected.outputs]
     return findings
+
+
+def _shaped(expected: Expected, name: str, found: Array) -> Array:
+    """A Loop that never runs cannot know the shape of its rows."""
+    ours = expected.outputs.get(name, found)
+    is_list = any(name in head.outputs and not head.per_image for head in expected.heads)
+    are_empty = ours.ndim == found.ndim and ours.shape[:1] == found.shape[:1] == (0,)
+    return found.reshape(ours.shape) if is_list and are_empty else found
 
 
 def _question(
@@ -130,13 +139,11 @@ def _interface_faults(expected: Expected, found: Mapping[str, Array]) -> dict[st
         head = lists.get(name)
         free = head.row_axes - 1 if head and not head.channels_first else None
         shapes = [[n for axis, n in enumerate(a.shape) if axis != free] for a in (ours, theirs)]
-        # A Loop that never runs cannot know the shape of its rows.
-        is_unknown = free == 0 and ours.ndim == theirs.ndim > 0 and not (len(ours) or len(theirs))
         if theirs.dtype != ours.dtype:
             faults[name] = OutputResult(
                 name, "differs", detail=f"it is {theirs.dtype}, not {ours.dtype}"
             )
-        elif theirs.ndim != ours.ndim or (shapes[0] != shapes[1] and not is_unknown):
+        elif theirs.ndim != ours.ndim or shapes[0] != shapes[1]:
             detail = f"its shape is {theirs.shape}, not {ours.shape}"
             faults[name] = OutputResult(name, "differs", detail=detail)
     for head in (head for head in expected.heads if head.selection):
