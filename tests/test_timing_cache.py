@@ -21,11 +21,12 @@ def folder(monkeypatch):
     return Path("cache/trtsurgeon").absolute()
 
 
-def test_it_is_kept_in_the_users_folder_unless_turned_off(folder):
+def test_it_is_kept_in_the_users_folder_unless_turned_off(folder, caplog):
     cli("build model.onnx --no-timing-cache")
     assert not folder.exists()
     built = trtsurgeon.build("model.onnx")
     assert list(folder.iterdir()) == [built.timing_cache]
+    assert "did not use" not in caplog.text
     assert built.tensorrt in built.timing_cache.name
     assert "Keep one" in cli("build model.onnx --no-timing-cache --timing-cache times", 2)
 

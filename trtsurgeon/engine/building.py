@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from trtsurgeon.engine import tensorrt8
-from trtsurgeon.engine.machine import library_path, why_it_cannot_build
+from trtsurgeon.engine.machine import find_gpu, library_path, why_it_cannot_build
 from trtsurgeon.engine.monitor import progress_monitor
 from trtsurgeon.engine.session import Session
 from trtsurgeon.engine.timing_cache import TimingCache
@@ -72,7 +72,8 @@ def build_engine(session: Session, request: BuildRequest) -> list[str]:
         config.progress_monitor = _monitor = progress_monitor(trt)
     cache = request.timing_cache and request.timing_cache.load(config, warnings)
     complaint = session.take_errors()
-    if complaint and cache is not None and not tensorrt8.is_false_alarm(complaint):
+    # Without a GPU nothing is timed, and TensorRT-RTX says that it found none.
+    if complaint and cache is not None and find_gpu() and not tensorrt8.is_false_alarm(complaint):
         warnings.append(f"TensorRT did not use the timing cache. It said:\n{complaint}")
     engine = builder.build_serialized_network(network, config)
     if engine is None:

@@ -15,7 +15,7 @@ def target_of(runtime: str, version: str) -> Target:
     title = runtime_title(runtime, version)
     release = tuple(int(part) for part in version.split(".")[:2])
     if runtime == "rtx":
-        return Target(title, 24, _SPELLED_OUT, inner_data_dependence=False)
+        return Target(title, 24, _SPELLED_OUT, inner_data_dependence=release > (1, 7))
     if is_legacy(runtime, version):
         is_8_6 = release >= (8, 6)
         return Target(

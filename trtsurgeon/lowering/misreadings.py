@@ -72,10 +72,10 @@ def _name_the_sliced_axes(node: Node) -> None:
     if len(node.inputs) == 1:
         node.attrs.setdefault("axes", list(range(len(node.attrs["starts"]))))
     elif node.input(3) is None and (count := node.inputs[1].size):
-        steps = node.inputs[4:]
+        b, dtype = Builder.replacing(node), node.inputs[1].dtype
+        steps = node.input(4) or b.constant([1] * count, dtype)
         node.keep_inputs(3)
-        axes = Builder.replacing(node).constant(range(count), node.inputs[1].dtype)
-        node.inputs.extend([axes, *steps])
+        node.inputs.extend([b.constant(range(count), dtype), steps])
 
 
 def _reduce_booleans_as_numbers(node: Node) -> None:
