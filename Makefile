@@ -8,7 +8,7 @@ INSTALLED ?= $(VENV)/installed-$(EXTRAS)
 JOBS ?= auto
 TORCH_PYTHON ?=
 
-.PHONY: install demo lint test test-gpu sanitize fuzz benchmark wheel clean
+.PHONY: install demo lint test test-all test-gpu sanitize fuzz benchmark wheel clean
 
 install: $(INSTALLED)
 
@@ -32,6 +32,9 @@ lint: $(INSTALLED)
 test: lint
 	$(PYTHON) -m pytest -n $(JOBS)
 
+test-all: lint
+	$(PYTHON) -m pytest -n $(JOBS) --all-models
+
 # One after the other: whatever shares the GPU slows a builder several times over.
 test-gpu: export TRTSURGEON_TEST_TIMING_CACHE ?= $(abspath build/gpu-tests.cache)
 test-gpu: $(INSTALLED)
@@ -47,7 +50,7 @@ sanitize: $(INSTALLED)
 
 # The seeded fuzzing of `make test`, ten times as long.
 fuzz: $(INSTALLED)
-	TRTSURGEON_FUZZ_ROUNDS=240 $(PYTHON) -m pytest -n $(JOBS) \
+	TRTSURGEON_FUZZ_ROUNDS=240 $(PYTHON) -m pytest -n $(JOBS) --all-models \
 		tests/test_damaged.py tests/test_fuzzed_plugins.py
 
 benchmark: $(INSTALLED)

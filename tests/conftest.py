@@ -1,3 +1,5 @@
+import re
+
 import onnxruntime
 import pytest
 from hypothesis import HealthCheck, settings
@@ -15,9 +17,32 @@ settings.register_profile(
 settings.load_profile("seeded")
 onnxruntime.set_default_logger_severity(3)
 
+# Whole detectors that repeat a check which `make test` makes on another model. `make test-all`
+# runs these too.
+REPEATS = re.compile(
+    "|".join(
+        [
+            r"test_one_change\[tv_(mask|keypoint)rcnn",
+            r"test_damaged.py::test_detectors",
+            r"test_names_and_order_do_not_matter\[tv_(?!fasterrcnn_op17)",
+            r"test_it_restores_to_the_same_outputs_and_builds\[tv_fasterrcnn_(640|batch2)",
+            r"test_no_detections\[tv_fasterrcnn_(640|batch2|dynhw)",
+            r"test_other_detectors.*/(keypointrcnn|fcos5|maskrcnn_op18)",
+            r"test_a_detector_in_half_passes.*keypointrcnn",
+        ]
+    )
+)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--all-models", action="store_true", help="Also run the slow repeats.")
+
 
 def pytest_collection_modifyitems(config, items):
-    """Without `-m gpu` they are left out; asked for without a GPU, they fail."""
+    """Without `-m gpu` the GPU tests are left out; asked for without a GPU, they fail."""
+    if not config.option.all_models:
+        config.hook.pytest_deselected(items=[i for i in items if REPEATS.search(i.nodeid)])
+        items[:] = [item for item in items if not REPEATS.search(item.nodeid)]
     if not config.option.markexpr:
         items[:] = [item for item in items if not item.get_closest_marker("gpu")]
 
