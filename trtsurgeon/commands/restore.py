@@ -6,6 +6,7 @@ from pathlib import Path
 
 from trtsurgeon import ops
 from trtsurgeon.files import PathLike, taking_turns
+from trtsurgeon.graph.raising import opset_of
 from trtsurgeon.graph.runnable import runnable_proto
 from trtsurgeon.graph.storage import check_target, files_of, read_proto, save_proto
 from trtsurgeon.progress import log
@@ -33,7 +34,6 @@ def restore(model: PathLike, output: PathLike) -> RestoreResult:
     log.info("Writing %s", target)
     with taking_turns(target.parent):
         save_proto(restored, source.parent, target)
-    opset = next(
-        entry.version for entry in restored.opset_import if entry.domain in ("", "ai.onnx")
+    return RestoreResult(
+        source, target, dict(Counter(node.op for node in nodes)), opset_of(restored)
     )
-    return RestoreResult(source, target, dict(Counter(node.op for node in nodes)), opset)

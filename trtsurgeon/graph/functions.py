@@ -16,11 +16,11 @@ _MOST_NODES = 250_000
 _MOST_BYTES = 1 << 30
 
 
-def _walk(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+def walk_nodes(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
     for node in nodes:
         yield node
         for attribute in node.attribute:
-            yield from _walk(attribute.g.node)
+            yield from walk_nodes(attribute.g.node)
 
 
 def _check_expansion(proto: onnx.ModelProto) -> None:
@@ -29,7 +29,7 @@ def _check_expansion(proto: onnx.ModelProto) -> None:
     known: dict[tuple[str, str, str], tuple[int, int]] = {}
 
     def added_by_calls(nodes: Iterable[onnx.NodeProto], depth: int) -> tuple[int, int]:
-        keys = [(node.domain, node.op_type, node.overload) for node in _walk(nodes)]
+        keys = [(node.domain, node.op_type, node.overload) for node in walk_nodes(nodes)]
         calls = [key for key in keys if key in functions]
         if calls and depth == _DEEPEST_CALL:
             raise BadInput(
@@ -40,7 +40,7 @@ def _check_expansion(proto: onnx.ModelProto) -> None:
             if key not in known:
                 body = functions[key].node
                 count, size = added_by_calls(body, depth + 1)
-                known[key] = count + len(list(_walk(body))), size + functions[key].ByteSize()
+                known[key] = count + len(list(walk_nodes(body))), size + functions[key].ByteSize()
         return sum(known[key][0] for key in calls), sum(known[key][1] for key in calls)
 
     count, size = added_by_calls(proto.graph.node, 0)
@@ -62,7 +62,7 @@ def _with_defaults(proto: onnx.ModelProto, called: Collection[tuple[str, str]]) 
         return proto
     proto = copy.deepcopy(proto)
     for nodes in (proto.graph.node, *(function.node for function in proto.functions)):
-        for node in _walk(nodes):
+        for node in walk_nodes(nodes):
             given = {attribute.name for attribute in node.attribute}
             known = defaults.get((node.domain, node.op_type, node.overload), ())
             node.attribute.extend(default for default in known if default.name not in given)
@@ -82,7 +82,7 @@ def inline_functions(proto: onnx.ModelProto, holding: Collection[str] | None) ->
         more := {
             (function.domain, function.name)
             for function in proto.functions
-            for node in _walk(function.node)
+            for node in walk_nodes(function.node)
             if holding is None or node.op_type in holding or (node.domain, node.op_type) in chosen
         }
         - chosen
@@ -91,7 +91,7 @@ def inline_functions(proto: onnx.ModelProto, holding: Collection[str] | None) ->
     while chosen:
         # Callers first: only then is it known which attributes their calls leave to a default.
         callers = [f for f in proto.functions if (f.domain, f.name) in chosen]
-        outermost = chosen - {(n.domain, n.op_type) for f in callers for n in _walk(f.node)}
+        outermost = chosen - {(n.domain, n.op_type) for f in callers for n in walk_nodes(f.node)}
         if not outermost:
             raise BadInput("The local functions call each other in a circle. Export them again.")
         try:

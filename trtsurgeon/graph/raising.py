@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-
 import onnx
 from onnx import helper, numpy_helper, version_converter
 
 from trtsurgeon.errors import BadInput
 from trtsurgeon.graph.convert import copy_fields
+from trtsurgeon.graph.functions import walk_nodes
 from trtsurgeon.graph.tensors import stored_tensors
 
 RAISED_OPSET = 11
@@ -31,7 +30,7 @@ def raised(proto: onnx.ModelProto) -> onnx.ModelProto:
         old.graph.input.extend(v for v in proto.graph.input if v.name not in weights)
     old.ir_version = max(old.ir_version, _RAISED_IR)
     old.opset_import.append(helper.make_opsetid(_HIDDEN, 1))
-    for node in _nodes(old.graph):
+    for node in walk_nodes(old.graph.node):
         if not node.domain and not onnx.defs.has(node.op_type, opset):
             node.domain = _HIDDEN
     try:
@@ -48,19 +47,12 @@ def raised(proto: onnx.ModelProto) -> onnx.ModelProto:
     for entry in new.opset_import:
         if entry.domain in ("", "ai.onnx"):
             entry.version = RAISED_OPSET
-    for node in _nodes(new.graph):
+    for node in walk_nodes(new.graph.node):
         if node.domain == _HIDDEN:
             node.ClearField("domain")
         elif not node.domain and node.op_type == "Resize":
             _keep_old_sampling(node, new)
     return new
-
-
-def _nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
-    for node in graph.node:
-        yield node
-        for attribute in node.attribute:
-            yield from _nodes(attribute.g)
 
 
 def _keep_old_sampling(resize: onnx.NodeProto, model: onnx.ModelProto) -> None:
@@ -75,7 +67,9 @@ def _keep_old_sampling(resize: onnx.NodeProto, model: onnx.ModelProto) -> None:
 
 
 def _shrinks(scales: str, model: onnx.ModelProto) -> bool:
-    constants = (n for n in _nodes(model.graph) if n.op_type == "Constant" and scales in n.output)
+    constants = (
+        n for n in walk_nodes(model.graph.node) if n.op_type == "Constant" and scales in n.output
+    )
     tensors = [attribute.t for node in constants for attribute in node.attribute]
     tensors += [tensor for tensor in stored_tensors(model) if tensor.name == scales]
     return any(

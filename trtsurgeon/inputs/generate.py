@@ -9,7 +9,7 @@ import numpy as np
 
 from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Array, Model, Node, Value
-from trtsurgeon.lowering.precision import is_dense
+from trtsurgeon.lowering.half_region import is_dense
 from trtsurgeon.lowering.profiles import Lengths, typical_shape
 
 _OPEN_LENGTH = 256

@@ -14,7 +14,7 @@ import numpy as np
 from trtsurgeon import ops
 from trtsurgeon.graph import Node, Value
 from trtsurgeon.graph.evaluate import MOVES
-from trtsurgeon.graph.quantization import is_dequantized, is_quantized_layer
+from trtsurgeon.graph.quantization import LAYERS, is_dequantized, is_quantized_layer
 
 _ACTIVATIONS = {
     *("Relu", "LeakyRelu", "PRelu", "Clip", "Sigmoid", "HardSigmoid", "HardSwish", "Tanh"),
@@ -49,7 +49,7 @@ def data_inputs(node: Node) -> list[int]:
 
 
 def is_dense(node: Node) -> bool:
-    if node.is_op("Conv", "ConvTranspose", "Gemm", "MatMul") and _is_expected_value(node):
+    if node.is_op(*LAYERS) and _is_expected_value(node):
         return False
     if node.is_op("Conv", "ConvTranspose"):
         return True

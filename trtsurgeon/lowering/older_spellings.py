@@ -12,7 +12,8 @@ import numpy as np
 
 from trtsurgeon.graph import Builder, Node, Value
 
-REVIEWED_OPSET = 29  # every change up to here that is not in the table adds only types
+# Up to here, a change that is not in the table adds types, or an attribute with a harmless default.
+REVIEWED_OPSET = 29
 REDUCTIONS = tuple(
     f"Reduce{name}"
     for name in ("Max", "Min", "Mean", "Prod", "L1", "L2", "LogSum", "LogSumExp", "SumSquare")

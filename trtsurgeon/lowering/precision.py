@@ -14,10 +14,8 @@ from trtsurgeon.graph.convert import element_type
 from trtsurgeon.graph.inference import analyse
 from trtsurgeon.graph.quantization import is_quantized_layer
 from trtsurgeon.lowering.attention import find_attention
-from trtsurgeon.lowering.half_region import data_inputs, half_region, is_dense
+from trtsurgeon.lowering.half_region import data_inputs, half_region
 from trtsurgeon.ops.base import HALF_MAX
-
-__all__ = ["HalfReport", "data_inputs", "is_dense", "to_half"]
 
 
 @dataclass(frozen=True)

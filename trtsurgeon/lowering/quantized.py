@@ -8,13 +8,11 @@ from trtsurgeon.graph import Array, Builder, Node
 from trtsurgeon.lowering.job import Job
 
 _INTEGER_OPS = ("ConvInteger", "MatMulInteger", "DynamicQuantizeLinear", "QGemm")
-SYMMETRIC_QDQ = (
-    "quant_format=QuantFormat.QDQ, activation_type=QuantType.QInt8, weight_type=QuantType.QInt8, "
-    'op_types_to_quantize=["Conv"], extra_options={"ActivationSymmetric": True}'
-)
 _CURE = (
     "Quantize the float model again, as symmetric int8 Q/DQ. For onnxruntime's quantize_static, "
-    f"that is: {SYMMETRIC_QDQ}"
+    "that is: quant_format=QuantFormat.QDQ, activation_type=QuantType.QInt8, "
+    'weight_type=QuantType.QInt8, op_types_to_quantize=["Conv"], '
+    'extra_options={"ActivationSymmetric": True}'
 )
 
 

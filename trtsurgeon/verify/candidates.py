@@ -13,11 +13,11 @@ from trtsurgeon import ops
 from trtsurgeon.engine.process import TensorRtProcess
 from trtsurgeon.engine.running import EngineFile, EngineInfo, describe_engine, run_engine
 from trtsurgeon.errors import BadInput
-from trtsurgeon.graph import Array, Model
+from trtsurgeon.graph import Array, Model, Tensors
 from trtsurgeon.graph.storage import read_proto
 from trtsurgeon.lowering.profiles import Lengths
 from trtsurgeon.ops.counts import read_counts
-from trtsurgeon.verify.cpu import Run, Tensors, cpu_runner
+from trtsurgeon.verify.cpu import Run, cpu_runner
 from trtsurgeon.verify.padding import trim
 from trtsurgeon.verify.tolerance import DEFAULTS
 

@@ -6,9 +6,8 @@ from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 
-from trtsurgeon.graph import Array
+from trtsurgeon.graph import Array, Tensors
 from trtsurgeon.verify.candidates import Candidate
-from trtsurgeon.verify.cpu import Tensors
 from trtsurgeon.verify.evidence import Rerun
 from trtsurgeon.verify.reference import Reference
 from trtsurgeon.verify.results import (

@@ -17,8 +17,6 @@ from trtsurgeon.graph import Array, Model, Tensors
 from trtsurgeon.graph.runnable import literal_options, runnable_proto
 from trtsurgeon.graph.storage import save_proto
 
-__all__ = ["Run", "Tensors", "cpu_runner"]
-
 Run = Callable[[Mapping[str, Array]], Tensors]
 
 

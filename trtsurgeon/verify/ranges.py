@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterable
 
 import numpy as np
 
-from trtsurgeon.graph import Builder, Model, Node, Value
-from trtsurgeon.lowering.precision import data_inputs
+from trtsurgeon.graph import Builder, Model, Node, Tensors, Value
+from trtsurgeon.lowering.half_region import data_inputs
 from trtsurgeon.ops.base import HALF_MAX
-from trtsurgeon.verify.cpu import Tensors, cpu_runner
+from trtsurgeon.verify.cpu import cpu_runner
 
 
 def rounded_values(node: Node) -> list[Value]:

@@ -7,14 +7,14 @@ from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 
-from trtsurgeon.graph import Array, Model, Value
+from trtsurgeon.graph import Array, Model, Tensors, Value
 from trtsurgeon.heads import Field, Head, Overrides, read_heads
 from trtsurgeon.heads.reading import is_peak_finder
 from trtsurgeon.inputs.image_inputs import find_image_inputs
 from trtsurgeon.ops.added_nms import OUTPUT_NAMES, AddedNms
 from trtsurgeon.verify.candidates import precision_of
 from trtsurgeon.verify.close_calls import LastChoices, nudges
-from trtsurgeon.verify.cpu import Run, Tensors, cpu_runner
+from trtsurgeon.verify.cpu import Run, cpu_runner
 from trtsurgeon.verify.evidence import ROUNDED, Margins, Rerun
 from trtsurgeon.verify.locating.walking import expose
 from trtsurgeon.verify.plain_nms import detect

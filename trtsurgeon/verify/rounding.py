@@ -11,11 +11,11 @@ from collections.abc import Generator, Iterator, Mapping, Set
 
 import numpy as np
 
-from trtsurgeon.graph import Array, Builder, Model, Node, Value
-from trtsurgeon.lowering.precision import is_dense
+from trtsurgeon.graph import Array, Builder, Model, Node, Tensors, Value
+from trtsurgeon.lowering.half_region import is_dense
 from trtsurgeon.progress import log
 from trtsurgeon.verify.close_calls import scalar_input
-from trtsurgeon.verify.cpu import Tensors, cpu_runner
+from trtsurgeon.verify.cpu import cpu_runner
 from trtsurgeon.verify.tolerance import DEFAULTS
 
 _INEXACT = ("Exp", "Log", "Sigmoid", "Softmax", "Tanh", "Pow", "Resize", "RoiAlign")

@@ -14,7 +14,7 @@ import numpy as np
 
 from trtsurgeon.graph import Builder, Model, Value
 from trtsurgeon.graph.convert import element_type
-from trtsurgeon.lowering.precision import data_inputs
+from trtsurgeon.lowering.half_region import data_inputs
 from trtsurgeon.verify.candidates import Candidate
 from trtsurgeon.verify.cpu import cpu_runner
 

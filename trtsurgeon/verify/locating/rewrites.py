@@ -12,9 +12,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from trtsurgeon import ops
-from trtsurgeon.graph import Array, Model, Node, Value
+from trtsurgeon.graph import Array, Model, Node, Tensors, Value
 from trtsurgeon.heads import Field, Head
-from trtsurgeon.verify.cpu import Tensors, cpu_runner
+from trtsurgeon.verify.cpu import cpu_runner
 from trtsurgeon.verify.gauge import Gauge, Terms
 from trtsurgeon.verify.locating.walking import expose, is_computed, nodes_behind
 from trtsurgeon.verify.pairing import pair_rows

@@ -12,7 +12,7 @@ from trtsurgeon import ops
 from trtsurgeon.engine.making import make_engine
 from trtsurgeon.engine.running import EngineFile
 from trtsurgeon.errors import SurgeonError
-from trtsurgeon.graph import Model, Node
+from trtsurgeon.graph import Model, Node, Tensors
 from trtsurgeon.graph.convert import to_proto
 from trtsurgeon.graph.storage import read_proto
 from trtsurgeon.lowering.patterns import patterns_for
@@ -22,7 +22,6 @@ from trtsurgeon.rules.standard import standard_model
 from trtsurgeon.state import Snapshot
 from trtsurgeon.verify.candidates import engine_candidate, onnx_candidate
 from trtsurgeon.verify.cases import Trial
-from trtsurgeon.verify.cpu import Tensors
 from trtsurgeon.verify.locating.half import nodes_to_keep, simulate_half
 from trtsurgeon.verify.locating.recipe import Recipe
 from trtsurgeon.verify.locating.rewrites import first_departure

@@ -12,8 +12,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from trtsurgeon import ops
-from trtsurgeon.graph import Model, Node
-from trtsurgeon.verify.cpu import Tensors, cpu_runner
+from trtsurgeon.graph import Model, Node, Tensors
+from trtsurgeon.verify.cpu import cpu_runner
 from trtsurgeon.verify.excerpt import excerpt
 from trtsurgeon.verify.locating.walking import expose, is_computed, nodes_behind
 from trtsurgeon.verify.results import wrong_outputs
