@@ -34,6 +34,10 @@ REPEATS = re.compile(
 )
 
 
+def is_slow(item):
+    return item.get_closest_marker("slow") or REPEATS.search(item.nodeid)
+
+
 def pytest_addoption(parser):
     parser.addoption("--all-models", action="store_true", help="Also run the slow repeats.")
 
@@ -41,8 +45,8 @@ def pytest_addoption(parser):
 def pytest_collection_modifyitems(config, items):
     """Without `-m gpu` the GPU tests are left out; asked for without a GPU, they fail."""
     if not config.option.all_models:
-        config.hook.pytest_deselected(items=[i for i in items if REPEATS.search(i.nodeid)])
-        items[:] = [item for item in items if not REPEATS.search(item.nodeid)]
+        config.hook.pytest_deselected(items=[item for item in items if is_slow(item)])
+        items[:] = [item for item in items if not is_slow(item)]
     if not config.option.markexpr:
         items[:] = [item for item in items if not item.get_closest_marker("gpu")]
 
