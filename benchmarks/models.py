@@ -92,10 +92,12 @@ def prepare(root: Path, torch_python: str, name: str) -> None:
         onnx.save(with_efficient_nms(model) if add_nms else model, "stock.onnx")
 
 
-def build(root: Path, cache: Path, only_ours: bool, name: str) -> None:
+def build(root: Path, cache: Path, level: int | None, only_ours: bool, name: str) -> None:
     os.chdir(root / name)
     for side in ["ours"] if only_ours else MODELS[name].sides:
-        built = trtsurgeon.build(f"{side}.onnx", fp16=True, timing_cache=cache)
+        built = trtsurgeon.build(
+            f"{side}.onnx", fp16=True, timing_cache=cache, optimization_level=level
+        )
         print(f"{name}: built {side} in {built.seconds:.0f} s", file=sys.stderr)
 
 
@@ -153,6 +155,7 @@ def main() -> int:
     parser.add_argument(
         "--verdicts-only", action="store_true", help="judge ours again, and keep the recorded times"
     )
+    parser.add_argument("--optimization-level", type=int, help="of the builder; 0 is quick")
     parser.add_argument("-o", "--output", type=Path, default=Path("benchmarks/models.json"))
     options = parser.parse_args()
     names = [name for name in MODELS if name in (options.models or MODELS)]
@@ -161,9 +164,8 @@ def main() -> int:
         root = Path(temporary)
         cache = (options.timing_cache or root / "timing.cache").resolve()
         ready = in_parallel(partial(prepare, root, options.torch_python), names)
-        built = in_parallel(
-            partial(build, root, cache, options.verdicts_only), list(ready), workers=1
-        )
+        make = partial(build, root, cache, options.optimization_level, options.verdicts_only)
+        built = in_parallel(make, list(ready), workers=1)
         verdicts = in_parallel(partial(check, root), list(built))
         if options.verdicts_only:
             record_verdicts(verdicts, options.output)
