@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from tests.support.drawing import boxes, features, flag, float_type, pick, scores
+from tests.support.frame_cases import letterbox, prototype_masks, rotated_nms
 from trtsurgeon import ops
 from trtsurgeon.graph.probing import Probe, scratch
 from trtsurgeon.ops.grouped_nms import ABSENT
@@ -10,41 +12,6 @@ from trtsurgeon.ops.grouped_nms import ABSENT
 def defined(op, arrays):
     b, inputs = scratch(*arrays)
     return Probe(inputs, op.define(b, inputs)).run(*arrays)
-
-
-def pick(rng, *options):
-    return options[rng.integers(len(options))]
-
-
-def flag(rng, chance=0.5):
-    return bool(rng.random() < chance)
-
-
-def float_type(rng):
-    return pick(rng, np.float32, np.float16)
-
-
-def features(rng, *size):
-    shape = pick(rng, 1, 2, 3), pick(rng, 1, 3, 8, 12, 16, 37, 136), *size
-    return rng.standard_normal(shape).astype(float_type(rng))
-
-
-def boxes(rng, *shape, canvas=100, centred=False):
-    """Crowded boxes. On a coarse grid, many overlaps land exactly on a threshold."""
-    centres, sides = rng.uniform(0, canvas, (*shape, 2)), rng.uniform(0, 40, (*shape, 2))
-    result = np.concatenate(
-        [centres, sides] if centred else [centres - sides / 2, centres + sides / 2], -1
-    )
-    if flag(rng, 0.3):
-        result = np.round(result / 4) * 4
-    flipped = rng.random(shape) < 0.05
-    result[flipped] = result[flipped][..., [2, 1, 0, 3]]
-    return result.astype(np.float32)
-
-
-def scores(rng, *shape):
-    values = pick(rng, rng.random, rng.standard_normal)(shape)
-    return pick(rng, values, values, np.round(values, 1), np.full(shape, 0.75)).astype(np.float32)
 
 
 def leaky_relu(rng):
@@ -308,5 +275,5 @@ def keypoints(rng):
 GENERATORS = [
     *(leaky_relu, max_pool, spp, roi_align, pyramid_roi_align, distribute),
     *(nms, grouped_nms, nms_at_the_threshold, detection_nms, top_k, trim, paste_masks, keypoints),
-    *(pyramid_top_k, half_roi_align),
+    *(pyramid_top_k, half_roi_align, letterbox, prototype_masks, rotated_nms),
 ]

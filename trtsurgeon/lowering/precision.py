@@ -8,6 +8,7 @@ from fnmatch import fnmatchcase
 
 import numpy as np
 
+from trtsurgeon import ops
 from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Builder, Graph, Node, Value
 from trtsurgeon.graph.convert import element_type
@@ -48,6 +49,8 @@ def to_half(graph: Graph, keep_fp32: Sequence[str] = ()) -> HalfReport:
 
 
 def _computes_in_fp32(node: Node) -> bool:
+    if node.domain == ops.DOMAIN and data_inputs(node):
+        return True
     typed = node.inputs if node.is_op("IsNaN") else node.outputs
     return bool(typed) and typed[0].dtype == np.float32
 
@@ -73,7 +76,9 @@ def _convert(nodes: list[Node]) -> None:
             if (half := halves.get((value, None)) or halves.get((value, node.graph))) is None:
                 half = halves[value, node.graph] = _as_half(b, value)
             node.inputs[index] = half
-        for index, single in enumerate(list(node.outputs)):
+        # Of a plugin's outputs only the first can follow its feature maps.
+        followers = node.outputs[:1] if node.domain == ops.DOMAIN else list(node.outputs)
+        for index, single in enumerate(followers):
             if single.dtype == np.float32:
                 # Readers that stay FP32, and the model's outputs, keep the tensor that they had.
                 node.outputs[index] = half = halves[single, None] = _new_half(node.graph, single)
@@ -87,5 +92,9 @@ def _new_half(graph: Graph, like: Value) -> Value:
 
 
 def _as_half(b: Builder, value: Value) -> Value:
-    content = b.graph.model.content(value)
-    return b.cast(value, np.float16) if content is None else b.weights(content.astype(np.float16))
+    if (content := b.graph.model.content(value)) is not None:
+        return b.weights(content.astype(np.float16))
+    cast = value.made_by("Cast")
+    if cast and cast.inputs[0].dtype == np.uint8:  # half holds every byte
+        value = cast.inputs[0]
+    return b.cast(value, np.float16)

@@ -7,12 +7,15 @@ from trtsurgeon.ops.distribute import DistributeFpnProposals
 from trtsurgeon.ops.grouped_nms import GroupedNms
 from trtsurgeon.ops.keypoints import Keypoints
 from trtsurgeon.ops.leaky_relu import LeakyRelu
+from trtsurgeon.ops.letterbox import Letterbox
 from trtsurgeon.ops.max_pool import MaxPool
 from trtsurgeon.ops.nms import Nms
 from trtsurgeon.ops.paste_masks import PasteMasks
+from trtsurgeon.ops.prototype_masks import PrototypeMasks
 from trtsurgeon.ops.pyramid_roi_align import PyramidRoiAlign
 from trtsurgeon.ops.pyramid_top_k import PyramidTopK
 from trtsurgeon.ops.roi_align import HalfRoiAlign, RoiAlign
+from trtsurgeon.ops.rotated_nms import RotatedNms
 from trtsurgeon.ops.spp import Spp
 from trtsurgeon.ops.top_k import TopK
 from trtsurgeon.ops.trim import Trim
@@ -26,13 +29,16 @@ __all__ = [
     "HalfRoiAlign",
     "Keypoints",
     "LeakyRelu",
+    "Letterbox",
     "MaxPool",
     "Nms",
     "PasteMasks",
     "PluginOp",
+    "PrototypeMasks",
     "PyramidRoiAlign",
     "PyramidTopK",
     "RoiAlign",
+    "RotatedNms",
     "Spp",
     "TopK",
     "Trim",

@@ -49,7 +49,7 @@ class DetectionNms(PluginOp):
 
     def define(self, b: Builder, inputs: Sequence[Value]) -> Sequence[Value]:
         floats = [b.cast(value, np.float32) for value in inputs]
-        boxes, scores = self._corners(b, floats), self._scores(b, floats[1])
+        boxes, scores = self._corners(b, floats), self.candidate_scores(b, floats[1])
         count, boxes, scores, *rest = b.for_each(self._detect, boxes, scores)
         return [count, b.cast(boxes, inputs[0].dtype), b.cast(scores, inputs[1].dtype), *rest]
 
@@ -76,7 +76,7 @@ class DetectionNms(PluginOp):
         limits = np.array([self.clip_width, self.clip_height] * 2, np.float32)
         return b.op("Min", b.op("Max", corners, 0), limits)
 
-    def _scores(self, b: Builder, head: Value) -> Value:
+    def candidate_scores(self, b: Builder, head: Value) -> Value:
         """[B, N, C], with minus infinity for what is no candidate."""
         head = b.transpose(head, 0, 2, 1) if self.scores_channels_first else head
         scores = b.slice(head, 2, self.first_score)

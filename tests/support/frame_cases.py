@@ -1,0 +1,80 @@
+"""Generators for the ops between a frame and its results. cases.py lists them."""
+
+import numpy as np
+
+from tests.support.drawing import boxes, flag, float_type, pick, scores
+from trtsurgeon import ops
+
+
+def letterbox(rng):
+    height, width = pick(rng, (1, 1), (32, 32), (24, 64), (37, 51), (9, 300))
+    size = pick(
+        rng,
+        *[rng.integers(1, 130, 2)] * 3,
+        *((1, 1), (2, 1500), (900, 3), (height, width), (2 * height, 2 * width)),
+    )
+    op = ops.Letterbox(
+        height,
+        width,
+        fit=pick(rng, 0, 0, 1, 2),
+        fill=pick(rng, 114, 0, 255),
+        reverse_channels=flag(rng),
+        mean=pick(rng, (0.0, 0.0, 0.0), (123.675, 116.28, 103.53)),
+        std=pick(rng, (255.0, 255.0, 255.0), (1.0, 1.0, 1.0), (58.395, 57.12, 57.375)),
+    )
+    return op, [rng.integers(0, 256, (pick(rng, 1, 1, 3), *size, 3)).astype(float_type(rng))]
+
+
+def prototype_masks(rng):
+    images, rows, depth = pick(rng, 1, 2, 3), pick(rng, 0, 1, 7, 7, 20), pick(rng, 1, 5, 32, 40)
+    height, width = pick(rng, (1, 1), (64, 96), (64, 96), (37, 51), (100, 33), (12, 1100))
+    if height * width == 1:
+        rows *= 40
+    quarter = -(-height // 4), -(-width // 4)
+    size = pick(rng, quarter, quarter, (1, 1), (height, width), rng.integers(1, 140, 2))
+    # In eighths every sum is exact, whatever its order, so each pixel has one right value.
+    prototypes = rng.integers(-24, 25, (images, depth, *size)) / 8
+    coefficients = rng.integers(-8, 9, (images, rows, depth)) / 8
+    if flag(rng, 0.3):  # masks of a few pixels, or none
+        prototypes = np.where(rng.random(prototypes[:, :1].shape) < 0.01, 3, -np.abs(prototypes))
+        coefficients = np.abs(coefficients)
+    corners = (boxes(rng, images, rows) - 50) * pick(rng, 1, 1, 2) + 50
+    corners *= np.float32([width, height] * 2) / 100
+    corners[rng.random((images, rows)) < 0.15] = -np.inf, -3, 1e30, height + 0.5
+    corners[rng.random(corners.shape) < 0.01] = np.nan
+    count = pick(rng, np.full((images, 1), rows), rng.integers(-1, rows + 3, (images, 1)))
+    arrays = [prototypes.astype(float_type(rng)), np.float32(coefficients), corners]
+    return ops.PrototypeMasks(height, width, flag(rng)), [*arrays, np.int32(count)]
+
+
+def rotated_boxes(rng, *shape):
+    """Clusters of near copies, at a scale where ProbIoU's epsilon matters or does not."""
+    objects = rng.uniform([0, 0, 3, 3, -4], [200, 200, 60, 60, 4], (pick(rng, 3, 40, 400), 5))
+    rows = objects[rng.integers(len(objects), size=shape)]
+    rows += rng.uniform(-1, 1, rows.shape) * [4, 4, 2, 2, 0.2] * pick(rng, 0, 1, 1, 1)
+    rows[..., :4] *= pick(rng, 1, 1, 1, 1e-3, 30)
+    rows[rng.random(shape) < 0.01, 2:] = 0, pick(rng, 0, 9), 0
+    rows[rng.random(rows.shape) < 0.002] = pick(rng, np.nan, np.inf)
+    return rows
+
+
+def rotated_nms(rng):
+    images, anchors, classes = pick(
+        rng, (1, 0, 2), (1, 1, 1), (2, 77, 3), (3, 200, 8), (1, 1300, 1), (1, 700, 15)
+    )
+    op = ops.RotatedNms(
+        max_output=pick(rng, 1, 30, 600 if classes == 1 else 100),
+        score_threshold=pick(rng, -9.0, 0.25, 0.75),
+        iou_threshold=pick(rng, 0.0, 0.3, 0.7, 0.7, 1.0),
+        fast=flag(rng),
+        best_class=flag(rng),
+        class_agnostic=flag(rng, 0.3),
+        background_class=pick(rng, -1, -1, 0),
+        sigmoid=flag(rng, 0.3),
+        channels_first=flag(rng, 0.4),
+    )
+    sets = [] if op.channels_first else pick(rng, [], [1], [classes])
+    arrays = rotated_boxes(rng, images, anchors, *sets), scores(rng, images, anchors, classes)
+    if op.channels_first:
+        arrays = [array.transpose(0, 2, 1) for array in arrays]
+    return op, [np.ascontiguousarray(array, float_type(rng)) for array in arrays]
