@@ -12,7 +12,6 @@ from trtsurgeon.graph.tensors import stored_tensors
 
 RAISED_OPSET = 11
 EXPORT_AGAIN = f"Export it with opset {RAISED_OPSET} or later."
-_RAISED_IR = 6
 _HIDDEN = "trtsurgeon.hidden"  # a domain for the ops that the converter must pass over
 
 
@@ -20,24 +19,27 @@ def opset_of(proto: onnx.ModelProto) -> int:
     return next(entry.version for entry in proto.opset_import if entry.domain in ("", "ai.onnx"))
 
 
-def raised(proto: onnx.ModelProto) -> onnx.ModelProto:
-    """A copy in `RAISED_OPSET`, with the same inputs, outputs and metadata."""
+def raised(proto: onnx.ModelProto, target: int = RAISED_OPSET) -> onnx.ModelProto:
+    """A copy in the opset `target`, with the same inputs, outputs and metadata."""
     old, opset = onnx.ModelProto(), opset_of(proto)
     old.CopyFrom(proto)
     if old.ir_version < 4:  # it lists every weight as an input, though none can be fed
         weights = {tensor.name for tensor in old.graph.initializer}
         del old.graph.input[:]
         old.graph.input.extend(v for v in proto.graph.input if v.name not in weights)
-    old.ir_version = max(old.ir_version, _RAISED_IR)
+    old.ir_version = max(
+        old.ir_version, helper.find_min_ir_version_for([helper.make_opsetid("", target)])
+    )
     old.opset_import.append(helper.make_opsetid(_HIDDEN, 1))
     for node in walk_nodes(old.graph.node):
         if not node.domain and not onnx.defs.has(node.op_type, opset):
             node.domain = _HIDDEN
     try:
-        graph = version_converter.convert_version(old, RAISED_OPSET).graph
+        graph = version_converter.convert_version(old, target).graph
     except Exception as error:  # its errors share no base class
         cause = f"ONNX's version converter cannot raise the model from opset {opset}."
-        raise BadInput.of(cause, EXPORT_AGAIN, log=f"It said:\n{str(error)[-400:]}") from error
+        cure = f"Export it with opset {target} or later."
+        raise BadInput.of(cause, cure, log=f"It said:\n{str(error)[-400:]}") from error
     for field in ("input", "output", "value_info"):  # it writes what it inferred into these
         graph.ClearField(field)
         getattr(graph, field).extend(getattr(old.graph, field))
@@ -46,11 +48,11 @@ def raised(proto: onnx.ModelProto) -> onnx.ModelProto:
     del new.opset_import[-1]
     for entry in new.opset_import:
         if entry.domain in ("", "ai.onnx"):
-            entry.version = RAISED_OPSET
+            entry.version = target
     for node in walk_nodes(new.graph.node):
         if node.domain == _HIDDEN:
             node.ClearField("domain")
-        elif not node.domain and node.op_type == "Resize":
+        elif not node.domain and node.op_type == "Resize" and opset < RAISED_OPSET:
             _keep_old_sampling(node, new)
     return new
 
