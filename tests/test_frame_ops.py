@@ -8,9 +8,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import trtsurgeon
 from tests.support import frame_cases
 from tests.support.cases import defined
-from tests.support.graphs import f32, parse, run
+from tests.support.graphs import f32, parse, run, save
 from tests.support.lowering import lowered
 from trtsurgeon import ops
 from trtsurgeon.graph import Builder
@@ -212,3 +213,14 @@ def test_fp16_takes_frames_and_prototypes_with_no_cast_between(packed):
     masks = whole if packed else half
     assert types["SurgeonPrototypeMasks"] == [half, single, single, whole, masks, whole, whole]
     assert half not in types["SurgeonRotatedNms"]
+
+
+@pytest.mark.parametrize("fp16", [False, True])
+def test_rtx_builds_them(fp16):
+    shapes = {
+        "min_shapes": (1, 1, 1, 3),
+        "opt_shapes": (1, 90, 70, 3),
+        "max_shapes": (1, 4320, 7680, 3),
+    }
+    ranges = {name: {"frames": shape} for name, shape in shapes.items()}
+    assert len(trtsurgeon.build(save(all_three()), runtime="rtx", fp16=fp16, **ranges).plugins) == 3

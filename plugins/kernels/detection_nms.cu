@@ -11,11 +11,7 @@ constexpr int kPacksPerThread = 4;
 constexpr int kLongestList = 1 << 18;  // an image with more candidates is read in place instead
 constexpr int kClassLanes = 8;         // threads that share an anchor's classes
 
-struct Lists {
-  Key* keys;    // [images, capacity]
-  int* counts;  // [images]; may exceed the capacity
-  int capacity;
-};
+using Lists = CandidateLists;
 
 // One image's candidates. A candidate's index is anchor * score channels + channel.
 struct Image {
@@ -23,9 +19,7 @@ struct Image {
   int64_t image;
 
   __device__ float read(Head const& head, int anchor, int channel) const {
-    int64_t const within = head.channelsFirst ? int64_t{channel} * problem.anchors + anchor
-                                              : int64_t{anchor} * head.channels + channel;
-    return load(head.values, image * problem.anchors * head.channels + within);
+    return load(head.values, head.offset(problem.anchors, image, anchor, channel));
   }
 
   __device__ int anchorOf(int index) const { return index / problem.scores.channels; }
@@ -247,6 +241,11 @@ void sift(DetectionNms const& problem, Lists lists, cudaStream_t stream) {
 
 }  // namespace
 
+void listCandidates(DetectionNms const& problem, CandidateLists lists, cudaStream_t stream) {
+  bool const isHalf = problem.scores.values.precision == Precision::Half;
+  isHalf ? sift<__half>(problem, lists, stream) : sift<float>(problem, lists, stream);
+}
+
 size_t detectionNmsWorkspace(DetectionNms const& problem) {
   Arena arena(nullptr);
   carveLists(problem, arena);
@@ -258,11 +257,10 @@ cudaError_t detectionNms(DetectionNms const& problem, Detections outputs, void* 
   if (problem.images == 0) return cudaSuccess;
   Arena arena(workspace);
   Lists const lists = carveLists(problem, arena);
-  return launchTyped(problem.scores.values.precision, [&](auto element) {
-    cudaMemsetAsync(lists.counts, 0, sizeof(int) * problem.images, stream);
-    sift<decltype(element)>(problem, lists, stream);
-    detectKernel<<<problem.images, kSuppressThreads, 0, stream>>>(problem, lists, outputs);
-  });
+  cudaMemsetAsync(lists.counts, 0, sizeof(int) * problem.images, stream);
+  listCandidates(problem, lists, stream);
+  detectKernel<<<problem.images, kSuppressThreads, 0, stream>>>(problem, lists, outputs);
+  return cudaGetLastError();
 }
 
 }  // namespace trtsurgeon::kernels

@@ -9,6 +9,12 @@ struct Head {
   Floats values;
   int channels;
   bool channelsFirst;
+
+  __host__ __device__ int64_t offset(int anchors, int64_t image, int anchor, int channel) const {
+    int64_t const within =
+        channelsFirst ? int64_t{channel} * anchors + anchor : int64_t{anchor} * channels + channel;
+    return image * anchors * channels + within;
+  }
 };
 
 // docs/ops/detection_nms.md says what each means.
@@ -47,6 +53,17 @@ struct Detections {
   int* classes;
   int* anchors;
 };
+
+// Each image's candidates in no order, as selection.cuh's keys of anchor * score channels +
+// channel.
+struct CandidateLists {
+  unsigned long long* keys;  // [images, capacity]
+  int* counts;               // [images]; may exceed the capacity
+  int capacity;
+};
+
+// The counts must start at zero.
+void listCandidates(DetectionNms const& problem, CandidateLists lists, cudaStream_t stream);
 
 // Never shrinks as the shape grows.
 size_t detectionNmsWorkspace(DetectionNms const& problem);

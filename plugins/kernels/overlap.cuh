@@ -63,6 +63,8 @@ __device__ inline int rowOfTile(int tile) {
 // Boxes in shared memory, which a thread tests its own box against 32 at a time.
 template <int kSize>
 struct BoxTile {
+  using Suspect = kernels::Suspect;
+
   float4 corners[kSize];
   int groups[kSize];
 

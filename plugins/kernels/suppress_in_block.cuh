@@ -1,6 +1,7 @@
 // Exact NMS of one list of candidates by one block: the way for many lists, or few outputs.
 //
-// A List has size(), key(i), box(index), limit() and iouThreshold().
+// A List has size(), key(i), box(index), limit() and iouThreshold(). A Tile says which of its boxes
+// overlap: BoxTile for upright ones, GaussianTile for rotated ones.
 #pragma once
 
 #include "kernels/overlap.cuh"
@@ -13,19 +14,19 @@ namespace trtsurgeon::kernels {
 constexpr int kSuppressThreads = 512;
 
 // Writes the indices that survive to `kept`, best first, and returns their number.
-template <class List>
+template <template <int> class Tile = BoxTile, class List>
 __device__ int suppressInBlock(List const& list, int* kept, Shortlist shortlist = {}) {
   constexpr int kThreads = kSuppressThreads;
   __shared__ union {
     Ranking<kThreads, 1> ranking;
     unsigned suppressors[kThreads / kWarpSize][kThreads];
   } shared;
-  __shared__ BoxTile<kThreads> tile;
+  __shared__ Tile<kThreads> tile;
   __shared__ Survivors<kThreads, 1, 1> survivors;
 
   int const me = threadIdx.x;
   int const limit = list.limit();
-  float const threshold = list.iouThreshold();
+  auto const threshold = list.iouThreshold();
   int count = 0;
   for (Batch batch{0, 0}; batch.rest != kNoKey && count < limit;) {
     bool const shortlisted = batch.rest < shortlist.bound;
@@ -39,7 +40,8 @@ __device__ int suppressInBlock(List const& list, int* kept, Shortlist shortlist 
     Contender contender[] = {{me < batch.count, 0}};
     bool& open = contender[0].open;
     int const index = open ? indexOf(shared.ranking.keys[me]) : 0;
-    Suspect const suspect(open ? list.box(index) : Box{}, threshold);
+    typename Tile<kThreads>::Suspect const suspect{open ? list.box(index) : decltype(list.box(0)){},
+                                                   threshold};
 
     for (int first = 0; first < count; first += kThreads) {
       if (first + me < count) tile.put(me, list.box(kept[first + me]));

@@ -19,7 +19,10 @@ POISON = 0xA5
 VECTORS = {host.CHW2: 2, host.CHW4: 4, host.CHW16: 16, host.CHW32: 32}
 CHANNELS_LAST = {host.HWC: 1, host.HWC8: 8, host.HWC16: 16}
 # These blend or exponentiate; every other op must give the same bits.
-INEXACT = (ops.RoiAlign, ops.PyramidRoiAlign, ops.PasteMasks, ops.Keypoints, ops.DetectionNms)
+INEXACT = (
+    *(ops.RoiAlign, ops.PyramidRoiAlign, ops.PasteMasks, ops.Keypoints),
+    *(ops.DetectionNms, ops.RotatedNms),
+)
 
 
 def to_format(array, format_):
@@ -55,15 +58,15 @@ def poisoned(size):
     return on_device(np.full(size, POISON, np.uint8))
 
 
-def launch(op, arrays, format_=host.LINEAR, context=None, linear_output=False):
+def launch(op, arrays, format_=host.LINEAR, context=None, output_format=None):
     """The outputs, or None if the plugin does not take this format."""
     plugin, inputs = host.plugin_of(op), host.tensors_like(arrays)
     inputs[op.feature_inputs] = [
         dataclasses.replace(t, format=format_) for t in inputs[op.feature_inputs]
     ]
     outputs = plugin.outputs(inputs)
-    if linear_output:
-        outputs[0] = dataclasses.replace(outputs[0], format=host.LINEAR)
+    if output_format is not None:
+        outputs[0] = dataclasses.replace(outputs[0], format=output_format)
     if inputs[0].format != format_ or not plugin.supports(inputs, outputs):
         return None
     stored = [to_format(np.empty(t.shape, t.dtype), t.format) for t in outputs]
@@ -86,17 +89,19 @@ def launch(op, arrays, format_=host.LINEAR, context=None, linear_output=False):
 
 def check(op, arrays, context=None):
     expected = cases.defined(op, arrays)
-    same = [(format_, False) for format_ in (host.LINEAR, *VECTORS, *CHANNELS_LAST)]
-    for format_, linear_output in same + [(format_, True) for format_ in CHANNELS_LAST]:
-        found = launch(op, arrays, format_, context, linear_output)
-        assert found is not None or format_ != host.LINEAR
+    formats = [(format_, None) for format_ in (host.LINEAR, *VECTORS, *CHANNELS_LAST)]
+    formats += [(format_, host.LINEAR) for format_ in CHANNELS_LAST]
+    formats += [(host.LINEAR, format_) for format_ in (*VECTORS, *CHANNELS_LAST)]
+    for format_, output_format in formats:
+        found = launch(op, arrays, format_, context, output_format)
+        assert found is not None or (format_, output_format) != (host.LINEAR, None)
         for ours, theirs in zip(found or (), expected, strict=False):
             if isinstance(op, ops.Trim) and ours.ndim:
                 ours = ours[: found[-1]]
             tolerance = 0
             if isinstance(op, INEXACT) and theirs.dtype.kind == "f":
                 tolerance = 1e-3 if theirs.dtype == np.float16 else 1e-5  # in half, one rounding
-            message = f"{op} on {host.tensors_like(arrays)} in format {format_}"
+            message = f"{op} on {host.tensors_like(arrays)} in formats {format_}, {output_format}"
             np.testing.assert_allclose(
                 ours, theirs, tolerance, min(tolerance, 1e-5), err_msg=message, strict=True
             )
@@ -234,3 +239,65 @@ def test_adaptive_sampling_of_a_vast_roi_ends(take_max):
 def test_leaky_relu_passes_nan_and_negative_zero():
     (y,) = launch(ops.LeakyRelu(0.1), [f32([np.nan, -0.0, -np.inf])])
     assert y.tobytes() == f32([np.nan, -0.0, -np.inf]).tobytes()
+
+
+@pytest.mark.parametrize("frame", [(1080, 1920), (4320, 7680), (719, 1283), (3, 20001), (1, 1)])
+@pytest.mark.parametrize("fit", range(3))
+def test_letterbox_of_real_sizes(frame, fit):
+    frames = np.random.default_rng(fit).integers(0, 256, (1, *frame, 3), np.uint8)
+    check(ops.Letterbox(640, 640, fit), [frames.astype(np.float16)])
+
+
+@pytest.mark.sanitized
+@pytest.mark.parametrize("format_", [host.CHW4, host.HWC8])
+def test_letterbox_writes_half_images_channels_last(format_):
+    op, frames = ops.Letterbox(2, 2), np.arange(24, dtype=np.float16).reshape(2, 2, 2, 3)
+    image, _ = launch(op, [frames], output_format=format_)
+    np.testing.assert_array_equal(image, cases.defined(op, [frames])[0])
+
+
+@pytest.mark.sanitized
+@pytest.mark.parametrize("packed", [False, True])
+def test_masks_of_real_sizes_and_with_one_pixel_in_a_large_box(packed):
+    rng = np.random.default_rng(0)
+    prototypes = np.float16(rng.integers(-24, 25, (1, 32, 160, 160)) / 8)
+    prototypes[0, 0] = -1
+    prototypes[0, 0, 158, 157] = 0.375
+    coefficients = f32(rng.integers(-8, 9, (1, 12, 32)) / 8)
+    boxes = cases.boxes(rng, 1, 12) * 6.4
+    coefficients[0, :2], boxes[0, :2] = np.eye(32)[0], [[0, 0, 640, 600], [0, 0, 640, 640]]
+    arrays = [prototypes, coefficients, boxes, np.int32([[10]])]
+    _, _, order = check(ops.PrototypeMasks(640, 640, packed), arrays)
+    assert order[0, 0] == 1
+
+
+@pytest.mark.sanitized
+def test_masks_from_prototypes_far_larger_than_they_are():
+    rng = np.random.default_rng(0)
+    prototypes, coefficients = (f32(rng.integers(-8, 9, s)) for s in ((1, 3, 300, 700), (1, 4, 3)))
+    arrays = [prototypes, coefficients, cases.boxes(rng, 1, 4, canvas=50), np.int32([[4]])]
+    check(ops.PrototypeMasks(40, 70), arrays)
+
+
+@pytest.mark.parametrize("fast", [False, True])
+def test_rotated_nms_has_no_cap(fast):
+    """Past ultralytics' 30000 candidates, and the 2^18 that DetectionNms lists."""
+    boxes = np.tile(f32([0, 0, 30, 10, 1]), (1, 270000, 1))
+    boxes[0, -700:, 0] = np.arange(1, 701) * 50
+    op = ops.RotatedNms(1000, 0.25, 0.7, fast)
+    count, *_, anchors = launch(op, [boxes, np.ones((1, 270000, 1), np.float32)])
+    assert anchors[0, : count[0, 0]].tolist() == [0, *range(269300, 270000)]
+
+
+@pytest.mark.parametrize("fast", [False, True])
+def test_rotated_nms_finds_every_overlap_just_within_the_threshold(fast):
+    """Twins that lie along their long axis, where the quick test has the least to spare."""
+    rng = np.random.default_rng(0)
+    for iou in (0.05, 0.45, 0.7, 0.95):
+        first = rng.uniform([0, 0, 90, 4, -4], [9000, 9000, 90, 4, 4], (400, 5))
+        reach = 90 * np.sqrt(-np.log(1 - (1 - iou) ** 2) * 2 / 3) * rng.choice([0.99, 1.01], 400)
+        second, angles = first.copy(), first[:, 4]
+        second[:, :2] += reach[:, None] * np.stack([np.cos(angles), np.sin(angles)], 1)
+        arrays = [f32([np.vstack([first, second])]), rng.random((1, 800, 1), np.float32)]
+        count, *_ = check(ops.RotatedNms(800, 0, iou, fast), arrays)
+        assert 550 < count[0, 0] < 650

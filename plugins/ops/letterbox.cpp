@@ -1,0 +1,86 @@
+#include "kernels/letterbox.h"
+
+#include <algorithm>
+
+#include "ops/op.h"
+
+namespace trtsurgeon {
+namespace {
+
+class Letterbox final : public Op {
+  enum Output { kImages, kPlacement, kOutputs };
+  kernels::Size size_;
+  int fit_, fill_, reverses_;
+  std::array<float, 3> mean_, deviation_;
+
+  void declare(AttributeTable& table) override {
+    table.add("height", size_.height, {1, 1 << 14});
+    table.add("width", size_.width, {1, 1 << 14});
+    table.add("fit", fit_, {kernels::kCentred, kernels::kStretch});
+    table.add("fill", fill_, {0, 255});
+    table.add("reverse_channels", reverses_, kFlag);
+    table.add("mean", mean_, kFinite);
+    table.add("std", deviation_, kFinite);
+  }
+
+  void checkAttributes() const override {
+    require(std::ranges::count(deviation_, 0.f) == 0, "attribute std must not hold 0");
+  }
+
+  int outputCount() const override { return kOutputs; }
+  DataType outputType(int output, std::span<DataType const> inputs) const override {
+    return output == kImages ? inputs[0] : DataType::Float;
+  }
+
+  Shapes outputShapes(Shapes const& inputs) const override {
+    Extent const batch = inputs[0][0];
+    return {{batch, batch.constant(3), batch.constant(size_.height), batch.constant(size_.width)},
+            {batch.constant(6)}};
+  }
+
+  // With three channels, both formats are channels-last. First convolutions read one or the other.
+  static int pixelLanes(Tensor const& images) {
+    if (images.type != DataType::Half) return 0;
+    return images.format == Format::Chw4 ? 4 : images.format == Format::Hwc8 ? 8 : 0;
+  }
+
+  bool acceptsLast(Tensors const& tensors) const override {
+    Tensor const& last = tensors.back();
+    switch (static_cast<int>(tensors.size()) - 1 - inputCount()) {
+      case kImages:
+        return last.isLike(tensors[0]) || (last.type == tensors[0].type && pixelLanes(last) != 0);
+      case kPlacement: return last.is(DataType::Float);
+      default: return last.isLinearFloats();
+    }
+  }
+
+  void checkShapes(Tensors const& inputs) const override {
+    requireShape(inputs[0], "the frames", {-1, -1, -1, 3});
+    require(inputs[0].dims[1] != 0 && inputs[0].dims[2] != 0, "a frame has no pixels");
+  }
+
+  cudaError_t launch(Launch const& launch) const override {
+    Tensor const& frames = launch.inputs[0];
+    Tensor const& images = launch.outputs[kImages];
+    int const lanes = pixelLanes(images);
+    require(lanes == 0 || reinterpret_cast<uintptr_t>(images.data) % (2 * lanes) == 0,
+            "a channels-last image must start on a multiple of a pixel's bytes");
+    return kernels::letterbox({.precision = frames.floats().precision,
+                               .batch = frames.dim(0),
+                               .frame = {frames.dim(1), frames.dim(2)},
+                               .image = size_,
+                               .pixelLanes = lanes,
+                               .fit = static_cast<kernels::Fit>(fit_),
+                               .fill = fill_,
+                               .reversesChannels = reverses_ != 0,
+                               .mean = {mean_[0], mean_[1], mean_[2]},
+                               .deviation = {deviation_[0], deviation_[1], deviation_[2]}},
+                              frames.data, images.data, launch.outputs[kPlacement].as<float>(),
+                              launch.stream);
+  }
+};
+
+CatalogEntry const entry(describe<Letterbox>("SurgeonLetterbox"));
+
+}  // namespace
+}  // namespace trtsurgeon
