@@ -47,7 +47,9 @@ class DeformSample(PluginOp):
         rows, columns = (b.op("Add", side, 2) for side in (height, width))
         area, depth = b.op("Mul", rows, columns), b.op("Div", channels, self.offset_groups)
         bordered = b.pad(b.cast(x, np.float32), [0, 0, 1, 1] * 2)
-        table = b.op("Flatten", b.transpose(b.reshape(bordered, maps, depth, area), 0, 2, 1), axis=2)
+        table = b.op(
+            "Flatten", b.transpose(b.reshape(bordered, maps, depth, area), 0, 2, 1), axis=2
+        )
         first_row = b.unsqueeze(b.op("Mul", b.positions(maps), area), 1, 2, 3, 4)
 
         dy, dx = tiled(offsets, 2)

@@ -22,6 +22,7 @@ class Replaced:
     kind: str
     op: str  # what took their place
     nodes: tuple[str, ...]
+    caveat: str | None = None  # how the results can differ from those of the nodes
 
 
 @dataclass(frozen=True)
@@ -52,6 +53,7 @@ class Rule(ABC):
 
     nodes: list[Node]  # what the rewrite stands in for
     near_miss: tuple[Node, str] | None = None  # a node that it could not take in, and why
+    caveat: str | None = None
 
     @classmethod
     @abstractmethod

@@ -93,9 +93,8 @@ def _sweep(
             continue
         if match is not None:
             labels = tuple(part.label for part in match.nodes)
-            report.replaced.append(
-                Replaced(rule.kind, match.rewrite(Builder.replacing(node)), labels)
-            )
+            op = match.rewrite(Builder.replacing(node))
+            report.replaced.append(Replaced(rule.kind, op, labels, match.caveat))
             absorbed.update(match.nodes)
             if match.near_miss:
                 culprit, reason = match.near_miss
