@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tests.support.deformable import deform_sample, deformable_attention
 from tests.support.drawing import boxes, features, flag, float_type, pick, scores
 from tests.support.frame_cases import letterbox, prototype_masks, rotated_nms
 from trtsurgeon import ops
@@ -276,4 +277,5 @@ GENERATORS = [
     *(leaky_relu, max_pool, spp, roi_align, pyramid_roi_align, distribute),
     *(nms, grouped_nms, nms_at_the_threshold, detection_nms, top_k, trim, paste_masks, keypoints),
     *(pyramid_top_k, half_roi_align, letterbox, prototype_masks, rotated_nms),
+    *(deform_sample, deformable_attention),
 ]

@@ -133,9 +133,10 @@ def _ends_in_tanh(node: Node, room: int = 5) -> bool:
 
 
 def _sampling_positions(nodes: Sequence[Node]) -> set[Node]:
-    """What lies between the dense layers and a GridSample's grid."""
+    """What lies between the dense layers and a grid of positions to sample at."""
     found: set[Node] = set()
-    pending = [node.inputs[1] for node in nodes if node.is_op("GridSample")]
+    samplers = "GridSample", ops.DeformableAttention.kind()
+    pending = [node.inputs[1] for node in nodes if node.is_op(*samplers)]
     while pending:
         node = pending.pop().producer
         if node is not None and node not in found and not is_dense(node):

@@ -2,6 +2,8 @@
 
 from trtsurgeon.ops.base import DOMAIN, OPS, PluginOp
 from trtsurgeon.ops.catalog import expand, open_model, plugin_nodes, plugin_of
+from trtsurgeon.ops.deform_sample import DeformSample
+from trtsurgeon.ops.deformable_attention import DeformableAttention
 from trtsurgeon.ops.detection_nms import DetectionNms
 from trtsurgeon.ops.distribute import DistributeFpnProposals
 from trtsurgeon.ops.grouped_nms import GroupedNms
@@ -23,6 +25,8 @@ from trtsurgeon.ops.trim import Trim
 __all__ = [
     "DOMAIN",
     "OPS",
+    "DeformSample",
+    "DeformableAttention",
     "DetectionNms",
     "DistributeFpnProposals",
     "GroupedNms",

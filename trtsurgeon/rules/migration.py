@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import numpy as np
 import onnx
 
 from trtsurgeon.graph import Builder, Node
@@ -11,6 +12,7 @@ from trtsurgeon.graph.functions import walk_nodes
 from trtsurgeon.graph.raising import RAISED_OPSET
 from trtsurgeon.rules.base import Policy, Refusal, Rule
 from trtsurgeon.rules.vendors import deform_conv, mmcv, mmdeploy, nvidia, tensorrt_yolo, tkdnn
+from trtsurgeon.rules.vendors.integers import is_read_as_int64
 from trtsurgeon.rules.vendors.reading import Plan
 
 _READERS = {
@@ -28,7 +30,7 @@ def needed_opset(proto: onnx.ModelProto) -> int:
 
 @dataclass
 class Migration(Rule):
-    """One rule for all vendors, since each node's inputs are known once those before it are ours."""
+    """One rule for all vendors, since a node's inputs are known once those before it are ours."""
 
     kind = "migrate"
     anchors = tuple(_READERS)
@@ -49,6 +51,8 @@ class Migration(Rule):
 
     def rewrite(self, b: Builder) -> str:
         for old, new in zip(list(self.nodes[0].outputs), self.plan.emit(b), strict=False):
+            if new.dtype == np.int32 and is_read_as_int64(old):
+                new = b.cast(new, np.int64)
             # These models often declare types or shapes that the plugin never gave.
             b.replace(old, new).declared = None
         return self.plan.op

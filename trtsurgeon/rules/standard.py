@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Container
 from pathlib import Path
 
+import onnx
+
 from trtsurgeon import ops
 from trtsurgeon.graph import Model
 from trtsurgeon.graph.inference import analyse
@@ -13,6 +15,16 @@ from trtsurgeon.graph.storage import read_proto
 from trtsurgeon.rules.base import Policy
 from trtsurgeon.rules.driver import FOREIGN, apply_rules
 from trtsurgeon.rules.half_boxes import LIFTED_KEY, HalfBoxes
+from trtsurgeon.rules.migration import needed_opset
+
+
+def fit_for_migration(proto: onnx.ModelProto) -> onnx.ModelProto:
+    """The model in an opset that can express what takes the place of other vendors' nodes."""
+    opset = needed_opset(proto)
+    is_foreign = opset > RAISED_OPSET or any(
+        node.op_type in rule.anchors for node in proto.graph.node for rule in FOREIGN
+    )
+    return raised(proto, opset) if is_foreign and opset_of(proto) < opset else proto
 
 
 def standard_model(path: Path, candidate_metadata: Container[str] = ()) -> Model:
@@ -20,11 +32,7 @@ def standard_model(path: Path, candidate_metadata: Container[str] = ()) -> Model
 
     Box arithmetic in half is no truth for a candidate that has it in FP32, so it is lifted as well.
     """
-    proto = read_proto(path)
-    is_foreign = any(node.op_type in rule.anchors for node in proto.graph.node for rule in FOREIGN)
-    if is_foreign and opset_of(proto) < RAISED_OPSET:  # their definitions need it
-        proto = raised(proto)
-    model = ops.open_model(proto, path.parent, inline=None)
+    model = ops.open_model(fit_for_migration(read_proto(path)), path.parent, inline=None)
     apply_rules(model, FOREIGN, Policy(frozenset(), everything=True))
     if LIFTED_KEY in candidate_metadata:
         apply_rules(model, [HalfBoxes], Policy(frozenset(), everything=True))

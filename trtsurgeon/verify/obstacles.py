@@ -26,6 +26,7 @@ from trtsurgeon.rules.base import Kept, Policy, Report
 from trtsurgeon.rules.driver import ANCHORS, KINDS, rewrite
 from trtsurgeon.rules.padding import DATA_DEPENDENT
 from trtsurgeon.rules.padding.remaining import inner_data_dependence, why_not_static
+from trtsurgeon.rules.standard import fit_for_migration
 from trtsurgeon.state import Snapshot
 
 EVERY_KIND = Policy(frozenset(KINDS), everything=False)
@@ -35,7 +36,7 @@ def with_advice_on_replace(error: BadInput, path: Path) -> BadInput:
     """A build's refusal. It advises `replace` only after seeing that take the node away."""
     if error.cause is None or error.cure is None:
         return error
-    model = ops.open_model(read_proto(path), path.parent, inline=ANCHORS)
+    model = ops.open_model(fit_for_migration(read_proto(path)), path.parent, inline=ANCHORS)
     was_rewritten = bool(ops.plugin_nodes(model))
     report = rewrite(model, EVERY_KIND, static=False)
     culprit = next((n for n in model.graph.walk() if _is_named(n, error.nodes)), None)

@@ -13,6 +13,7 @@ from trtsurgeon.graph import Tensors
 from trtsurgeon.graph.raising import EXPORT_AGAIN, RAISED_OPSET, opset_of, raised
 from trtsurgeon.inputs.generate import generate_inputs
 from trtsurgeon.progress import log
+from trtsurgeon.rules.migration import needed_opset
 from trtsurgeon.verify.cpu import cpu_runner
 
 _OLDEST_REWRITTEN = 10  # the basic ops' definitions need it
@@ -20,13 +21,17 @@ _TOLERANCE = 1e-5  # the same kernels run on both sides, so this is generous
 
 
 def raise_if_old(proto: onnx.ModelProto, path: Path) -> onnx.ModelProto:
-    opset = opset_of(proto)
-    if opset >= RAISED_OPSET or any(entry.domain == ops.DOMAIN for entry in proto.opset_import):
+    opset, target = opset_of(proto), needed_opset(proto)
+    if opset >= target or any(entry.domain == ops.DOMAIN for entry in proto.opset_import):
         return proto
     log.info("Raising %s from opset %d", path, opset)
+    new = proto
     try:
-        new = raised(proto)
-        _check(proto, new, path)
+        if opset < RAISED_OPSET:
+            new = raised(proto)
+            _check(proto, new, path)
+        if target > RAISED_OPSET:  # for nodes that onnxruntime lacks, so there is no check
+            new = raised(new, target)
     except BadInput as error:
         if opset < _OLDEST_REWRITTEN:
             raise
