@@ -146,7 +146,7 @@ def yolo_nms(rotated, sets=(), **attrs):
 def deform_conv(kernel=(3, 3), bias=True, mask=True, **attrs):
     pads = np.reshape(attrs.get("pads", (0,) * 4), (2, 2)).sum(0)
     reach = np.subtract(kernel, 1) * attrs.get("dilations", 1)
-    windows = ((6, 7) + pads - reach - 1) // attrs.get("strides", 1) + 1
+    windows = (pads + np.array([6, 7]) - reach - 1) // attrs.get("strides", 1) + 1
     taps = attrs.get("offset_group", 1) * np.prod(kernel)
     arrays = {
         "x": uniform(-1, 1, 2, 16, 6, 7),

@@ -109,7 +109,8 @@ def _multi_level_roi_align(node: Node) -> Plan:
     listed = max(len(strides), count) if isinstance(strides, list) else count  # spares are ignored
     strides = numbers(node, "featmap_strides", listed, 1e-30, 1e30, None)[:count]
     factor = number(node, "roi_scale_factor", -1e30, 1e30, -1)
-    ranges = area_ranges(_level_formula(node, count), 1, range(count)) | {"other_level": 0}
+    ranges = area_ranges(_level_formula(node, count), 1, range(count))
+    ranges["other_level"] = 0
     scales = tuple(1 / stride for stride in strides)
     op = ops.PyramidRoiAlign(**pooling.sampling, **ranges, spatial_scales=scales)
 
