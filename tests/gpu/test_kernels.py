@@ -21,7 +21,7 @@ CHANNELS_LAST = {host.HWC: 1, host.HWC8: 8, host.HWC16: 16}
 # These blend or exponentiate; every other op must give the same bits.
 INEXACT = (
     *(ops.RoiAlign, ops.PyramidRoiAlign, ops.PasteMasks, ops.Keypoints),
-    *(ops.DetectionNms, ops.RotatedNms),
+    *(ops.DetectionNms, ops.RotatedNms, ops.DeformSample, ops.DeformableAttention),
 )
 
 
