@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from trtsurgeon.commands.inspect import InspectResult, inspect
     from trtsurgeon.commands.replace import ReplaceResult, replace
     from trtsurgeon.commands.restore import RestoreResult, restore
+    from trtsurgeon.heads.results import Detections
 
 __version__ = "0.1.0"
 __all__ = [
@@ -27,6 +28,7 @@ __all__ = [
     "BenchResult",
     "BuildResult",
     "CompareResult",
+    "Detections",
     "DoctorResult",
     "Engine",
     "ExportResult",
@@ -47,7 +49,12 @@ __all__ = [
     "restore",
 ]
 # The rest go by their names.
-_MODULES = {"load_plugins": "engine", "export_triton": "export", "compare_func": "compare"}
+_MODULES = {
+    "Detections": "engine",
+    "load_plugins": "engine",
+    "export_triton": "export",
+    "compare_func": "compare",
+}
 
 
 def __getattr__(name: str) -> Any:

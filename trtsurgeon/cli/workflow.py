@@ -13,6 +13,7 @@ from trtsurgeon.cli.common import (
     runtime_option,
     shapes_option,
 )
+from trtsurgeon.cli.frames import head_options, preparation_options
 
 
 @click.command()
@@ -24,22 +25,39 @@ from trtsurgeon.cli.common import (
 @click.option(
     "--static", is_flag=True, help="Leave outputs padded, with a count, in place of trimmed."
 )
-@click.option("--add-nms", is_flag=True, help="Append an NMS to a model that ends in a raw head.")
-@click.option("--score-threshold", type=float, help="With --add-nms.  [default: 0.25]")
-@click.option("--iou-threshold", type=float, help="With --add-nms.  [default: 0.45]")
-@click.option("--max-detections", type=int, help="With --add-nms, per image.  [default: 100]")
-@click.option("--layout", metavar="NAME", help="The head's layout, where its shape is ambiguous.")
+@click.option(
+    "--end-to-end",
+    is_flag=True,
+    help="Take frames of any size, and give final results as the model's own library does.",
+)
+@click.option("--add-nms", is_flag=True, help="Only append an NMS to a raw head.")
+@click.option("--score-threshold", type=float, help="[default: the library's; --add-nms: 0.25]")
+@click.option("--iou-threshold", type=float, help="[default: the library's; --add-nms: 0.45]")
+@click.option(
+    "--max-detections", type=int, help="Per image.  [default: the library's; --add-nms: 100]"
+)
+@click.option(
+    "--best-class/--every-class", default=None, help="Which of an anchor's classes are candidates."
+)
+@click.option(
+    "--class-agnostic/--per-class", default=None, help="Whether NMS suppresses across classes."
+)
+@click.option(
+    "--rotated-nms",
+    type=click.Choice(["fast", "greedy"]),
+    help="In fast NMS, a suppressed box still suppresses.",
+)
+@click.option(
+    "--frames", type=click.Choice(["rgb", "bgr"]), help="Of your frames: bgr is OpenCV's order."
+)
+@click.option("--packed-masks", is_flag=True, help="Give masks as one bit for each pixel.")
+@preparation_options
+@head_options
+@click.option("--layout", metavar="NAME", help="With --add-nms: the head's layout, if ambiguous.")
 @click.option(
     "--box-coding",
     type=click.Choice(["corners", "center"]),
-    help="[default: center in one head, corners in separate boxes]",
-)
-@click.option("--best-class", is_flag=True, help="With --add-nms: only each anchor's best class.")
-@click.option("--class-agnostic", is_flag=True, help="With --add-nms: suppress across classes.")
-@click.option(
-    "--background-class",
-    type=int,
-    help="With --add-nms: a score column to ignore, or -1.  [default: 0 behind a Softmax]",
+    help="With --add-nms.  [default: center in one head, corners in separate boxes]",
 )
 @click.option("--dry-run", is_flag=True, help="Report, and write nothing.")
 @output_options
@@ -53,6 +71,7 @@ def replace(**options: Any) -> None:
     Examples:
       trtsurgeon replace model.onnx
       trtsurgeon replace model.onnx --static -o fixed.onnx
+      trtsurgeon replace yolo11n-seg.onnx --end-to-end --frames bgr
       trtsurgeon replace yolo.onnx --add-nms --score-threshold 0.3
       trtsurgeon replace model.onnx --only nms,roialign --dry-run
     """

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from trtsurgeon.engine.detection import Detector
 from trtsurgeon.engine.engine_files import find_engine
 from trtsurgeon.engine.execution import Execution
 from trtsurgeon.engine.machine import library_path, pick_runtime
@@ -13,6 +15,9 @@ from trtsurgeon.engine.note import EngineNote
 from trtsurgeon.engine.running import EngineTensor
 from trtsurgeon.engine.session import session_of
 from trtsurgeon.files import PathLike
+from trtsurgeon.heads.results import Detections
+
+__all__ = ["Detections", "Engine", "load_plugins"]
 
 
 def load_plugins(runtime: str | None = None) -> Path:
@@ -57,6 +62,18 @@ class Engine:
     @property
     def replays_graph(self) -> bool:
         return self._execution.replays_graph
+
+    def detect(self, frames: Any) -> list[Detections]:
+        """The results of each frame, from an engine of a model that `end_to_end` made.
+
+        `frames` is uint8 [H, W, 3] or [B, H, W, 3], in numpy or on the GPU, or a list of those,
+        which may differ in size. The results are numpy arrays of their own.
+        """
+        return self._detector.detect(frames)
+
+    @cached_property
+    def _detector(self) -> Detector:
+        return Detector(self._execution)
 
     def __call__(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         self._execution.bind(inputs)

@@ -13,13 +13,17 @@ from trtsurgeon.files import PathLike, taking_turns
 from trtsurgeon.graph import Model
 from trtsurgeon.graph.raising import opset_of
 from trtsurgeon.graph.storage import check_target, files_of, read_proto, save, save_proto
+from trtsurgeon.heads.choices import Choices, Numbers, Size, flag
+from trtsurgeon.heads.end_to_end import make_end_to_end
 from trtsurgeon.heads.for_nms import read_for_nms
+from trtsurgeon.heads.planning import plan
 from trtsurgeon.progress import log
 from trtsurgeon.rules.add_nms import append_nms
 from trtsurgeon.rules.base import Kept, Policy, Replaced
 from trtsurgeon.rules.driver import ANCHORS, KINDS, rewrite
 from trtsurgeon.rules.padding import DATA_DEPENDENT
 from trtsurgeon.rules.padding.remaining import why_not_static
+from trtsurgeon.rules.standard import standard_model
 from trtsurgeon.state import Snapshot, State
 from trtsurgeon.verify.raising import raise_if_old
 
@@ -35,7 +39,8 @@ class ReplaceResult:
     raised_from: int | None = None  # the file's opset, if it was too old for the rewrites
     custom_nodes: dict[str, tuple[str, ...]] = field(default_factory=dict)  # left, by their op
     static_helps: bool = False  # whether `static` would leave nothing in `data_dependent`
-    head: str | None = None  # how `add_nms` read it
+    head: str | None = None  # how `add_nms` or `end_to_end` read it
+    pipeline: dict[str, str] = field(default_factory=dict)  # what `end_to_end` does, in words
 
 
 def replace(
@@ -52,9 +57,23 @@ def replace(
     max_detections: int | None = None,
     layout: str | None = None,
     box_coding: str | None = None,
-    best_class: bool = False,
-    class_agnostic: bool = False,
+    best_class: bool | None = None,
+    class_agnostic: bool | None = None,
     background_class: int | None = None,
+    end_to_end: bool = False,
+    frames: str | None = None,
+    input_size: Size = None,
+    resize: str | None = None,
+    bgr: bool | None = None,
+    pixel_max: int | None = None,
+    mean: Numbers = None,
+    std: Numbers = None,
+    head: str | Iterable[str] | None = None,
+    box_format: str | None = None,
+    box_units: str | None = None,
+    score_activation: str | None = None,
+    rotated_nms: str | None = None,
+    packed_masks: bool = False,
     dry_run: bool = False,
 ) -> ReplaceResult:
     """Rewrite an ONNX model to use trtsurgeon's plugins, keeping its results.
@@ -62,22 +81,44 @@ def replace(
     `only` and `skip` take kinds of rewrite. `all` also replaces what TensorRT runs faster itself.
     `static` leaves outputs padded, with a count, in place of trimmed. `add_nms` appends an NMS to
     a raw head, with the settings that follow it; they default to 0.25, 0.45 and 100.
+    `end_to_end` makes the model take frames and give final results. Those settings and the ones
+    after it then default to what the model's own library does.
     """
-    settings = {
-        "score_threshold": score_threshold,
-        "iou_threshold": iou_threshold,
-        "max_detections": max_detections,
-        "layout": layout,
-        "box_coding": box_coding,
-        "best_class": best_class or None,
-        "class_agnostic": class_agnostic or None,
-        "background_class": background_class,
-    }
-    given: dict[str, Any] = {name: value for name, value in settings.items() if value is not None}
-    if given and not add_nms:
+    selecting = _given(
+        score_threshold=score_threshold,
+        iou_threshold=iou_threshold,
+        max_detections=max_detections,
+        best_class=best_class if end_to_end else best_class or None,
+        class_agnostic=class_agnostic if end_to_end else class_agnostic or None,
+        background_class=background_class,
+    )
+    for_nms = _given(layout=layout, box_coding=box_coding)
+    for_frames = _given(
+        frames=frames,
+        input_size=input_size,
+        resize=resize,
+        bgr=bgr,
+        pixel_max=pixel_max,
+        mean=mean,
+        std=std,
+        head=head or None,
+        box_format=box_format,
+        box_units=box_units,
+        score_activation=score_activation,
+        rotated_nms=rotated_nms,
+        packed_masks=packed_masks or None,
+    )
+    if add_nms and end_to_end:
+        raise BadInput("--end-to-end adds the NMS that a head needs. Leave out --add-nms.")
+    if for_nms and end_to_end:
         raise BadInput(
-            f"--{next(iter(given)).replace('_', '-')} only applies with --add-nms. Add that."
+            f"{flag(next(iter(for_nms)))} only applies with --add-nms. With --end-to-end, use "
+            "--head and --box-format."
         )
+    _require(selecting, add_nms or end_to_end, "--add-nms or --end-to-end")
+    _require(for_nms, add_nms, "--add-nms")
+    _require(for_frames, end_to_end, "--end-to-end")
+    choices = Choices(**selecting, **for_frames) if end_to_end else None
     source = Path(model)
     policy = Policy((_kinds(only, "--only") or frozenset(KINDS)) - _kinds(skip, "--skip"), all)
     log.info("Reading %s", source)
@@ -93,11 +134,15 @@ def replace(
     opened = ops.open_model(proto, source.parent, inline=ANCHORS)
     outputs = {value.name for value in opened.graph.outputs}
     log.info("Rewriting %s", source)
-    appended, head = [], None
+    appended, reading, steps = [], None, {}
     if add_nms:
-        reading = asdict(read_for_nms(opened, layout, box_coding, background_class))
-        head = reading.pop("description")
-        appended.append(append_nms(opened, **given | reading))
+        found = asdict(read_for_nms(opened, layout, box_coding, background_class))
+        reading = found.pop("description")
+        appended.append(append_nms(opened, **selecting | for_nms | found))
+    if choices is not None:
+        pipeline = plan(standard_model(source, {}), choices)
+        appended += make_end_to_end(opened, pipeline)
+        reading, steps = pipeline.head.describe(), pipeline.describe()
     report = rewrite(opened, policy, static)
     report.replaced.extend(appended)
     added = tuple(value.name for value in opened.graph.outputs if value.name not in outputs)
@@ -120,8 +165,18 @@ def replace(
         None if opset == opened.opset else opset,
         _custom_nodes(opened),
         bool(waiting) and why_not_static(opened, report) is None,
-        head,
+        reading,
+        steps,
     )
+
+
+def _given(**settings: Any) -> dict[str, Any]:
+    return {name: value for name, value in settings.items() if value is not None}
+
+
+def _require(settings: dict[str, Any], is_used: bool, mode: str) -> None:
+    if settings and not is_used:
+        raise BadInput(f"{flag(next(iter(settings)))} only applies with {mode}. Add that.")
 
 
 def _custom_nodes(model: Model) -> dict[str, tuple[str, ...]]:

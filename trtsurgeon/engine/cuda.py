@@ -81,6 +81,17 @@ class Buffer:
             )
 
 
+class HostBuffer:
+    """Page-locked memory, which the GPU copies from and to by itself."""
+
+    def __init__(self, size: int) -> None:
+        self.size = max(size, 1)
+        handle = _create(self, "cuMemFreeHost", "cuMemHostAlloc", c_size_t(self.size), 0)
+        self.address = handle.value or 0
+        # Views of it are valid only while the buffer lives.
+        self.bytes = np.ctypeslib.as_array((ctypes.c_uint8 * self.size).from_address(self.address))
+
+
 class DeviceArray:
     """A tensor on the GPU, which PyTorch, CuPy and others take without a copy."""
 
@@ -88,8 +99,12 @@ class DeviceArray:
         self._buffer, self.shape, self.dtype = buffer, shape, dtype
 
     @property
+    def address(self) -> int:
+        return self._buffer.address
+
+    @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        address = self._buffer.address if math.prod(self.shape) else 0
+        address = self.address if math.prod(self.shape) else 0
         return {
             "version": 3,
             "shape": self.shape,
@@ -120,6 +135,11 @@ class Stream:
 
     def wait(self) -> None:
         call("cuStreamSynchronize", self.handle)
+
+    def copy(self, target: int, source: int, size: int) -> None:
+        """Between any two of the GPU's memory and page-locked memory, without waiting."""
+        if size:
+            call("cuMemcpyAsync", c_void_p(target), c_void_p(source), c_size_t(size), self.handle)
 
     def capture(self, enqueue: Callable[[], bool]) -> Replay | None:
         """What `enqueue` launches as a CUDA graph, or None if it fails or waits on the host."""

@@ -16,6 +16,13 @@ from trtsurgeon.lowering.profiles import Lengths
 _ALIGNMENT = 256  # that TensorRT asks of every address
 
 
+def is_contiguous(view: Mapping[str, Any]) -> bool:
+    shape, item = view["shape"], np.dtype(view["typestr"]).itemsize
+    dense = [math.prod(shape[axis + 1 :]) * item for axis in range(len(shape))]
+    steps = zip(shape, view.get("strides") or dense, dense, strict=True)
+    return all(length < 2 or step == own for length, step, own in steps)
+
+
 @dataclass(frozen=True)
 class DeviceInput:
     address: int  # 0 if it is empty
@@ -28,12 +35,10 @@ class DeviceInput:
         shape, dtype = tuple(map(int, view["shape"])), np.dtype(view["typestr"])
         check_shape(tensor, shape)
         size = math.prod(shape) * dtype.itemsize
-        dense = [math.prod(shape[axis + 1 :]) * dtype.itemsize for axis in range(len(shape))]
-        steps = zip(shape, view.get("strides") or dense, dense, strict=True)
         address = view["data"][0] if size else 0
         faults = {
             f"is {dtype}, not {tensor.dtype}": dtype != tensor.dtype,
-            "is not contiguous": size and any(n > 1 and a != b for n, a, b in steps),
+            "is not contiguous": size and not is_contiguous(view),
             f"does not start on a multiple of {_ALIGNMENT} bytes": address % _ALIGNMENT,
             "has a mask": view.get("mask") is not None,
         }

@@ -73,6 +73,9 @@ class Head:
     prototypes: str | None = None  # the output that its coefficients weigh
     heatmaps: str | None = None  # the inner tensor whose peaks are its keypoints
     class_names: tuple[str, ...] = ()
+    has_queries: bool = False  # a DETR's rows, which need no NMS; its boxes are shares of the sides
+    grids: tuple[tuple[int, int], ...] = ()  # rows and columns of each level, for YOLOX's boxes
+    crops: str | None = None  # the inner tensor with the boxes that its masks were cut to
 
     @property
     def outputs(self) -> list[str]:
@@ -94,12 +97,15 @@ class Head:
         shape = array.shape
         return array.reshape(math.prod(shape[: self.row_axes]), math.prod(shape[self.row_axes :]))
 
-    def describe(self) -> str:
-        """Each output's columns as `--head` takes them, then the rest."""
-        columns = " ".join(
+    def spelled(self) -> list[str]:
+        """Each output's columns, as `--head` takes them."""
+        return [
             f"{name}=" + ",".join(self._spelled(f) for f in self.fields if f.output == name)
             for name in self.outputs
-        )
+        ]
+
+    def describe(self) -> str:
+        columns = " ".join(self.spelled())
         facts = {
             {None: "raw", "nms": "rows after NMS", "topk": "top rows"}[self.selection]: True,
             f"boxes as {self.box_format}": self.box_format and self.field("box"),

@@ -18,6 +18,8 @@ class Declared:
     has_nms: bool
     is_final: bool  # its rows are detections
     is_detr: bool
+    size: tuple[int, int] | None  # that it was exported for
+    has_stride: bool
 
     @classmethod
     def read(cls, metadata: Mapping[str, str]) -> Declared:
@@ -26,6 +28,8 @@ class Declared:
         is_shape = isinstance(shape, list | tuple) and [type(n) for n in shape] == [int, int]
         has_nms = isinstance(args, dict) and args.get("nms") is True
         is_detr = metadata.get("head") == "RTDETRDecoder"
+        size = _literal(metadata, "imgsz")
+        is_size = isinstance(size, list | tuple) and [type(n) for n in size] == [int, int]
         return cls(
             task=metadata.get("task"),
             names=tuple(map(str, names)) if isinstance(names, list) else (),
@@ -33,6 +37,8 @@ class Declared:
             has_nms=has_nms,
             is_final=has_nms or is_detr or _literal(metadata, "end2end") is True,
             is_detr=is_detr,
+            size=(size[0], size[1]) if is_size and min(size) > 0 else None,
+            has_stride="stride" in metadata,
         )
 
     def roles(self, width: int, is_final: bool) -> list[Role] | None:

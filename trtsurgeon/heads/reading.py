@@ -188,8 +188,9 @@ class _Reader:
         if len(boxes) == len(logits) == 1 and (self._has_attention or len(logits[0]) != 4):
             assign(boxes[0], "box")
             assign(logits[0], "score")
-            # Decoders that sample or select their queries are trained with a focal loss.
-            if any(node.is_op("GridSample", "TopK") for node in self._nodes):
+            # Decoders that sample, select or refine their queries are trained with a focal loss.
+            is_focal = any(node.is_op("GridSample", "TopK") for node in self._nodes)
+            if is_focal or self._is_refined(boxes[0][0]):
                 return replace(head, box_format="cxcywh", activation="sigmoid")
             last = len(logits[0]) - 1
             return replace(head, box_format="cxcywh", activation="softmax", background=last)
@@ -200,6 +201,14 @@ class _Reader:
             replace(head, background=0)
             if is_softmax and not having(columns, "objectness")
             else head
+        )
+
+    def _is_refined(self, box: Column) -> bool:
+        """Whether a reference point is added to what the last layer gives, before the Sigmoid."""
+        sigmoids = [node for value in box.origin.values if (node := value.made_by("Sigmoid"))]
+        logits = [self._tracer.trace(node.inputs[0]) for node in sigmoids]
+        return self._has_attention and any(
+            origin.grid or len(origin.terms) > 1 for origin in logits
         )
 
     @property
@@ -241,6 +250,8 @@ class _Reader:
             keypoint_width=self._declared.keypoints[1] if self._declared.keypoints else width,
             prototypes=maps[0].name if has_masks else None,
             class_names=self._declared.names,
+            has_queries=is_squashed or head.activation is not None or self._declared.is_detr,
+            grids=_grids(box[0]) if coding == "yolox" else (),
         )
 
 
@@ -248,6 +259,13 @@ def is_peak_finder(node: Node) -> bool:
     """Whether it is a Loop that finds the peak of each resized heatmap."""
     inner = {part.op for body in node.bodies for part in body.walk()}
     return node.is_op("Loop") and {"Resize", "ArgMax"} <= inner
+
+
+def _grids(box: Column) -> tuple[tuple[int, int], ...]:
+    """Of the convolutions that give one box for each cell, in the order of their rows."""
+    shapes = [_known(source.value.shape or ()) for source in box.origin.terms]
+    is_plain = all(len(shape) == 4 and shape[1] == 4 for shape in shapes)
+    return tuple((shape[2], shape[3]) for shape in shapes) if is_plain else ()
 
 
 def _known(shape: Shape) -> list[int]:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
@@ -11,9 +9,10 @@ import numpy as np
 
 from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Array, Value
+from trtsurgeon.heads.choices import Numbers, read_normalisation
 from trtsurgeon.lowering.profiles import Lengths, describe_shape
 
-Numbers = str | float | Sequence[float] | None  # one, or one for each channel; "0.5,0.4,0.3"
+__all__ = ["ImageInput", "Numbers", "Preprocessing", "find_image_inputs", "no_image_input"]
 
 
 @dataclass(frozen=True)
@@ -81,16 +80,7 @@ class Preprocessing:
     def of(
         cls, mean: Numbers, std: Numbers, pixel_max: int | None, bgr: bool, letterbox: bool
     ) -> Preprocessing:
-        means, stds = _numbers(mean, "--mean"), _numbers(std, "--std")
-        if pixel_max not in (None, 1, 255):
-            raise BadInput("--pixel-max is 1 or 255.")
-        if any(number <= 0 for number in stds):
-            raise BadInput("--std divides the pixels, so it must be above 0.")
-        if pixel_max is None and max((*means, *stds), default=0) > 1:
-            raise BadInput(
-                "Pixels run from 0 to 1, and --mean or --std is above 1. Add --pixel-max 255 if "
-                "they are meant for pixels up to 255, or else --pixel-max 1."
-            )
+        means, stds = read_normalisation(mean, std, pixel_max)
         return cls(means, stds, pixel_max, bgr, letterbox)
 
     def check(self, image: ImageInput) -> None:
@@ -119,16 +109,3 @@ class Preprocessing:
         scaled -= self.mean or 0
         scaled /= self.std or 1
         return scaled
-
-
-def _numbers(given: Numbers, flag: str) -> tuple[float, ...]:
-    if given is None:
-        return ()
-    parts = re.split(r"[,\s]+", given.strip("[]() ")) if isinstance(given, str) else np.ravel(given)
-    try:
-        numbers = tuple(map(float, parts))
-    except ValueError:
-        numbers = ()
-    if not numbers or not all(map(math.isfinite, numbers)):
-        raise BadInput(f"{flag} cannot read {given!r}. Write it as 0.485,0.456,0.406.")
-    return numbers

@@ -1,0 +1,123 @@
+"""What the user says about frames, the head and the results. None leaves it to the model."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, get_args
+
+import numpy as np
+
+from trtsurgeon.errors import BadInput
+from trtsurgeon.heads.head import BOX_FORMATS
+from trtsurgeon.heads.pipeline import Resize, Suppression
+from trtsurgeon.ops.base import LARGEST_SIDE
+from trtsurgeon.ops.detection_nms import MOST_DETECTIONS
+
+Numbers = str | float | Sequence[float] | None  # one, or one for each channel; "0.5,0.4,0.3"
+Size = str | int | Sequence[int] | None  # "640", "384x640" or (384, 640)
+
+WORDS: dict[str, tuple[Any, ...]] = {
+    "resize": get_args(Resize),
+    "pixel_max": (1, 255),
+    "frames": ("rgb", "bgr"),
+    "box_format": BOX_FORMATS,
+    "box_units": ("pixels", "shares"),
+    "score_activation": ("none", "sigmoid", "softmax"),
+    "rotated_nms": get_args(Suppression),
+}
+
+
+@dataclass(frozen=True)
+class Choices:
+    """Each field is a flag of that name."""
+
+    input_size: Size = None
+    resize: str | None = None
+    bgr: bool | None = None  # the network's order of channels
+    pixel_max: int | None = None
+    mean: Numbers = None
+    std: Numbers = None
+    frames: str | None = None
+    head: str | Iterable[str] | None = None
+    box_format: str | None = None
+    box_units: str | None = None
+    score_activation: str | None = None
+    background_class: int | None = None
+    score_threshold: float | None = None
+    iou_threshold: float | None = None
+    max_detections: int | None = None
+    best_class: bool | None = None
+    class_agnostic: bool | None = None
+    rotated_nms: str | None = None
+    packed_masks: bool | None = None
+
+    def __post_init__(self) -> None:
+        for name, words in WORDS.items():
+            if getattr(self, name) not in (None, *words):
+                raise BadInput(f"{flag(name)} is one of {', '.join(map(str, words))}.")
+        for name in ("score_threshold", "iou_threshold"):
+            if not 0 <= (getattr(self, name) or 0) <= 1:
+                raise BadInput(f"{flag(name)} must lie from 0 to 1.")
+        if self.max_detections is not None and not 1 <= self.max_detections <= MOST_DETECTIONS:
+            raise BadInput(f"--max-detections must lie from 1 to {MOST_DETECTIONS}.")
+
+    @property
+    def given(self) -> dict[str, Any]:
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: value for name, value in values.items() if not _is_left_out(value)}
+
+    @property
+    def size(self) -> tuple[int, int] | None:
+        given = self.input_size
+        if given is None:
+            return None
+        text = given if isinstance(given, str) else "x".join(map(str, np.ravel(given)))
+        found = re.fullmatch(r"\s*(\d{1,9})(?:\s*[xX,]\s*(\d{1,9}))?\s*", text)
+        height, width = (int(found[1]), int(found[2] or found[1])) if found else (0, 0)
+        if not (0 < height <= LARGEST_SIDE and 0 < width <= LARGEST_SIDE):
+            raise BadInput(
+                f"--input-size cannot take {given!r}. Write it as 640, or as HEIGHTxWIDTH, with "
+                f"sides from 1 to {LARGEST_SIDE}."
+            )
+        return height, width
+
+
+def flag(name: str) -> str:
+    return f"--{name.replace('_', '-')}"
+
+
+def _is_left_out(value: Any) -> bool:
+    return value is None or (isinstance(value, tuple | list) and not value)
+
+
+def read_normalisation(
+    mean: Numbers, std: Numbers, pixel_max: int | None
+) -> tuple[tuple[float, ...], tuple[float, ...]]:
+    """The numbers of --mean and --std, or none where one is left out."""
+    means, stds = _numbers(mean, "--mean"), _numbers(std, "--std")
+    if pixel_max not in (None, 1, 255):
+        raise BadInput("--pixel-max is 1 or 255.")
+    if any(number <= 0 for number in stds):
+        raise BadInput("--std divides the pixels, so it must be above 0.")
+    if pixel_max is None and max((*means, *stds), default=0) > 1:
+        raise BadInput(
+            "Pixels run from 0 to 1, and --mean or --std is above 1. Add --pixel-max 255 if "
+            "they are meant for pixels up to 255, or else --pixel-max 1."
+        )
+    return means, stds
+
+
+def _numbers(given: Numbers, name: str) -> tuple[float, ...]:
+    if given is None:
+        return ()
+    parts = re.split(r"[,\s]+", given.strip("[]() ")) if isinstance(given, str) else np.ravel(given)
+    try:
+        numbers = tuple(map(float, parts))
+    except ValueError:
+        numbers = ()
+    if not numbers or not all(map(math.isfinite, numbers)):
+        raise BadInput(f"{name} cannot read {given!r}. Write it as 0.485,0.456,0.406.")
+    return numbers

@@ -1,0 +1,200 @@
+"""The nodes from a network's head to final results. `plain.py` does the same in numpy."""
+
+from __future__ import annotations
+
+from functools import cached_property
+
+import numpy as np
+
+from trtsurgeon import ops
+from trtsurgeon.graph import Array, Builder, Value
+from trtsurgeon.heads.head import Field, Role
+from trtsurgeon.heads.pipeline import Pipeline
+from trtsurgeon.heads.plain import cells
+from trtsurgeon.heads.results import BOXES, CLASSES, COUNT, KEYPOINTS, MASKS, SCORES
+
+
+class Decoder:
+    """Columns stay on the axis that the head has them on, until the rows are selected."""
+
+    def __init__(self, b: Builder, pipeline: Pipeline, placement: Value) -> None:
+        self._b, self._pipeline, self._head = b, pipeline, pipeline.head
+        self._outputs = {value.name: value for value in b.graph.outputs}
+        self._corner, self._gain, self._frame = (b.slice(placement, 0, i, i + 2) for i in (0, 2, 4))
+        box = self._head.field("box")
+        assert box is not None
+        # Only boxes that are read as they are gain from staying where they are.
+        is_decoded = self._head.box_format in ("xyxy", "cxcywh") and not pipeline.in_shares
+        self._axis = 1 if is_decoded and box.output in self._head.channels_first else 2
+
+    @cached_property
+    def selector(self) -> ops.DetectionNms | ops.RotatedNms:
+        head, selection = self._head, self._pipeline.selection
+        threshold = selection.iou_threshold if selection.suppression else 1.0  # none is above 1
+        common = selection.max_detections, selection.score_threshold, threshold
+        background = -1 if head.background is None else head.background
+        if self._pipeline.is_rotated:
+            return ops.RotatedNms(
+                *common,
+                fast=selection.suppression == "fast",
+                best_class=selection.best_class,
+                class_agnostic=selection.class_agnostic,
+                background_class=background,
+                channels_first=self._axis == 1,
+            )
+        return ops.DetectionNms(
+            *common,
+            center_size=head.box_format in ("cxcywh", "yolox"),
+            boxes_channels_first=self._axis == 1,
+            scores_channels_first=self._axis == 1,
+            first_score=int(self._joins_objectness),
+            objectness=self._joins_objectness,
+            background_class=background,
+            class_agnostic=selection.class_agnostic,
+            best_class=selection.best_class,
+            pixel_offset=selection.pixel_offset,
+        )
+
+    def results(self) -> dict[str, Value]:
+        b, head, preparation = self._b, self._head, self._pipeline.preparation
+        count, boxes, scores, classes, rows = self.selector.add(b, self._boxes(), self._scores())
+        masks = None
+        if head.prototypes:
+            masking = ops.PrototypeMasks(
+                preparation.height, preparation.width, self._pipeline.packed_masks
+            )
+            prototypes = b.cast(self._outputs[head.prototypes], np.float32)
+            coefficients = self._of_rows("coefficient", rows)
+            masks, count, order = masking.add(b, prototypes, coefficients, boxes, count)
+            boxes = self._gather(boxes, order, 2, 4)
+            scores, classes, rows = (
+                b.op("GatherElements", value, order, axis=1) for value in (scores, classes, rows)
+            )
+        if head.field("class"):
+            classes = b.cast(b.squeeze(self._of_rows("class", rows), 2), np.int32)
+        places = np.arange(self._pipeline.selection.max_detections, dtype=np.int32)
+        counts = b.op("Less", b.weights(places), count)
+        results = {
+            COUNT: count,
+            BOXES: b.where(b.unsqueeze(counts, 2), self._boxes_in_frame(boxes), 0),
+            SCORES: b.where(counts, scores, 0) if masks else scores,
+            CLASSES: b.where(counts, classes, 0) if masks or head.field("class") else classes,
+        }
+        if head.field("keypoint"):
+            results[KEYPOINTS] = b.where(b.unsqueeze(counts, 2, 3), self._keypoints(rows), 0)
+        return results | ({MASKS: masks} if masks else {})
+
+    def _field(self, role: Role) -> Field:
+        field = self._head.field(role)
+        assert field is not None
+        return field
+
+    def _columns(self, field: Field, axis: int) -> Value:
+        """[images, rows, columns] in FP32, or with `axis` 1, [images, columns, rows]."""
+        b, head, value = self._b, self._head, self._outputs[field.output]
+        own = 1 if field.output in head.channels_first else 2
+        width = max(other.stop for other in head.fields if other.output == field.output)
+        if value.rank != 3:
+            value = b.reshape(value, *((0, width, -1) if own == 1 else (0, -1, width)))
+        value = b.cast(_cut(b, value, own, field.start, field.stop), np.float32)
+        return value if own == axis else b.transpose(value, 0, 2, 1)
+
+    @cached_property
+    def _joins_objectness(self) -> bool:
+        """Whether the NMS can multiply it in, which spares a pass over all the scores."""
+        objectness, scores = self._head.field("objectness"), self._field("score")
+        is_next = objectness == Field(scores.output, "objectness", scores.start - 1, scores.start)
+        return is_next and not self._head.activation and not self._pipeline.is_rotated
+
+    def _scores(self) -> Value:
+        b, head, field = self._b, self._head, self._field("score")
+        if self._joins_objectness:
+            both = Field(field.output, "score", field.start - 1, field.stop)
+            return self._columns(both, self._axis)
+        scores = self._columns(field, self._axis)
+        if head.activation == "sigmoid":
+            scores = b.op("Sigmoid", scores)
+        elif head.activation == "softmax":  # along the last axis, the same in every opset
+            order = (0, 2, 1) if self._axis == 1 else (0, 1, 2)
+            scores = b.transpose(b.op("Softmax", b.transpose(scores, *order), axis=2), *order)
+        if objectness := head.field("objectness"):
+            scores = b.op("Mul", scores, self._columns(objectness, self._axis))
+        return scores
+
+    def _boxes(self) -> Value:
+        """In the network's pixels, or in the frame's where the overlap counts those."""
+        b, head, pipeline = self._b, self._head, self._pipeline
+        boxes = self._columns(self._field("box"), self._axis)
+        if head.box_format == "yxyx":
+            boxes = b.take(boxes, 2, b.shape(1, 0, 3, 2))
+        if pipeline.in_shares:
+            boxes = b.op("Mul", boxes, np.tile(self._sides, 2))
+        if head.box_format == "yolox":
+            places, strides = map(b.weights, cells(pipeline))
+            centres = b.op("Mul", b.op("Add", b.slice(boxes, 2, 0, 2), places), strides)
+            sizes = b.op("Mul", b.op("Exp", b.slice(boxes, 2, 2, 4)), strides)
+            if pipeline.selection.pixel_offset:
+                centres, sizes = self._in_frame(centres, False), b.op("Div", sizes, self._gain)
+            boxes = b.concat([centres, sizes], 2)
+        if pipeline.is_rotated:
+            boxes = b.concat([boxes, self._columns(self._field("angle"), self._axis)], self._axis)
+        return boxes
+
+    @property
+    def _sides(self) -> Array:
+        preparation = self._pipeline.preparation
+        return np.array([preparation.width, preparation.height], np.float32)
+
+    def _of_rows(self, role: Role, rows: Value) -> Value:
+        """[images, detections, columns]"""
+        field = self._field(role)
+        axis = 1 if field.output in self._head.channels_first else 2
+        taken = self._gather(self._columns(field, axis), rows, axis, field.width)
+        return self._b.transpose(taken, 0, 2, 1) if axis == 1 else taken
+
+    def _gather(self, value: Value, rows: Value, axis: int, width: int) -> Value:
+        """`axis` is that of the value's columns."""
+        b = self._b
+        places = b.op(
+            "Tile", b.unsqueeze(rows, axis), [1, width, 1] if axis == 1 else [1, 1, width]
+        )
+        return b.op("GatherElements", value, places, axis=3 - axis)
+
+    def _in_frame(self, points: Value, clip: bool) -> Value:
+        """Of [..., 2] in the network's pixels."""
+        b = self._b
+        points = b.op("Div", b.op("Sub", points, self._corner), self._gain)
+        return b.op("Min", b.op("Max", points, 0), self._frame) if clip else points
+
+    def _boxes_in_frame(self, boxes: Value) -> Value:
+        b, selection = self._b, self._pipeline.selection
+        if selection.pixel_offset:
+            return boxes
+        if self._pipeline.is_rotated:
+            centres = self._in_frame(b.slice(boxes, 2, 0, 2), clip=False)
+            sizes = b.op("Div", b.slice(boxes, 2, 2, 4), self._gain)
+            return b.concat([centres, sizes, b.slice(boxes, 2, 4, 5)], 2)
+        return b.reshape(self._in_frame(b.reshape(boxes, 0, 0, 2, 2), selection.clip), 0, 0, 4)
+
+    def _keypoints(self, rows: Value) -> Value:
+        b, width = self._b, self._head.keypoint_width
+        count = self._field("keypoint").width // width
+        keypoints = b.reshape(self._of_rows("keypoint", rows), 0, 0, count, width)
+        points = b.slice(keypoints, 3, 0, 2)
+        points = b.op("Mul", points, self._sides) if self._pipeline.in_shares else points
+        points = self._in_frame(points, self._pipeline.selection.clip)
+        return b.concat([points, b.slice(keypoints, 3, 2, 3)], 3) if width == 3 else points
+
+
+def _cut(b: Builder, value: Value, axis: int, start: int, stop: int) -> Value:
+    """A slice that looks through a Concat, so that a head's last copy is not made."""
+    join, offset = value.made_by("Concat"), 0
+    for part in join.inputs if join and join.attrs["axis"] % 3 == axis else ():
+        length = (part.shape or [None] * 3)[axis]
+        if not isinstance(length, int):
+            break
+        if offset <= start and stop <= offset + length:
+            return _cut(b, part, axis, start - offset, stop - offset)
+        offset += length
+    is_whole = start == 0 and stop == (value.shape or [None] * 3)[axis]
+    return value if is_whole else b.slice(value, axis, start, stop)

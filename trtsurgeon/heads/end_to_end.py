@@ -1,0 +1,82 @@
+"""Putting a pipeline's steps around a network, so that it goes from frames to results."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from trtsurgeon import ops
+from trtsurgeon.graph import Builder, Model, Value
+from trtsurgeon.graph.convert import value_info
+from trtsurgeon.graph.inference import analyse
+from trtsurgeon.heads.decoding import Decoder
+from trtsurgeon.heads.pipeline import FILL, FRAMES, Pipeline
+from trtsurgeon.rules.base import Replaced
+
+_FITS = {
+    "letterbox": ops.Letterbox.CENTRED,
+    "top-left": ops.Letterbox.TOP_LEFT,
+    "stretch": ops.Letterbox.STRETCH,
+}
+
+
+def make_end_to_end(model: Model, pipeline: Pipeline) -> list[Replaced]:
+    graph = model.graph
+    frames, placement = _take_frames(model, pipeline)
+    decoder = Decoder(Builder(graph, "results"), pipeline, placement)
+    results = decoder.results()
+    graph.outputs.clear()
+    graph.outputs.extend(results.values())
+    graph.tidy()
+    _name(model, {FRAMES: frames, **results})
+    analyse(graph)
+    pipeline.write(model.metadata)
+    steps = [Replaced("frames", ops.Letterbox.op_type, (pipeline.preparation.input,))]
+    steps.append(Replaced("nms", decoder.selector.op_type, tuple(pipeline.head.outputs)))
+    if pipeline.head.prototypes:
+        steps.append(Replaced("masks", ops.PrototypeMasks.op_type, (pipeline.head.prototypes,)))
+    return steps
+
+
+def _take_frames(model: Model, pipeline: Pipeline) -> tuple[Value, Value]:
+    """The new input, and where its frames lie in the network's."""
+    graph, preparation = model.graph, pipeline.preparation
+    inputs = {value.name: value for value in graph.fed_inputs}
+    batch = (inputs[preparation.input].shape or ())[0]
+    frames = Value(model.new_name(FRAMES))
+    frames.dtype = np.dtype(np.uint8)
+    frames.shape = (batch if isinstance(batch, int) else "batch", "frame_height", "frame_width", 3)
+    frames.declared = value_info(frames)
+    graph.inputs = [frames, *(value for value in graph.inputs if value.name not in inputs)]
+
+    b, (mean, std) = Builder(graph, "frames"), preparation.in_bytes
+    letterbox = ops.Letterbox(
+        preparation.height,
+        preparation.width,
+        _FITS[preparation.resize],
+        FILL,
+        reverse_channels=preparation.bgr != pipeline.bgr_frames,
+        mean=tuple(mean),
+        std=tuple(std),
+    )
+    image, placement = letterbox.add(b, b.cast(frames, np.float32))  # no plugin may take uint8
+    image = b.transpose(image, 0, 2, 3, 1) if preparation.channels_last else image
+    fed = {preparation.input: b.cast(image, np.dtype(preparation.dtype))}
+    for fixed in pipeline.fixed_inputs:
+        shape = b.shape(batch if isinstance(batch, int) else b.length(frames, 0), *fixed.shape)
+        fed[fixed.name] = b.op("Expand", np.array(fixed.values, fixed.dtype), shape)
+    for name, value in fed.items():
+        for reader in inputs[name].consumers:
+            reader.rewire(inputs[name], value)
+    analyse(graph)
+    return frames, placement
+
+
+def _name(model: Model, interface: dict[str, Value]) -> None:
+    """Tensors of the network that have these names give them up."""
+    made = (value for node in model.graph.walk() for value in node.outputs)
+    for value in [value for value in made if value.name in interface]:
+        value.name = model.new_name(value.name)
+    for name, value in interface.items():
+        value.name, value.named_by_us = name, False
+        if value.declared is not None:
+            value.declared.name = name

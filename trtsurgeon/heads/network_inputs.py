@@ -1,0 +1,129 @@
+"""What a network takes: its image, how that is prepared, and inputs that never change."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from onnx import helper
+
+from trtsurgeon.errors import BadInput
+from trtsurgeon.graph import Model, Value
+from trtsurgeon.graph.inference import analyse
+from trtsurgeon.heads.choices import Choices, read_normalisation
+from trtsurgeon.heads.libraries import IMAGENET
+from trtsurgeon.heads.metadata import Declared
+from trtsurgeon.heads.pipeline import FixedInput, Preparation
+
+_IMAGENET_FLAGS = " ".join(f"--{k} {','.join(map(str, v))}" for k, v in IMAGENET.items())
+_PREPARATION_CURE = (
+    "Add --resize letterbox, top-left or stretch, and --pixel-max 1 or 255; also --bgr, --mean "
+    "and --std if it was trained with them. For example:\n"
+    "  YOLOv5 to v7                --resize letterbox --pixel-max 1\n"
+    "  RT-DETR, D-FINE, darknet    --resize stretch --pixel-max 1\n"
+    f"  Deformable DETR, RF-DETR    --resize stretch --pixel-max 1 {_IMAGENET_FLAGS}\n"
+    "  UltraFace                   --resize stretch --pixel-max 255 --mean 127 --std 128"
+)
+
+
+@dataclass(frozen=True)
+class NetworkInputs:
+    image: Value
+    height: int
+    width: int
+    channels_last: bool
+    fixed: tuple[FixedInput, ...]
+
+
+def settle_inputs(model: Model, size: tuple[int, int] | None) -> NetworkInputs:
+    """Finds the image, and fixes its size in the model if that is open."""
+    inputs = model.graph.fed_inputs
+    images = [v for v in inputs if v.shape and v.rank == 4 and 3 in (v.shape[1], v.shape[3])]
+    if len(images) != 1 or not images[0].is_float:
+        listed = ", ".join(f"'{v.name}' {v.dtype} {list(v.shape or ())}" for v in inputs)
+        raise BadInput.of(
+            f"The model takes {listed}, and not one float image of [B,3,H,W] or [B,H,W,3].",
+            "Export it with such an input, and without preparation of its own.",
+        )
+    (image,) = images
+    shape = [n if isinstance(n, int) else None for n in image.shape or ()]
+    channels_last = shape[1] != 3
+    sides = slice(1, 3) if channels_last else slice(2, 4)
+    height, width = _size(image, shape[sides], size, Declared.read(model.metadata).size)
+    if None in shape[sides]:
+        declared = list(image.shape or ())
+        declared[sides] = height, width
+        assert image.declared is not None
+        element = image.declared.type.tensor_type.elem_type
+        image.declared.type.CopyFrom(helper.make_tensor_type_proto(element, declared))
+        analyse(model.graph)
+    fixed = tuple(_fixed(value, height, width) for value in inputs if value is not image)
+    return NetworkInputs(image, height, width, channels_last, fixed)
+
+
+def _size(
+    image: Value,
+    own: list[int | None],
+    given: tuple[int, int] | None,
+    declared: tuple[int, int] | None,
+) -> tuple[int, int]:
+    wanted = given or declared or (None, None)
+    height, width = (side or other for side, other in zip(own, wanted, strict=True))
+    if height is None or width is None:
+        raise BadInput.of(
+            f"The size of '{image.name}' is open, and the model's metadata names none.",
+            "Add the size to run it at, such as --input-size 640x640.",
+        )
+    if given not in (None, (height, width)):
+        raise BadInput.of(
+            f"'{image.name}' is fixed at {'x'.join(str(side or '?') for side in own)}.",
+            "Leave out --input-size, or export the model at that size.",
+        )
+    return height, width
+
+
+def _fixed(value: Value, height: int, width: int) -> FixedInput:
+    """These two names are the interfaces of transformers and of RT-DETR's own repository."""
+    dtype, lengths = str(np.dtype(value.dtype)), (value.shape or ())[1:]
+    if value.name == "pixel_mask" and len(lengths) == 2:
+        sides = zip(lengths, (height, width), strict=True)
+        shape = tuple(n if isinstance(n, int) else side for n, side in sides)
+        return FixedInput(value.name, dtype, shape, (1,))
+    if value.name == "orig_target_sizes" and len(lengths) == 1:
+        return FixedInput(value.name, dtype, (2,), (width, height))
+    raise BadInput.of(
+        f"Beside its image the model takes '{value.name}', which a frame does not give.",
+        "Export it with the image as its only input.",
+    )
+
+
+def choose_preparation(
+    inputs: NetworkInputs, defaults: Mapping[str, Any], choices: Choices
+) -> Preparation:
+    """`defaults` are its library's, if the model shows which that is."""
+    # A graph that scales its own pixels does not take them as its library's others do.
+    if any(node.is_op("Add", "Sub", "Mul", "Div") for node in inputs.image.consumers):
+        defaults = {}
+    given = choices.given
+    pixel_max = choices.pixel_max or defaults.get("pixel_max")
+    mean, std = read_normalisation(choices.mean, choices.std, pixel_max)
+    if not defaults and not ("resize" in given and (pixel_max or mean or std)):
+        raise BadInput.of("The model does not say how its images are prepared.", _PREPARATION_CURE)
+    settings = dict(defaults) | {n: given[n] for n in ("resize", "bgr", "pixel_max") if n in given}
+    for name, numbers in (("mean", mean), ("std", std)):
+        if len(numbers) not in (0, 1, 3):
+            raise BadInput(f"--{name} has {len(numbers)} numbers. Give one, or three.")
+        if numbers:
+            settings[name] = numbers * (3 // len(numbers))
+        elif name in defaults and (pixel_max or 1) != defaults.get("pixel_max", 1):
+            raise BadInput(f"With another --pixel-max, the default --{name} is wrong. Give it too.")
+    return Preparation(
+        inputs.image.name,
+        inputs.height,
+        inputs.width,
+        channels_last=inputs.channels_last,
+        dtype=str(np.dtype(inputs.image.dtype)),
+        **settings,
+    )

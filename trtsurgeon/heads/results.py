@@ -1,0 +1,110 @@
+"""An end-to-end model's outputs, and each frame's results."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from trtsurgeon.graph import Array, Model, Tensors
+from trtsurgeon.graph.evaluate import MOVES
+from trtsurgeon.heads.head import Field, Head
+from trtsurgeon.heads.pipeline import PIPELINE_KEY, Pipeline
+from trtsurgeon.ops import PrototypeMasks
+from trtsurgeon.ops.added_nms import OUTPUT_NAMES
+
+COUNT, BOXES, SCORES, CLASSES = OUTPUT_NAMES
+KEYPOINTS, MASKS = "detection_keypoints", "detection_masks"
+_HOLDING = (*MOVES, "Cast", "Constant", "ConstantOfShape", "Loop", "Pad", PrototypeMasks.kind())
+
+
+@dataclass(frozen=True, eq=False)
+class Detections:
+    """What was found in one frame, best first, in the frame's pixels."""
+
+    boxes: Array  # [N, 4] as x1, y1, x2, y2; or [N, 5] as cx, cy, w, h, radians
+    scores: Array
+    classes: Array
+    names: tuple[str, ...] | None = None  # of those classes, if the model has names
+    keypoints: Array | None = None  # [N, K, D]
+    masks: Array | None = None  # bool [N, h, w], at the network's input size
+
+    def __len__(self) -> int:
+        return len(self.scores)
+
+    @classmethod
+    def of(cls, rows: Mapping[str, Array], pipeline: Pipeline) -> Detections:
+        """From one frame's rows of each output, without padding. It keeps no view of them."""
+        masks = rows.get(MASKS)
+        return cls(
+            rows[BOXES].copy(),
+            rows[SCORES].copy(),
+            rows[CLASSES].copy(),
+            class_names(rows[CLASSES], pipeline.head),
+            rows[KEYPOINTS].copy() if KEYPOINTS in rows else None,
+            None if masks is None else as_booleans(masks, pipeline.preparation.width),
+        )
+
+
+def class_names(classes: Array, head: Head) -> tuple[str, ...] | None:
+    names = head.class_names
+    if not names:
+        return None
+    return tuple(names[n] if 0 <= n < len(names) else str(n) for n in classes.tolist())
+
+
+def as_booleans(masks: Array, width: int) -> Array:
+    """From half, or from words of 32 pixels."""
+    if masks.dtype == np.float16:
+        return np.asarray(masks.view(np.uint16) != 0)  # numpy is slow in half
+    octets = np.ascontiguousarray(masks).view(np.uint8)
+    return np.unpackbits(octets, -1, width, "little").view(np.bool_)
+
+
+def unpack(outputs: Mapping[str, Array], pipeline: Pipeline) -> list[Detections]:
+    return [
+        Detections.of({n: a[image, :count] for n, a in outputs.items() if n != COUNT}, pipeline)
+        for image, count in enumerate(outputs[COUNT][:, 0])
+    ]
+
+
+def pad(found: Sequence[Detections], pipeline: Pipeline) -> Tensors:
+    """As an end-to-end model gives them, but with masks as booleans."""
+    outputs = {COUNT: np.array([[len(each)] for each in found], np.int32)}
+    fields = {BOXES: "boxes", SCORES: "scores", CLASSES: "classes"}
+    for name, field in (fields | {KEYPOINTS: "keypoints", MASKS: "masks"}).items():
+        parts = [getattr(each, field) for each in found]
+        if parts[0] is not None:
+            shape = len(found), pipeline.selection.max_detections, *parts[0].shape[1:]
+            outputs[name] = np.zeros(shape, parts[0].dtype)
+            for padded, part in zip(outputs[name], parts, strict=True):
+                padded[: len(part)] = part
+    return outputs
+
+
+def results_head(pipeline: Pipeline) -> Head:
+    """What the columns of an end-to-end model's outputs are."""
+    fields = [Field(BOXES, "box", 0, 4), *[Field(BOXES, "angle", 4, 5)] * pipeline.is_rotated]
+    fields += [Field(SCORES, "score", 0, 1), Field(CLASSES, "class", 0, 1)]
+    if points := pipeline.head.field("keypoint"):
+        fields.append(Field(KEYPOINTS, "keypoint", 0, points.width))
+    if pipeline.has_masks:
+        pixels = pipeline.preparation.height * pipeline.preparation.width
+        fields.append(Field(MASKS, "mask", 0, pixels))
+    return Head(
+        tuple(fields),
+        row_axes=2,
+        selection="nms",
+        box_format="cxcywh" if pipeline.is_rotated else "xyxy",
+        keypoint_width=pipeline.head.keypoint_width,
+        count=COUNT,
+        class_names=pipeline.head.class_names,
+    )
+
+
+def computes_in_half(model: Model) -> bool:
+    """An end-to-end model's masks are stored in half at any precision."""
+    holding = _HOLDING if PIPELINE_KEY in model.metadata else ()
+    nodes = (node for node in model.graph.walk() if not node.is_op(*holding))
+    return any(value.dtype == np.float16 for node in nodes for value in node.outputs)
