@@ -169,6 +169,7 @@ def show_inspect(result: InspectResult) -> None:
         say(f"{result.path}: a TensorRT engine", "bold")
     sides = {"input": result.inputs, "output": result.outputs}
     table([(side, t.name, t.dtype or "?", _shapes(t)) for side, ts in sides.items() for t in ts])
+    table(list(result.pipeline.items()))
     if result.model:
         _show_model(result.model)
     if result.engine:

@@ -18,9 +18,11 @@ from trtsurgeon.errors import BadInput
 from trtsurgeon.files import PathLike
 from trtsurgeon.graph import Array, Value
 from trtsurgeon.graph.storage import files_of, read_proto
+from trtsurgeon.heads.pipeline import FRAMES, PIPELINE_KEY, Pipeline
+from trtsurgeon.heads.plain import network_feed
 from trtsurgeon.inputs.generate import generate_inputs
 from trtsurgeon.inputs.input_files import given_inputs
-from trtsurgeon.lowering.profiles import ShapesLike, checked_shapes
+from trtsurgeon.lowering.profiles import ShapesLike, checked_shapes, make_profiles
 from trtsurgeon.progress import log
 from trtsurgeon.rules.standard import standard_model
 from trtsurgeon.state import Snapshot, State, state_if_readable
@@ -80,12 +82,23 @@ def _time_stock(model: Path, info: EngineInfo, runtime: str, feed: dict[str, Arr
     opened = ops.open_model(proto, model.parent, inline=None)
     # The patterns name nodes of the rewritten model, and the original needs no library.
     settings = replace(info.build_settings(opened), keep_fp32=(), embed_plugins=False)
+    if (pipeline := _pipeline_of(info)) and PIPELINE_KEY not in opened.metadata:
+        log.warning("The baseline is the bare network, with none of the steps around it.")
+        frames = feed[FRAMES][..., ::-1] if pipeline.bgr_frames else feed[FRAMES]
+        feed, _ = network_feed(list(frames), pipeline)
+        shapes = {name: array.shape for name, array in feed.items()}
+        profiles = make_profiles(opened.graph.fed_inputs, None, shapes, None)
+        settings = replace(settings, profiles=profiles)
     with tempfile.TemporaryDirectory(prefix="trtsurgeon-") as folder:
         stock = Path(folder, "baseline.engine")
         make_engine(opened, snapshot, settings, runtime, stock)
         log.info("Timing the baseline")
         with TensorRtProcess(runtime) as process:
             return process.call(time_engine, EngineFile(stock), feed, False)
+
+
+def _pipeline_of(info: EngineInfo) -> Pipeline | None:
+    return Pipeline.read(info.note.metadata) if info.note else None
 
 
 def _feed(
@@ -101,9 +114,11 @@ def _feed(
     sizes = {t.name: t.profile.opt for t in info.inputs if t.profile} | checked_shapes(
         shapes, "--shapes", wanted
     )
+    random = np.random.default_rng(0)
+    if _pipeline_of(info):
+        return {FRAMES: random.integers(0, 256, sizes[FRAMES], np.uint8)}, "uniform noise"
     if state is not None:
         return generate_inputs(standard_model(state.fresh_models()[0]), sizes, 0), "generated"
-    random = np.random.default_rng(0)
     return {
         t.name: random.random(sizes[t.name]).astype(t.dtype) for t in info.inputs
     }, "uniform noise"

@@ -12,6 +12,7 @@ from trtsurgeon.engine.timing_cache import TimingCache
 from trtsurgeon.errors import BadInput
 from trtsurgeon.files import PathLike, check_output
 from trtsurgeon.graph.storage import files_of, read_proto
+from trtsurgeon.heads.pipeline import FRAMES, PIPELINE_KEY
 from trtsurgeon.lowering.precision import HalfReport
 from trtsurgeon.lowering.profiles import Profile, ShapesLike, make_profiles
 from trtsurgeon.lowering.settings import BuildSettings
@@ -76,7 +77,8 @@ def build(
     if timing_cache is not None:
         cache = TimingCache.named(Path(timing_cache), [*files, target])
     opened = ops.open_model(proto, source.parent, inline=None)
-    profiles = make_profiles(opened.graph.fed_inputs, min_shapes, opt_shapes, max_shapes)
+    frames = FRAMES if PIPELINE_KEY in opened.metadata else None
+    profiles = make_profiles(opened.graph.fed_inputs, min_shapes, opt_shapes, max_shapes, frames)
     settings = replace(settings, profiles=profiles)
     try:
         made = make_engine(opened, snapshot, settings, pick_runtime(runtime), target, cache)

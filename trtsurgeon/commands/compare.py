@@ -14,8 +14,11 @@ from trtsurgeon.errors import BadInput, MachineLacks
 from trtsurgeon.files import PathLike, check_output, require_file
 from trtsurgeon.graph import Tensors
 from trtsurgeon.heads import Overrides
-from trtsurgeon.inputs.image_inputs import Numbers, Preprocessing
-from trtsurgeon.inputs.samples import Inputs, image_samples, tensor_samples
+from trtsurgeon.heads.choices import Numbers, flag
+from trtsurgeon.heads.pipeline import FRAMES
+from trtsurgeon.inputs.frames import photo_frames, tensor_frames
+from trtsurgeon.inputs.image_inputs import Preprocessing
+from trtsurgeon.inputs.samples import Inputs, Sample, image_samples, tensor_samples
 from trtsurgeon.lowering.profiles import Lengths, ShapesLike
 from trtsurgeon.progress import log
 from trtsurgeon.rules.half_boxes import LIFTED_KEY
@@ -30,6 +33,7 @@ from trtsurgeon.verify.candidates import (
     recorded_candidate,
 )
 from trtsurgeon.verify.cases import Case, Tally, Trial, judge
+from trtsurgeon.verify.end_to_end import FrameReference
 from trtsurgeon.verify.locating import search
 from trtsurgeon.verify.locating.half import simulate_half
 from trtsurgeon.verify.locating.recipe import Recipe
@@ -141,7 +145,7 @@ def compare(
             if recorded is None
             else (recorded_candidate(other, recorded), None)
         )
-        truth = stack.enter_context(
+        network = stack.enter_context(
             open_reference(
                 lambda: standard_model(original, side.metadata),
                 str(original),
@@ -151,13 +155,16 @@ def compare(
         )
         if LIFTED_KEY in side.metadata:
             log.warning("The reference also computes its boxes in FP32, where the file has half.")
-        tolerance = replace(tolerance, precision=precision or common_precision(truth.model, side))
+        tolerance = replace(tolerance, precision=precision or common_precision(network.model, side))
         usual = side.shapes or _shapes_of_idle_engine(files)
-        samples = (
-            image_samples(truth.model, photos, preprocessing, inputs, shapes, usual)
-            if photos
-            else tensor_samples(truth.model, inputs, shapes, usual, seed)
-        )
+        if framed := FrameReference.of(network, side.metadata):
+            _refuse_for_frames(vars(preprocessing) | {"head": head, "box_format": box_format})
+            samples = _frame_samples(framed, side, photos, inputs, shapes, usual, seed)
+        elif photos:
+            samples = image_samples(network.model, photos, preprocessing, inputs, shapes, usual)
+        else:
+            samples = tensor_samples(network.model, inputs, shapes, usual, seed)
+        truth = framed or network
         tally, heads, figures, fault = Tally(), dict[tuple[str, ...], str](), [], None
         feeds, outputs = [], []
         for sample in samples:
@@ -239,6 +246,32 @@ def compare_func(
     tolerance = Tolerance(precision, atol, rtol, box_tol, score_tol, mask_iou, min_score)
     require_file(Path(reference), "the original ONNX model")
     return CompareFunc(Path(reference), inputs, tolerance, Overrides.parse(head, box_format))
+
+
+def _refuse_for_frames(flags: Mapping[str, Any]) -> None:
+    if given := next((name for name, value in flags.items() if value), None):
+        raise BadInput(
+            f"An end-to-end model prepares its frames and reads its head itself. Leave out "
+            f"{flag(given)}."
+        )
+
+
+def _frame_samples(
+    truth: FrameReference,
+    side: Candidate,
+    photos: list[Path],
+    inputs: Inputs,
+    shapes: ShapesLike,
+    usual: dict[str, Lengths],
+    seed: int,
+) -> Iterator[Sample]:
+    if not photos:
+        return tensor_frames(truth.pipeline, truth.batch, inputs, shapes, usual, seed)
+    if inputs is not None or shapes:
+        raise BadInput("Each photo is a frame of its own size. Leave out --inputs and --shapes.")
+    batch = truth.batch if isinstance(truth.batch, int) else usual.get(FRAMES, [1])[0]
+    profile = side.engine.inputs[0].profile if side.engine else None
+    return photo_frames(photos, truth.pipeline, batch, profile)
 
 
 def _read_recorded(

@@ -2,7 +2,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +28,7 @@ from trtsurgeon.graph import Model, Value
 from trtsurgeon.graph.convert import read_type, to_proto
 from trtsurgeon.graph.raising import opset_of
 from trtsurgeon.graph.storage import read_proto
+from trtsurgeon.heads.pipeline import Pipeline
 from trtsurgeon.inputs.input_files import given_inputs
 from trtsurgeon.lowering.job import Obstacle
 from trtsurgeon.lowering.passes import BEFORE_HALF, lower
@@ -78,6 +79,7 @@ class InspectResult:
     model: ModelFacts | None  # one of these two is given
     engine: EngineFacts | None
     not_checked: tuple[str, ...]  # each with its reason
+    pipeline: dict[str, str] = field(default_factory=dict)  # of an end-to-end model, in words
 
 
 def inspect(
@@ -150,7 +152,13 @@ def _inspect_model(
         tuple(obstacles.with_reasons(found, report.kept)),
         target.title if chosen else None,
     )
-    return InspectResult(path, interface[0], interface[1], facts, None, tuple(not_checked))
+    steps = _steps(model.metadata)
+    return InspectResult(path, interface[0], interface[1], facts, None, tuple(not_checked), steps)
+
+
+def _steps(metadata: Mapping[str, str]) -> dict[str, str]:
+    pipeline = Pipeline.read(metadata)
+    return pipeline.describe() if pipeline else {}
 
 
 def _reopened(proto: onnx.ModelProto, path: Path) -> Model:
@@ -212,7 +220,8 @@ def _inspect_engine(path: Path, runtime: str | None, trusted: bool) -> InspectRe
         needs_library,
         machine.library_path() if needs_library else None,
     )
-    return InspectResult(path, inputs, outputs, None, facts, tuple(not_checked))
+    steps = _steps(note.metadata if note else {})
+    return InspectResult(path, inputs, outputs, None, facts, tuple(not_checked), steps)
 
 
 def _engine_tensor(tensor: EngineTensor) -> Tensor:

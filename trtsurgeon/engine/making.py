@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import tempfile
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -13,14 +13,16 @@ import trtsurgeon
 from trtsurgeon import ops
 from trtsurgeon.engine.building import BuildRequest, build_engine, runtime_version
 from trtsurgeon.engine.machine import library_path
-from trtsurgeon.engine.note import EngineNote
+from trtsurgeon.engine.note import LONGEST_NOTE, EngineNote
 from trtsurgeon.engine.process import TensorRtProcess
 from trtsurgeon.engine.targets import target_of
 from trtsurgeon.engine.timing_cache import TimingCache
-from trtsurgeon.errors import MachineLacks
+from trtsurgeon.errors import BadInput, MachineLacks
 from trtsurgeon.graph import Model
 from trtsurgeon.graph.quantization import has_int8, in_int8_region
 from trtsurgeon.graph.storage import save
+from trtsurgeon.heads.pipeline import NAMES_KEY
+from trtsurgeon.heads.results import computes_in_half
 from trtsurgeon.lowering.passes import lower
 from trtsurgeon.lowering.precision import HalfReport
 from trtsurgeon.lowering.settings import BuildSettings
@@ -62,18 +64,20 @@ def make_engine(
         nodes = list(model.graph.walk())
         values = [*model.graph.inputs, *(value for node in nodes for value in node.outputs)]
         halves = {value.name for value in values if value.dtype == np.float16}
+        is_half = computes_in_half(model) or any(v.name in halves for v in model.graph.inputs)
         is_int8 = has_int8(model.graph)
         note = EngineNote(
             release=trtsurgeon.__version__,
             runtime=runtime,
             tensorrt=version,
-            precision="int8" if is_int8 else "fp16" if halves else "fp32",
+            precision="int8" if is_int8 else "fp16" if is_half else "fp32",
             model=Path(source.path).name,
             model_sha256=source.digests[source.path],
             plugins=dict(Counter(node.op for node in ops.plugin_nodes(model))),
             metadata={k: text for k, text in model.metadata.items() if k.startswith(ops.DOMAIN)},
             **EngineNote.fields_for(settings),
         )
+        note = _fitted(note)
         cache = TimingCache.default(target.title) if timing_cache is True else timing_cache or None
         request = BuildRequest(
             model=save(model, Path(folder, "model.onnx"))[0],
@@ -98,3 +102,21 @@ def make_engine(
         for warning in process.call(build_engine, request):
             log.warning("%s", warning)
     return Made(note, job.half, cache.path if cache else None)
+
+
+def _fitted(note: EngineNote) -> EngineNote:
+    """TensorRT drops a longer name without an error."""
+    if len(note.to_name()) > LONGEST_NOTE and NAMES_KEY in note.metadata:
+        log.warning(
+            "The class names do not fit in an engine, so Engine.detect will give only the classes' "
+            "numbers. The names are in the metadata of %s, under %s.",
+            *(note.model, NAMES_KEY),
+        )
+        note = replace(note, metadata={k: v for k, v in note.metadata.items() if k != NAMES_KEY})
+    if (length := len(note.to_name())) > LONGEST_NOTE:
+        raise BadInput(
+            f"The record of this build takes {length} bytes, and an engine holds {LONGEST_NOTE}. "
+            "Use fewer --keep-fp32 patterns, with * in them, or shorter names for the model's "
+            "inputs and outputs."
+        )
+    return note

@@ -14,6 +14,7 @@ from trtsurgeon.lowering.settings import BuildSettings
 
 _PREFIX = "trtsurgeon:"
 _VERSION = 1
+LONGEST_NOTE = 4095  # bytes of a network's name
 _SETTINGS = ("fp16", "workspace", "optimization_level")
 
 

@@ -18,7 +18,8 @@ class Placement:
 
     corner: tuple[int, int]
     gain: tuple[float, float]
-    frame: tuple[int, int]
+    size: tuple[int, int]  # there
+    frame: tuple[int, int]  # its own
 
     def to_frame(self, points: Array, clip: bool = False) -> Array:
         """Of [..., 2] in the input's pixels."""
@@ -27,8 +28,8 @@ class Placement:
         return np.asarray(np.clip(points, 0, self.frame) if clip else points, np.float32)
 
 
-def fit(frame: Array, preparation: Preparation) -> tuple[Array, Placement]:
-    (rows, columns), height, width = frame.shape[:2], preparation.height, preparation.width
+def place(rows: int, columns: int, preparation: Preparation) -> Placement:
+    height, width = preparation.height, preparation.width
     ratio = min(height / rows, width / columns)
     whole = round if preparation.resize == "letterbox" else int
     high, wide = (max(whole(side * ratio), 1) for side in (rows, columns))
@@ -38,9 +39,15 @@ def fit(frame: Array, preparation: Preparation) -> tuple[Array, Placement]:
     elif preparation.resize == "letterbox":
         top, left = (height - high) // 2, (width - wide) // 2
     gain = (ratio, ratio) if preparation.resize == "top-left" else (wide / columns, high / rows)
-    canvas = np.full((height, width, 3), FILL, np.uint8)
+    return Placement((left, top), gain, (wide, high), (columns, rows))
+
+
+def fit(frame: Array, preparation: Preparation) -> tuple[Array, Placement]:
+    placement = place(frame.shape[0], frame.shape[1], preparation)
+    (left, top), (wide, high) = placement.corner, placement.size
+    canvas = np.full((preparation.height, preparation.width, 3), FILL, np.uint8)
     canvas[top : top + high, left : left + wide] = resize(frame, high, wide)
-    return canvas, Placement((left, top), gain, (columns, rows))
+    return canvas, placement
 
 
 def resize(frame: Array, height: int, width: int) -> Array:

@@ -78,6 +78,9 @@ def _draw(
     pooling = roles.get("rois") or roles.get("images")
     maps = [lengths.get(dim, dim) for dim in (pooling.inputs[0].shape or ())] if pooling else []
     images = maps[0] if maps and isinstance(maps[0], int) else 1
+    is_image = len(shape) == 4 and bool({shape[1], shape[3]} & {3})
+    if is_image and value.dtype == np.uint8:
+        return random.integers(0, 256, shape, np.uint8)
     if not value.is_float:
         if "limit" in roles:
             return np.full(shape, 100)
@@ -94,7 +97,6 @@ def _draw(
         centred = "boxes" in roles and bool(roles["boxes"].attrs.get("center_point_box"))
         return _boxes(random, shape[:-1], canvas, centred)
     # Images and scores lie in [0, 1). Feature maps need both signs to try a LeakyRelu or a pad.
-    is_image = len(shape) == 4 and bool({shape[1], shape[3]} & {3})
     return random.random(shape) if roles or is_image else random.standard_normal(shape)
 
 

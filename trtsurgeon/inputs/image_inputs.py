@@ -12,8 +12,6 @@ from trtsurgeon.graph import Array, Value
 from trtsurgeon.heads.choices import Numbers, read_normalisation
 from trtsurgeon.lowering.profiles import Lengths, describe_shape
 
-__all__ = ["ImageInput", "Numbers", "Preprocessing", "find_image_inputs", "no_image_input"]
-
 
 @dataclass(frozen=True)
 class ImageInput:

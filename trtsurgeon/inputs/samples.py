@@ -11,6 +11,7 @@ from typing import Any
 from trtsurgeon.errors import BadInput
 from trtsurgeon.files import PathLike
 from trtsurgeon.graph import Array, Model, Tensors
+from trtsurgeon.heads.resizing import Placement
 from trtsurgeon.inputs.generate import generate_inputs
 from trtsurgeon.inputs.image_inputs import Preprocessing, find_image_inputs, no_image_input
 from trtsurgeon.inputs.input_files import given_inputs
@@ -23,7 +24,8 @@ _SHORTEST_SIDE = 8  # anything narrower is a list, of boxes or of scores for thr
 @dataclass(frozen=True)
 class Picture:
     title: str
-    pixels: Array  # [height, width, channels], at the size that the model sees
+    pixels: Array  # [height, width, channels], at the size that the model takes
+    placement: Placement | None = None  # of a frame, in the input of its network
 
 
 @dataclass(frozen=True)

@@ -27,6 +27,7 @@ from trtsurgeon.lowering.tensorrt8.nodes import (
     quantize_weights_in_graph,
     spell_out_layer_norms,
     warn_of_cubic_sampling,
+    zero_hidden_rows,
 )
 from trtsurgeon.rules.batch_loops import unroll_batch_loops
 
@@ -84,6 +85,7 @@ BEFORE_HALF: tuple[Pass, ...] = (
     read_half_rois,
     fold_constants,
     check_data_dependence,
+    zero_hidden_rows,
     limit_masks,
     name_nodes,
 )

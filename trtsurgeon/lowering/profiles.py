@@ -92,15 +92,27 @@ def typical_shape(value: Value, side: int) -> Lengths:
     )
 
 
+def _example(value: Value, is_frames: bool) -> str:
+    shape = typical_shape(value, 640)
+    return "x".join(map(str, (shape[0], 1080, 1920, 3) if is_frames else shape))
+
+
 def make_profiles(
-    inputs: Sequence[Value], least: ShapesLike, typical: ShapesLike, most: ShapesLike
+    inputs: Sequence[Value],
+    least: ShapesLike,
+    typical: ShapesLike,
+    most: ShapesLike,
+    frames: str | None = None,
 ) -> dict[str, Profile]:
-    """A profile for each dynamic input. A flag that is left out follows the others."""
+    """A profile for each dynamic input. A flag that is left out follows the others.
+
+    `frames` names an end-to-end model's input, where smaller frames cost the engine nothing.
+    """
     flags = {"--min-shapes": least, "--opt-shapes": typical, "--max-shapes": most}
     given = [checked_shapes(shapes, flag, inputs) for flag, shapes in flags.items()]
     dynamic = [value for value in inputs if value.static_shape is None]
     if missing := [value for value in dynamic if not any(value.name in shapes for shapes in given)]:
-        example = ",".join(f"{v.name}:{'x'.join(map(str, typical_shape(v, 640)))}" for v in missing)
+        example = ",".join(f"{v.name}:{_example(v, v.name == frames)}" for v in missing)
         raise BadInput.of(
             f"The input '{missing[0].name}' is {describe_shape(missing[0])}, so TensorRT needs its "
             "size.",
@@ -111,6 +123,8 @@ def make_profiles(
     for value in dynamic:
         low, middle, high = (shapes.get(value.name) for shapes in given)
         middle = middle or high or low or ()
+        if value.name == frames and low is None:
+            low = typical_shape(value, 1)
         profile = profiles[value.name] = Profile(low or middle, middle, high or middle)
         if not len(profile.min) == len(profile.opt) == len(profile.max) or not all(
             a <= b <= c for a, b, c in zip(profile.min, profile.opt, profile.max, strict=True)

@@ -8,11 +8,13 @@ from typing import Literal
 
 import numpy as np
 
+from trtsurgeon.graph import Array
 from trtsurgeon.heads import BOX_FORMATS
 from trtsurgeon.verify.results import Pairing
 from trtsurgeon.verify.tables import Table
 
 _LARGEST_SHARE = 2  # boxes given as shares of the picture may reach a little beyond it
+_VISIBLE = 0.5  # of a keypoint or a mask's pixel
 _MOST_LISTED = 8  # numbers of one field
 
 
@@ -24,6 +26,9 @@ class Detection:
     corners: tuple[float, ...]  # left, top, right, bottom
     angle: float  # in radians, about its centre
     numbers: str
+    label: str = ""  # its class and score, where the rows are detections
+    keypoints: tuple[tuple[float, float], ...] = ()  # the visible ones
+    mask: Array | None = None
 
 
 @dataclass(frozen=True)
@@ -71,4 +76,34 @@ def _detections(
             tuple(table.corners[row].tolist()),
             0 if angles is None else float(angles[row, 0]),
             "; ".join(f"{role} {' '.join(f'{n:.5g}' for n in part[row])}" for role, part in listed),
+            _label(table, row) if table.head.selection else "",
+            _keypoints(table, row),
+            _mask(table, row),
         )
+
+
+def _label(table: Table, row: int) -> str:
+    field, names = table.head.field("class"), table.head.class_names
+    words = [] if table.confidence is None else [f"{table.confidence[row]:.2f}"]
+    if field is not None:
+        number = table.whole(field)[table.rows[row], 0]
+        words.insert(0, names[int(number)] if 0 <= number < len(names) else f"{number:g}")
+    return " ".join(words)
+
+
+def _keypoints(table: Table, row: int) -> tuple[tuple[float, float], ...]:
+    field = table.head.field("keypoint")
+    if field is None:
+        return ()
+    points = table.whole(field)[table.rows[row]].reshape(-1, table.head.keypoint_width)
+    is_drawn = np.isfinite(points).all(1) & (points[:, 2:] >= _VISIBLE).all(1)
+    return tuple((x, y) for x, y in points[is_drawn, :2].tolist())
+
+
+def _mask(table: Table, row: int) -> Array | None:
+    field = table.head.field("mask")
+    if field is None:
+        return None
+    plane = table.tensors[field.output].shape[-2:]
+    pixels = table.whole(field)[table.rows[row]]
+    return np.asarray(pixels.reshape(plane) > _VISIBLE) if pixels.size == np.prod(plane) else None

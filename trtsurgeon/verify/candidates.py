@@ -15,6 +15,7 @@ from trtsurgeon.engine.running import EngineFile, EngineInfo, describe_engine, r
 from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Array, Model, Tensors
 from trtsurgeon.graph.storage import read_proto
+from trtsurgeon.heads.results import MASKS, as_booleans, computes_in_half
 from trtsurgeon.lowering.profiles import Lengths
 from trtsurgeon.ops.counts import read_counts
 from trtsurgeon.verify.cpu import Run, cpu_runner
@@ -50,6 +51,8 @@ class Candidate:
             if count.output not in reference and name in reference and name in outputs
         }
         faults = trim(outputs, counts)
+        if MASKS in reference and MASKS in outputs and reference[MASKS].dtype == np.bool_:
+            faults |= _read_masks(outputs, reference[MASKS].shape[-1])
         may_narrow = self.is_recorded or (self.engine is not None and not self.engine.has_int64)
         for name, array in outputs.items():
             was_int64 = reference.get(name, array).dtype == np.int64
@@ -58,9 +61,19 @@ class Candidate:
         return outputs, faults
 
 
+def _read_masks(outputs: Tensors, width: int) -> dict[str, str]:
+    """Turns an end-to-end model's masks into booleans, and returns their fault."""
+    stored = outputs[MASKS]
+    if stored.dtype not in (np.float16, np.int32):
+        return {}
+    outputs[MASKS] = masks = as_booleans(stored, width)
+    if stored.dtype == np.float16 and (stored[masks] != 1).any():
+        return {MASKS: "it holds other values than 0 and 1"}
+    return {}
+
+
 def precision_of(model: Model) -> str:
-    nodes = list(model.graph.walk())
-    return "fp16" if any(v.dtype == np.float16 for node in nodes for v in node.outputs) else "fp32"
+    return "fp16" if computes_in_half(model) else "fp32"
 
 
 def common_precision(reference: Model, side: Candidate) -> str:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 from trtsurgeon.graph import Array, Tensors
 from trtsurgeon.verify.candidates import Candidate
+from trtsurgeon.verify.end_to_end import FrameReference
 from trtsurgeon.verify.evidence import Rerun
 from trtsurgeon.verify.reference import Reference
 from trtsurgeon.verify.results import (
@@ -94,7 +95,9 @@ class Tally:
 class Trial:
     """Judges many candidates on one feed, running the reference as seldom as it can."""
 
-    def __init__(self, truth: Reference, feed: Tensors, tolerance: Tolerance) -> None:
+    def __init__(
+        self, truth: Reference | FrameReference, feed: Tensors, tolerance: Tolerance
+    ) -> None:
         self.feed, self._tolerance = feed, tolerance
         expected = truth.run(feed)
         self._expected = replace(expected, rounded=_remembering(expected.rounded))

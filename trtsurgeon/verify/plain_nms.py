@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from trtsurgeon.graph import Array
+from trtsurgeon.heads.suppression import iou, suppress
 from trtsurgeon.ops.added_nms import LAYOUTS, OUTPUT_NAMES, AddedNms
 
 
@@ -39,23 +40,12 @@ def detect(
     for image in range(len(head)):
         anchors, classes = np.nonzero(scores[image] > np.float32(added.score_threshold))
         noise = random.uniform(-jitter, jitter, len(anchors))
-        waiting = np.argsort(noise - scores[image, anchors, classes], kind="stable")
-        while len(waiting) and (row := counts[image, 0]) < added.max_detections:
-            best, waiting = waiting[0], waiting[1:]
-            found_boxes[image, row] = box = boxes[image, anchors[best]]
-            found_scores[image, row] = scores[image, anchors[best], classes[best]]
-            found_classes[image, row] = classes[best]
-            counts[image] += 1
-            rivals = np.flatnonzero((classes[waiting] == classes[best]) | added.class_agnostic)
-            beaten = _iou(box, boxes[image, anchors[waiting[rivals]]]) > np.float32(
-                added.iou_threshold
-            )
-            waiting = np.delete(waiting, rivals[beaten])
+        order = np.argsort(noise - scores[image, anchors, classes], kind="stable")
+        anchors, classes = anchors[order], classes[order]
+        groups = classes * (not added.class_agnostic)
+        kept = suppress(boxes[image, anchors], groups, iou, added.iou_threshold, rows[1])
+        counts[image] = count = len(kept)
+        found_boxes[image, :count] = boxes[image, anchors[kept]]
+        found_scores[image, :count] = scores[image, anchors[kept], classes[kept]]
+        found_classes[image, :count] = classes[kept]
     return dict(zip(OUTPUT_NAMES, (counts, found_boxes, found_scores, found_classes), strict=True))
-
-
-def _iou(box: Array, others: Array) -> Array:
-    (low, high), (lows, highs) = (np.sort([b[..., :2], b[..., 2:]], axis=0) for b in (box, others))
-    shared = np.maximum(np.minimum(high, highs) - np.maximum(low, lows), 0).prod(-1)
-    with np.errstate(invalid="ignore", divide="ignore"):
-        return np.asarray(shared / ((high - low).prod() + (highs - lows).prod(-1) - shared))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import base64
 import io
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -21,6 +22,8 @@ from trtsurgeon.verify.boxes import Boxes, Detection, boxes_of
 from trtsurgeon.verify.results import Pairing
 
 _LONGEST_SIDE = 960  # of a picture as it is stored in the page
+_TINTS = [(0, 255, 170, 130), (90, 140, 255, 130), (255, 240, 60, 130), (255, 255, 255, 130)]
+_ON_ONE_SIDE = (255, 45, 111, 255)
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,7 @@ class Figure:
     height: float
     jpeg: str | None  # in base64
     detections: list[Detection]  # in the picture's pixels
+    masks: str | None = None  # a PNG to lay over it, in base64
 
 
 def draw(pictures: Sequence[Picture], pairings: Sequence[Pairing]) -> list[Figure]:
@@ -72,20 +76,47 @@ def _figure(
         title, jpeg = picture.title, _jpeg(picture.pixels)
     scale = (width, height) * 2 if are_shares else (1,) * 4
     scaled = [
-        replace(found, corners=tuple(a * b for a, b in zip(found.corners, scale, strict=True)))
+        replace(
+            found,
+            corners=tuple(a * b for a, b in zip(found.corners, scale, strict=True)),
+            keypoints=tuple((x * scale[0], y * scale[1]) for x, y in found.keypoints),
+            mask=None,  # figures are kept until the page is written
+        )
         for found in detections
     ]
-    return Figure(title, caption, width, height, jpeg, scaled)
+    masks = _masks(picture, detections) if picture else None
+    return Figure(title, caption, width, height, jpeg, scaled, masks)
+
+
+def _masks(picture: Picture, detections: Sequence[Detection]) -> str | None:
+    """The candidate's, each in a colour of its own, and the pixels that only one side covers."""
+    masks = [(found.side, found.mask) for found in detections if found.mask is not None]
+    if not masks or not (picture.placement or masks[0][1].shape == picture.pixels.shape[:2]):
+        return None
+    overlay = np.zeros((*masks[0][1].shape, 4), np.uint8)
+    covered = {side: np.zeros(overlay.shape[:2], bool) for side in ("reference", "candidate")}
+    for (side, mask), tint in zip(masks[::-1], itertools.cycle(_TINTS)):
+        covered[side] |= mask
+        if side == "candidate":
+            overlay[mask] = tint
+    overlay[covered["reference"] != covered["candidate"]] = _ON_ONE_SIDE
+    if picture.placement:
+        (left, top), (width, height) = picture.placement.corner, picture.placement.size
+        overlay = overlay[top : top + height, left : left + width]
+    return _encoded(Image.fromarray(overlay), "PNG")
+
+
+def _encoded(image: Image.Image, kind: str) -> str:
+    image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+    image.save(stored := io.BytesIO(), kind, quality=85)
+    return base64.b64encode(stored.getvalue()).decode()
 
 
 def _jpeg(pixels: Array) -> str:
     if pixels.dtype != np.uint8:  # normalised in some way, so stretch it over the visible range
         values = np.nan_to_num(pixels.astype(np.float64), posinf=0, neginf=0)
         pixels = np.rint((values - values.min()) * 255 / (np.ptp(values) or 1)).astype(np.uint8)
-    image = Image.fromarray(np.broadcast_to(pixels, (*pixels.shape[:2], 3)).copy())
-    image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
-    image.save(stored := io.BytesIO(), "JPEG", quality=85)
-    return base64.b64encode(stored.getvalue()).decode()
+    return _encoded(Image.fromarray(np.broadcast_to(pixels, (*pixels.shape[:2], 3)).copy()), "JPEG")
 
 
 def _rectangle(found: Detection) -> dict[str, str] | None:
@@ -100,6 +131,14 @@ def _rectangle(found: Detection) -> dict[str, str] | None:
     return attributes | {"transform": turn} if found.angle else attributes
 
 
+def _label_place(found: Detection, figure: Figure, size: float) -> tuple[float, float]:
+    """Above the box, or in the middle of a rotated one, and inside the picture."""
+    left, top, right, bottom = found.corners
+    length = 0.55 * size * len(found.label)
+    x, y = ((left + right - length) / 2, (top + bottom) / 2) if found.angle else (left, top)
+    return max(min(x, figure.width - length), 0), min(max(y - size / 4, size), figure.height)
+
+
 def write_report(path: Path, result: object, figures: Sequence[Sequence[Figure]]) -> None:
     """`result` is `compare`'s, and `figures` has an entry for each of its cases."""
     environment = jinja2.Environment(
@@ -107,7 +146,7 @@ def write_report(path: Path, result: object, figures: Sequence[Sequence[Figure]]
     )
     source = files(__package__).joinpath("report.html.jinja").read_text("utf-8")
     page = environment.from_string(source).render(
-        result=result, figures=figures, rectangle=_rectangle
+        result=result, figures=figures, rectangle=_rectangle, label_place=_label_place
     )
     with atomic_write(path) as file:
         file.write(page.encode(errors="backslashreplace"))  # a file's name need not be UTF-8

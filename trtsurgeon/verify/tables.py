@@ -10,6 +10,7 @@ import numpy as np
 
 from trtsurgeon.graph import Array
 from trtsurgeon.heads import Field, Head, Role
+from trtsurgeon.heads.suppression import prob_iou
 
 _THINNEST = 1 / 64  # of a box's longer side
 
@@ -111,7 +112,7 @@ def overlap(ours: Table, rows: Array, theirs: Table, others: Array) -> Array | N
     with np.errstate(all="ignore"):
         a, b = _with_area(ours.corners[rows]), _with_area(theirs.corners[others])
         if angles[0] is not None and angles[1] is not None:
-            result = _prob_iou(a, angles[0][rows, 0], b, angles[1][others, 0])
+            result = prob_iou(_centred(a, angles[0][rows]), _centred(b, angles[1][others]), 0)
         else:
             sides = np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])
             shared = np.maximum(sides, 0).prod(-1)
@@ -127,22 +128,9 @@ def _with_area(corners: Array) -> Array:
     return np.asarray(corners + np.concatenate([-growth, growth], -1))
 
 
-def _prob_iou(a: Array, turn_a: Array, b: Array, turn_b: Array) -> Array:
-    def spread(box: Array, turn: Array) -> Array:
-        p, q = np.moveaxis((box[..., 2:] - box[..., :2]) ** 2 / 12, -1, 0)
-        cos, sin = np.cos(turn), np.sin(turn)
-        return np.stack([p * cos**2 + q * sin**2, p * sin**2 + q * cos**2, (p - q) * cos * sin], -1)
-
-    def determinant(s: Array) -> Array:
-        return np.asarray(s[..., 0] * s[..., 1] - s[..., 2] ** 2)
-
-    ours, theirs = spread(a, turn_a), spread(b, turn_b)
-    both = ours + theirs
-    dx, dy = np.moveaxis((a[..., :2] + a[..., 2:] - b[..., :2] - b[..., 2:]) / 2, -1, 0)
-    apart = both[..., 0] * dy**2 + both[..., 1] * dx**2 - 2 * both[..., 2] * dx * dy
-    unlike = determinant(both) / (4 * np.sqrt(determinant(ours) * determinant(theirs)))
-    gap = apart / (4 * determinant(both)) + np.log(unlike) / 2
-    return np.asarray(1 - np.sqrt(1 - np.exp(-np.maximum(gap, 0))))
+def _centred(corners: Array, angle: Array) -> Array:
+    low, high = corners[..., :2], corners[..., 2:]
+    return np.concatenate([(low + high) / 2, high - low, angle], -1)
 
 
 def settled(head: Head, tensors: Mapping[str, Array]) -> Head:

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
+
 import numpy as np
 
 from trtsurgeon import ops
 from trtsurgeon.graph import Builder, Node, Value
 from trtsurgeon.graph.inference import analyse
+from trtsurgeon.lowering.attention import find_attention
 from trtsurgeon.lowering.job import Job, Obstacle
 from trtsurgeon.lowering.quantized import dequantized
 
@@ -61,6 +64,39 @@ def warn_of_cubic_sampling(job: Job) -> None:
         for node in job.model.graph.walk()
         if node.is_op("GridSample") and node.attrs.get("mode") == "bicubic"
     ]
+
+
+def zero_hidden_rows(job: Job) -> None:
+    """Its Softmax of a row that is all -inf is uniform, not NaN, so PyTorch's guard misses it."""
+    if job.target.strongly_typed:
+        return
+    for attention in list(find_attention(job.model.graph)):
+        softmax = attention.on_logits[-1]
+        guards = [node for node in attention.nodes if node.is_op("IsNaN")]
+        is_last = softmax.attrs.get("axis", -1) in (-1, (softmax.output.rank or 0) - 1)
+        for node in attention.on_logits[1:-1] if is_last else ():
+            masks = node.inputs if node.is_op("Add") else node.outputs
+            for guard, mask in itertools.product(guards, masks):
+                b, readers = Builder.replacing(guard), guard.output.consumers
+                if mask.producer in attention.on_logits and mask.producer is not node:
+                    continue
+                if node.output.rank == softmax.output.rank and (hidden := _hidden_rows(b, mask)):
+                    b.replace(guard.output, b.op("Or", guard.output, hidden), readers)
+    job.model.graph.tidy()
+
+
+def _hidden_rows(b: Builder, mask: Value) -> Value | None:
+    """Those in which the mask is all -inf. None if the graph shows that there are none."""
+    content = b.graph.model.content(mask)
+    if content is not None:
+        rows = np.isneginf(np.atleast_1d(content)).all(-1, keepdims=True)
+        return b.constant(rows) if rows.any() else None
+    choice = mask.made_by("Where")
+    hides = [value.scalar == -np.inf for value in choice.inputs[1:]] if choice else []
+    if choice is None or not any(hides):
+        return None
+    shown = b.op("Not", choice.inputs[0]) if hides[0] else choice.inputs[0]
+    return b.op("Less", b.reduce("ReduceMax", b.cast(shown, np.float32), -1, keep=True), 0.5)
 
 
 def gemms_to_convolutions(job: Job) -> None:

@@ -15,6 +15,7 @@ from trtsurgeon.errors import SurgeonError
 from trtsurgeon.graph import Model, Node, Tensors
 from trtsurgeon.graph.convert import to_proto
 from trtsurgeon.graph.storage import read_proto
+from trtsurgeon.heads.pipeline import PIPELINE_KEY
 from trtsurgeon.lowering.patterns import patterns_for
 from trtsurgeon.ops.base import HALF_MAX
 from trtsurgeon.progress import log
@@ -62,6 +63,10 @@ def _in_the_model(original: Path, path: Path, trial: Trial) -> Fault | None:
         wrong = trial.wrong_outputs(side)
     if not wrong:
         return None
+    not_its_own = f"Check that {path} was made from {original}."
+    if PIPELINE_KEY in side.metadata:  # its steps have no nodes in the original to be set against
+        finding = f"{path} differs on the CPU already: in '{wrong[0].name}', {wrong[0].detail}."
+        return Fault("model", (), finding, not_its_own)
     departure = first_departure(
         lambda: standard_model(original, side.metadata),
         lambda: ops.open_model(read_proto(path), path.parent, inline=ops.OPS),
@@ -69,7 +74,6 @@ def _in_the_model(original: Path, path: Path, trial: Trial) -> Fault | None:
         wrong,
         Tolerance(side.precision),
     )
-    not_its_own = f"Check that {path} was made from {original}."
     if departure is None:
         return Fault("model", (), f"{path} does not compute '{wrong[0].name}'.", not_its_own)
     nodes = departure.suspects

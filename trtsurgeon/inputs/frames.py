@@ -1,0 +1,68 @@
+"""The sets of frames that an end-to-end model is compared on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from onnx import TensorProto, helper
+
+from trtsurgeon import ops
+from trtsurgeon.engine.frames import describe_range, takes_frame
+from trtsurgeon.graph import Array, Dim
+from trtsurgeon.heads.pipeline import FRAMES, Pipeline
+from trtsurgeon.heads.resizing import place, resize
+from trtsurgeon.inputs.samples import Inputs, Picture, Sample, tensor_samples
+from trtsurgeon.lowering.profiles import Lengths, Profile, ShapesLike
+from trtsurgeon.progress import log
+
+
+def photo_frames(
+    files: Sequence[Path], pipeline: Pipeline, batch: int, profile: Profile | None
+) -> Iterator[Sample]:
+    """Each photo at its own size. The rest of a batch, which has one size, is its mirror image."""
+    from trtsurgeon.inputs.image_files import read_image  # Pillow is slow to import
+
+    for file in files:
+        photo = np.asarray(read_image(file))
+        if profile is not None and not takes_frame(profile, *photo.shape[:2]):
+            photo = _into_range(photo, profile, file)
+        views = {file.name: photo, f"{file.name}, mirrored": photo[:, ::-1]}
+        chosen = [list(views.items())[index % 2] for index in range(batch)]
+        frames = np.stack([pixels for _, pixels in chosen])
+        feed = {FRAMES: np.ascontiguousarray(frames[..., ::-1]) if pipeline.bgr_frames else frames}
+        yield Sample(str(file), feed, tuple(_picture(*view, pipeline) for view in chosen))
+
+
+def tensor_frames(
+    pipeline: Pipeline,
+    batch: Dim,
+    inputs: Inputs,
+    shapes: ShapesLike,
+    usual: dict[str, Lengths],
+    seed: int,
+) -> Iterator[Sample]:
+    """Given as arrays, or generated."""
+    frames = helper.make_tensor_value_info(FRAMES, TensorProto.UINT8, [batch, "h", "w", 3])
+    interface = helper.make_model(helper.make_graph([], FRAMES, [frames], [frames]))
+    for sample in tensor_samples(ops.open_model(interface, Path()), inputs, shapes, usual, seed):
+        given = sample.feed[FRAMES]
+        in_rgb = given[..., ::-1] if pipeline.bgr_frames else given
+        pictures = (_picture(f"{FRAMES}[{i}]", frame, pipeline) for i, frame in enumerate(in_rgb))
+        yield replace(sample, pictures=tuple(pictures))
+
+
+def _picture(title: str, pixels: Array, pipeline: Pipeline) -> Picture:
+    return Picture(title, pixels, place(pixels.shape[0], pixels.shape[1], pipeline.preparation))
+
+
+def _into_range(photo: Array, profile: Profile, file: Path) -> Array:
+    own, least, most = np.array([photo.shape[:2], profile.min[1:3], profile.max[1:3]])
+    height, width = np.clip(np.rint(own * min((most / own).min(), 1)), least, most).astype(int)
+    log.warning(
+        "%s is %dx%d, and the engine takes %s. Both sides get it resized to %dx%d.",
+        *(file, *own, describe_range(profile), height, width),
+    )
+    return resize(photo, height, width)
