@@ -27,9 +27,10 @@ class Work:
     torchvision: dict[str, Any] = field(default_factory=dict)  # see torch_peers.py
     stock_model: onnx.ModelProto | None = None
     half_features: bool = False  # ONNX cannot say "half maps, FP32 boxes"; retyped after replace
+    torch_peer: str = "torchvision"  # whose code torch_peers.py runs
 
 
-def _model(
+def model_of(
     inputs: Arrays, outputs: dict[str, type], nodes: list[onnx.NodeProto], **constants: Any
 ) -> onnx.ModelProto:
     def info(name: str, dtype: Any, shape: Any = None) -> onnx.ValueInfoProto:
@@ -97,7 +98,7 @@ def nms(
     node = helper.make_node("NonMaxSuppression", [*inputs, *settings], ["rows"])
     candidates = scores.size if score is None else (scores > score).sum()
     return Work(
-        _model(inputs, {"rows": np.int64}, [node], **settings),
+        model_of(inputs, {"rows": np.int64}, [node], **settings),
         inputs,
         corners.nbytes + scores.nbytes,
         stock="native" if candidates <= NATIVE_NMS_CAP else None,
@@ -128,7 +129,7 @@ def detect(
     )
     node = efficient_nms(score, 0.5, 300, centred=False)
     return Work(
-        _model(inputs, DETECTIONS, [node]), inputs, inputs["scores"].nbytes, "EfficientNMS_TRT"
+        model_of(inputs, DETECTIONS, [node]), inputs, inputs["scores"].nbytes, "EfficientNMS_TRT"
     )
 
 
@@ -169,7 +170,7 @@ def roi(
     values = channels * (int(touched.sum()) + count * side * side)
     peer = {"op": "roi_align", "side": side, "ratio": ratio}
     return Work(
-        _model(inputs, {"y": dtype}, [node]),
+        model_of(inputs, {"y": dtype}, [node]),
         inputs,
         values * np.dtype(dtype).itemsize,
         "ROIAlign_TRT",
@@ -211,7 +212,7 @@ def _pooler(inputs: Arrays, dtype: type) -> onnx.ModelProto:
         "lowest": 2,
         "highest": 5,
     }
-    return _model(
+    return model_of(
         {name: array if name == "boxes" else array.astype(dtype) for name, array in inputs.items()},
         {f"merged{len(STRIDES)}": dtype},
         list(onnx.parser.parse_graph(f"pooler () => () {{ {text} }}").node),
@@ -248,7 +249,9 @@ def max_pool(
     node = helper.make_node(
         "MaxPool", ["x"], ["y"], kernel_shape=[kernel] * 2, strides=[stride] * 2, pads=pads
     )
-    return Work(_model({"x": x}, {"y": dtype}, [node]), {"x": x}, x.nbytes + x.nbytes // stride**2)
+    return Work(
+        model_of({"x": x}, {"y": dtype}, [node]), {"x": x}, x.nbytes + x.nbytes // stride**2
+    )
 
 
 def spp() -> Work:
@@ -258,20 +261,20 @@ def spp() -> Work:
         for k in (5, 9, 13)
     ]
     concat = helper.make_node("Concat", ["x", "p5", "p9", "p13"], ["y"], axis=1)
-    return Work(_model({"x": x}, {"y": np.float16}, [*pools, concat]), {"x": x}, 5 * x.nbytes)
+    return Work(model_of({"x": x}, {"y": np.float16}, [*pools, concat]), {"x": x}, 5 * x.nbytes)
 
 
 def leaky_relu() -> Work:
     x = _maps(32, 64, 160, 160, dtype=np.float32)
     node = helper.make_node("LeakyRelu", ["x"], ["y"], alpha=0.1)
-    return Work(_model({"x": x}, {"y": np.float32}, [node]), {"x": x}, 2 * x.nbytes)
+    return Work(model_of({"x": x}, {"y": np.float32}, [node]), {"x": x}, 2 * x.nbytes)
 
 
 def top_k(rows: int, length: int, k: int) -> Work:
     x = _maps(rows, length, dtype=np.float32)
     node = helper.make_node("TopK", ["x", "k"], ["best", "places"])
     outputs = {"best": np.float32, "places": np.int64}
-    return Work(_model({"x": x}, outputs, [node], k=np.int64([k])), {"x": x}, x.nbytes)
+    return Work(model_of({"x": x}, outputs, [node], k=np.int64([k])), {"x": x}, x.nbytes)
 
 
 HEADLINE: dict[str, Callable[[], Work]] = {

@@ -18,14 +18,16 @@ from typing import Any
 
 import numpy as np
 import onnx
+import onnxruntime
 
 import trtsurgeon
 from benchmarks import timing
-from benchmarks.cases import HEADLINE, SWEEP
+from benchmarks.cases import HEADLINE, SWEEP, Work
+from benchmarks.frames import FRAMES
 from benchmarks.jobs import in_parallel
 from benchmarks.timing import cold_time, load, warm_time
 
-CASES = HEADLINE | SWEEP
+CASES = HEADLINE | FRAMES | SWEEP
 
 
 def prepare(root: Path, name: str) -> dict[str, Any]:
@@ -38,19 +40,12 @@ def prepare(root: Path, name: str) -> dict[str, Any]:
     np.savez("inputs.npz", **work.inputs)
     if work.torchvision:
         Path("torchvision.json").write_text(json.dumps(work.torchvision))
-    reference = "ours.onnx" if work.half_features else "model.onnx"
-    padded = trtsurgeon.replace("model.onnx", "ours.onnx", all=True, static=True)
-    if work.half_features:
-        _retype_features("ours.onnx")
-    trtsurgeon.build("ours.onnx", "ours.engine")
-    checked = trtsurgeon.compare(reference, "ours.engine", inputs=work.inputs)
-    if checked.verdict == "differ":
-        raise RuntimeError(f"{name} is wrong: {checked.cases}")
-    if padded.added_outputs:
-        trtsurgeon.replace("model.onnx", "trimmed.onnx", all=True)
-        trtsurgeon.build("trimmed.onnx", "trimmed.engine")
+    if name in FRAMES:
+        _build_as_it_is(work)
+    else:
+        _replace_and_build(work)
     print(f"{name} is built and correct", file=sys.stderr)
-    facts = {"least_bytes": work.least_bytes, "stock": work.stock}
+    facts = {"least_bytes": work.least_bytes, "stock": work.stock, "torch_peer": work.torch_peer}
     if work.stock:
         onnx.save(work.stock_model or work.model, "stock.onnx")
         try:
@@ -58,6 +53,31 @@ def prepare(root: Path, name: str) -> dict[str, Any]:
         except trtsurgeon.BadInput as error:
             facts["stock_fails"] = str(error)
     return facts
+
+
+def _build_as_it_is(work: Work) -> None:
+    """The engine must give the bits of the op's definition. torch_peers.py checks the peer too."""
+    trtsurgeon.build("model.onnx", "ours.engine")
+    trtsurgeon.restore("model.onnx", "plain.onnx")
+    found = trtsurgeon.Engine("ours.engine")(work.inputs)
+    expected = onnxruntime.InferenceSession("plain.onnx").run(list(found), work.inputs)
+    for name, array in zip(found, expected, strict=True):
+        np.testing.assert_array_equal(found[name], array, name)
+    np.savez("outputs.npz", **found)
+
+
+def _replace_and_build(work: Work) -> None:
+    reference = "ours.onnx" if work.half_features else "model.onnx"
+    padded = trtsurgeon.replace("model.onnx", "ours.onnx", all=True, static=True)
+    if work.half_features:
+        _retype_features("ours.onnx")
+    trtsurgeon.build("ours.onnx", "ours.engine")
+    checked = trtsurgeon.compare(reference, "ours.engine", inputs=work.inputs)
+    if checked.verdict == "differ":
+        raise RuntimeError(f"The engine is wrong: {checked.cases}")
+    if padded.added_outputs:
+        trtsurgeon.replace("model.onnx", "trimmed.onnx", all=True)
+        trtsurgeon.build("trimmed.onnx", "trimmed.engine")
 
 
 def _retype_features(path: str) -> None:
@@ -79,7 +99,7 @@ def measure(
     }
     if facts.get("least_bytes"):
         result["floor_us"] = facts["least_bytes"] / bandwidth
-    peers = {"torchvision": torchvision_us} if torchvision_us else {}
+    peers = {facts["torch_peer"]: torchvision_us} if torchvision_us else {}
     if (folder / "trimmed.engine").exists():
         result["trimmed_us"] = warm_time(load(folder / "trimmed.engine"))
     if (folder / "stock.engine").exists():
@@ -93,6 +113,7 @@ def measure(
 def measure_all(root: Path, facts: dict[str, Any], torch_python: str | None, output: Path) -> None:
     torchvision, bandwidth = timing.time_torchvision(torch_python, root), timing.copy_bandwidth()
     setup = {"torchvision": torchvision["version"], "copy_tb_per_s": bandwidth / 1e6}
+    setup["ultralytics"] = torchvision.get("ultralytics")
     results = {}
     for name in facts:
         results[name] = measure(root / name, facts[name], torchvision["times"].get(name), bandwidth)
@@ -106,10 +127,12 @@ def main() -> int:
     )
     parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(CASES))
     parser.add_argument("--sweep", action="store_true", help="add the cases away from the headline")
-    parser.add_argument("--torch-python", help="a Python with torchvision, for its peers")
+    parser.add_argument(
+        "--torch-python", help="a Python with torchvision and ultralytics, for peers"
+    )
     parser.add_argument("-o", "--output", type=Path, default=Path("benchmarks/results.json"))
     options = parser.parse_args()
-    names = (options.cases or list(HEADLINE)) + list(SWEEP) * options.sweep
+    names = (options.cases or list(HEADLINE | FRAMES)) + list(SWEEP) * options.sweep
 
     with tempfile.TemporaryDirectory() as temporary:
         facts = in_parallel(partial(prepare, Path(temporary)), names)

@@ -1,4 +1,4 @@
-"""Times torchvision on the benchmarks' inputs. It may run under another Python than trtsurgeon.
+"""Times the peers that run on torch. It may run under another Python than trtsurgeon.
 
 python torch_peers.py FOLDER    # reads FOLDER/*/torchvision.json, prints {case: microseconds}
 """
@@ -17,8 +17,16 @@ from typing import Any
 import numpy as np
 import torch
 import torchvision
+from torch.nn import functional
+
+try:
+    import ultralytics.utils.nms
+    import ultralytics.utils.ops
+except ModuleNotFoundError:
+    ultralytics = None
 
 RUNS, CALLS = 7, 20
+Tensors = dict[str, torch.Tensor]
 
 
 def microseconds(call: Callable[[], Any], calls: int = CALLS) -> float:
@@ -42,11 +50,49 @@ def fastest_form(model: torch.nn.Module, images: torch.Tensor) -> Callable[[], A
     return partial(run, min(forms, key=lambda form: microseconds(partial(run, form), calls=4)))
 
 
-def prepare(folder: Path, op: str, **settings: Any) -> Callable[[], Any]:
-    t = {
-        name: torch.from_numpy(array).cuda()
-        for name, array in np.load(folder / "inputs.npz").items()
-    }
+def on_device(path: Path) -> Tensors:
+    return {name: torch.from_numpy(array).cuda() for name, array in np.load(path).items()}
+
+
+def letterbox(t: Tensors, ours: Tensors, side: int) -> Callable[[], Any]:
+    """For a frame that is wider than high. ultralytics' own runs on the CPU."""
+    _, height, width, _ = t["frames"].shape
+    size = round(height * side / width), side
+    top = (side - size[0]) // 2
+
+    def call() -> torch.Tensor:
+        images = functional.interpolate(
+            t["frames"].permute(0, 3, 1, 2).half(), size, mode="bilinear"
+        )
+        return functional.pad(images, (0, 0, top, side - size[0] - top), value=114).div_(255)
+
+    torch.testing.assert_close(call(), ours["images"], rtol=0, atol=1 / 255)
+    return call
+
+
+def masks(t: Tensors, ours: Tensors, side: int) -> Callable[[], Any]:
+    given = t["prototypes"][0], t["coefficients"][0], t["boxes"][0]
+    call = partial(ultralytics.utils.ops.process_mask, *given, (side, side), upsample=True)
+    torch.testing.assert_close(call().half(), ours["masks"][0], rtol=0, atol=0)
+    return call
+
+
+def rotated_nms(t: Tensors, ours: Tensors, score: float, iou: float) -> Callable[[], Any]:
+    head = torch.cat([t["boxes"][:, :4], t["scores"], t["boxes"][:, 4:]], 1)
+    suppress, classes = ultralytics.utils.nms.non_max_suppression, t["scores"].shape[1]
+    call = partial(suppress, head, score, iou, nc=classes, rotated=True)
+    kept = ours["kept"][0, : ours["count"].item()]
+    torch.testing.assert_close(call()[0][:, [0, 1, 2, 3, 6]], kept, rtol=0, atol=0)
+    return call
+
+
+def prepare(folder: Path, op: str, **settings: Any) -> Callable[[], Any] | None:
+    if op in ("masks", "rotated_nms") and ultralytics is None:
+        print(f"{folder.name} has no peer: {sys.executable} lacks ultralytics", file=sys.stderr)
+        return None
+    t = on_device(folder / "inputs.npz")
+    if checked := {"letterbox": letterbox, "masks": masks, "rotated_nms": rotated_nms}.get(op):
+        return checked(t, on_device(folder / "outputs.npz"), **settings)
     if op == "model":
         return fastest_form(torch.load(folder / "model.pt", weights_only=False).cuda(), t["images"])
     if op == "nms":
@@ -66,10 +112,13 @@ def main() -> None:
     times = {}
     with torch.inference_mode():
         for job in sorted(Path(sys.argv[1]).glob("*/torchvision.json")):
-            times[job.parent.name] = microseconds(
-                prepare(job.parent, **json.loads(job.read_text()))
-            )
-    print(json.dumps({"version": torchvision.__version__, "times": times}))
+            if call := prepare(job.parent, **json.loads(job.read_text())):
+                times[job.parent.name] = microseconds(call)
+    versions = {
+        "version": torchvision.__version__,
+        "ultralytics": ultralytics and ultralytics.__version__,
+    }
+    print(json.dumps(versions | {"times": times}))
 
 
 if __name__ == "__main__":

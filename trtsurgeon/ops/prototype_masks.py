@@ -66,31 +66,30 @@ class PrototypeMasks(PluginOp):
         """What gives one row's mask, and 1 or 0 for whether it has a pixel."""
         height, width = b.length(prototypes, 2), b.length(prototypes, 3)
         flat = b.reshape(prototypes, 0, 0, -1)
-        # Packed rows are drawn in whole words, and the box is cut off at the image's edge.
-        drawn_width = self._row_length * WORD_BITS if self.packed else self.width
-        xs, ys = (b.cast(b.positions(b.shape(n)), np.float32) for n in (drawn_width, self.height))
-        ys = b.unsqueeze(ys, 1)
-        along_x, along_y = _taps(b, xs, width, self.width), _taps(b, ys, height, self.height)
-        in_image = b.op("Less", xs, self.width)
+        ys, xs = (b.cast(b.positions(b.shape(n)), np.float32) for n in (self.height, self.width))
+        along_y, along_x = _taps(b, ys, height, self.height), _taps(b, xs, width, self.width)
 
         def draw(b: Builder, image: Value, coefficients: Value, box: Value) -> list[Value]:
-            logits = b.op("MatMul", b.unsqueeze(coefficients, 0), b.take(flat, 0, image))
-            logits = b.reshape(logits, height, width)
-            for axis, taps in ((1, along_x), (0, along_y)):
-                logits = b.op("Add", *(b.op("Mul", b.take(logits, axis, i), w) for i, w in taps))
             x1, y1, x2, y2 = (b.take(box, 0, i) for i in range(4))
-            in_box = _within(b, ys, y1, y2), _within(b, xs, x1, x2), in_image
-            mask = b.cast(b.all_of(b.op("Greater", logits, 0), *in_box), np.int32)
-            has_pixels = b.cast(b.reduce("ReduceMax", mask, 0, 1), np.float32)
-            return [self._stored(b, mask), has_pixels]
+            rows, columns = _within(b, ys, y1, y2), _within(b, xs, x1, x2)
+            logits = b.op("MatMul", b.unsqueeze(coefficients, 0), b.take(flat, 0, image))
+            logits = b.transpose(b.reshape(logits, height, width), 1, 0)
+            logits = b.transpose(_blend(b, logits, along_x, columns), 1, 0)
+            crop = b.cast(b.op("Greater", _blend(b, logits, along_y, rows), 0), np.float32)
+            crop = b.pad(crop, [1, 1, 0, 0])  # what lies outside the box reads these zeros
+            lines = self._stored(b, b.take(crop, 1, _places(b, columns)))
+            mask = b.take(lines, 0, _places(b, rows))
+            shape = self.height, self._row_length
+            return [b.reshape(mask, *shape), b.reduce("ReduceMax", crop, 0, 1)]
 
         return draw
 
-    def _stored(self, b: Builder, mask: Value) -> Value:
+    def _stored(self, b: Builder, lines: Value) -> Value:
         if not self.packed:
-            return b.reshape(b.cast(mask, np.float16), self.height, self.width)
+            return b.cast(lines, np.float16)
         bits = (1 << np.arange(WORD_BITS, dtype=np.uint32)).view(np.int32)
-        words = b.reshape(mask, self.height, self._row_length, WORD_BITS)
+        lines = b.cast(b.pad(lines, [0, 0, 0, -self.width % WORD_BITS]), np.int32)
+        words = b.reshape(lines, -1, self._row_length, WORD_BITS)
         return b.reduce("ReduceSum", b.op("Mul", words, bits), 2)
 
 
@@ -105,12 +104,28 @@ def _within(b: Builder, pixels: Value, low: Value, high: Value) -> Value:
     return b.op("And", reached, b.op("Less", pixels, high))
 
 
+def _places(b: Builder, inside: Value) -> Value:
+    """1, 2, ... for the pixels that are inside, and 0 for the rest."""
+    ones = b.cast(inside, np.int64)
+    return b.op("Mul", b.op("CumSum", ones, np.array(0, np.int64)), ones)
+
+
+def _blend(b: Builder, rows: Value, taps: Sequence[tuple[Value, Value]], inside: Value) -> Value:
+    """The rows resampled, at the pixels that are inside."""
+    pixels = b.squeeze(b.op("NonZero", inside), 0)
+    terms = (
+        b.op("Mul", b.take(rows, 0, b.take(at, 0, pixels)), b.take(weights, 0, pixels))
+        for at, weights in taps
+    )
+    return b.op("Add", *terms)
+
+
 def _taps(b: Builder, pixels: Value, source: Value, target: int) -> list[tuple[Value, Value]]:
     """The two source indices and weights of torch's bilinear interpolation at each pixel."""
     step = b.op("Div", b.cast(source, np.float32), target)
     at = b.op("Max", b.op("Sub", b.op("Mul", b.op("Add", pixels, 0.5), step), 0.5), 0)
     floor = b.op("Floor", at)
-    first, fraction = b.reshape(b.cast(floor, np.int64), -1), b.op("Sub", at, floor)
+    first, fraction = b.cast(floor, np.int64), b.unsqueeze(b.op("Sub", at, floor), 1)
     last = b.op("Sub", source, 1)
     return [
         (b.smaller(first, last), b.op("Sub", 1, fraction)),

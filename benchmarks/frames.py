@@ -1,0 +1,80 @@
+"""The cases between a frame and its results. Standard ONNX has no node for these, so each model
+holds the plugin itself."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from benchmarks.cases import Arrays, Work, detections, model_of
+from trtsurgeon import ops
+from trtsurgeon.graph import Builder
+from trtsurgeon.graph.convert import to_proto
+
+SIDE = 640
+
+
+def _plugin_model(op: ops.PluginOp, inputs: Arrays, *outputs: str) -> onnx.ModelProto:
+    model = ops.open_model(model_of(inputs, {}, []), Path())
+    b = Builder(model.graph)
+    given = (b.cast(x, np.float16) if x.dtype == np.uint8 else x for x in model.graph.inputs)
+    for value, name in zip(op.add(b, *given), outputs, strict=True):
+        value.name = name
+        model.graph.outputs.append(value)
+    return to_proto(model)
+
+
+def letterbox() -> Work:
+    inputs = {"frames": np.random.default_rng(0).integers(0, 256, (1, 1080, 1920, 3), np.uint8)}
+    model = _plugin_model(ops.Letterbox(SIDE, SIDE), inputs, "images", "placement")
+    # A third of the rows is all that the resize reads.
+    least = inputs["frames"].nbytes // 3 + 2 * 3 * SIDE * SIDE
+    return Work(model, inputs, least, None, {"op": "letterbox", "side": SIDE}, torch_peer="torch")
+
+
+def masks(count: int) -> Work:
+    random = np.random.default_rng(0)
+
+    def in_eighths(*shape: int) -> np.ndarray:
+        """Their sums are exact, so every implementation must give the same pixels."""
+        return np.round(random.standard_normal(shape, np.float32) * 8) / 8
+
+    inputs = {
+        "prototypes": in_eighths(1, 32, SIDE // 4, SIDE // 4).astype(np.float16),
+        "coefficients": in_eighths(1, count, 32),
+        "boxes": detections(1, count, 1, 0, "empty")[0],
+        "rows": np.int32([[count]]),
+    }
+    model = _plugin_model(ops.PrototypeMasks(SIDE, SIDE), inputs, "masks", "count", "order")
+    peer = {"op": "masks", "side": SIDE}
+    return Work(model, inputs, 2 * count * SIDE * SIDE, None, peer, torch_peer="ultralytics")
+
+
+def rotated_nms() -> Work:
+    corners, scores = detections(1, 21504, 15, 150, "objects")
+    low, high = np.split(corners, 2, -1)
+    # The boxes of one object share a class, so an angle for each class keeps them together.
+    angles = scores.argmax(2)[..., None] / 5 + np.random.default_rng(0).normal(
+        0, 0.03, (1, 21504, 1)
+    )
+    boxes = np.concatenate([(low + high) / 2, high - low, angles], -1, dtype=np.float32)
+    inputs = {
+        name: np.ascontiguousarray(array.transpose(0, 2, 1))
+        for name, array in (("boxes", boxes), ("scores", scores))
+    }
+    op = ops.RotatedNms(300, 0.25, 0.7, fast=True, best_class=True, channels_first=True)
+    model = _plugin_model(op, inputs, "count", "kept", "best", "classes", "anchors")
+    peer = {"op": "rotated_nms", "score": op.score_threshold, "iou": op.iou_threshold}
+    return Work(model, inputs, scores.nbytes, None, peer, torch_peer="ultralytics")
+
+
+FRAMES: dict[str, Callable[[], Work]] = {
+    "letterbox": letterbox,
+    "masks_30": partial(masks, 30),
+    "masks_100": partial(masks, 100),
+    "rotated_nms": rotated_nms,
+}
