@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from benchmarks.cases import HEADLINE
+from benchmarks.cases import SWEEP
 
 HERE = Path(__file__).parent
 PAGE = HERE.parent / "docs" / "performance.md"
@@ -69,8 +69,8 @@ def with_tables(page: str) -> str:
     kernels = recorded("results")
     tables = {
         "models": _model_table(recorded("models")),
-        "kernels": _kernel_table({n: r for n, r in kernels.items() if n in HEADLINE}),
-        "sweep": _kernel_table({n: r for n, r in kernels.items() if n not in HEADLINE}),
+        "kernels": _kernel_table({n: r for n, r in kernels.items() if n not in SWEEP}),
+        "sweep": _kernel_table({n: r for n, r in kernels.items() if n in SWEEP}),
     }
     return re.sub(r"(<!-- (\w+) -->\n\n)(\|.*\n)*", lambda found: found[1] + tables[found[2]], page)
 
@@ -79,7 +79,7 @@ def draw_chart(target: Path) -> None:
     import matplotlib
     from matplotlib.figure import Figure
 
-    kernels = {name: r for name, r in recorded("results").items() if name in HEADLINE}
+    kernels = {name: r for name, r in recorded("results").items() if name not in SWEEP}
     results = {name: r for name, r in (recorded("models") | kernels).items() if r["peer"]}
     ratios = [r["peer_us"] / r["ours_us"] for r in results.values()]
     labels = [f"{x:.1f}x {r['peer']}" for x, r in zip(ratios, results.values(), strict=True)]
