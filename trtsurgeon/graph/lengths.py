@@ -131,15 +131,23 @@ def _one_hot(node: Node) -> list[Array] | None:
     return [values[flags[0].astype(np.int64)]] if flags else None
 
 
+def _known_lengths(operand: Value) -> list[Any] | None:
+    """A vector's elements. Of one that is known in part, the fixed lengths, and None elsewhere."""
+    if (lengths := lengths_of(operand)) is not None:
+        return list(lengths.flat)
+    if operand.rank != 1 or operand.size is None or operand.size > LONGEST_SHAPE:
+        return None
+    join = operand.made_by("Concat")
+    known = [dim for part in (join.inputs if join else ()) for dim in _known_lengths(part) or ()]
+    numbers = [dim if isinstance(dim, int) and dim > 0 else None for dim in known]
+    return numbers if len(numbers) == operand.size else [None] * operand.size
+
+
 def shape_from_operand(node: Node) -> list[Dim | None] | None:
     """The output shape of a Reshape, an Expand, a Tile or a ConstantOfShape."""
     operand = node.inputs[-1]
-    lengths = lengths_of(operand)
-    if lengths is not None:
-        target = lengths.reshape(-1).tolist()
-    elif operand.rank == 1 and operand.size is not None and operand.size <= LONGEST_SHAPE:
-        target = [None] * operand.size
-    else:
+    target = _known_lengths(operand)
+    if target is None:
         return None
     source = node.inputs[0].shape
     if node.is_op("ConstantOfShape"):

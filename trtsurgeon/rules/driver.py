@@ -10,6 +10,7 @@ from trtsurgeon.rules.base import Kept, Policy, Refusal, Replaced, Report, Rule
 from trtsurgeon.rules.batch_loops import FixedLoop
 from trtsurgeon.rules.branches import NeedlessIf
 from trtsurgeon.rules.class_branches import ClassBranches
+from trtsurgeon.rules.deformable_attention import DeformableAttention
 from trtsurgeon.rules.distribute import LevelSelections, PaddleNode
 from trtsurgeon.rules.grouped_nms import GroupedNms
 from trtsurgeon.rules.half_boxes import HalfBoxes
@@ -41,6 +42,7 @@ RULES: tuple[type[Rule], ...] = (
     GroupedNms,
     Nms,
     TopK,
+    DeformableAttention,
     Spp,
     MaxPool,
     LeakyRelu,

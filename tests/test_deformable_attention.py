@@ -1,0 +1,95 @@
+"""The rule for multi-scale deformable attention."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import trtsurgeon
+from tests.support.attention import attention
+from tests.support.field import FIELD, field_model
+from tests.support.graphs import Surgery, parse
+from trtsurgeon import ops
+from trtsurgeon.lowering.precision import to_half
+
+SIZES = [(6, 8), (3, 4), (2, 2)]
+
+
+@settings(max_examples=15)
+@given(
+    st.sampled_from(["split", "stack"]),
+    st.lists(
+        st.tuples(st.integers(2, 5), st.integers(1, 5), st.integers(1, 6)), min_size=1, max_size=4
+    ),
+    st.integers(2, 4),
+    st.integers(1, 3),
+    st.booleans(),
+)
+def test_the_plugin_reads_the_exporters_own_tensors(spelling, levels, heads, batch, is_open):
+    points = [level[2] if spelling == "split" else levels[0][2] for level in levels]
+    sizes = [level[:2] for level in levels]
+    model, feed = attention(spelling, sizes, points, heads, batch, is_open)
+    surgery = Surgery(model)
+    surgery.check(feed)
+    assert surgery.plugins == {"DeformableAttention": 1}
+    assert surgery.ops["GridSample"] == surgery.ops["Transpose"] == surgery.ops["Slice"] == 0
+
+
+@pytest.mark.parametrize("is_open", [False, True])
+def test_values_in_another_order_are_put_in_order(is_open):
+    model, feed = attention("split", [(3, 4), (4, 3)], [2, 3], is_open=is_open, order=[1, 0])
+    surgery = Surgery(model)
+    surgery.check(feed)
+    assert surgery.plugins == {"DeformableAttention": 1}
+
+
+def bare(weights="N,1,Q,3", axis=3, keep=0):
+    text = f"""(float[N,4,H,W] x, float[N,Q,3,2] grid, float[{weights}] w)
+        => (float[{"A,B,C,D" if keep else "A,B,C"}] y) {{
+        samples = GridSample(x, grid) weighted = Mul(samples, w)
+        y = ReduceSum<keepdims={keep}>(weighted, axis)
+    }}"""
+    shape = [{"N": 2, "Q": 5}.get(dim) or int(dim) for dim in weights.split(",")]
+    shapes, rng = {"x": (2, 4, 6, 7), "grid": (2, 5, 3, 2), "w": shape}, np.random.default_rng(0)
+    feed = {name: rng.uniform(-1, 1, shape).astype("f4") for name, shape in shapes.items()}
+    return parse(text, axis=[axis]), feed
+
+
+@pytest.mark.parametrize("options", [{}, {"keep": 1}, {"weights": "1,1,1,3"}, {"axis": -1}])
+def test_open_sizes_and_broadcast_weights(options):
+    model, feed = bare(**options)
+    surgery = Surgery(model)
+    surgery.check(feed)
+    assert surgery.plugins == {"DeformableAttention": 1}
+
+
+@pytest.mark.parametrize("options", [{"weights": "N,4,Q,3"}, {"axis": 2}])
+def test_other_sums_of_samples_are_left(options):
+    assert not Surgery(bare(**options)[0]).plugins
+
+
+@pytest.mark.parametrize("how", ['mode="nearest"', 'padding_mode="border"', "align_corners=1"])
+def test_other_sampling_is_kept_with_the_reason(how):
+    surgery = Surgery(attention("split", SIZES, [3, 6, 3], sampling=f"<{how}>")[0])
+    assert not surgery.plugins
+    assert "samples bilinearly" in surgery.reasons
+
+
+def test_in_fp16_only_the_values_are_half():
+    Surgery(attention("stack", SIZES, [4] * 3)[0])
+    model = ops.open_model(onnx.load("rewritten.onnx"), Path())
+    to_half(model.graph)
+    (node,) = ops.plugin_nodes(model)
+    assert [value.dtype for value in node.inputs] == ["f2", "f4", "f4", "i4"]
+    assert trtsurgeon.build(fp16=True, runtime="rtx").precision == "fp16"
+
+
+@pytest.mark.parametrize("name", ["shapes/rtdetr", "graphs/rtdetr_v2"] * FIELD.exists())
+def test_real_exports_have_no_grid_sample_left(name):
+    """test_field.py restores and builds them."""
+    written = trtsurgeon.replace(field_model(name)[0]).output
+    kinds = [node.op_type for node in onnx.load(written).graph.node]
+    assert (kinds.count("GridSample"), kinds.count("SurgeonDeformableAttention")) == (0, 2)
