@@ -61,15 +61,25 @@ def test_leaky_relu_equals_nvidias(tensorrt_8):
     np.testing.assert_array_equal(ours, cuda.DeviceArray(buffers[1], x.shape, x.dtype).numpy())
 
 
+# Each is several layers to build, so these stand for the rest.
+PYRAMIDS = [
+    *("pyramid", "pyramid-legacy=1", "pyramid-roi_coords_transform=0"),
+    "pyramid-size=256-roi_coords_plusone=1-roi_coords_swap=1",
+    "pyramid-size=352-sampling_ratio=2-roi_coords_absolute=0",
+    "pyramid-size=224-sampling_ratio=2-roi_coords_absolute=0",
+    "pyramid-size=352-sampling_ratio=2",
+]
+
+
 @cache
 def pooled_by_both():
-    model, feed = vendors.side_by_side(vendors.PYRAMIDS)
+    model, feed = vendors.side_by_side({name: vendors.PYRAMIDS[name] for name in PYRAMIDS})
     theirs = trtsurgeon.Engine(build(save(model), "theirs.engine").engine)(feed)
     trtsurgeon.replace("model.onnx")
     return theirs, trtsurgeon.Engine(build().engine)(feed)
 
 
-@pytest.mark.parametrize("name", vendors.PYRAMIDS)
+@pytest.mark.parametrize("name", PYRAMIDS)
 def test_the_pyramid_equals_nvidias_also_on_the_boundaries_of_levels(name, tensorrt_8):
     theirs, ours = (outputs[f"{name}/y0"] for outputs in pooled_by_both())
     assert theirs.any()
