@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from benchmarks.cases import Arrays, Work, _maps, _model
+from benchmarks.cases import Arrays, Work, _maps, model_of
 
 QUERIES, HEADS, DEPTH, POINTS, SIDES = 300, 8, 32, 4, (80, 40, 20)  # RT-DETR's at 640
 
@@ -23,7 +23,7 @@ def convolution(channels: int, height: int, width: int, dtype: type = np.float16
     }
     weights = _maps(channels, channels, 3, 3, dtype=np.float32) / np.sqrt(9 * channels)
     node = helper.make_node("DeformConv", ["x", "w", "offsets", "", "mask"], ["y"], pads=[1] * 4)
-    model = _model(inputs, {"y": dtype}, [node], w=weights.astype(dtype))
+    model = model_of(inputs, {"y": dtype}, [node], w=weights.astype(dtype))
     model.opset_import[0].version, model.ir_version = 19, 9
     # The products decide its time, so bytes give no floor.
     return Work(model, inputs, least_bytes=0, stock=None, torchvision={"op": "deform_conv"})
@@ -55,7 +55,9 @@ def _grid_samples(inputs: Arrays) -> onnx.ModelProto:
         "channels": [1, -1, QUERIES],
     }
     nodes = list(onnx.parser.parse_graph(f"chain () => () {{ {text} }}").node)
-    return _model(inputs, {"y": np.float16}, nodes, one=np.float16(1), two=np.float16(2), **shapes)
+    return model_of(
+        inputs, {"y": np.float16}, nodes, one=np.float16(1), two=np.float16(2), **shapes
+    )
 
 
 def _nvidias_plugin(inputs: Arrays) -> onnx.ModelProto:
@@ -63,7 +65,7 @@ def _nvidias_plugin(inputs: Arrays) -> onnx.ModelProto:
     node = helper.make_node("MultiscaleDeformableAttnPlugin_TRT", operands, ["y"])
     sizes = np.array([SIDES, SIDES], np.int32).T
     starts = np.cumsum([0, *sizes.prod(1)[:-1]], dtype=np.int32)
-    return _model(inputs, {"y": np.float16}, [node], sizes=sizes, starts=starts)
+    return model_of(inputs, {"y": np.float16}, [node], sizes=sizes, starts=starts)
 
 
 def attention(beside_plugin: bool = False) -> Work:
