@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 import trtsurgeon
@@ -80,3 +81,14 @@ def test_sampling_positions_stay_fp32_also_where_a_dense_layer_reads_them_too():
 def test_which_products_are_dense(body, half):
     text = f"(float[17,17] x) => (float[17,17] y) {{ a = MatMul(x, w) {body} }}"
     assert half_nodes(named(text, w=np.eye(17))) == half
+
+
+@pytest.mark.parametrize("target", ["8.6", "rtx"])
+def test_a_row_that_is_all_masked_is_zero_also_where_softmax_gives_no_nan(target):
+    """TensorRT 8 takes -inf for a very low number."""
+    model, feed = transformer("infinite")
+    proto = to_proto(lowered(model, target).model)
+    for tensor in (tensor for tensor in proto.graph.initializer if tensor.name == "minus_inf"):
+        tensor.CopyFrom(numpy_helper.from_array(np.array(-3e38, np.float32), tensor.name))
+    is_right = np.allclose(run(proto, feed)["y"], run(model, feed)["y"], atol=1e-5)
+    assert is_right == (target == "8.6")

@@ -1,0 +1,75 @@
+"""Engines that take frames."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import trtsurgeon
+from benchmarks.replay import check_replay
+from tests.gpu.building import build
+from tests.gpu.test_engines import assert_passes
+from tests.support.families import FAMILIES, FRAME_SIZES, frame, ultralytics
+from tests.support.frames import assert_same, photos
+from tests.support.graphs import save
+from trtsurgeon.engine import cuda
+from trtsurgeon.heads.pipeline import Pipeline
+from trtsurgeon.heads.results import unpack
+
+pytestmark = pytest.mark.gpu
+EIGHT_K = 4320, 7680
+
+
+def on_gpu(array):
+    buffer = cuda.Buffer(array.nbytes)
+    buffer.upload(np.ascontiguousarray(array))
+    return cuda.DeviceArray(buffer, array.shape, array.dtype)
+
+
+@pytest.mark.parametrize("name", FAMILIES)
+def test_a_family_in_fp16(name):
+    make, flags = FAMILIES[name]
+    trtsurgeon.replace(save(make()), end_to_end=True, **flags)
+    built = build(fp16=True, opt_shapes="frames:1x400x500x3")
+    assert_passes(images=photos())
+    check_replay(built.engine, {"frames": frame(333, 500)[None]})
+
+
+def test_frames_of_any_size_in_fp32(caplog):
+    trtsurgeon.replace(save(ultralytics("segment")), end_to_end=True)
+    built = build(opt_shapes="frames:1x1080x1920x3", max_shapes={"frames": (1, *EIGHT_K, 3)})
+    assert built.precision == "fp32"
+    assert_passes(images=photos([(1, 1), (3, 7000), (4000, 2), EIGHT_K, (50, 8000)]))
+    assert "is 50x8000, and the engine takes 1x1 to 4320x7680" in caplog.text
+    engine = trtsurgeon.Engine(built.engine)
+    assert [len(found) for found in engine.detect(np.full((9, 9, 3), 114, np.uint8))] == [0]
+    with pytest.raises(trtsurgeon.BadInput, match="takes 1x1 to 4320x7680"):
+        engine.detect(frame(4321, 8))
+
+
+def test_detect_bench_inspect_and_triton():
+    model = save(ultralytics("segment", batch="n"))
+    trtsurgeon.replace(model, end_to_end=True, packed_masks=True, frames="bgr")
+    built = build(fp16=True, opt_shapes="frames:2x800x900x3")
+    assert_passes(images=photos())
+
+    engine, plain = trtsurgeon.Engine(built.engine), trtsurgeon.Engine(built.engine)
+    pipeline = Pipeline.read(engine.note.metadata)
+    batch = np.stack([frame(800, 900, seed) for seed in range(2)])
+    others = [frame(*size) for size in FRAME_SIZES]
+    expected = [unpack(plain({"frames": b}), pipeline) for b in (batch, *(f[None] for f in others))]
+    for given in ([*batch, *others], [on_gpu(batch), *map(on_gpu, others)]):
+        for found, wanted in zip(engine.detect(given), sum(expected, []), strict=True):  # noqa: RUF017
+            assert_same(found, wanted)
+    for _ in range(3):
+        found = engine.detect(batch[::-1])
+    assert engine.replays_graph
+    assert len(found[1]) > 0
+    assert_same(found[1], expected[0][0])
+
+    result = trtsurgeon.bench(profile=True)
+    assert result.timing.cuda_graph
+    assert trtsurgeon.inspect(built.engine).pipeline == pipeline.describe()
+    exported = trtsurgeon.export_triton("models")
+    assert exported.max_batch_size == 2
+    assert "TYPE_UINT8\n  dims: [-1, -1, 3]" in Path(exported.model, "config.pbtxt").read_text()
