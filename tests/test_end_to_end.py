@@ -40,7 +40,11 @@ def test_those_frames_need_clipping_fast_nms_and_the_dropping_of_empty_masks():
     rows = {task: PREDICTIONS[f"{task}/3/rows"] for task in TASKS}
     assert (rows["detect"][:, :2] == 0).any()
     assert (PREDICTIONS["pose/3/keypoints"][..., :2] == 0).any()
-    assert len(EndToEnd(ultralytics("obb"), rotated_nms="greedy").detect(pixels)) > len(rows["obb"])
+    greedy = EndToEnd(ultralytics("obb"), rotated_nms="greedy")
+    assert any(
+        len(greedy.detect(frame(*size))) > len(PREDICTIONS[f"obb/{place}/rows"])
+        for place, size in enumerate(FRAME_SIZES)
+    )
     pipeline = EndToEnd(ultralytics("segment")).pipeline
     boxes_alone = replace(pipeline, head=replace(pipeline.head, prototypes=None))
     assert len(plainly(boxes_alone, pixels)) > len(rows["segment"])

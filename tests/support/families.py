@@ -85,7 +85,8 @@ def ultralytics(task="detect", final=False, batch=1, size=(HEIGHT, WIDTH), names
     """Raw, or with the final rows of an NMS-free head."""
     layers = Layers()
     nodes, extra, outputs = _extras(layers, task)
-    body = f"{layers.boxes(side=44 if task == 'obb' else 26)} {layers.scores(channels=len(names))} {nodes}"
+    boxes = layers.boxes(side=44 if task == "obb" else 26)
+    body = f"{boxes} {layers.scores(channels=len(names))} {nodes}"
     box = "low, high" if final and task != "obb" else "centres, sizes"
     extras = ", extras" * bool(extra)
     if final:
