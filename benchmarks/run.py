@@ -21,13 +21,14 @@ import onnx
 import onnxruntime
 
 import trtsurgeon
-from benchmarks import timing
+from benchmarks import deformable, timing
 from benchmarks.cases import HEADLINE, SWEEP, Work
 from benchmarks.frames import FRAMES
 from benchmarks.jobs import in_parallel
 from benchmarks.timing import cold_time, load, warm_time
 
-CASES = HEADLINE | FRAMES | SWEEP
+USUAL = HEADLINE | FRAMES | deformable.CASES
+CASES = USUAL | SWEEP
 
 
 def prepare(root: Path, name: str) -> dict[str, Any]:
@@ -132,7 +133,7 @@ def main() -> int:
     )
     parser.add_argument("-o", "--output", type=Path, default=Path("benchmarks/results.json"))
     options = parser.parse_args()
-    names = (options.cases or list(HEADLINE | FRAMES)) + list(SWEEP) * options.sweep
+    names = (options.cases or list(USUAL)) + list(SWEEP) * options.sweep
 
     with tempfile.TemporaryDirectory() as temporary:
         facts = in_parallel(partial(prepare, Path(temporary)), names)

@@ -95,6 +95,11 @@ def prepare(folder: Path, op: str, **settings: Any) -> Callable[[], Any] | None:
         return checked(t, on_device(folder / "outputs.npz"), **settings)
     if op == "model":
         return fastest_form(torch.load(folder / "model.pt", weights_only=False).cuda(), t["images"])
+    if op == "deform_conv":
+        channels = t["x"].shape[1]
+        weights = torch.randn(channels, channels, 3, 3, dtype=t["x"].dtype, device="cuda")
+        convolve = torchvision.ops.deform_conv2d
+        return partial(convolve, t["x"], t["offsets"], weights, padding=1, mask=t["mask"])
     if op == "nms":
         boxes, scores = t["boxes"][0], t["scores"][0, 0]
         return lambda: torchvision.ops.nms(boxes, scores, settings["iou"])

@@ -1,0 +1,113 @@
+"""`Engine.detect`'s batches and copies, with host memory in place of a GPU's."""
+
+import ctypes
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import trtsurgeon
+from tests.support.families import frame, ultralytics
+from tests.support.frames import EndToEnd, assert_same
+from trtsurgeon.engine import cuda, detection
+from trtsurgeon.engine.running import EngineTensor
+from trtsurgeon.lowering.profiles import Profile
+
+
+class Memory:
+    def __init__(self, size):
+        self.size, self.bytes = size, np.zeros(size, np.uint8)
+        self.address = self.bytes.ctypes.data
+
+
+def on_device(array):
+    memory = Memory(array.nbytes)
+    memory.bytes[:] = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+    return cuda.DeviceArray(memory, array.shape, array.dtype)
+
+
+class Execution:
+    """It runs the restored model, and counts the bytes that are copied."""
+
+    def __init__(self, model, least, most):
+        profile = Profile((least, 1, 1, 3), (most, 90, 90, 3), (most, 90, 90, 3))
+        model.pipeline.write(metadata := {})
+        frames = EngineTensor("frames", "uint8", (-1, -1, -1, 3), profile)
+        self.info = SimpleNamespace(note=SimpleNamespace(metadata=metadata), inputs=[frames])
+        self.stream, self.copied, self._model, self._batches = self, 0, model, (least, most)
+
+    def bind(self, inputs):
+        self._frames = inputs["frames"]
+        assert self._batches[0] <= self._frames.shape[0] <= self._batches[1]
+
+    def launch(self):
+        frames = np.empty(self._frames.shape, np.uint8)
+        ctypes.memmove(frames.ctypes.data, self._frames.address, frames.nbytes)
+        self._outputs = {n: on_device(a) for n, a in self._model.run({"frames": frames}).items()}
+
+    def outputs(self):
+        return dict(self._outputs)
+
+    def copy(self, target, source, size):
+        self.copied += size
+        ctypes.memmove(target, source, size)
+
+    def wait(self):
+        pass
+
+
+@pytest.fixture
+def model(monkeypatch, request):
+    for name in ("Buffer", "HostBuffer"):
+        monkeypatch.setattr(cuda, name, Memory)
+    monkeypatch.setattr(cuda, "is_on_this_gpu", bool)
+    monkeypatch.setattr(cuda, "wait_for", bool)
+    monkeypatch.setattr(detection, "_PART_BYTES", 500)
+    task, flags = getattr(request, "param", ("segment", {}))
+    return EndToEnd(ultralytics(task, batch="n"), max_detections=60, **flags)
+
+
+@pytest.mark.parametrize(
+    "model", [("segment", {}), ("segment", {"packed_masks": True}), ("pose", {})], indirect=True
+)
+@settings(max_examples=6)
+@given(
+    groups=st.lists(
+        st.tuples(st.sampled_from([(40, 60), (90, 7)]), st.integers(0, 3), st.booleans()),
+        max_size=3,
+    ),
+    batches=st.sampled_from([(1, 1), (1, 2), (3, 3)]),
+)
+def test_each_frame_gets_its_own_results(model, groups, batches):
+    frames, arguments = [], []
+    for size, count, is_on_device in groups:
+        made = [frame(*size, seed=len(frames) + n)[..., ::-1] for n in range(count or 1)]
+        array = np.stack(made) if count else made[0]
+        frames += made
+        arguments.append(on_device(array) if is_on_device else array)
+    found = detection.Detector(Execution(model, *batches)).detect(arguments)
+    for each, pixels in zip(found, frames, strict=True):
+        assert_same(each, model.detect(pixels))
+
+
+def test_only_the_rows_that_count_come_back(model):
+    execution, pixels = Execution(model, 1, 1), frame(40, 60)
+    (found,) = detection.Detector(execution).detect(pixels)
+    assert 0 < len(found) < 60
+    assert execution.copied == pixels.size + 4 + len(found) * (6 * 4 + 2 * found.masks[0].size)
+
+
+@pytest.mark.parametrize(
+    ("frames", "message"),
+    [
+        (frame(91, 5), "is 91x5, and the engine takes 1x1 to 90x90"),
+        (frame(9, 9) / 255, "This is float64"),
+        (frame(9, 9)[..., 0], r"uint8 \[9, 9\]"),
+        (None, "A frame is uint8"),
+    ],
+)
+def test_frames_that_it_cannot_take(model, frames, message):
+    with pytest.raises(trtsurgeon.BadInput, match=message):
+        detection.Detector(Execution(model, 1, 1)).detect(frames)
