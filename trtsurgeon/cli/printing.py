@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from trtsurgeon.cli.comparison import show_compare
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 __all__ = ["show_compare"]
 
 
-def show_changes(replaced: Iterable[Replaced], kept: Iterable[Kept], verb: str) -> None:
+def show_changes(replaced: Sequence[Replaced], kept: Iterable[Kept], verb: str) -> None:
     made: dict[tuple[str, str], list[tuple[str, ...]]] = {}
     for change in replaced:
         made.setdefault((change.kind, change.op), []).append(change.nodes)
@@ -36,6 +36,8 @@ def show_changes(replaced: Iterable[Replaced], kept: Iterable[Kept], verb: str) 
             for (kind, op), matches in made.items()
         ]
     )
+    for caveat in dict.fromkeys(change.caveat for change in replaced if change.caveat):
+        say(caveat, "yellow")
     reasons: dict[tuple[str, str], list[str]] = {}
     for entry in kept:
         reasons.setdefault((entry.kind, entry.reason), []).append(entry.node)

@@ -65,7 +65,7 @@ def replace(**options: Any) -> None:
     """Rewrite a model to use trtsurgeon's plugins.
 
     KINDS is a list such as nms,roialign, from migrate, fpn, if, half, roialign, masks, keypoints,
-    loop, topk, nms, maxpool, leakyrelu and filter.
+    loop, topk, deformable, nms, maxpool, leakyrelu and filter.
 
     \b
     Examples:
