@@ -8,7 +8,7 @@ import trtsurgeon
 from tests.support.graphs import ROOT
 
 PACKAGE = ROOT / "trtsurgeon"
-LAYERS = ["cli", "commands", "verify", "inputs", "engine", "lowering", "heads", "rules", "ops", "graph"]  # fmt: skip
+LAYERS = ["cli", "commands", "verify", "accuracy", "inputs", "engine", "lowering", "heads", "rules", "ops", "graph"]  # fmt: skip
 SHARED = ["state", "files", "progress", "errors"]
 MODULES = sorted(p for p in PACKAGE.rglob("*.py") if p.parent != PACKAGE or p.stem[0] != "_")
 

@@ -16,8 +16,10 @@ if TYPE_CHECKING:
     from trtsurgeon.commands.compare import CompareResult, compare, compare_func
     from trtsurgeon.commands.doctor import DoctorResult, doctor
     from trtsurgeon.commands.engine import Engine, load_plugins
+    from trtsurgeon.commands.evaluate import EvaluateResult, evaluate
     from trtsurgeon.commands.export import ExportResult, export_triton
     from trtsurgeon.commands.inspect import InspectResult, inspect
+    from trtsurgeon.commands.quantize import QuantizeResult, quantize
     from trtsurgeon.commands.replace import ReplaceResult, replace
     from trtsurgeon.commands.restore import RestoreResult, restore
     from trtsurgeon.heads.results import Detections
@@ -31,9 +33,11 @@ __all__ = [
     "Detections",
     "DoctorResult",
     "Engine",
+    "EvaluateResult",
     "ExportResult",
     "InspectResult",
     "MachineLacks",
+    "QuantizeResult",
     "ReplaceResult",
     "RestoreResult",
     "SurgeonError",
@@ -42,9 +46,11 @@ __all__ = [
     "compare",
     "compare_func",
     "doctor",
+    "evaluate",
     "export_triton",
     "inspect",
     "load_plugins",
+    "quantize",
     "replace",
     "restore",
 ]

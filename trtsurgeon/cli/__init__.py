@@ -5,7 +5,7 @@ from __future__ import annotations
 import click
 
 import trtsurgeon
-from trtsurgeon.cli import compare, tools, workflow
+from trtsurgeon.cli import accuracy, compare, tools, workflow
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -18,10 +18,10 @@ def main() -> None:
       trtsurgeon build --fp16
       trtsurgeon compare
 
-    Exit codes: 0 good, 1 outputs differ, 2 bad input or usage, 3 inconclusive, 4 this machine
-    lacks something.
+    Exit codes: 0 good, 1 outputs differ or too much mAP is lost, 2 bad input or usage,
+    3 inconclusive, 4 this machine lacks something.
     """
 
 
-for _command in (*workflow.COMMANDS, compare.compare, *tools.COMMANDS):
+for _command in (*workflow.COMMANDS, compare.compare, *accuracy.COMMANDS, *tools.COMMANDS):
     main.add_command(_command)

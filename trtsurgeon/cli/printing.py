@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
+from trtsurgeon.cli.accuracy_printing import show_evaluate, show_quantize
 from trtsurgeon.cli.comparison import show_compare
 from trtsurgeon.cli.terminal import counted, say, some, table
 
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     from trtsurgeon.engine.timing import Timing
     from trtsurgeon.rules.base import Kept, Replaced
 
-__all__ = ["show_compare"]
+__all__ = ["show_compare", "show_evaluate", "show_quantize"]
 
 
 def show_changes(replaced: Sequence[Replaced], kept: Iterable[Kept], verb: str) -> None:

@@ -57,6 +57,8 @@ def build_engine(session: Session, request: BuildRequest) -> list[str]:
     config = _configure(session, builder, request.settings)
     rounded: list[str] = []
     warnings: list[str] = []
+    if request.int8_tensors:  # so that the engine can tell which layers really run in INT8
+        config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
     if session.is_legacy:
         tensorrt8.configure(trt, builder, config, request.settings)
         if request.int8_tensors:

@@ -9,7 +9,7 @@ from trtsurgeon.graph.ir import Graph, Node, Value
 
 LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 # What may stand between a quantized layer and the next QuantizeLinear.
-_BETWEEN = MOVES | {
+BETWEEN = MOVES | {
     *("Relu", "LeakyRelu", "PRelu", "Clip", "Sigmoid", "HardSigmoid", "HardSwish", "Tanh"),
     *("Softplus", "Mish", "Erf", "Gelu", "Add", "Sub", "Mul", "Div", "Max", "Min", "Neg", "Where"),
     *("MaxPool", "AveragePool", "GlobalAveragePool", "BatchNormalization", "Resize", "Pad"),
@@ -36,7 +36,17 @@ def in_int8_region(node: Node) -> bool:
     """Whether a plugin or a cast in its place would force a float tensor into the region."""
     if is_quantized_layer(node) or node.is_op("QuantizeLinear", "DequantizeLinear"):
         return True
-    return node.kind in _BETWEEN and _reaches_quantization(node)
+    return node.kind in BETWEEN and (_reaches_quantization(node) or _leaves_in_half(node))
+
+
+def _leaves_in_half(node: Node) -> bool:
+    """Whether it is a quantized layer's activation, whose result is only read as half."""
+    is_first = any(v.producer and is_quantized_layer(v.producer) for v in node.inputs)
+    return is_first and all(
+        (reader.is_op("Cast") and reader.output.dtype == np.float16)
+        or (reader.kind in BETWEEN and _leaves_in_half(reader))
+        for reader in node.output.consumers
+    )
 
 
 def _reaches_quantization(node: Node) -> bool:
@@ -46,7 +56,7 @@ def _reaches_quantization(node: Node) -> bool:
         for reader in (reader for value in outputs for reader in value.consumers):
             if reader.is_op("QuantizeLinear"):
                 return True
-            if reader.kind in _BETWEEN and reader not in seen:
+            if reader.kind in BETWEEN and reader not in seen:
                 seen.add(reader)
                 pending.append(reader)
     return False

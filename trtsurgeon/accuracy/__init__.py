@@ -1,0 +1,1 @@
+"""Data sets and mAP, and INT8 models that keep it."""

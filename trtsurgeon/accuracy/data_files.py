@@ -1,0 +1,29 @@
+"""The data that --data names."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from trtsurgeon.accuracy.coco_data import read_coco_data
+from trtsurgeon.accuracy.dataset import Dataset, from_extra
+from trtsurgeon.accuracy.yolo_data import read_yolo_data
+from trtsurgeon.errors import BadInput
+from trtsurgeon.files import require_file
+from trtsurgeon.progress import log
+
+
+def read_dataset(path: Path, split: str | None = None, images: Path | None = None) -> Dataset:
+    require_file(path, "a data.yaml, or a .json file of COCO's labels")
+    from_extra("faster_coco_eval")  # so that it is missed before the long work
+    log.info("Reading %s", path)
+    if path.suffix.lower() == ".json":
+        if split is not None:
+            raise BadInput(f"{path} is one split. Leave out --split, and name that split's file.")
+        dataset = read_coco_data(path, images)
+    else:
+        if images is not None:
+            raise BadInput(f"{path} names its own images. Only COCO's JSON takes their folder.")
+        dataset = read_yolo_data(path, split or "val")
+    if all(label.is_crowd for sample in dataset.samples for label in sample.labels):
+        raise BadInput(f"The images of {path} have no labels, so there is no mAP. Label them.")
+    return dataset

@@ -1,0 +1,173 @@
+"""Any model or engine as something that finds objects in frames."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Protocol
+
+import numpy as np
+
+from trtsurgeon import ops
+from trtsurgeon.engine.running import EngineInfo
+from trtsurgeon.errors import BadInput
+from trtsurgeon.graph import Array, Model, Tensors
+from trtsurgeon.graph.quantization import has_int8
+from trtsurgeon.graph.storage import read_proto
+from trtsurgeon.heads.choices import Choices
+from trtsurgeon.heads.pipeline import FRAMES, Pipeline, Selection
+from trtsurgeon.heads.planning import plan
+from trtsurgeon.heads.results import Detections, computes_in_half, results_head, unpack
+from trtsurgeon.ops.added_nms import AddedNms
+from trtsurgeon.ops.cpu import cpu_runner
+from trtsurgeon.rules.standard import standard_model
+
+
+class Runner(Protocol):
+    def __call__(self, inputs: Mapping[str, Array]) -> Tensors: ...
+
+    def detect(self, frames: Sequence[Array]) -> list[Detections]: ...
+
+
+Start = Callable[[], AbstractContextManager[Runner]]
+
+
+@dataclass(frozen=True)
+class Detector:
+    path: Path
+    precision: str
+    start: Start
+    batch: int
+    pipeline: Pipeline  # the steps around its outputs, or inside it if it takes frames
+    classes: tuple[int, ...] | None  # the numbers that it can give, if it shows them
+    takes_frames: bool = False
+    has_nms: bool = False
+    fixed: Selection | None = None  # how it selects inside, where that can be read
+
+    @property
+    def kinds(self) -> list[str]:
+        """Of mAP."""
+        if self.pipeline.is_rotated:
+            return ["rotated"]
+        return ["box", *["mask"] * self.pipeline.has_masks, *["keypoints"] * bool(self.points)]
+
+    @property
+    def points(self) -> int:
+        field = self.pipeline.head.field("keypoint")
+        return field.width // self.pipeline.head.keypoint_width if field else 0
+
+
+class _OnCpu:
+    def __init__(self, run: Callable[[Mapping[str, Array]], Tensors], pipeline: Pipeline) -> None:
+        self._run, self._pipeline = run, pipeline
+
+    def __call__(self, inputs: Mapping[str, Array]) -> Tensors:
+        return self._run(inputs)
+
+    def detect(self, frames: Sequence[Array]) -> list[Detections]:
+        return unpack(self._run({FRAMES: np.stack(frames)}), self._pipeline)
+
+
+@contextmanager
+def on_cpu(open_model: Callable[[], Model], path: Path, pipeline: Pipeline) -> Iterator[Runner]:
+    with cpu_runner(open_model(), str(path)) as run:
+        yield _OnCpu(run, pipeline)
+
+
+def onnx_detector(path: Path, choices: Choices) -> Detector:
+    model = ops.open_model(read_proto(path), path.parent)
+    precision = "int8" if has_int8(model.graph) else "fp16" if computes_in_half(model) else "fp32"
+    lengths = (value.shape[0] for value in model.graph.fed_inputs if value.shape)
+    batch = next((length for length in lengths if isinstance(length, int)), 1)
+
+    def detector(pipeline: Pipeline) -> Detector:
+        start = partial(on_cpu, partial(standard_model, path), path, pipeline)
+        return Detector(path, precision, start, batch, pipeline, _class_numbers(pipeline))
+
+    if inside := Pipeline.read(model.metadata):
+        return replace(detector(inside), takes_frames=True, fixed=inside.selection)
+    model = standard_model(path)
+    if added := AddedNms.read(model.metadata):
+        return _behind_added_nms(detector(plan(_cut(model, added), choices, True)), added)
+    raw = detector(plan(model, choices, validation=True))
+    if raw.pipeline.head.selection == "nms":
+        return replace(raw, has_nms=True, fixed=_own_nms(model, raw.pipeline.selection))
+    return raw
+
+
+def engine_detector(
+    path: Path, info: EngineInfo, start: Start, model: Callable[[], Path], choices: Choices
+) -> Detector:
+    """Unless it is end-to-end, it does not say what its outputs mean, and its model is asked."""
+    has_half = any(tensor.dtype == "float16" for tensor in (*info.inputs, *info.outputs))
+    precision = info.note.precision if info.note else "fp16" if has_half else "unknown"
+    image = max(info.inputs, key=lambda tensor: len(tensor.shape))
+    assert image.profile is not None
+    batch = image.profile.min[0]
+    if inside := Pipeline.read(info.note.metadata if info.note else {}):
+        classes = _class_numbers(inside)
+        return Detector(
+            path, precision, start, batch, inside, classes, True, fixed=inside.selection
+        )
+    if choices.input_size is None and len(usual := image.profile.opt) == 4:
+        choices = replace(choices, input_size=usual[2:] if usual[1] == 3 else usual[1:3])
+    source = onnx_detector(model(), choices)
+    return replace(source, path=path, precision=precision, start=start, batch=batch)
+
+
+def _class_numbers(pipeline: Pipeline) -> tuple[int, ...] | None:
+    head, scores = pipeline.head, pipeline.head.field("score")
+    if head.field("class") or scores is None:
+        return tuple(range(len(head.class_names))) or None
+    return tuple(number for number in range(scores.width) if number != head.background)
+
+
+def _cut(model: Model, added: AddedNms) -> Model:
+    """As it was before --add-nms."""
+    values = {value.name: value for node in model.graph.nodes for value in node.outputs}
+    names = dict.fromkeys([added.boxes, added.scores])
+    if not values.keys() >= names.keys():
+        raise BadInput.of(
+            f"The head '{added.boxes}' that --add-nms read is no longer in the model.",
+            "Run `trtsurgeon replace` on the original model again.",
+        )
+    model.graph.outputs.clear()
+    model.graph.outputs.extend(values[name] for name in names)
+    model.graph.tidy()
+    return model
+
+
+def _behind_added_nms(raw: Detector, added: AddedNms) -> Detector:
+    """Its rows are final, but in the head's own units. Padding has the score 0."""
+    pipeline = raw.pipeline
+    fixed = replace(
+        pipeline.selection,
+        score_threshold=added.score_threshold,
+        iou_threshold=added.iou_threshold,
+        max_detections=added.max_detections,
+        best_class=added.best_class,
+        class_agnostic=added.class_agnostic,
+    )
+    head = results_head(pipeline)
+    head = replace(head, box_format="yxyx") if pipeline.head.box_format == "yxyx" else head
+    rows = Selection(0, max_detections=added.max_detections, suppression=None, clip=fixed.clip)
+    return replace(raw, pipeline=replace(pipeline, head=head, selection=rows), fixed=fixed)
+
+
+def _own_nms(model: Model, rows: Selection) -> Selection | None:
+    """An export's thresholds: the NMS node's, and that of a filter before it."""
+    nodes = list(model.graph.walk())
+    suppressors = [node for node in nodes if node.is_op("NonMaxSuppression")]
+    filters = (node.inputs[0].made_by("Greater") for node in nodes if node.is_op("NonZero"))
+    limits = [*(node.input(4) for node in suppressors), *(f.inputs[1] for f in filters if f)]
+    scores = [round(limit.scalar, 6) for limit in limits if limit and limit.scalar is not None]
+    overlaps = {overlap.scalar for node in suppressors if (overlap := node.input(3))}
+    if not scores or not 0 <= max(scores) < 1:
+        return None
+    fixed = replace(rows, score_threshold=max(scores))
+    if len(overlaps) == 1 and None not in overlaps:
+        return replace(fixed, iou_threshold=round(overlaps.pop(), 6), suppression="greedy")
+    return fixed

@@ -1,0 +1,146 @@
+"""One pass of a detector over labelled images. Only what it finds is kept."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from trtsurgeon.accuracy.classes import match_classes
+from trtsurgeon.accuracy.dataset import Dataset, Sample
+from trtsurgeon.accuracy.detectors import Detector, Runner, Start
+from trtsurgeon.accuracy.findings import Findings
+from trtsurgeon.accuracy.metric import Precision, average_precision, labelled_kinds, limit_notes
+from trtsurgeon.accuracy.prefetch import prefetched
+from trtsurgeon.accuracy.run_lengths import frame_rle
+from trtsurgeon.errors import BadInput, SurgeonError
+from trtsurgeon.graph import Array, Tensors
+from trtsurgeon.heads import plain
+from trtsurgeon.heads.resizing import Placement, fit
+from trtsurgeon.heads.results import Detections
+from trtsurgeon.inputs.image_files import read_image
+from trtsurgeon.progress import log
+
+
+@dataclass(frozen=True)
+class Measurement:
+    findings: list[Findings]
+    precisions: dict[str, Precision]  # by the kind of mAP
+
+    @property
+    def map(self) -> dict[str, float]:
+        return {kind: float(np.nanmean(each.overall)) for kind, each in self.precisions.items()}
+
+    @property
+    def map50(self) -> dict[str, float]:
+        return {kind: float(np.nanmean(each.at_half)) for kind, each in self.precisions.items()}
+
+
+@dataclass(frozen=True)
+class _Batch:
+    samples: list[Sample]  # with their labels in pixels
+    inputs: Tensors | list[Array]  # a feed, or frames
+    placements: Sequence[Placement | None]
+
+
+class Trial:
+    """A detector and data that fit each other."""
+
+    def __init__(self, detector: Detector, dataset: Dataset) -> None:
+        self.detector, self._dataset = detector, dataset
+        names = detector.pipeline.head.class_names
+        self._places = match_classes(dataset, str(detector.path), names, detector.classes)
+        self.kinds = labelled_kinds(dataset, detector.kinds, detector.points)
+        self.notes = [
+            f"{dataset.path} has no such labels, so there is no {kind} mAP."
+            for kind in detector.kinds
+            if kind not in self.kinds
+        ]
+        self.notes += limit_notes(dataset, self.kinds)
+
+    def measure(self, title: str, start: Start | None = None) -> Measurement:
+        """`start` runs another model with the same inputs and outputs in the detector's place."""
+        samples: list[Sample] = []
+        findings: list[Findings] = []
+        with (start or self.detector.start)() as runner:
+            for batch in prefetched(self._load, self._chunks()):
+                log.info("%s: image %d of %d", title, len(samples) + 1, len(self._dataset.samples))
+                samples += batch.samples
+                found = self._detect(runner, batch)
+                findings += map(self._kept, batch.samples, found, batch.placements)
+        log.info("%s: computing mAP", title)
+        labelled = replace(self._dataset, samples=tuple(samples))
+        precisions = {kind: average_precision(labelled, findings, kind) for kind in self.kinds}
+        return Measurement(findings, precisions)
+
+    def _chunks(self) -> Iterator[Sequence[Sample]]:
+        # An engine takes frames of one size at a time.
+        samples, step = (
+            self._dataset.samples,
+            1 if self.detector.takes_frames else self.detector.batch,
+        )
+        return (samples[start : start + step] for start in range(0, len(samples), step))
+
+    def _load(self, samples: Sequence[Sample]) -> _Batch:
+        pipeline = self.detector.pipeline
+        frames = [np.asarray(read_image(sample.image)) for sample in samples]
+        sized = [s.in_pixels(*frame.shape[:2]) for s, frame in zip(samples, frames, strict=True)]
+        frames += frames[-1:] * (self.detector.batch - len(frames))
+        if not self.detector.takes_frames:
+            return _Batch(sized, *plain.network_feed(frames, pipeline))
+        placement = fit(frames[0], pipeline.preparation)[1] if pipeline.has_masks else None
+        order = -1 if pipeline.bgr_frames else 1
+        return _Batch(sized, [np.ascontiguousarray(f[..., ::order]) for f in frames], [placement])
+
+    def _detect(self, runner: Runner, batch: _Batch) -> list[Detections]:
+        try:
+            if isinstance(batch.inputs, list):
+                return runner.detect(batch.inputs)
+            placements = [place for place in batch.placements[: len(batch.samples)] if place]
+            return plain.detections(runner(batch.inputs), self.detector.pipeline, placements)
+        except SurgeonError as error:
+            error.args = (f"{self.detector.path} on {batch.samples[0].image}: {error}",)
+            raise
+
+    def _kept(self, sample: Sample, found: Detections, placement: Placement | None) -> Findings:
+        selection = self.detector.pipeline.selection
+        (rows,) = np.nonzero(found.scores > np.float32(selection.score_threshold))
+        rows = rows[: selection.max_detections]
+        numbers = found.classes[rows].tolist()
+        if self.detector.classes is None and (unknown := set(numbers) - self._places.keys()):
+            raise BadInput(
+                f"{self.detector.path} finds class {min(unknown)} in {sample.image}, which "
+                f"{self._dataset.path} lacks. Use the data that it was trained on."
+            )
+        # A DETR has classes for the gaps among COCO's ids too.
+        places = np.array([self._places.get(number, -1) for number in numbers], np.int32)
+        rows, places = rows[places >= 0], places[places >= 0]
+        if not np.isfinite(found.boxes[rows]).all():
+            raise BadInput(
+                f"{self.detector.path} gives boxes that are not finite for {sample.image}. "
+                "Find the cause with `trtsurgeon compare --images` on that image, and --locate."
+            )
+        masks = None
+        if found.masks is not None and placement and sample.size:
+            masks = [frame_rle(_window(found.masks[row], placement), sample.size) for row in rows]
+        points = None if found.keypoints is None else found.keypoints[rows]
+        return Findings(places, found.scores[rows], found.boxes[rows], points, masks)
+
+
+def _window(mask: Array, placement: Placement) -> Array:
+    """The part that shows the frame."""
+    left, top = placement.corner
+    width, height = (
+        max(round(g * n), 1) for g, n in zip(placement.gain, placement.frame, strict=True)
+    )
+    return mask[top : top + height, left : left + width]
+
+
+def changes(first: Mapping[str, float], other: Mapping[str, float]) -> dict[str, float]:
+    return {kind: other[kind] - first[kind] for kind in first if kind in other}
+
+
+def check_limit(max_drop: float | None) -> None:
+    if max_drop is not None and not 0 <= max_drop < 1:
+        raise BadInput("--max-drop is in mAP from 0 to below 1. For one point, write 0.01.")

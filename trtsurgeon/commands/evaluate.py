@@ -1,0 +1,221 @@
+from __future__ import annotations
+
+import os
+import shlex
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from itertools import zip_longest
+from pathlib import Path
+
+import numpy as np
+
+from trtsurgeon.accuracy.data_files import read_dataset
+from trtsurgeon.accuracy.dataset import Dataset
+from trtsurgeon.accuracy.detectors import Detector, engine_detector, onnx_detector
+from trtsurgeon.accuracy.findings import write_results
+from trtsurgeon.accuracy.levelling import describe_settings, level
+from trtsurgeon.accuracy.measuring import Measurement, Trial, changes, check_limit
+from trtsurgeon.commands.engine import Engine
+from trtsurgeon.engine.engine_files import find_engine, model_of
+from trtsurgeon.engine.process import TensorRtProcess
+from trtsurgeon.engine.running import EngineInfo, describe_engine, is_engine
+from trtsurgeon.errors import BadInput
+from trtsurgeon.files import PathLike, atomic_write, check_output, require_file
+from trtsurgeon.graph.storage import read_proto
+from trtsurgeon.heads.choices import Choices, Numbers, Size
+from trtsurgeon.progress import log
+
+
+@dataclass(frozen=True)
+class ClassAccuracy:
+    name: str
+    labels: int
+    map: dict[str, float]  # empty for a class with no labels
+    map50: dict[str, float]
+
+
+@dataclass(frozen=True)
+class ModelAccuracy:
+    """Each figure is from 0 to 1, under the keys "box", "mask", "keypoints" or "rotated"."""
+
+    model: Path
+    precision: str
+    map: dict[str, float]  # at IoU 0.5 to 0.95
+    map50: dict[str, float]
+    change: dict[str, float]  # of `map`, from the first model's
+    classes: tuple[ClassAccuracy, ...]
+    detections: int
+    settings: str  # how images were prepared and detections selected
+    results: Path | None
+
+
+@dataclass(frozen=True)
+class EvaluateResult:
+    data: Path
+    images: int
+    labels: int
+    models: tuple[ModelAccuracy, ...]
+    notes: tuple[str, ...]
+    max_drop: float | None
+    past_limit: tuple[str, ...]
+    exit_code: int
+
+
+def evaluate(
+    models: PathLike | Iterable[PathLike],
+    data: PathLike,
+    *,
+    split: str | None = None,
+    images: PathLike | None = None,
+    max_drop: float | None = None,
+    save_results: PathLike | Iterable[PathLike] = (),
+    input_size: Size = None,
+    resize: str | None = None,
+    bgr: bool | None = None,
+    pixel_max: int | None = None,
+    mean: Numbers = None,
+    std: Numbers = None,
+    head: str | Iterable[str] | None = None,
+    box_format: str | None = None,
+    box_units: str | None = None,
+    score_activation: str | None = None,
+    background_class: int | None = None,
+    runtime: str | None = None,
+    trust_engine: bool = False,
+) -> EvaluateResult:
+    """Measure the mAP of ONNX models and engines on labelled images.
+
+    `data` is ultralytics' data.yaml with its `split`, or COCO's JSON with the folder `images`.
+    `exit_code` is 1 if a model loses more than `max_drop` against the first. `save_results` names
+    a COCO results file for each model. The settings after it are those of `replace`, for models
+    that do not show how their images are prepared or what their outputs are.
+    """
+    paths, targets = _paths(models), _paths(save_results)
+    _check_arguments(paths, Path(data), targets, max_drop)
+    choices = Choices(
+        *(input_size, resize, bgr, pixel_max, mean, std),
+        head=head,
+        box_format=box_format,
+        box_units=box_units,
+        score_activation=score_activation,
+        background_class=background_class,
+    )
+    dataset = read_dataset(Path(data), split, None if images is None else Path(images))
+    detectors, notes = level([_open(path, paths, choices, runtime, trust_engine) for path in paths])
+    trials = [Trial(detector, dataset) for detector in detectors]
+    for trial in trials:
+        if max_drop is not None and not set(trial.kinds) & set(trials[0].kinds):
+            raise BadInput(
+                f"{trial.detector.path} and {paths[0]} share no kind of mAP. Leave out --max-drop."
+            )
+    measured: list[ModelAccuracy] = []
+    for trial, target in zip_longest(trials, targets):
+        measurement = trial.measure(str(trial.detector.path))
+        if target is not None:
+            with atomic_write(target) as file:
+                write_results(file, dataset, measurement.findings)
+        first = measured[0].map if measured else measurement.map
+        measured.append(_accuracy(trial.detector, dataset, measurement, first, target))
+    past_limit = tuple(
+        f"{each.model} loses {-change:.4f} of {kind} mAP, more than --max-drop {max_drop:g}."
+        for each in measured
+        for kind, change in each.change.items()
+        if max_drop is not None and -change > max_drop
+    )
+    notes += [*dataset.notes, *(note for trial in trials for note in trial.notes)]
+    labels = sum(each.labels for each in measured[0].classes)
+    return EvaluateResult(
+        *(dataset.path, len(dataset.samples), labels, tuple(measured)),
+        notes=tuple(dict.fromkeys(notes)),
+        max_drop=max_drop,
+        past_limit=past_limit,
+        exit_code=int(bool(past_limit)),
+    )
+
+
+def _paths(given: PathLike | Iterable[PathLike]) -> list[Path]:
+    return [Path(given)] if isinstance(given, str | os.PathLike) else [Path(each) for each in given]
+
+
+def _check_arguments(
+    paths: Sequence[Path], data: Path, targets: Sequence[Path], max_drop: float | None
+) -> None:
+    if not paths:
+        raise BadInput("Name at least one ONNX model or engine.")
+    for path in paths:
+        require_file(path, "an ONNX model or an engine")
+    check_limit(max_drop)
+    if max_drop is not None and len(paths) == 1:
+        raise BadInput("--max-drop is measured from the first model. Name the original before it.")
+    if targets and not len(targets) == len({t.resolve() for t in targets}) == len(paths):
+        raise BadInput(f"Give --save-results once for each model: {len(paths)} different files.")
+    for target in targets:
+        check_output(target, [*paths, data], "--save-results")
+
+
+def _open(
+    path: Path, paths: Sequence[Path], choices: Choices, runtime: str | None, trusted: bool
+) -> Detector:
+    log.info("Reading %s", path)
+    if not is_engine(path):
+        return onnx_detector(path, choices)
+    file, chosen = find_engine(path, runtime, trusted)
+    with TensorRtProcess(chosen) as process:  # a damaged one crashes there, and not here
+        info = process.call(describe_engine, file)
+    return engine_detector(
+        path,
+        info,
+        lambda: nullcontext(Engine(path, runtime=chosen, trust_engine=file.trusted)),
+        lambda: _model_behind(path, info, paths),
+        choices,
+    )
+
+
+def _model_behind(engine: Path, info: EngineInfo, paths: Sequence[Path]) -> Path:
+    if info.note and (model := model_of(engine, info.note, *paths)):
+        return model
+    for path in paths:
+        outputs = () if is_engine(path) else read_proto(path).graph.output
+        if {output.name for output in outputs} == {tensor.name for tensor in info.outputs}:
+            log.warning("The outputs of %s are read as those of %s.", engine, path)
+            return path
+    name = info.note.model if info.note else "MODEL.onnx"
+    raise BadInput(
+        f"{engine} does not say what its outputs mean. Name the model that it was built from too: "
+        f"trtsurgeon evaluate {shlex.quote(name)} {shlex.quote(str(engine))}"
+    )
+
+
+def _accuracy(
+    detector: Detector,
+    dataset: Dataset,
+    measurement: Measurement,
+    first: dict[str, float],
+    results: Path | None,
+) -> ModelAccuracy:
+    labels = (label for sample in dataset.samples for label in sample.labels)
+    counts = Counter(label.category for label in labels if not label.is_crowd)
+    classes = []
+    for place, category in enumerate(dataset.categories):
+        known = {k: p for k, p in measurement.precisions.items() if np.isfinite(p.overall[place])}
+        classes.append(
+            ClassAccuracy(
+                category.name or str(category.id),
+                counts[place],
+                {kind: float(each.overall[place]) for kind, each in known.items()},
+                {kind: float(each.at_half[place]) for kind, each in known.items()},
+            )
+        )
+    return ModelAccuracy(
+        model=detector.path,
+        precision=detector.precision,
+        map=measurement.map,
+        map50=measurement.map50,
+        change=changes(first, measurement.map),
+        classes=tuple(classes),
+        detections=sum(len(found.scores) for found in measurement.findings),
+        settings=describe_settings(detector),
+        results=results,
+    )
