@@ -31,7 +31,7 @@ Axis place(Letterbox const& problem, int Size::* side) {
           static_cast<float>(problem.fit == kTopLeft ? ratio : gain)};
 }
 
-struct Taps {
+struct alignas(16) Taps {
   int pixel[2], weight[2];
 };
 
@@ -49,24 +49,43 @@ __device__ Taps tapsAt(Axis const& axis, int pixel, bool snapsToEdges) {
           {__float2int_rn((1 - fraction) * kWeightUnit), secondWeight}};
 }
 
+// One pixel of the resized frame.
 template <class T>
-__device__ int blend(T const* channel, int64_t rowLength, Taps const& rows, Taps const& columns) {
-  int sum = 2;
+__device__ void blend(T const* const (&rows)[2], Taps const& down, Taps const& across,
+                      int (&bytes)[kChannels]) {
+  int sums[kChannels] = {2, 2, 2};
 #pragma unroll
   for (int i = 0; i < 2; ++i) {
-    T const* const row = channel + rows.pixel[i] * rowLength;
-    int const left = static_cast<int>(__ldg(row + int64_t{columns.pixel[0]} * kChannels));
-    int const right = static_cast<int>(__ldg(row + int64_t{columns.pixel[1]} * kChannels));
-    sum += ((left * columns.weight[0] + right * columns.weight[1]) >> 4) * rows.weight[i] >> 16;
+    T const* const left = rows[i] + across.pixel[0] * kChannels;
+    T const* const right = rows[i] + across.pixel[1] * kChannels;
+#pragma unroll
+    for (int c = 0; c < kChannels; ++c) {
+      // Exact in FP32, which spares a slow conversion.
+      float const fromRight = static_cast<float>(__ldg(right + c)) * across.weight[1];
+      int const blended = fmaf(__ldg(left + c), across.weight[0], fromRight);
+      sums[c] += (blended >> 4) * down.weight[i] >> 16;
+    }
   }
-  return sum >> 2;
+  for (int c = 0; c < kChannels; ++c) bytes[c] = sums[c] >> 2;
+}
+
+using Colour = Pack<float, 4>;
+
+__host__ __device__ Colour normalized(Letterbox const& problem, int const (&bytes)[kChannels]) {
+  Colour colour{};
+  for (int c = 0; c < kChannels; ++c) {
+    int const byte = problem.reversesChannels ? bytes[kChannels - 1 - c] : bytes[c];
+    colour.lane[c] = (byte - problem.mean[c]) / problem.deviation[c];
+  }
+  return colour;
 }
 
 template <class T, int kLanes>
 __global__ void __launch_bounds__(kThreads)
-    letterboxKernel(__grid_constant__ Letterbox const problem, Axis down, Axis across,
+    letterboxKernel(__grid_constant__ Letterbox const problem, Axis down, Axis across, Colour fill,
                     T const* frames, T* images, float* placement) {
-  __shared__ Taps rows[kRows];
+  __shared__ Taps rowTaps[kRows];
+  __shared__ T const* rows[kRows][2];
   auto const [height, width] = problem.image;
   int const x = blockIdx.z * kThreads + threadIdx.x, top = blockIdx.y * kRows;
   int64_t const image = blockIdx.x;
@@ -75,36 +94,39 @@ __global__ void __launch_bounds__(kThreads)
     placement[2] = across.gain, placement[3] = down.gain;
     placement[4] = across.source, placement[5] = down.source;
   }
-  if (threadIdx.x < kRows) rows[threadIdx.x] = tapsAt(down, top + threadIdx.x, false);
-  __syncthreads();
-  if (x >= width || image >= problem.batch) return;
+  if (image >= problem.batch) return;
 
   int bytes[kRows][kChannels] = {};
-  if (across.covers(x) && top + kRows > down.start && top < down.start + down.length) {
+  if (top + kRows > down.start && top < down.start + down.length) {
+    if (int const row = threadIdx.x; row < kRows) {
+      Taps const taps = rowTaps[row] = tapsAt(down, top + row, false);
+      for (int i = 0; i < 2; ++i) {
+        rows[row][i] = frames + (image * down.source + taps.pixel[i]) * across.source * kChannels;
+      }
+    }
     Taps const columns = tapsAt(across, x, true);
-    int64_t const rowLength = int64_t{across.source} * kChannels;
-    T const* const frame = frames + image * down.source * rowLength;
+    __syncthreads();
+    if (across.covers(x)) {
 #pragma unroll
-    for (int i = 0; i < kRows * kChannels; ++i) {
-      int const row = i / kChannels, channel = i % kChannels;
-      bytes[row][channel] = blend(frame + channel, rowLength, rows[row], columns);
+      for (int row = 0; row < kRows; ++row) blend(rows[row], rowTaps[row], columns, bytes[row]);
     }
   }
 
-  int64_t const area = int64_t{height} * width;
+  int const area = height * width;
+  T* const output = images + image * area * (kLanes == 0 ? kChannels : kLanes);
 #pragma unroll
   for (int row = 0; row < kRows; ++row) {
-    if (top + row >= height) break;
+    if (x >= width || top + row >= height) break;
     int const pixel = (top + row) * width + x;
-    bool const inFrame = across.covers(x) && down.covers(top + row);
-    auto values = Pack < T, kLanes == 0 ? 4 : kLanes > ::filled(0);
-#pragma unroll
-    for (int c = 0; c < kChannels; ++c) {
-      int const byte = problem.reversesChannels ? bytes[row][kChannels - 1 - c] : bytes[row][c];
-      values.lane[c] = ((inFrame ? byte : problem.fill) - problem.mean[c]) / problem.deviation[c];
-      if (kLanes == 0) images[(image * kChannels + c) * area + pixel] = values.lane[c];
+    Colour colour = fill;
+    if (across.covers(x) && down.covers(top + row)) colour = normalized(problem, bytes[row]);
+    if constexpr (kLanes == 0) {
+      for (int c = 0; c < kChannels; ++c) output[c * area + pixel] = colour.lane[c];
+    } else {
+      auto values = Pack<T, kLanes>::filled(0);
+      for (int c = 0; c < kChannels; ++c) values.lane[c] = colour.lane[c];
+      reinterpret_cast<Pack<T, kLanes>*>(output)[pixel] = values;
     }
-    if (kLanes != 0) reinterpret_cast<decltype(values)*>(images)[image * area + pixel] = values;
   }
 }
 
@@ -124,6 +146,7 @@ cudaError_t letterbox(Letterbox const& problem, void const* frames, void* images
     }
     kernel<<<grid, kThreads, 0, stream>>>(
         problem, place(problem, &Size::height), place(problem, &Size::width),
+        normalized(problem, {problem.fill, problem.fill, problem.fill}),
         static_cast<T const*>(frames), static_cast<T*>(images), placement);
   });
 }

@@ -1,8 +1,6 @@
-// Writing the masks costs far more than computing them, so each is written once, at its final
-// place. A first kernel looks for one pixel of each mask, a second lists the rows that have one,
-// and a third draws those.
-#include <cub/block/block_scan.cuh>
-
+// Nearly all of the output is zeros, and a mask's place depends on which masks before it are empty.
+// So one kernel clears the output while it looks for one pixel of each mask, and a second draws
+// what lies within the boxes.
 #include "kernels/common.cuh"
 #include "kernels/prototype_masks.h"
 
@@ -11,13 +9,18 @@ namespace {
 
 constexpr int kThreads = 256;
 constexpr int kWarps = kThreads / kWarpSize;
-constexpr int kTileRows = 32;
-constexpr int kTileWords = kWarpSize;
-constexpr int kTileColumns = kTileWords * kWarpSize;
-constexpr int kLogitRoom = 3072;  // a whole tile's, from prototypes a quarter as wide and high
-constexpr int kProbeRows = 8;
+constexpr int kResidentBlocks = 1024 / kThreads;  // leaves registers for all loads of a logit
+constexpr int kDrawParts = 8;                     // blocks that share a box
+constexpr int kRun = 8;                           // rows that a warp draws at a time
+constexpr int kStripRows = 32, kStripColumns = 1024;
+constexpr int kLogitRoom = 3072;  // a whole strip's, from prototypes a quarter as wide and high
+constexpr int kClearedBytes = 32 << 10;  // by one block
 
 using Sightings = Pack<uint8_t, 4>;  // whether each quarter of a box has a pixel
+
+__device__ bool hasPixels(Sightings const* sightings, int row) {
+  return reinterpret_cast<uint32_t const*>(sightings)[row] != 0;
+}
 
 struct Span {
   int begin, end;
@@ -26,6 +29,10 @@ struct Span {
   __device__ bool holds(int at) const { return at >= begin && at < end; }
   __device__ Span within(int first, int length) const {
     return {max(begin, first), min(end, first + length)};
+  }
+  __device__ Span part(int index, int parts) const {
+    int const share = ceilDiv(size(), parts);
+    return within(begin + index * share, share);
   }
 };
 
@@ -53,7 +60,7 @@ struct Axis {
   float step;
   int last;
 
-  struct Taps {
+  struct alignas(16) Taps {
     int first, second;
     float fraction;
 
@@ -77,196 +84,196 @@ struct Axis {
 template <class P>
 class Logits {
  public:
-  __device__ Logits(PrototypeMasks const& problem, int64_t image, int64_t row)
+  // The block must meet at a barrier before it asks for any.
+  __device__ Logits(PrototypeMasks const& problem, int64_t row)
       : channels_(problem.features.channels),
         width_(problem.map.width),
-        area_(int64_t{problem.map.height} * width_),
-        coefficients_(problem.coefficients + row * channels_),
-        prototypes_(static_cast<P const*>(problem.prototypes) + image * area_ * packs()) {}
+        area_(problem.map.height * width_),
+        prototypes_(static_cast<P const*>(problem.prototypes) +
+                    row / problem.rows * area_ * ceilDiv(channels_, P::kLanes)) {
+    for (int i = threadIdx.x; i < channels_; i += kThreads) {
+      coefficients()[i] = problem.coefficients[row * channels_ + i];
+    }
+  }
 
   __device__ float operator()(int y, int x) const {
-    constexpr bool kPlanar = P::kLanes == 1;
-    constexpr int kInFlight = kPlanar ? 16 : 4;
-    P const* const pixel = prototypes_ + (int64_t{y} * width_ + x) * (kPlanar ? 1 : packs());
+    constexpr int kInFlight = 32;  // channels; YOLO has this many
+    int64_t const step = P::kLanes == 1 ? area_ : 1;
+    int64_t const pixelPacks = P::kLanes == 1 ? 1 : ceilDiv(channels_, P::kLanes);
+    P const* pack = prototypes_ + (y * width_ + x) * pixelPacks;
     float sum = 0;
-    for (int first = 0; first < packs(); first += kInFlight) {
-      P loaded[kInFlight];
+    int first = 0;
+    for (; first + kInFlight <= channels_; first += kInFlight) {
+      P loaded[kInFlight / P::kLanes];
+#pragma unroll
+      for (P& each : loaded) each = readOnly(pack), pack += step;
 #pragma unroll
       for (int i = 0; i < kInFlight; ++i) {
-        loaded[i] = readOnly(pixel + min(first + i, packs() - 1) * (kPlanar ? area_ : 1));
+        sum = fmaf(coefficients()[first + i], loaded[i / P::kLanes].lane[i % P::kLanes], sum);
       }
-#pragma unroll
-      for (int i = 0; i < kInFlight * P::kLanes; ++i) {
-        int const channel = first * P::kLanes + i;
-        float const value = loaded[i / P::kLanes].lane[i % P::kLanes];
-        if (channel < channels_) sum = fmaf(__ldg(coefficients_ + channel), value, sum);
-      }
+    }
+    for (int i = 0; first + i < channels_; ++i) {
+      sum = fmaf(coefficients()[first + i], pack[i / P::kLanes * step].lane[i % P::kLanes], sum);
     }
     return sum;
   }
 
  private:
-  __device__ int packs() const { return ceilDiv(channels_, P::kLanes); }
+  __device__ static float* coefficients() {
+    __shared__ alignas(16) float values[kMostPrototypes];
+    return values;
+  }
 
-  int channels_, width_;
-  int64_t area_;
-  float const* coefficients_;
+  int channels_, width_, area_;
   P const* prototypes_;
 };
 
-// Calls `take(y, word, bits)` in whole warps for each 32 pixels of a row that meet the region.
-template <class LogitAt, class Take>
-__device__ void threshold(Region region, Axis down, Axis across, LogitAt logitAt, Take take) {
-  constexpr int kRun = 4;  // rows that share the work on a column's taps
-  int const firstWord = region.columns.begin / kWarpSize;
-  int const words = ceilDiv(region.columns.end, kWarpSize) - firstWord;
-  int const tasks = words * ceilDiv(region.rows.size(), kRun);
-  for (int task = threadIdx.x / kWarpSize; task < tasks; task += kWarps) {
-    int const word = firstWord + task % words, x = word * kWarpSize + threadIdx.x % kWarpSize;
-    bool const inside = region.columns.holds(x);
-    auto const columns = across.at(inside ? x : region.columns.begin);
+// Whole warps call `take(y, x, isSet)` on each aligned 32 pixels of a row that meet the strip.
+// Returns whether this thread saw a pixel set.
+template <int kUnrolled, class LogitAt, class Take>
+__device__ bool threshold(Region strip, Axis::Taps const* rowTaps, Axis across, LogitAt logitAt,
+                          Take take) {
+  int const firstWord = strip.columns.begin / kWarpSize;
+  int const words = ceilDiv(strip.columns.end, kWarpSize) - firstWord;
+  int const runs = ceilDiv(strip.rows.size(), kRun);
+  bool found = false;
+  for (int task = threadIdx.x / kWarpSize; task < words * runs; task += kWarps) {
+    int const x = (firstWord + task / runs) * kWarpSize + threadIdx.x % kWarpSize;
+    int const first = task % runs * kRun;
+    bool const inside = strip.columns.holds(x);
+    auto const columns = across.at(inside ? x : strip.columns.begin);
     auto const along = [&](int y) {
       return columns.blend(logitAt(y, columns.first), logitAt(y, columns.second));
     };
-    Span const run = region.rows.within(region.rows.begin + task / words * kRun, kRun);
-    for (int y = run.begin; y < run.end; ++y) {
-      auto const rows = down.at(y);
-      bool const positive = rows.blend(along(rows.first), along(rows.second)) > 0;
-      take(y, word, __ballot_sync(kWholeWarp, inside && positive));
+    unsigned positive = 0;
+#pragma unroll kUnrolled
+    for (int i = 0; i < kRun; ++i) {
+      auto const rows = rowTaps[first + i];
+      if (rows.blend(along(rows.first), along(rows.second)) > 0) positive |= 1u << i;
+    }
+    if (!inside) positive = 0;
+    found |= positive != 0;
+#pragma unroll
+    for (int i = 0; i < kRun; ++i) {
+      int const y = strip.rows.begin + first + i;
+      if (y < strip.rows.end) take(y, x, positive >> i & 1);
     }
   }
+  return found;
 }
 
-// As `threshold`, with each logit computed once. Every thread of the block calls it.
-template <class P, class Take>
-__device__ void draw(PrototypeMasks const& problem, Logits<P> const& logits, Region region,
+// Thresholds a region strip by strip. A probe takes thin strips, ends at the first that has a pixel
+// set, and returns whether there is one.
+template <bool kProbe, class P, class Take>
+__device__ bool scan(PrototypeMasks const& problem, Logits<P> const& logits, Region region,
                      Take take) {
+  constexpr int kRows = kProbe ? kRun : kStripRows;
   __shared__ float window[kLogitRoom];
+  __shared__ Axis::Taps rowTaps[kRows];
   Axis const down(problem.map.height, problem.mask.height);
   Axis const across(problem.map.width, problem.mask.width);
-  Span const rows = down.sources(region.rows), columns = across.sources(region.columns);
-  int const width = columns.size();
-  if (int64_t{rows.size()} * width > kLogitRoom) {
-    __syncthreads();
-    return threshold(region, down, across, logits, take);
-  }
-  for (int i = threadIdx.x; i < rows.size() * width; i += kThreads) {
-    window[i] = logits(rows.begin + i / width, columns.begin + i % width);
-  }
-  __syncthreads();
-  int const origin = rows.begin * width + columns.begin;
-  threshold(
-      region, down, across, [&](int y, int x) { return window[y * width + x - origin]; }, take);
-}
-
-template <class P>
-__global__ void __launch_bounds__(kThreads)
-    probeKernel(__grid_constant__ PrototypeMasks const problem, Sightings* sightings) {
-  int const row = blockIdx.x, image = row / problem.rows, part = blockIdx.y;
-  Region box = boxOf(problem, row);
-  int const share = ceilDiv(box.rows.size(), Sightings::kLanes);
-  box.rows = box.rows.within(box.rows.begin + part * share, share);
-  bool found = false;
-  if (row % problem.rows < problem.counts[image] && !box.empty()) {
-    Logits<P> const logits(problem, image, row);
-    for (int y = box.rows.begin; y < box.rows.end && !found; y += kProbeRows) {
-      for (int x = box.columns.begin; x < box.columns.end && !found; x += kTileColumns) {
-        Region const strip{box.rows.within(y, kProbeRows), box.columns.within(x, kTileColumns)};
-        draw(problem, logits, strip, [&](int, int, unsigned bits) { found |= bits != 0; });
-        found = __syncthreads_or(found);
+  int const left = region.columns.begin / kStripColumns * kStripColumns;
+  for (int y = region.rows.begin; y < region.rows.end; y += kRows) {
+    for (int x = left; x < region.columns.end; x += kStripColumns) {
+      Region const strip{region.rows.within(y, kRows), region.columns.within(x, kStripColumns)};
+      Span const rows = down.sources(strip.rows), columns = across.sources(strip.columns);
+      int const width = columns.size(), origin = rows.begin * width + columns.begin;
+      bool const fits = rows.size() * width <= kLogitRoom;
+      for (int i = threadIdx.x; fits && i < rows.size() * width; i += kThreads) {
+        window[i] = logits(rows.begin + i / width, columns.begin + i % width);
       }
+      if (int const i = threadIdx.x; i < kRows) {
+        rowTaps[i] = down.at(min(y + i, strip.rows.end - 1));
+      }
+      __syncthreads();
+      auto const stored = [&](int row, int column) {
+        return window[row * width + column - origin];
+      };
+      bool const found = fits ? threshold<kRun>(strip, rowTaps, across, stored, take)
+                              : threshold<1>(strip, rowTaps, across, logits, take);
+      if (__syncthreads_or(kProbe && found)) return true;
     }
   }
+  return false;
+}
+
+__host__ __device__ int64_t lineBytes(PrototypeMasks const& problem) {
+  int const width = problem.mask.width;
+  return problem.packed ? sizeof(unsigned) * ceilDiv(width, kWarpSize) : sizeof(__half) * width;
+}
+
+__device__ void clear(char* bytes, int count) {
+  int const packs = reinterpret_cast<uintptr_t>(bytes) % sizeof(uint4) ? 0 : count / sizeof(uint4);
+  for (int i = threadIdx.x; i < packs; i += kThreads) reinterpret_cast<uint4*>(bytes)[i] = {};
+  for (int i = packs * sizeof(uint4) + threadIdx.x; i < count; i += kThreads) bytes[i] = 0;
+}
+
+// The first blocks take a quarter of a box each, and the rest clear the masks.
+template <class P>
+__global__ void __launch_bounds__(kThreads, kResidentBlocks)
+    probeKernel(__grid_constant__ PrototypeMasks const problem, KeptMasks outputs,
+                Sightings* sightings, int64_t maskBytes) {
+  int const probes = problem.features.batch * problem.rows * Sightings::kLanes;
+  if (blockIdx.x >= probes) {
+    int64_t const first = int64_t{blockIdx.x - probes} * kClearedBytes;
+    return clear(static_cast<char*>(outputs.masks) + first,
+                 min(maskBytes - first, int64_t{kClearedBytes}));
+  }
+  int const row = blockIdx.x / Sightings::kLanes, part = blockIdx.x % Sightings::kLanes;
+  int const count = problem.counts[row / problem.rows];
+  Region box = boxOf(problem, row);
+  box.rows = box.rows.part(part, Sightings::kLanes);
+  Logits<P> const logits(problem, row);
+  __syncthreads();
+  bool const found = row % problem.rows < count && !box.empty() &&
+                     scan<true>(problem, logits, box, [](int, int, bool) {});
   if (threadIdx.x == 0) sightings[row].lane[part] = found;
-}
-
-__global__ void __launch_bounds__(kThreads)
-    listKernel(Sightings const* sightings, int rows, KeptMasks outputs) {
-  using Scan = cub::BlockScan<int, kThreads, cub::BLOCK_SCAN_WARP_SCANS>;
-  __shared__ Scan::TempStorage scan;
-  int const start = blockIdx.x * rows;
-  int count = 0;
-  for (int64_t first = 0; first < rows; first += kThreads) {
-    int64_t const row = first + threadIdx.x;
-    int const kept = row < rows && reinterpret_cast<uint32_t const*>(sightings)[start + row] != 0;
-    int before, total;
-    Scan(scan).ExclusiveSum(kept, before, total);
-    if (kept) outputs.order[start + count + before] = row;
-    count += total;
-    __syncthreads();
-  }
-  for (int64_t row = count + threadIdx.x; row < rows; row += kThreads)
-    outputs.order[start + row] = 0;
-  if (threadIdx.x == 0) outputs.counts[blockIdx.x] = count;
-}
-
-// Eight bits as halves of 0 and 1.
-__device__ uint4 spread(unsigned byte) {
-  constexpr unsigned kOne = 0x3c00, kBothHalves = 0x10001;
-  unsigned const pairs = byte | byte << 15;
-  auto const two = [&](int shift) { return (pairs >> shift & kBothHalves) * kOne; };
-  return {two(0), two(2), two(4), two(6)};
-}
-
-// A warp writes `length` pixels of a mask's row from their bits, which are null for zeros.
-__device__ void writeHalves(__half* pixels, unsigned const* bits, int length) {
-  int const lane = threadIdx.x % kWarpSize;
-  auto const* const bytes = reinterpret_cast<uint8_t const*>(bits);
-  int const packs = reinterpret_cast<uintptr_t>(pixels) % sizeof(uint4) == 0 ? length / 8 : 0;
-  for (int i = lane; i < packs; i += kWarpSize) {
-    reinterpret_cast<uint4*>(pixels)[i] = bits ? spread(bytes[i]) : uint4{};
-  }
-  for (int x = 8 * packs + lane; x < length; x += kWarpSize) {
-    pixels[x] = bits && (bytes[x / 8] >> x % 8 & 1) ? 1.f : 0.f;
-  }
+  if (threadIdx.x == 0 && part == 0) outputs.order[row] = 0;
 }
 
 template <class P>
-__global__ void __launch_bounds__(kThreads)
-    drawKernel(__grid_constant__ PrototypeMasks const problem, KeptMasks outputs) {
-  __shared__ unsigned tile[kTileRows][kTileWords];
-  auto const [height, width] = problem.mask;
-  int const place = blockIdx.x, image = place / problem.rows;
-  int const top = blockIdx.y * kTileRows, left = blockIdx.z * kTileColumns;
-  int const warp = threadIdx.x / kWarpSize, lane = threadIdx.x % kWarpSize;
-  int const row = image * problem.rows + outputs.order[place];
-
-  Region region{};
-  if (place % problem.rows < outputs.counts[image]) {
-    Region const box = boxOf(problem, row);
-    region = {box.rows.within(top, kTileRows), box.columns.within(left, kTileColumns)};
+__global__ void __launch_bounds__(kThreads, kResidentBlocks)
+    drawKernel(__grid_constant__ PrototypeMasks const problem, KeptMasks outputs,
+               Sightings const* sightings) {
+  int const row = blockIdx.x / kDrawParts, part = blockIdx.x % kDrawParts;
+  int const image = row / problem.rows, start = image * problem.rows;
+  bool const kept = hasPixels(sightings, row);
+  bool const reportsCount = row - start == problem.rows - 1 && part == 0;
+  if (!kept && !reportsCount) return;
+  Region box = boxOf(problem, row);
+  box.rows = box.rows.part(part, kDrawParts);
+  Logits<P> const logits(problem, row);
+  int place = start;
+  for (int first = start; first <= row; first += kThreads) {
+    int const other = first + threadIdx.x;
+    place += __syncthreads_count(other < row && hasPixels(sightings, other));
   }
-  if (!region.empty()) {
-    for (int y = warp; y < kTileRows; y += kWarps) tile[y][lane] = 0;
-    draw(problem, Logits<P>(problem, image, row), region, [&](int y, int word, unsigned bits) {
-      if (lane == 0) tile[y - top][word % kTileWords] = bits;
-    });
-    __syncthreads();
-  }
+  if (threadIdx.x == 0 && reportsCount) outputs.counts[image] = place - start + kept;
+  if (threadIdx.x == 0 && part == 0 && kept) outputs.order[place] = row - start;
+  if (!kept || box.empty()) return;
 
-  int const words = ceilDiv(width, kWarpSize), word = left / kWarpSize + lane;
-  for (int y = top + warp; y < min(top + kTileRows, height); y += kWarps) {
-    unsigned const* const bits = region.empty() ? nullptr : tile[y - top];
-    int64_t const line = int64_t{place} * height + y;
-    if (!problem.packed) {
-      writeHalves(static_cast<__half*>(outputs.masks) + line * width + left, bits,
-                  min(width - left, kTileColumns));
-    } else if (word < words) {
-      static_cast<unsigned*>(outputs.masks)[line * words + word] = bits ? bits[lane] : 0;
+  int const pitch = lineBytes(problem);
+  char* const mask =
+      static_cast<char*>(outputs.masks) + int64_t{place} * problem.mask.height * pitch;
+  auto const write = [&](int y, int x, bool isSet) {
+    if (problem.packed) {
+      unsigned const bits = __ballot_sync(kWholeWarp, isSet);
+      if (x % kWarpSize == 0) reinterpret_cast<unsigned*>(mask + y * pitch)[x / kWarpSize] = bits;
+    } else if (x < problem.mask.width) {
+      reinterpret_cast<__half*>(mask + y * pitch)[x] = isSet ? __half{1.f} : __half{0.f};
     }
-  }
+  };
+  scan<false>(problem, logits, box, write);
 }
 
 template <class P>
 void launch(PrototypeMasks const& problem, KeptMasks outputs, Sightings* sightings,
             cudaStream_t stream) {
-  int const images = problem.features.batch, rows = images * problem.rows;
-  dim3 const quarters(rows, Sightings::kLanes);
-  dim3 const tiles(rows, blocksFor(problem.mask.height, kTileRows),
-                   blocksFor(problem.mask.width, kTileColumns));
-  if (rows > 0) probeKernel<P><<<quarters, kThreads, 0, stream>>>(problem, sightings);
-  listKernel<<<images, kThreads, 0, stream>>>(sightings, problem.rows, outputs);
-  if (rows > 0) drawKernel<P><<<tiles, kThreads, 0, stream>>>(problem, outputs);
+  int const rows = problem.features.batch * problem.rows;
+  int64_t const bytes = lineBytes(problem) * problem.mask.height * rows;
+  unsigned const blocks = rows * Sightings::kLanes + blocksFor(bytes, kClearedBytes);
+  probeKernel<P><<<blocks, kThreads, 0, stream>>>(problem, outputs, sightings, bytes);
+  drawKernel<P><<<rows * kDrawParts, kThreads, 0, stream>>>(problem, outputs, sightings);
 }
 
 }  // namespace
@@ -279,7 +286,9 @@ size_t prototypeMasksWorkspace(int64_t allRows) {
 
 cudaError_t prototypeMasks(PrototypeMasks const& problem, KeptMasks outputs, void* workspace,
                            cudaStream_t stream) {
-  if (problem.features.batch == 0) return cudaSuccess;
+  int const images = problem.features.batch;
+  if (images == 0) return cudaSuccess;
+  if (problem.rows == 0) return cudaMemsetAsync(outputs.counts, 0, sizeof(int) * images, stream);
   auto* const sightings = static_cast<Sightings*>(workspace);
   return launchTyped(problem.features.precision, [&](auto element) {
     using T = decltype(element);

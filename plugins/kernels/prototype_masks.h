@@ -4,6 +4,9 @@
 
 namespace trtsurgeon::kernels {
 
+constexpr int kMostPrototypes = 1024;
+constexpr int kMostMaskRows = 1 << 24;  // in a batch
+
 struct PrototypeMasks {
   Features features;  // of the prototypes
   Size map;

@@ -62,6 +62,7 @@ class Letterbox final : public Op {
   cudaError_t launch(Launch const& launch) const override {
     Tensor const& frames = launch.inputs[0];
     Tensor const& images = launch.outputs[kImages];
+    require(std::max(frames.dims[1], frames.dims[2]) <= 1 << 24, "a frame has a side over 2^24");
     int const lanes = pixelLanes(images);
     require(lanes == 0 || reinterpret_cast<uintptr_t>(images.data) % (2 * lanes) == 0,
             "a channels-last image must start on a multiple of a pixel's bytes");

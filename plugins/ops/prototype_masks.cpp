@@ -48,6 +48,8 @@ class PrototypeMasks final : public Op {
     requireShape(inputs[kPrototypes], "the prototypes", {-1, -1, -1, -1});
     auto const& maps = inputs[kPrototypes].dims;
     require(maps[1] != 0 && maps[2] != 0 && maps[3] != 0, "the prototypes are empty");
+    require(maps[1] <= kernels::kMostPrototypes, "there are ", maps[1], " prototypes, over ",
+            kernels::kMostPrototypes);
     requireShape(inputs[kCoefficients], "the coefficients", {maps[0], -1, maps[1]});
     requireShape(inputs[kBoxes], "the boxes", {maps[0], inputs[kCoefficients].dims[1], 4});
     requireShape(inputs[kCounts], "the count", {maps[0], 1});
@@ -55,7 +57,8 @@ class PrototypeMasks final : public Op {
 
   size_t workspaceBytes(Tensors const& inputs) const override {
     int64_t const rows = int64_t{inputs[kBoxes].dim(0)} * inputs[kBoxes].dim(1);
-    require(rows <= INT32_MAX, "the batch has over 2^31 - 1 rows");
+    require(rows <= kernels::kMostMaskRows, "the batch has ", rows, " rows, over ",
+            kernels::kMostMaskRows);
     require(inputs[kPrototypes].volume(2) <= INT32_MAX, "a prototype has over 2^31 - 1 values");
     return kernels::prototypeMasksWorkspace(rows);
   }
