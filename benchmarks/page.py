@@ -43,9 +43,9 @@ def _table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
 
 def _kernel_table(results: Results) -> str:
     def row(name: str, result: dict[str, Any]) -> list[str]:
-        share = result["floor_us"] / result["ours_us"]
+        share = result.get("floor_us", 0) / result["ours_us"]
         others = (_time(result.get(key)) for key in ("ours_cold_us", "stock_cold_us", "trimmed_us"))
-        floor = f"{share:.0%}" if share >= 0.01 else "<1%"
+        floor = f"{share:.0%}" if share >= 0.01 else "<1%" if share else ""
         return [f"`{name}`", *_against_peers(result), floor, _mebibytes(result), *others]
 
     titles = "Case", "Ours", "Peers", "Ratio", "Floor", "MiB", "Cold", "Stock cold", "Trimmed"
@@ -71,6 +71,8 @@ def with_tables(page: str) -> str:
         "models": _model_table(recorded("models")),
         "kernels": _kernel_table({n: r for n, r in kernels.items() if n not in SWEEP}),
         "sweep": _kernel_table({n: r for n, r in kernels.items() if n in SWEEP}),
+        "frames": _kernel_table(recorded("frames")),
+        "deformable": _kernel_table(recorded("deformable")),
     }
     return re.sub(r"(<!-- (\w+) -->\n\n)(\|.*\n)*", lambda found: found[1] + tables[found[2]], page)
 

@@ -1,4 +1,4 @@
-// OpenCV's bilinear resize of bytes, in its own integer arithmetic. A thread makes a few pixels of
+// OpenCV's bilinear resize of bytes, in its own integer arithmetic. A thread makes two pixels of
 // one column, so that it has all their loads in flight and finds the column's taps once.
 #include "kernels/common.cuh"
 #include "kernels/letterbox.h"
@@ -7,7 +7,7 @@ namespace trtsurgeon::kernels {
 namespace {
 
 constexpr int kThreads = 128;
-constexpr int kRows = 4;
+constexpr int kRows = 2;
 constexpr int kChannels = 3;
 constexpr float kWeightUnit = 2048;
 
