@@ -1,16 +1,19 @@
 """`Engine.detect`'s batches and copies, with host memory in place of a GPU's."""
 
 import ctypes
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from PIL import Image
 
 import trtsurgeon
-from tests.support.families import frame, ultralytics
-from tests.support.frames import EndToEnd, assert_same
+from samples import detect as sample
+from tests.support.families import TASKS, frame, ultralytics
+from tests.support.frames import EndToEnd, assert_same, photos, plainly
 from trtsurgeon.engine import cuda, detection
 from trtsurgeon.engine.running import EngineTensor
 from trtsurgeon.lowering.profiles import Profile
@@ -96,6 +99,7 @@ def test_only_the_rows_that_count_come_back(model):
     execution, pixels = Execution(model, 1, 1), frame(40, 60)
     (found,) = detection.Detector(execution).detect(pixels)
     assert 0 < len(found) < 60
+    assert found.mask_window == (0, 0, 96, 64)
     assert execution.copied == pixels.size + 4 + len(found) * (6 * 4 + 2 * found.masks[0].size)
 
 
@@ -111,3 +115,16 @@ def test_only_the_rows_that_count_come_back(model):
 def test_frames_that_it_cannot_take(model, frames, message):
     with pytest.raises(trtsurgeon.BadInput, match=message):
         detection.Detector(Execution(model, 1, 1)).detect(frames)
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_the_sample_draws_a_folder(task, monkeypatch):
+    made = EndToEnd(ultralytics(task))
+    engine = SimpleNamespace(detect=lambda pixels: [plainly(made.pipeline, pixels)])
+    monkeypatch.setattr(sample, "engine_for", lambda *_: engine)
+    sample.main(Path("model.onnx"), Path(photos([(120, 90), (45, 201)])), Path("drawn"))
+    for name in ("0.png", "1.png"):
+        before, after = (
+            np.asarray(Image.open(Path(folder, name))) for folder in ("photos", "drawn")
+        )
+        assert 0.01 < (before != after).any(2).mean() < 1

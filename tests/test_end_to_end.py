@@ -13,17 +13,12 @@ from onnx import helper
 import trtsurgeon
 from tests.support import families
 from tests.support.families import FAMILIES, FRAME_SIZES, HEIGHT, TASKS, WIDTH, frame, ultralytics
-from tests.support.frames import EndToEnd, assert_as_predicted, assert_same, photos
+from tests.support.frames import EndToEnd, assert_as_predicted, assert_same, photos, plainly
 from tests.support.graphs import EXPORTS, run, save
 from trtsurgeon.heads import plain
 from trtsurgeon.heads.pipeline import Pipeline
 
 PREDICTIONS = dict(np.load(EXPORTS / "ultralytics_predictions.npz"))
-
-
-def plainly(pipeline, pixels, model="model.onnx"):
-    feed, placements = plain.network_feed([pixels], pipeline)
-    return plain.detections(run(model, feed), pipeline, placements)[0]
 
 
 @pytest.mark.parametrize("name", [task + end for task in TASKS for end in ("", "_final")])

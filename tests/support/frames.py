@@ -8,7 +8,8 @@ from PIL import Image
 
 import trtsurgeon
 from tests.support.families import FRAME_SIZES, frame
-from tests.support.graphs import save, session
+from tests.support.graphs import run, save, session
+from trtsurgeon.heads import plain
 from trtsurgeon.heads.pipeline import Pipeline
 from trtsurgeon.heads.results import unpack
 
@@ -24,6 +25,11 @@ class EndToEnd:
     def detect(self, pixels):
         (found,) = unpack(self.run({"frames": pixels[None]}), self.pipeline)
         return found
+
+
+def plainly(pipeline, pixels, model="model.onnx"):
+    feed, placements = plain.network_feed([pixels], pipeline)
+    return plain.detections(run(model, feed), pipeline, placements)[0]
 
 
 def photos(sizes=FRAME_SIZES):

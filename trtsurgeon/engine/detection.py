@@ -14,6 +14,7 @@ from trtsurgeon.engine.frames import Frame, batches, split_frames
 from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Array
 from trtsurgeon.heads.pipeline import FRAMES, Pipeline
+from trtsurgeon.heads.resizing import place
 from trtsurgeon.heads.results import COUNT, Detections
 
 _PART_BYTES = 1 << 20  # one part of a frame travels while the next is being staged
@@ -47,7 +48,7 @@ class Detector:
         for batch in batches(frames, self._profile.max[0]):
             self._upload(batch)
             self._execution.launch()
-            found += self._download(len(batch))
+            found += self._download(batch)
         return found
 
     def _upload(self, batch: Sequence[Frame]) -> None:
@@ -57,21 +58,22 @@ class Detector:
         if self._frames.size < math.prod(shape):
             self._frames = cuda.Buffer(math.prod(shape))
         self._execution.bind({FRAMES: cuda.DeviceArray(self._frames, shape, np.dtype(np.uint8))})
-        for place, frame in enumerate(batch):
+        for index, frame in enumerate(batch):
             if frame.pixels is None:
-                self._stream.copy(self._frames.address + place * size, frame.address, size)
+                self._stream.copy(self._frames.address + index * size, frame.address, size)
                 continue
             staging, rows = self._host(FRAMES, len(batch) * size), max(_PART_BYTES // line, 1)
             for row in range(0, len(frame.pixels), rows):
-                part, start = frame.pixels[row : row + rows], place * size + row * line
+                part, start = frame.pixels[row : row + rows], index * size + row * line
                 staging.bytes[start : start + part.size].reshape(part.shape)[...] = part
                 self._stream.copy(self._frames.address + start, staging.address + start, part.size)
 
-    def _download(self, images: int) -> list[Detections]:
+    def _download(self, batch: Sequence[Frame]) -> list[Detections]:
         outputs = self._execution.outputs()
-        (counts,) = self._fetch({COUNT: outputs.pop(COUNT)}, 0, images).values()
+        (counts,) = self._fetch({COUNT: outputs.pop(COUNT)}, 0, len(batch)).values()
+        placement = place(batch[0].shape[0], batch[0].shape[1], self._pipeline.preparation)
         return [
-            Detections.of(self._fetch(outputs, image, count), self._pipeline)
+            Detections.of(self._fetch(outputs, image, count), self._pipeline, placement)
             for image, count in enumerate(counts.tolist())
         ]
 

@@ -112,7 +112,10 @@ def _detect(
     classes = columns(outputs, head, "class")[0, rows, 0] if head.field("class") else classes
     classes = classes.astype(np.int32)
     in_frame = _to_frame(boxes[rows], placement, clip)
-    found = Detections(in_frame, best, classes, class_names(classes, head), keypoints, masks)
+    window = placement.window if head.prototypes else None
+    found = Detections(
+        in_frame, best, classes, class_names(classes, head), keypoints, masks, window
+    )
     return found, boxes[rows]
 
 

@@ -21,6 +21,11 @@ class Placement:
     size: tuple[int, int]  # there
     frame: tuple[int, int]  # its own
 
+    @property
+    def window(self) -> tuple[int, int, int, int]:
+        (left, top), (width, height) = self.corner, self.size
+        return left, top, left + width, top + height
+
     def to_frame(self, points: Array, clip: bool = False) -> Array:
         """Of [..., 2] in the input's pixels."""
         corner, gain = np.array([self.corner, self.gain], np.float32)
@@ -44,9 +49,9 @@ def place(rows: int, columns: int, preparation: Preparation) -> Placement:
 
 def fit(frame: Array, preparation: Preparation) -> tuple[Array, Placement]:
     placement = place(frame.shape[0], frame.shape[1], preparation)
-    (left, top), (wide, high) = placement.corner, placement.size
+    left, top, right, bottom = placement.window
     canvas = np.full((preparation.height, preparation.width, 3), FILL, np.uint8)
-    canvas[top : top + high, left : left + wide] = resize(frame, high, wide)
+    canvas[top:bottom, left:right] = resize(frame, bottom - top, right - left)
     return canvas, placement
 
 

@@ -11,6 +11,7 @@ from trtsurgeon.graph import Array, Model, Tensors
 from trtsurgeon.graph.evaluate import MOVES
 from trtsurgeon.heads.head import Field, Head
 from trtsurgeon.heads.pipeline import PIPELINE_KEY, Pipeline
+from trtsurgeon.heads.resizing import Placement
 from trtsurgeon.ops import PrototypeMasks
 from trtsurgeon.ops.added_nms import OUTPUT_NAMES
 
@@ -29,12 +30,16 @@ class Detections:
     names: tuple[str, ...] | None = None  # of those classes, if the model has names
     keypoints: Array | None = None  # [N, K, D]
     masks: Array | None = None  # bool [N, h, w], at the network's input size
+    # The frame's part of each mask, without the letterbox's padding: left, top, right, bottom.
+    mask_window: tuple[int, int, int, int] | None = None
 
     def __len__(self) -> int:
         return len(self.scores)
 
     @classmethod
-    def of(cls, rows: Mapping[str, Array], pipeline: Pipeline) -> Detections:
+    def of(
+        cls, rows: Mapping[str, Array], pipeline: Pipeline, placement: Placement | None = None
+    ) -> Detections:
         """From one frame's rows of each output, without padding. It keeps no view of them."""
         masks = rows.get(MASKS)
         return cls(
@@ -44,6 +49,7 @@ class Detections:
             class_names(rows[CLASSES], pipeline.head),
             rows[KEYPOINTS].copy() if KEYPOINTS in rows else None,
             None if masks is None else as_booleans(masks, pipeline.preparation.width),
+            placement.window if placement and masks is not None else None,
         )
 
 

@@ -101,8 +101,8 @@ def _masks(picture: Picture, detections: Sequence[Detection]) -> str | None:
             overlay[mask] = tint
     overlay[covered["reference"] != covered["candidate"]] = _ON_ONE_SIDE
     if picture.placement:
-        (left, top), (width, height) = picture.placement.corner, picture.placement.size
-        overlay = overlay[top : top + height, left : left + width]
+        left, top, right, bottom = picture.placement.window
+        overlay = overlay[top:bottom, left:right]
     return _encoded(Image.fromarray(overlay), "PNG")
 
 
