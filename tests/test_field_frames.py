@@ -44,6 +44,14 @@ def test_it_finds_the_astronaut(name, flags, kind, score, box, side):
     build()
 
 
+@pytest.mark.parametrize("name", ["opset9_head", "background_column"])
+def test_a_background_column_is_left_out(name):
+    path, feed = field_model(f"graphs/{name}")
+    model = EndToEnd(path, resize="stretch", pixel_max=1, score_threshold=0.3)
+    pixels = np.uint8(255 * np.clip(feed["input"][0], 0, 1).transpose(1, 2, 0))
+    assert set(model.detect(pixels).classes) == {1}
+
+
 @pytest.mark.parametrize(("name", "flag"), [("fastestdet", "--box-format"), ("yunet", "--head")])
 def test_a_coding_of_its_own_is_refused(name, flag):
     with pytest.raises(trtsurgeon.BadInput, match=f"boxes as encoded.*{flag}"):

@@ -123,6 +123,25 @@ def test_queries_with_as_many_logits_as_box_numbers():
     assert reading(model) == [f"a=box b=score:4 ({facts})"]
 
 
+def test_queries_whose_boxes_are_distances_from_a_reference_box():
+    """As D-FINE's, whose logits also get an estimate of each box's quality."""
+    model = parse(
+        """(float[1,9,4,4] x, float[1,16,1,2] at) => (float[1,9,3] logits, float[1,9,4] boxes) {
+            sampled = GridSample(x, at)  q = Squeeze(sampled, last)  raw = MatMul(q, w4)
+            first = Sigmoid(raw)  centre, size = Split<axis=2>(first)
+            bins = MatMul(q, w4)  chances = Softmax(bins)  steps = MatMul(chances, w)
+            before, after = Split<axis=2>(steps)  back = Mul(before, size)  on = Mul(after, size)
+            low = Sub(centre, back)  high = Add(centre, on)  sum = Add(low, high)
+            middle = Div(sum, two)  sides = Sub(high, low)  boxes = Concat<axis=2>(middle, sides)
+            best, unused = TopK(chances, k)  quality = MatMul(best, w1)  classes = MatMul(q, w3)
+            logits = Add(classes, quality) }""",
+        **{"w4": np.ones((16, 4)), "w3": np.ones((16, 3)), "w": np.eye(4), "w1": np.ones((2, 1))},
+        **{"last": [3], "k": [2], "two": 2.0},
+    )
+    facts = "raw; boxes as cxcywh; scores before sigmoid"
+    assert reading(model) == [f"logits=score:3 boxes=box ({facts})"]
+
+
 def test_a_shape_alone_is_no_evidence_and_metadata_is():
     model = parse("(float[1,7,100] x) => (float[1,7,100] y) { y = Abs(x) }")
     assert reading(model) == []

@@ -140,7 +140,7 @@ def replace(
         reading = found.pop("description")
         appended.append(append_nms(opened, **selecting | for_nms | found))
     if choices is not None:
-        pipeline = plan(standard_model(source, {}), choices)
+        pipeline = plan(standard_model(source, raise_old=True), choices)
         appended += make_end_to_end(opened, pipeline)
         reading, steps = pipeline.head.describe(), pipeline.describe()
     report = rewrite(opened, policy, static)

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from trtsurgeon.graph import Graph, Node, Shape, Value
-from trtsurgeon.heads.tracing import SELECTING, Tracer
+from trtsurgeon.heads.tracing import SELECTING, Tracer, feeds_a_layer
 
 _LONGEST_SHORT_ROW = 8
 
@@ -100,8 +100,14 @@ def _selectors_behind(graph: Graph) -> dict[Value, frozenset[Node]]:
     for node in graph.nodes:
         inner = (inner for body in node.bodies for inner in body.walk())
         found = frozenset[Node]().union(*(behind.get(value, ()) for value in node.reads()))
-        if any(part.is_op(*SELECTING) for part in (node, *inner)):
+        if any(_selects(part) for part in (node, *inner)):
             found |= {node}
         if found:
             behind.update(dict.fromkeys(node.outputs, found))
     return behind
+
+
+def _selects(node: Node) -> bool:
+    """D-FINE feeds a layer the highest chances of each box's sides, which chooses no rows."""
+    is_statistic = node.is_op("TopK") and not node.outputs[1].consumers and feeds_a_layer(node)
+    return node.is_op(*SELECTING) and not is_statistic

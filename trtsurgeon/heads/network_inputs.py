@@ -10,13 +10,14 @@ import numpy as np
 from onnx import helper
 
 from trtsurgeon.errors import BadInput
-from trtsurgeon.graph import Model, Value
+from trtsurgeon.graph import Model, Tensors, Value
 from trtsurgeon.graph.inference import analyse
 from trtsurgeon.heads.choices import Choices, read_normalisation
 from trtsurgeon.heads.libraries import IMAGENET
 from trtsurgeon.heads.metadata import Declared
 from trtsurgeon.heads.pipeline import FixedInput, Preparation
 
+TARGET_SIZES = "orig_target_sizes"
 _IMAGENET_FLAGS = " ".join(f"--{k} {','.join(map(str, v))}" for k, v in IMAGENET.items())
 _PREPARATION_CURE = (
     "Add --resize letterbox, top-left or stretch, and --pixel-max 1 or 255; also --bgr, --mean "
@@ -35,6 +36,18 @@ class NetworkInputs:
     width: int
     channels_last: bool
     fixed: tuple[FixedInput, ...]
+
+    @property
+    def batch(self) -> int:
+        """The least that it takes."""
+        length = (self.image.shape or ())[0]
+        return length if isinstance(length, int) else 1
+
+    def blank_feed(self) -> Tensors:
+        sides = self.height, self.width
+        shape = (self.batch, *sides, 3) if self.channels_last else (self.batch, 3, *sides)
+        feed = {fixed.name: fixed.array(self.batch) for fixed in self.fixed}
+        return feed | {self.image.name: np.zeros(shape, self.image.dtype)}
 
 
 def settle_inputs(model: Model, size: tuple[int, int] | None) -> NetworkInputs:
@@ -91,7 +104,7 @@ def _fixed(value: Value, height: int, width: int) -> FixedInput:
         sides = zip(lengths, (height, width), strict=True)
         shape = tuple(n if isinstance(n, int) else side for n, side in sides)
         return FixedInput(value.name, dtype, shape, (1,))
-    if value.name == "orig_target_sizes" and len(lengths) == 1:
+    if value.name == TARGET_SIZES and len(lengths) == 1:
         return FixedInput(value.name, dtype, (2,), (width, height))
     raise BadInput.of(
         f"Beside its image the model takes '{value.name}', which a frame does not give.",

@@ -17,7 +17,12 @@ from trtsurgeon.heads.choices import Choices, flag
 from trtsurgeon.heads.head import Head
 from trtsurgeon.heads.libraries import library_of
 from trtsurgeon.heads.metadata import Declared
-from trtsurgeon.heads.network_inputs import NetworkInputs, choose_preparation, settle_inputs
+from trtsurgeon.heads.network_inputs import (
+    TARGET_SIZES,
+    NetworkInputs,
+    choose_preparation,
+    settle_inputs,
+)
 from trtsurgeon.heads.overrides import Overrides
 from trtsurgeon.heads.pipeline import PIPELINE_KEY, Pipeline, Preparation, Selection
 from trtsurgeon.heads.reading import read_heads
@@ -57,7 +62,7 @@ def plan(model: Model, choices: Choices, validation: bool = False) -> Pipeline:
     )
     has_units = library.in_shares is not None or choices.box_units is not None
     is_settled = has_units and not choices.given.keys() & {"head", "score_activation"}
-    return pipeline if is_settled else _checked_by_a_run(model, pipeline, has_units)
+    return pipeline if is_settled else _checked_by_a_run(model, pipeline, inputs.batch, has_units)
 
 
 def plan_preparation(model: Model, choices: Choices) -> Preparation:
@@ -74,11 +79,18 @@ def _refusal(head: Head, problem: str, cure: str) -> BadInput:
 
 def _read_head(model: Model, inputs: NetworkInputs, choices: Choices) -> Head:
     overrides = Overrides.parse(choices.head, choices.box_format)
+    known = {value.name: value.shape or ["?"] * 2 for value in model.graph.outputs}
     shapes = {
-        value.name: [n if isinstance(n, int) else 1 for n in value.shape or ()]
-        for value in model.graph.outputs
+        name: [n if isinstance(n, int) else 1 for n in shape] for name, shape in known.items()
     }
-    heads = overrides.apply(read_heads(model), shapes)
+    if all(isinstance(n, int) for shape in known.values() for n in shape[1:]):
+        heads = overrides.apply(read_heads(model), shapes)
+    else:  # inference cannot follow every way of computing a shape
+        feed = inputs.blank_feed()
+        with cpu_runner(model, "the model") as run:
+            shapes = {name: list(array.shape) for name, array in run(feed).items()}
+        fed = {name: list(array.shape) for name, array in feed.items()}
+        heads = overrides.apply(read_heads(model, fed | shapes), shapes)
     if len(heads) != 1:
         listed = ", ".join(f"'{name}' {shape}" for name, shape in shapes.items())
         seen = "; ".join(head.describe() for head in heads)
@@ -90,6 +102,8 @@ def _read_head(model: Model, inputs: NetworkInputs, choices: Choices) -> Head:
         activation: Any = None if choices.score_activation == "none" else choices.score_activation
         is_kept = activation == head.activation or head.activation is None
         head = replace(head, activation=activation, background=head.background if is_kept else None)
+    if head.box_format is None and any(fixed.name == TARGET_SIZES for fixed in inputs.fixed):
+        head = replace(head, box_format="xyxy")  # that input is for scaling corners
     _check_columns(head, shapes, bool(overrides.fields))
     if inputs.channels_last and head.box_format == "xyxy" and not choices.box_format:
         problem = "With channels last, as in TensorFlow, y may come before x."
@@ -169,13 +183,11 @@ def _selection(model: Model, head: Head, defaults: Selection, choices: Choices) 
     return replace(defaults, **given)
 
 
-def _checked_by_a_run(model: Model, pipeline: Pipeline, has_units: bool) -> Pipeline:
+def _checked_by_a_run(model: Model, pipeline: Pipeline, batch: int, has_units: bool) -> Pipeline:
     """Anchors and queries spread over the image whatever it shows, which gives away their units."""
     head, preparation = pipeline.head, pipeline.preparation
     noise = np.random.default_rng(0).integers(0, 256, (preparation.height, preparation.width, 3))
-    image = next(value for value in model.graph.fed_inputs if value.name == preparation.input)
-    batch = (image.shape or ())[0]
-    frames = [noise.astype(np.uint8)] * (batch if isinstance(batch, int) else 1)
+    frames = [noise.astype(np.uint8)] * batch
     with cpu_runner(model, "the model") as run:
         outputs = run(plain.network_feed(frames, pipeline)[0])
     scores = plain.class_scores(outputs, head)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import groupby
 
 import numpy as np
@@ -15,7 +16,7 @@ from trtsurgeon.heads.columns import LAYERS, Column, assign, having
 from trtsurgeon.heads.grouping import Selected, selected_groups
 from trtsurgeon.heads.head import Field, Head, fields_of
 from trtsurgeon.heads.metadata import Declared
-from trtsurgeon.heads.tracing import SELECTING, Tracer
+from trtsurgeon.heads.tracing import SELECTING, Tracer, feeds_a_layer
 
 _WIDEST_ROW = 4096  # wider ones are not traced column by column
 
@@ -112,7 +113,7 @@ class _Reader:
                 pending += (*node.reads(), *(v for body in node.bodies for v in body.outputs))
         found = [node for node in self._nodes[::-1] if node in seen and node.is_op(*SELECTING)]
         # Refined boxes lead back to the TopK of the queries without passing a layer.
-        is_early = all(node.is_op("TopK") and _feeds_a_layer(node) for node in found)
+        is_early = all(node.is_op("TopK") and feeds_a_layer(node) for node in found)
         return [] if is_early and self._has_attention else found
 
     def _heatmap_loop(self, group: Selected) -> Node | None:
@@ -179,12 +180,8 @@ class _Reader:
 
     def _read_anchors(self, head: Head, columns: Sequence[Column]) -> Head:
         outputs = [list(run) for _, run in groupby(columns, lambda column: column.output)]
-        boxes = [run for run in outputs if len(run) == 4 and run[0].origin.made_by("Sigmoid")]
-        logits = [
-            run
-            for run in outputs
-            if all(c.origin.made_by("Add", "MatMul", "Gemm") and not c.origin.is_moved for c in run)
-        ]
+        boxes = [run for run in outputs if len(run) == 4 and self._is_a_querys_box(run)]
+        logits = [run for run in outputs if all(map(self._is_logit, run))]
         if len(boxes) == len(logits) == 1 and (self._has_attention or len(logits[0]) != 4):
             assign(boxes[0], "box")
             assign(logits[0], "score")
@@ -202,6 +199,25 @@ class _Reader:
             if is_softmax and not having(columns, "objectness")
             else head
         )
+
+    def _is_a_querys_box(self, run: Sequence[Column]) -> bool:
+        """It ends in a Sigmoid, or is a centre and a size made from a reference box."""
+        if run[0].origin.made_by("Sigmoid"):
+            return True
+        x, width = run[0].origin, run[2].origin
+        # D-FINE's x holds the reference's, and its width does not. RF-DETR scales the width by Exp.
+        has_centre = any(s.value.made_by("Sigmoid") for s in x.terms.keys() - width.terms.keys())
+        factors = (f for v in width.values if (node := v.made_by("Mul")) for f in node.inputs)
+        return self._samples and (has_centre or any(factor.made_by("Exp") for factor in factors))
+
+    def _is_logit(self, column: Column) -> bool:
+        """D-FINE adds a second layer's estimate of the box's quality."""
+        is_plain = not column.origin.is_moved or self._samples
+        return column.origin.made_by("Add", "MatMul", "Gemm") and is_plain
+
+    @cached_property
+    def _samples(self) -> bool:
+        return any(node.is_op("GridSample") for node in self._nodes)
 
     def _is_refined(self, box: Column) -> bool:
         """Whether a reference point is added to what the last layer gives, before the Sigmoid."""
@@ -270,15 +286,3 @@ def _grids(box: Column) -> tuple[tuple[int, int], ...]:
 
 def _known(shape: Shape) -> list[int]:
     return [n if isinstance(n, int) else 0 for n in shape]
-
-
-def _feeds_a_layer(node: Node) -> bool:
-    seen, pending = {node}, [node]
-    while pending:
-        for reader in (reader for value in pending.pop().outputs for reader in value.consumers):
-            if reader.is_op("MatMul", "Gemm"):
-                return True
-            if reader not in seen:
-                seen.add(reader)
-                pending.append(reader)
-    return False

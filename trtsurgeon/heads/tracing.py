@@ -316,3 +316,15 @@ def _taken_places(node: Node, value: Value, rank: int) -> dict[int, Sequence[int
     lengths = [_length(part, axis) for part in node.outputs[: node.outputs.index(value) + 1]]
     known = [n for n in lengths if isinstance(n, int)]
     return {axis: range(sum(known[:-1]), sum(known)) if known == lengths else None}
+
+
+def feeds_a_layer(node: Node) -> bool:
+    seen, pending = {node}, [node]
+    while pending:
+        for reader in (reader for value in pending.pop().outputs for reader in value.consumers):
+            if reader.is_op("MatMul", "Gemm"):
+                return True
+            if reader not in seen:
+                seen.add(reader)
+                pending.append(reader)
+    return False

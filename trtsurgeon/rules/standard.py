@@ -27,12 +27,17 @@ def fit_for_migration(proto: onnx.ModelProto) -> onnx.ModelProto:
     return raised(proto, opset) if is_foreign and opset_of(proto) < opset else proto
 
 
-def standard_model(path: Path, candidate_metadata: Container[str] = ()) -> Model:
+def standard_model(
+    path: Path, candidate_metadata: Container[str] = (), raise_old: bool = False
+) -> Model:
     """Plugin nodes, ours or another vendor's, give way to their definitions.
 
     Box arithmetic in half is no truth for a candidate that has it in FP32, so it is lifted as well.
+    `raise_old` is for reading a head: shapes cannot be inferred through some old ops.
     """
-    model = ops.open_model(fit_for_migration(read_proto(path)), path.parent, inline=None)
+    proto = fit_for_migration(read_proto(path))
+    proto = raised(proto) if raise_old and opset_of(proto) < RAISED_OPSET else proto
+    model = ops.open_model(proto, path.parent, inline=None)
     apply_rules(model, FOREIGN, Policy(frozenset(), everything=True))
     if LIFTED_KEY in candidate_metadata:
         apply_rules(model, [HalfBoxes], Policy(frozenset(), everything=True))
