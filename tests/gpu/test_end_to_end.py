@@ -67,8 +67,9 @@ def test_detect_bench_inspect_and_triton():
     assert len(found[1]) > 0
     assert_same(found[1], expected[0][0])
 
-    result = trtsurgeon.bench(profile=True)
+    result = trtsurgeon.bench(profile=True, baseline=True)
     assert result.timing.cuda_graph
+    assert result.baseline_build.startswith("The bare network")
     assert trtsurgeon.inspect(built.engine).pipeline == pipeline.describe()
     exported = trtsurgeon.export_triton("models")
     assert exported.max_batch_size == 2

@@ -116,14 +116,19 @@ def _timing_rows(timing: Timing) -> list[tuple[str, str]]:
     ]
 
 
-def show_bench(result: BenchResult) -> None:
-    table([("Engine", str(result.engine)), ("Inputs", result.inputs), *_timing_rows(result.timing)])
-    if layers := sorted(result.timing.layers, key=lambda layer: -layer.microseconds):
+def _show_layers(timing: Timing) -> None:
+    if layers := sorted(timing.layers, key=lambda layer: -layer.microseconds):
         say("Layers, each timed by itself:", "bold")
         table([(f"{layer.microseconds:9.1f} us", layer.kind, layer.name) for layer in layers])
+
+
+def show_bench(result: BenchResult) -> None:
+    table([("Engine", str(result.engine)), ("Inputs", result.inputs), *_timing_rows(result.timing)])
+    _show_layers(result.timing)
     if result.baseline:
-        say("Stock TensorRT on the original model:", "bold")
-        table(_timing_rows(result.baseline))
+        say("Stock TensorRT:", "bold")
+        table([("Model", result.baseline_build or ""), *_timing_rows(result.baseline)])
+        _show_layers(result.baseline)
         say(f"Speed-up: {result.speed_up:.2f}x", "bold")
     if result.baseline_fails:
         say(f"There is no baseline. {result.baseline_fails}", "yellow")

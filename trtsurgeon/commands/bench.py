@@ -8,24 +8,21 @@ from typing import Any
 
 import numpy as np
 
-from trtsurgeon import ops
+from trtsurgeon.engine.baseline import make_baseline
 from trtsurgeon.engine.engine_files import find_engine
-from trtsurgeon.engine.making import make_engine
 from trtsurgeon.engine.process import TensorRtProcess
 from trtsurgeon.engine.running import EngineFile, EngineInfo, EngineTensor, describe_engine
 from trtsurgeon.engine.timing import Timing, time_engine
 from trtsurgeon.errors import BadInput
 from trtsurgeon.files import PathLike
 from trtsurgeon.graph import Array, Value
-from trtsurgeon.graph.storage import files_of, read_proto
-from trtsurgeon.heads.pipeline import FRAMES, PIPELINE_KEY, Pipeline
-from trtsurgeon.heads.plain import network_feed
+from trtsurgeon.heads.pipeline import FRAMES, PIPELINE_KEY
 from trtsurgeon.inputs.generate import generate_inputs
 from trtsurgeon.inputs.input_files import given_inputs
-from trtsurgeon.lowering.profiles import ShapesLike, checked_shapes, make_profiles
+from trtsurgeon.lowering.profiles import ShapesLike, checked_shapes
 from trtsurgeon.progress import log
 from trtsurgeon.rules.standard import standard_model
-from trtsurgeon.state import Snapshot, State, state_if_readable
+from trtsurgeon.state import State, state_if_readable
 
 
 @dataclass(frozen=True)
@@ -36,6 +33,7 @@ class BenchResult:
     baseline: Timing | None = None
     baseline_fails: str | None = None  # why stock TensorRT cannot build or run the original
     speed_up: float | None = None
+    baseline_build: str | None = None  # what the baseline is, in words
 
 
 def bench(
@@ -50,8 +48,8 @@ def bench(
 ) -> BenchResult:
     """Time an engine on the GPU; by default the one last built in this folder.
 
-    `baseline` also builds and times the original model with the same settings. `profile` adds the
-    time of each layer.
+    `baseline` also builds and times the original model, as trtexec would with the same settings.
+    `profile` adds the time of each layer.
     """
     file, chosen = find_engine(None if engine is None else Path(engine), runtime, trust_engine)
     state = state_if_readable()
@@ -70,35 +68,15 @@ def bench(
         return result
     original = state.fresh_models()[0]
     try:
-        stock = _time_stock(original, info, chosen, feed)
+        with tempfile.TemporaryDirectory(prefix="trtsurgeon-") as folder:
+            stock = make_baseline(original, info, chosen, Path(folder, "baseline.engine"), feed)
+            log.info("Timing the baseline")
+            with TensorRtProcess(chosen) as process:
+                timing = process.call(time_engine, EngineFile(stock.engine), stock.feed, profile)
     except BadInput as failure:
         return replace(result, baseline_fails=str(failure))
-    return replace(result, baseline=stock, speed_up=stock.median_us / result.timing.median_us)
-
-
-def _time_stock(model: Path, info: EngineInfo, runtime: str, feed: dict[str, Array]) -> Timing:
-    proto = read_proto(model)
-    snapshot = Snapshot.of(files_of(model, proto))
-    opened = ops.open_model(proto, model.parent, inline=None)
-    # The patterns name nodes of the rewritten model, and the original needs no library.
-    settings = replace(info.build_settings(opened), keep_fp32=(), embed_plugins=False)
-    if (pipeline := _pipeline_of(info)) and PIPELINE_KEY not in opened.metadata:
-        log.warning("The baseline is the bare network, with none of the steps around it.")
-        frames = feed[FRAMES][..., ::-1] if pipeline.bgr_frames else feed[FRAMES]
-        feed, _ = network_feed(list(frames), pipeline)
-        shapes = {name: array.shape for name, array in feed.items()}
-        profiles = make_profiles(opened.graph.fed_inputs, None, shapes, None)
-        settings = replace(settings, profiles=profiles)
-    with tempfile.TemporaryDirectory(prefix="trtsurgeon-") as folder:
-        stock = Path(folder, "baseline.engine")
-        make_engine(opened, snapshot, settings, runtime, stock)
-        log.info("Timing the baseline")
-        with TensorRtProcess(runtime) as process:
-            return process.call(time_engine, EngineFile(stock), feed, False)
-
-
-def _pipeline_of(info: EngineInfo) -> Pipeline | None:
-    return Pipeline.read(info.note.metadata) if info.note else None
+    speed_up = timing.median_us / result.timing.median_us
+    return replace(result, baseline=timing, speed_up=speed_up, baseline_build=stock.description)
 
 
 def _feed(
@@ -115,7 +93,7 @@ def _feed(
         shapes, "--shapes", wanted
     )
     random = np.random.default_rng(0)
-    if _pipeline_of(info):
+    if info.note and PIPELINE_KEY in info.note.metadata:
         return {FRAMES: random.integers(0, 256, sizes[FRAMES], np.uint8)}, "uniform noise"
     if state is not None:
         return generate_inputs(standard_model(state.fresh_models()[0]), sizes, 0), "generated"

@@ -45,22 +45,18 @@ def build_engine(session: Session, request: BuildRequest) -> list[str]:
     session.load_plugins()
     builder = trt.Builder(session.logger)
     network = session.create_network(builder)
-    parser = trt.OnnxParser(network, session.logger)  # owns the weights until the build ends
-    if session.is_legacy:
-        tensorrt8.configure_parser(trt, parser)
-    if not parser.parse_from_file(str(request.model)):
-        reasons = [parser.get_error(index).desc() for index in range(parser.num_errors)]
-        raise _failure("parse", session.take_errors() or "\n".join(reasons), request)
+    _parser = parse(session, network, request)
     _confirm_plugins(network, request.plugins)
     network.name = request.name
 
-    config = _configure(session, builder, request.settings)
+    config = configure(session, builder, request.settings)
+    if hasattr(trt.BuilderFlag, "TF32"):
+        config.clear_flag(trt.BuilderFlag.TF32)  # it would keep 10 bits of each FP32 operand
     rounded: list[str] = []
     warnings: list[str] = []
     if request.int8_tensors:  # so that the engine can tell which layers really run in INT8
         config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
     if session.is_legacy:
-        tensorrt8.configure(trt, builder, config, request.settings)
         if request.int8_tensors:
             config.set_flag(trt.BuilderFlag.INT8)
         if request.half_tensors or (request.int8_tensors and request.settings.fp16):
@@ -70,6 +66,31 @@ def build_engine(session: Session, request: BuildRequest) -> list[str]:
                 config.algorithm_selector = _selector = tensorrt8.region_selector(trt, rounded)
             else:
                 warnings.append(tensorrt8.UNSELECTED_WARNING)
+    warnings += serialize(session, builder, network, config, request, rounded)
+    return [*tensorrt8.rounding_warnings(session.version, rounded), *warnings]
+
+
+def parse(session: Session, network: Any, request: BuildRequest) -> Any:
+    """Returns the parser, which owns the weights until the build ends."""
+    parser = session.trt.OnnxParser(network, session.logger)
+    if session.is_legacy:
+        tensorrt8.configure_parser(session.trt, parser)
+    if not parser.parse_from_file(str(request.model)):
+        reasons = [parser.get_error(index).desc() for index in range(parser.num_errors)]
+        raise _failure("parse", session.take_errors() or "\n".join(reasons), request)
+    return parser
+
+
+def serialize(
+    session: Session,
+    builder: Any,
+    network: Any,
+    config: Any,
+    request: BuildRequest,
+    half_only: Collection[str] = (),
+) -> list[str]:
+    """Build the network into the request's file. Returns warnings about the timing cache."""
+    trt, warnings = session.trt, list[str]()
     if hasattr(trt, "IProgressMonitor"):
         config.progress_monitor = _monitor = progress_monitor(trt)
     cache = request.timing_cache and request.timing_cache.load(config, warnings)
@@ -79,12 +100,12 @@ def build_engine(session: Session, request: BuildRequest) -> list[str]:
         warnings.append(f"TensorRT did not use the timing cache. It said:\n{complaint}")
     engine = builder.build_serialized_network(network, config)
     if engine is None:
-        raise _failure("build", session.take_errors(), request, rounded)
+        raise _failure("build", session.take_errors(), request, half_only)
     with atomic_write(request.engine) as file:
         file.write(engine)
     if request.timing_cache is not None:
         request.timing_cache.save(config, cache, warnings)
-    return [*tensorrt8.rounding_warnings(session.version, rounded), *warnings]
+    return warnings
 
 
 def _confirm_plugins(network: Any, expected: dict[str, int]) -> None:
@@ -97,11 +118,9 @@ def _confirm_plugins(network: Any, expected: dict[str, int]) -> None:
         )
 
 
-def _configure(session: Session, builder: Any, settings: BuildSettings) -> Any:
+def configure(session: Session, builder: Any, settings: BuildSettings) -> Any:
     trt = session.trt
     config = builder.create_builder_config()
-    if hasattr(trt.BuilderFlag, "TF32"):
-        config.clear_flag(trt.BuilderFlag.TF32)  # it would keep 10 bits of each FP32 operand
     if settings.workspace is not None:
         config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, settings.workspace_bytes)
     if settings.optimization_level is not None and hasattr(config, "builder_optimization_level"):
@@ -113,6 +132,8 @@ def _configure(session: Session, builder: Any, settings: BuildSettings) -> Any:
         for name, shapes in settings.varying.items():
             profile.set_shape(name, shapes.min, shapes.opt, shapes.max)
         config.add_optimization_profile(profile)
+    if session.is_legacy:
+        tensorrt8.configure(trt, builder, config, settings)
     return config
 
 

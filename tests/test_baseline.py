@@ -1,0 +1,35 @@
+"""What `bench --baseline` builds."""
+
+from pathlib import Path
+
+import pytest
+
+import trtsurgeon
+from tests.support.families import frame, ultralytics
+from tests.support.graphs import export, save
+from trtsurgeon.engine.baseline import make_baseline
+from trtsurgeon.engine.note import EngineNote
+from trtsurgeon.engine.running import EngineInfo
+
+
+def baseline(original, feed, **settings):
+    note = EngineNote.from_file(trtsurgeon.build(runtime="rtx", **settings).engine)
+    return make_baseline(
+        original, EngineInfo((), (), note, True), "rtx", Path("stock.engine"), feed
+    )
+
+
+@pytest.mark.parametrize("fp16", [False, True])
+def test_frames_are_prepared_for_the_bare_network(fp16):
+    trtsurgeon.replace(original := save(ultralytics(size="hw")), end_to_end=True)
+    made = baseline(original, {"frames": frame(50, 70)[None]}, fp16=fp16, opt_shapes="1x50x70x3")
+    assert made.feed["images"].shape == (1, 3, 64, 96)
+    assert ("has no FP16 flag" if fp16 else "untouched") in made.description
+    assert (EngineNote.from_file(made.engine) is not None) == fp16  # only our own build leaves one
+
+
+def test_what_stock_cannot_build():
+    original, feed = export("ops_nms_ts_op17")
+    trtsurgeon.replace(original, static=True)
+    with pytest.raises(trtsurgeon.BadInput, match="TensorRT cannot"):
+        baseline(original, feed)

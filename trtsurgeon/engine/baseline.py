@@ -1,0 +1,61 @@
+"""The engine that stock TensorRT makes of the original model, to set ours against."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from trtsurgeon import ops
+from trtsurgeon.engine.building import runtime_version
+from trtsurgeon.engine.machine import runtime_title
+from trtsurgeon.engine.making import make_engine
+from trtsurgeon.engine.process import TensorRtProcess
+from trtsurgeon.engine.running import EngineInfo
+from trtsurgeon.engine.stock import build_stock_engine, has_fp16_flag
+from trtsurgeon.engine.timing_cache import TimingCache
+from trtsurgeon.graph import Tensors
+from trtsurgeon.graph.storage import files_of, read_proto
+from trtsurgeon.heads.pipeline import FRAMES, PIPELINE_KEY, Pipeline
+from trtsurgeon.heads.plain import network_feed
+from trtsurgeon.lowering.profiles import make_profiles
+from trtsurgeon.progress import log
+from trtsurgeon.state import Snapshot
+
+
+@dataclass(frozen=True)
+class Baseline:
+    engine: Path
+    feed: Tensors
+    description: str
+
+
+def make_baseline(
+    original: Path, ours: EngineInfo, runtime: str, engine: Path, feed: Tensors
+) -> Baseline:
+    """With the shapes and the settings of our engine, which takes `feed`."""
+    proto = read_proto(original)
+    files = files_of(original, proto)
+    model = ops.open_model(proto, original.parent, inline=None)
+    # The patterns name nodes of the rewritten model, and the original needs no library.
+    settings = replace(ours.build_settings(model), keep_fp32=(), embed_plugins=False)
+    what = "The original"
+    pipeline = Pipeline.read(ours.note.metadata) if ours.note else None
+    if pipeline and PIPELINE_KEY not in model.metadata:
+        what = "The bare network, without frame handling and NMS"
+        frames = feed[FRAMES][..., ::-1] if pipeline.bgr_frames else feed[FRAMES]
+        feed, _ = network_feed(list(frames), pipeline)
+        shapes = {name: array.shape for name, array in feed.items()}
+        profiles = make_profiles(model.graph.fed_inputs, None, shapes, None)
+        settings = replace(settings, profiles=profiles)
+
+    with TensorRtProcess(runtime) as process:
+        title = runtime_title(runtime, process.call(runtime_version))
+        if not settings.fp16 or process.call(has_fp16_flag):
+            log.info("Building the baseline with %s", title)
+            cache = TimingCache.default(title)
+            for warning in process.call(build_stock_engine, original, engine, settings, cache):
+                log.warning("%s", warning)
+            flag = ", with TensorRT's own FP16 flag" * settings.fp16
+            return Baseline(engine, feed, f"{what}, untouched{flag}")
+    make_engine(model, Snapshot.of(files), settings, runtime, engine)
+    return Baseline(engine, feed, f"{what}, through our FP16 pass, since {title} has no FP16 flag")

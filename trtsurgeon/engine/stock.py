@@ -1,0 +1,35 @@
+"""Building an untouched file as trtexec does, for a baseline. This runs where TensorRT is loaded."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from trtsurgeon.engine.building import BuildRequest, configure, parse, serialize
+from trtsurgeon.engine.session import Session
+from trtsurgeon.engine.timing_cache import TimingCache
+from trtsurgeon.lowering.settings import BuildSettings
+
+
+def has_fp16_flag(session: Session) -> bool:
+    """TensorRT 11 and TensorRT-RTX take every type from the graph."""
+    return session.runtime != "rtx" and hasattr(session.trt.BuilderFlag, "FP16")
+
+
+def build_stock_engine(
+    session: Session, model: Path, engine: Path, settings: BuildSettings, cache: TimingCache | None
+) -> list[str]:
+    """Returns warnings for the user."""
+    trt = session.trt
+    request = BuildRequest(model, engine, settings=settings, timing_cache=cache)
+    session.load_plugins()
+    builder = trt.Builder(session.logger)
+    is_weak = has_fp16_flag(session)
+    is_its_default = session.is_legacy or not is_weak
+    network = session.create_network(builder) if is_its_default else builder.create_network(0)
+    _parser = parse(session, network, request)
+    config = configure(session, builder, settings)
+    if is_weak and settings.fp16:
+        config.set_flag(trt.BuilderFlag.FP16)
+    if is_weak and any(layer.type.name == "QUANTIZE" for layer in network):
+        config.set_flag(trt.BuilderFlag.INT8)
+    return serialize(session, builder, network, config, request)
