@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,6 +16,7 @@ from trtsurgeon.engine.session import Session
 from trtsurgeon.engine.timing_cache import TimingCache
 from trtsurgeon.errors import BadInput, MachineLacks
 from trtsurgeon.files import atomic_write
+from trtsurgeon.lowering.profiles import Profile
 from trtsurgeon.lowering.settings import BuildSettings
 
 
@@ -49,7 +50,7 @@ def build_engine(session: Session, request: BuildRequest) -> list[str]:
     _confirm_plugins(network, request.plugins)
     network.name = request.name
 
-    config = configure(session, builder, request.settings)
+    config = configure(session, builder, request.settings, request.settings.varying)
     if hasattr(trt.BuilderFlag, "TF32"):
         config.clear_flag(trt.BuilderFlag.TF32)  # it would keep 10 bits of each FP32 operand
     rounded: list[str] = []
@@ -118,7 +119,10 @@ def _confirm_plugins(network: Any, expected: dict[str, int]) -> None:
         )
 
 
-def configure(session: Session, builder: Any, settings: BuildSettings) -> Any:
+def configure(
+    session: Session, builder: Any, settings: BuildSettings, profiles: Mapping[str, Profile]
+) -> Any:
+    """`profiles` are those of the inputs that are open in the network."""
     trt = session.trt
     config = builder.create_builder_config()
     if settings.workspace is not None:
@@ -127,9 +131,9 @@ def configure(session: Session, builder: Any, settings: BuildSettings) -> Any:
         config.builder_optimization_level = settings.optimization_level
     if settings.embed_plugins:
         config.plugins_to_serialize = [str(library_path())]
-    if settings.varying:
+    if profiles:
         profile = builder.create_optimization_profile()
-        for name, shapes in settings.varying.items():
+        for name, shapes in profiles.items():
             profile.set_shape(name, shapes.min, shapes.opt, shapes.max)
         config.add_optimization_profile(profile)
     if session.is_legacy:

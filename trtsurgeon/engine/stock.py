@@ -1,4 +1,4 @@
-"""Building an untouched file as trtexec does, for a baseline. This runs where TensorRT is loaded."""
+"""Building an untouched file as trtexec does. This runs where TensorRT is loaded."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ def build_stock_engine(
     is_its_default = session.is_legacy or not is_weak
     network = session.create_network(builder) if is_its_default else builder.create_network(0)
     _parser = parse(session, network, request)
-    config = configure(session, builder, settings)
+    config = configure(session, builder, settings, settings.profiles)
     if is_weak and settings.fp16:
         config.set_flag(trt.BuilderFlag.FP16)
     if is_weak and any(layer.type.name == "QUANTIZE" for layer in network):

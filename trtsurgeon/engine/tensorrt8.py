@@ -30,7 +30,7 @@ def configure(trt: Any, builder: Any, config: Any, settings: BuildSettings) -> N
     level = settings.optimization_level
     if level is not None and level <= 2 and not hasattr(config, "builder_optimization_level"):
         config.set_flag(trt.BuilderFlag.ENABLE_TACTIC_HEURISTIC)  # all that 8.5 has
-    if not settings.varying:  # it wants one for any data-dependent output
+    if not config.num_optimization_profiles:  # it wants one for any data-dependent output
         config.add_optimization_profile(builder.create_optimization_profile())
 
 
