@@ -10,6 +10,7 @@ import onnx
 
 from trtsurgeon.graph.convert import write_node
 from trtsurgeon.graph.ir import Array, Node, Value
+from trtsurgeon.graph.memo import Memo, array_key
 
 # Ops that keep the elements of their first input in their order.
 RESHAPES = ("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze")
@@ -24,6 +25,8 @@ EXACT = MOVES | {
     *("Min", "Max", "ReduceMin", "ReduceMax", "ReduceProd", "Not", "And", "Or", "ScatterND"),
     *("Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual", "OneHot"),
 }
+_LARGEST_REMEMBERED = 64
+_RESULTS: Memo[list[Array] | None] = Memo()
 
 
 def moved_inputs(node: Node) -> list[Value]:
@@ -38,17 +41,29 @@ def evaluate(node: Node, given: Mapping[int, Array] | None = None) -> list[Array
         if source is not None and source.size == node.output.size:
             return [source.reshape(node.output.static_shape)]
 
+    arrays = {i: (given or {}).get(i, v.constant) for i, v in enumerate(node.inputs) if v}
+    known = {index: array for index, array in arrays.items() if array is not None}
+    if len(known) < len(arrays):
+        return None
+    sizes = [*(array.size for array in known.values()), *(value.size for value in node.outputs)]
+    if not all(size is not None and size <= _LARGEST_REMEMBERED for size in sizes):
+        return _run(node, known)
+    key = tuple(map(array_key, known.values()))
+    return _copies(_RESULTS.ask(node, key, lambda: _copies(_run(node, known))))
+
+
+def _copies(arrays: list[Array] | None) -> list[Array] | None:
+    return arrays and [array.copy() for array in arrays]
+
+
+def _run(node: Node, arrays: Mapping[int, Array]) -> list[Array] | None:
     from onnx.reference import ReferenceEvaluator  # slow to import
 
     proto = write_node(node, onnx.NodeProto())
     proto.domain = ""
-    feeds = {}
-    for index, value in enumerate(node.inputs):
-        if value:
-            proto.input[index] = f"input{index}"
-            feeds[f"input{index}"] = (given or {}).get(index, value.constant)
-    if any(array is None for array in feeds.values()):
-        return None
+    for index in arrays:
+        proto.input[index] = f"input{index}"
+    feeds = {proto.input[index]: array for index, array in arrays.items()}
     try:
         with warnings.catch_warnings(), np.errstate(all="ignore"):
             warnings.simplefilter("ignore")

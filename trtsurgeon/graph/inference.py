@@ -6,7 +6,7 @@ for each op; this adds symbols for unknown lengths and follows them through shap
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,7 @@ from trtsurgeon.graph.lengths import (
     single_length,
 )
 from trtsurgeon.graph.matching import FAR_END, origin, slice_ranges
+from trtsurgeon.graph.memo import Memo, array_key
 from trtsurgeon.graph.symbols import Dim, Symbols
 from trtsurgeon.graph.trips import trip_count
 
@@ -41,6 +42,7 @@ _BROADCASTING = (
 )
 _POOLS = ("MaxPool", "AveragePool", "LpPool")
 _POOLS_ROUND_AS_RUNTIMES_DO = 22  # from this opset on
+_SCHEMA_ANSWERS: Memo[list[Signature] | None] = Memo()
 
 
 def analyse(graph: Graph) -> None:
@@ -295,6 +297,23 @@ def _either(a: Value, b: Value) -> Signature:
 
 
 def _from_schema(node: Node) -> list[Signature] | None:
+    inputs = tuple(map(_known_of, node.inputs))
+    signatures = _SCHEMA_ANSWERS.ask(node, inputs, lambda: _work_out_from_schema(node))
+    return signatures and [(dtype, shape and list(shape)) for dtype, shape in signatures]
+
+
+def _known_of(value: Value) -> Hashable:
+    content = _small_content(value)
+    # numpy takes None for float64.
+    return value.dtype is None, value.dtype, value.shape, content is not None and array_key(content)
+
+
+def _small_content(value: Value) -> Array | None:
+    content = value.constant
+    return content if content is not None and content.size <= LONGEST_SHAPE else None
+
+
+def _work_out_from_schema(node: Node) -> list[Signature] | None:
     opset = node.graph.model.opset
     if node.is_op(*_POOLS):
         opset = max(opset, _POOLS_ROUND_AS_RUNTIMES_DO)
@@ -302,9 +321,9 @@ def _from_schema(node: Node) -> list[Signature] | None:
     if any(value.dtype is None for value in inputs):
         return [(numpy_type(node.attrs.get("to", 0)), None)] if node.is_op("Cast") else None
     data = {
-        value.name: numpy_helper.from_array(value.constant)
+        value.name: numpy_helper.from_array(content)
         for value in inputs
-        if value.constant is not None and value.constant.size <= LONGEST_SHAPE
+        if (content := _small_content(value)) is not None
     }
     inferred = _ask_onnx(node, opset, {value: value.shape for value in inputs}, data)
     if inferred is None:  # it rejects some shapes that runtimes take, such as TopK of nothing
