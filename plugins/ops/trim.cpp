@@ -41,7 +41,9 @@ class Trim final : public Op {
     Tensor const& last = tensors.back();
     if (position > tensors_) return last.isLike(tensors[position - inputCount()]);
     if (position == tensors_) return last.is(DataType::Int32);
-    return last.format == Format::Linear && elementBytes(last.type) > 0;
+    // TensorRT allows a plugin no bool. One that let it through built engines that still run.
+    return last.format == Format::Linear && last.type != DataType::Bool &&
+           elementBytes(last.type) > 0;
   }
 
   void checkShapes(Tensors const& inputs) const override {

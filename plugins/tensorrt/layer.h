@@ -69,7 +69,10 @@ class TensorRtExtents final : public ExtentBuilder {
     require(sizeof(Length) == 8,
             "TensorRT 8 has no data-dependent plugin outputs; build with `trtsurgeon build`, or "
             "rewrite with `trtsurgeon replace --static`");
-    return builder_.declareSizeTensor(output, upperBound, upperBound);
+    // The length to tune for must not depend on another size tensor, and an expression does not
+    // tell whether it does.
+    Expression const typical = knownLength(upperBound) < 0 ? constant(1) : upperBound;
+    return builder_.declareSizeTensor(output, typical, upperBound);
   }
 
   static int64_t knownLength(Expression expression) {

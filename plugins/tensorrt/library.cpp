@@ -11,7 +11,11 @@
 namespace trtsurgeon {
 namespace {
 
+#define SPELL(value) #value
+#define SPELL_VALUE_OF(macro) SPELL(macro)
+
 // Read from the file by `doctor`, since loading the library would load TensorRT too.
+[[gnu::used]] char const kCuda[] = "trtsurgeon-cuda:" SPELL_VALUE_OF(CUDART_VERSION);
 [[gnu::used]] char const kArchitectures[] = "trtsurgeon-architectures:" TRTSURGEON_ARCHITECTURES;
 
 struct Runtime {
@@ -38,6 +42,18 @@ bool calledByTensorRt() {
     if (name.starts_with("libnvinfer") || name.starts_with("libtensorrt_rtx")) return true;
   }
   return false;
+}
+
+// Whether this code belongs to a TensorRT, and to one after 8.
+bool isInLaterTensorRt(void const* code) {
+  Dl_info info;
+  void* const handle =
+      dladdr(code, &info) ? dlopen(info.dli_fname, RTLD_LAZY | RTLD_NOLOAD) : nullptr;
+  if (!handle) return false;
+  auto const version = reinterpret_cast<int32_t (*)()>(dlsym(handle, "getInferLibVersion"));
+  bool const isLater = version && version() >= 9000;
+  dlclose(handle);
+  return isLater;
 }
 
 void registerWith(Runtime const& runtime, void* handle) {
@@ -107,7 +123,10 @@ EXPORT trtsurgeon::abi::v3::Creator* const* getCreators(int32_t& count) noexcept
   return trtsurgeon::handOver(trtsurgeon::creatorsV3(), count);
 }
 
-// What TensorRT 8.6's loadLibrary asks for.
+// What TensorRT 8.6's loadLibrary asks for. 10.0 and 10.1 ask for it besides getCreators, and would
+// read these creators in another layout, so they get an empty list.
 EXPORT trtsurgeon::abi::v2::Creator* const* getPluginCreators(int32_t& count) noexcept {
-  return trtsurgeon::handOver(trtsurgeon::creatorsV2(), count);
+  auto const creators = trtsurgeon::creatorsV2();
+  bool const isLater = trtsurgeon::isInLaterTensorRt(__builtin_return_address(0));
+  return trtsurgeon::handOver(isLater ? creators.first(0) : creators, count);
 }

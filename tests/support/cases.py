@@ -246,7 +246,7 @@ def trim(rng):
         (np.float32, (4,)),
         (np.float16, (3,)),
         (np.int64, ()),
-        (np.bool_, (5,)),
+        (np.float16, (5,)),
         (np.int32, (2, 3)),
     ]
     tensors = [

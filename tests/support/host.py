@@ -105,11 +105,13 @@ class Tensor:
         return DynamicDesc(desc, desc.dims, desc.dims, desc.dims)
 
 
-class _Arithmetic:
+class Arithmetic:
     """An IExprBuilder on numbers. A data-dependent length becomes its upper bound."""
 
-    def __init__(self):
-        self.numbers, self._keep = {}, []
+    def __init__(self, known=True):
+        """Unless they are `known`, the inputs' lengths say that they are not constants."""
+        self.numbers, self._keep, self._known = {}, [], known
+        self.typical = []  # the lengths that size tensors are to be tuned for
         pointer = c.c_void_p
 
         self.handle = self._object(
@@ -117,10 +119,15 @@ class _Arithmetic:
             c.CFUNCTYPE(pointer, pointer, c.c_int32, pointer, pointer)(
                 lambda _, op, a, b: self.constant(_ARITHMETIC[op](self.numbers[a], self.numbers[b]))
             ),
-            c.CFUNCTYPE(pointer, pointer, c.c_int32, pointer, pointer)(
-                lambda _, output, typical, most: most
-            ),
+            c.CFUNCTYPE(pointer, pointer, c.c_int32, pointer, pointer)(self._size_tensor),
         )
+
+    def _size_tensor(self, _, output, typical, most):
+        self.typical.append(self.numbers[typical])
+        return most
+
+    def given(self, number):
+        return self.constant(number, self._known)
 
     def _object(self, *methods):
         table = array(c.c_void_p, [None, None, *(c.cast(method, c.c_void_p) for method in methods)])
@@ -129,9 +136,9 @@ class _Arithmetic:
         self._keep.append((methods, table, implementation, handle))
         return c.addressof(handle)
 
-    def constant(self, number):
+    def constant(self, number, known=True):
         handle = self._object(
-            c.CFUNCTYPE(c.c_bool)(lambda: True), c.CFUNCTYPE(c.c_int64)(lambda: number)
+            c.CFUNCTYPE(c.c_bool)(lambda: known), c.CFUNCTYPE(c.c_int64)(lambda: number)
         )
         self.numbers[handle] = number
         return handle
@@ -166,9 +173,9 @@ class Plugin:
         if virtual(this, slot, c.c_int32, *args) != 0:
             raise Refused(self.name)
 
-    def outputs(self, inputs):
+    def outputs(self, inputs, sums=None):
         count = virtual(self._build, 8, c.c_int32)
-        types, shapes, sums = (c.c_int32 * count)(), (Expressions * count)(), _Arithmetic()
+        types, shapes, sums = (c.c_int32 * count)(), (Expressions * count)(), sums or Arithmetic()
         self._check(
             self._build,
             5,
@@ -178,8 +185,7 @@ class Plugin:
             len(inputs),
         )
         given = [
-            Expressions(len(t.shape), (c.c_void_p * 8)(*map(sums.constant, t.shape)))
-            for t in inputs
+            Expressions(len(t.shape), (c.c_void_p * 8)(*map(sums.given, t.shape))) for t in inputs
         ]
         self._check(
             self._build,

@@ -86,7 +86,8 @@ def load_engine(session: Session, file: EngineFile) -> Any:
     if reason := why_it_cannot_run(session.runtime):
         raise MachineLacks(f"{file.path} cannot run here. {reason}")
     session.load_plugins()
-    runtime = session.deserializer
+    # A runtime takes an embedded library only once. The engine keeps its own alive.
+    runtime = session.trt.Runtime(session.logger)
     if hasattr(runtime, "engine_host_code_allowed"):
         runtime.engine_host_code_allowed = file.trusted
     engine = runtime.deserialize_cuda_engine(content)

@@ -28,11 +28,18 @@ def target_of(runtime: str, version: str) -> Target:
             embeds_plugins=is_8_6,
             computed_k=is_8_6,
         )
-    if release < (10, 15):
+    if release >= (10, 15):
+        return Target(title, 24, _SPELLED_OUT)
+    return Target(
+        title,
+        21,
         # 10.0 has opset 21's quantization, and reads its GroupNormalization as opset 18's.
-        return Target(title, 21, _SPELLED_OUT | {"GroupNormalization"})
-    return Target(title, 24, _SPELLED_OUT)
+        _SPELLED_OUT | {"GroupNormalization"},
+        slow_data_dependence=release < (10, 8),
+        serial_cumulative_sums=release < (10, 8),
+        scales_half_gemms=False,  # seen in 10.0 and 10.1, and harmless after
+    )
 
 
-# Where none is installed, `inspect` assumes little of what is optional.
-ANY_TENSORRT = replace(target_of("tensorrt", "10.0"), title="TensorRT", computed_k=False)
+# Where none is installed, `inspect` assumes the oldest that is in wide use.
+ANY_TENSORRT = replace(target_of("tensorrt", "10.0"), title="TensorRT")

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from trtsurgeon.graph import Node
 from trtsurgeon.graph.lengths import single_length
-from trtsurgeon.lowering.job import Job
+from trtsurgeon.lowering.job import Job, Obstacle
 from trtsurgeon.lowering.shapes import declare_shapes, fix_shapes
 from trtsurgeon.ops.top_k import TENSORRT_LARGEST_K
+from trtsurgeon.rules.padding import DATA_DEPENDENT
+from trtsurgeon.rules.padding.remaining import inner_data_dependence
 
 _CONSTANT_K = f"Export it with a constant K of at most {TENSORRT_LARGEST_K}."
 
@@ -46,3 +48,16 @@ def check_data_dependence(job: Job) -> None:
     for node in job.model.graph.walk():
         if node.is_op("NonMaxSuppression", "NonZero"):
             job.refuse(node.label, f"It has no {node.op} of its own.", cure)
+
+
+def warn_of_data_dependence(job: Job) -> None:
+    first = next((node for node in job.model.graph.walk() if node.is_op(*DATA_DEPENDENT)), None)
+    if first is None or not job.target.slow_data_dependence:
+        return
+    problem = f"{job.target.title} is slow on lengths that depend on the data, as this model's do."
+    cure = (
+        "`trtsurgeon inspect` on the original model says whether `replace --static` removes them."
+        if inner_data_dependence(job.model)
+        else "Run `trtsurgeon replace --static` on the original, for padded outputs and a count."
+    )
+    job.obstacles.append(Obstacle("data-dependent", "slows", first.label, problem, cure))

@@ -12,7 +12,7 @@ from trtsurgeon.graph.folding import fold
 from trtsurgeon.lowering.attention import limit_masks
 from trtsurgeon.lowering.job import Job
 from trtsurgeon.lowering.level_top_k import join_level_top_ks
-from trtsurgeon.lowering.limits import check_data_dependence, check_top_k
+from trtsurgeon.lowering.limits import check_data_dependence, check_top_k, warn_of_data_dependence
 from trtsurgeon.lowering.misreadings import avoid_misreadings, use_old_grid_modes
 from trtsurgeon.lowering.opsets import expand_missing_ops, lower_opset
 from trtsurgeon.lowering.precision import to_half
@@ -29,6 +29,7 @@ from trtsurgeon.lowering.tensorrt8.nodes import (
     warn_of_cubic_sampling,
     zero_hidden_rows,
 )
+from trtsurgeon.lowering.tensorrt10 import scale_half_gemms, sum_in_parallel, trim_as_integers
 from trtsurgeon.rules.batch_loops import unroll_batch_loops
 
 _LARGEST_FOLDED = 1 << 21
@@ -80,16 +81,25 @@ BEFORE_HALF: tuple[Pass, ...] = (
     warn_of_cubic_sampling,
     quantize_weights_in_graph,
     expand_trims,
+    trim_as_integers,
     gemms_to_convolutions,
     join_level_top_ks,
     read_half_rois,
     fold_constants,
+    sum_in_parallel,
     check_data_dependence,
     zero_hidden_rows,
     limit_masks,
     name_nodes,
 )
-PASSES = (*BEFORE_HALF, use_half, add_fences, use_old_grid_modes)
+PASSES = (
+    *BEFORE_HALF,
+    use_half,
+    scale_half_gemms,
+    add_fences,
+    warn_of_data_dependence,
+    use_old_grid_modes,
+)
 
 
 def lower(

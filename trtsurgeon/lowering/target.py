@@ -17,3 +17,6 @@ class Target:
     computed_k: bool = True  # of a TopK
     # Data-dependent lengths can come from ONNX's own ops, and can be read by later layers.
     inner_data_dependence: bool = True
+    slow_data_dependence: bool = False  # such lengths cost far more than the host's wait
+    serial_cumulative_sums: bool = False  # its parser makes a loop of a CumSum
+    scales_half_gemms: bool = True  # gives alpha and beta the type of the product
