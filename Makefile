@@ -7,8 +7,11 @@ EXTRAS ?= rtx,dev
 INSTALLED ?= $(VENV)/installed-$(EXTRAS)
 JOBS ?= auto
 TORCH_PYTHON ?=
+PYTEST = $(PYTHON) -m pytest -n $(JOBS) --dist worksteal
+CLANG_FORMAT ?= $(dir $(PYTHON))clang-format
+CPP_SOURCES = $(shell find plugins tests -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: install demo lint test test-all test-gpu sanitize fuzz benchmark wheel clean
+.PHONY: install demo format lint quick test test-all test-gpu sanitize fuzz benchmark wheel clean
 
 install: $(INSTALLED)
 
@@ -24,16 +27,21 @@ demo: $(INSTALLED)
 	cd build/demo && $(PYTHON) -m trtsurgeon build --fp16
 	cd build/demo && $(PYTHON) -m trtsurgeon compare
 
+format: $(INSTALLED)
+	$(PYTHON) -m ruff format .
+	@$(CLANG_FORMAT) -i $(CPP_SOURCES)
+
 lint: $(INSTALLED)
 	$(PYTHON) -m ruff check .
 	$(PYTHON) -m ruff format --check .
 	$(PYTHON) -m mypy
+	@$(CLANG_FORMAT) --dry-run --Werror $(CPP_SOURCES)
 
 test: lint
-	$(PYTHON) -m pytest -n $(JOBS)
+	$(PYTEST)
 
 test-all: lint
-	$(PYTHON) -m pytest -n $(JOBS) --all-models
+	TRTSURGEON_FUZZ_ROUNDS=24 $(PYTEST) --all-models
 
 # One after the other: whatever shares the GPU slows a builder several times over.
 test-gpu: export TRTSURGEON_TEST_TIMING_CACHE ?= $(abspath build/gpu-tests.cache)
@@ -48,18 +56,29 @@ sanitize: $(INSTALLED)
 			$(PYTHON) -m pytest -q -m sanitized tests/gpu/test_kernels.py || exit 1; \
 	done
 
-# The seeded fuzzing of `make test`, ten times as long.
+# The seeded fuzzing of `make test-all`, ten times as long.
 fuzz: $(INSTALLED)
-	TRTSURGEON_FUZZ_ROUNDS=240 $(PYTHON) -m pytest -n $(JOBS) --all-models \
-		tests/test_damaged.py tests/test_fuzzed_plugins.py
+	TRTSURGEON_FUZZ_ROUNDS=240 $(PYTEST) --all-models tests/test_damaged.py tests/test_fuzzed_plugins.py
 
 benchmark: $(INSTALLED)
 	$(PYTHON) -m benchmarks.run --sweep $(if $(TORCH_PYTHON),--torch-python $(TORCH_PYTHON))
 	$(if $(TORCH_PYTHON),$(PYTHON) -m benchmarks.models --torch-python $(TORCH_PYTHON))
 	$(PYTHON) -m benchmarks.page
 
-wheel:
-	python3 -m pip wheel --no-deps --wheel-dir dist .
+# For CUDA 13, or for that of the nvcc that CUDACXX names. TensorRT-RTX's library is the user's own.
+WHEEL_CUDA = $(if $(CUDACXX),$(shell $(CUDACXX) --version | sed -n 's/.*release \([0-9]*\).*/\1/p'),13)
+WHEEL_TOOLS = $(abspath build/wheel-tools)
+
+$(WHEEL_TOOLS)/bin/auditwheel:
+	python3 -m venv $(WHEEL_TOOLS)
+	$(WHEEL_TOOLS)/bin/pip install --quiet auditwheel patchelf
+
+wheel: $(WHEEL_TOOLS)/bin/auditwheel
+	rm -rf build/wheel dist/cuda$(WHEEL_CUDA)
+	$(WHEEL_TOOLS)/bin/pip wheel --no-deps --wheel-dir build/wheel \
+		--config-settings cmake.define.TRTSURGEON_FOLLOW_DRIVER=OFF .
+	PATH="$(WHEEL_TOOLS)/bin:$$PATH" auditwheel repair --exclude libtensorrt_rtx.so.1 \
+		--wheel-dir dist/cuda$(WHEEL_CUDA) build/wheel/*.whl
 
 clean:
 	rm -rf $(VENV) build dist

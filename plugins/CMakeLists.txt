@@ -1,21 +1,11 @@
 cmake_minimum_required(VERSION 3.25)
 
-# The compiler comes from PyPI's cuda-toolkit in the build environment, unless CUDACXX names one.
-if(NOT DEFINED ENV{CUDACXX} AND NOT CMAKE_CUDA_COMPILER)
-  find_program(CMAKE_CUDA_COMPILER nvcc
-    PATHS ${CMAKE_PREFIX_PATH} PATH_SUFFIXES nvidia/cu13/bin NO_DEFAULT_PATH REQUIRED)
-  cmake_path(GET CMAKE_CUDA_COMPILER PARENT_PATH cuda_bin)
-  # nvcc looks in lib64, and the packages install to lib.
-  set(CMAKE_CUDA_FLAGS_INIT "-L\"${cuda_bin}/../lib\"")
-endif()
-
-# CUDAARCHS, which CMake reads itself, overrides this for a quick local build. Code for x.0 also
-# runs on the later cards of its generation, and the PTX on those after 12.0.
-if(NOT DEFINED ENV{CUDAARCHS} AND NOT CMAKE_CUDA_ARCHITECTURES)
-  set(CMAKE_CUDA_ARCHITECTURES 75-real 80-real 86-real 90-real 100-real 110-real 120)
-endif()
-
+include(cuda.cmake)
 project(trtsurgeon_plugins LANGUAGES CXX CUDA)
+if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12)
+  message(FATAL_ERROR "${CMAKE_CUDA_COMPILER} is older than CUDA 12. Set CUDACXX to a newer nvcc.")
+endif()
+message(STATUS "CUDA ${CMAKE_CUDA_COMPILER_VERSION}, for ${CMAKE_CUDA_ARCHITECTURES}")
 
 file(GLOB kernels CONFIGURE_DEPENDS kernels/*.cu)
 file(GLOB ops CONFIGURE_DEPENDS ops/*.cpp)
@@ -35,7 +25,11 @@ target_compile_features(trtsurgeon_plugins PRIVATE cxx_std_20 cuda_std_17)
 target_compile_options(trtsurgeon_plugins PRIVATE
   $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra>
   # A fused multiply-add rounds differently from onnxruntime. Kernels ask for one where it is safe.
-  $<$<COMPILE_LANGUAGE:CUDA>:--fmad=false>)
+  # On aarch64 the host's compiler would make them too.
+  $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>
+  $<$<COMPILE_LANGUAGE:CUDA>:--fmad=false -Xcompiler=-ffp-contract=off>)
+target_precompile_headers(trtsurgeon_plugins PRIVATE
+  "$<$<COMPILE_LANGUAGE:CXX>:${CMAKE_CURRENT_SOURCE_DIR}/ops/op.h>")
 target_link_libraries(trtsurgeon_plugins PRIVATE ${CMAKE_DL_LIBS})
 # Registries keep pointers into the library, so it is never unloaded.
 target_link_options(trtsurgeon_plugins PRIVATE

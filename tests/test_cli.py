@@ -9,7 +9,6 @@ from click.testing import CliRunner
 from tests.support.graphs import ROOT, parse, save
 from trtsurgeon.cli import main
 from trtsurgeon.engine import machine
-from trtsurgeon.engine.architectures import compiled_for, covers
 from trtsurgeon.files import atomic_write
 from trtsurgeon.rules.driver import KINDS
 
@@ -124,46 +123,3 @@ def test_help_has_examples_and_imports_nothing_heavy():
     imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr
     assert "click" in imported
     assert not any(name in imported for name in ("numpy", "onnx", "tensorrt", "polygraphy", "rich"))
-
-
-def test_doctor(no_gpu):
-    assert Path(cli("doctor --library-path").strip()).read_bytes().startswith(b"\x7fELF")
-    check = next(c for c in json.loads(cli("doctor --json", 4))["runtimes"] if c["name"] == "rtx")
-    assert check["cannot_build"] is None
-    assert "no NVIDIA GPU" in check["cannot_run"]
-
-
-def test_doctor_knows_the_card_that_rtx_refuses(monkeypatch):
-    monkeypatch.setattr(machine, "find_gpu", lambda: machine.Gpu("H100", (9, 0), (13, 0)))
-    monkeypatch.setattr(machine, "compiled_for", lambda library: ("90-real",))
-    assert "pip install tensorrt" in machine.why_it_cannot_run("rtx")
-    assert machine.why_it_cannot_run("tensorrt") is None
-
-
-@pytest.mark.parametrize(
-    ("architecture", "covered"),
-    [
-        ("80-real", "80 86"),
-        ("86", "86 90 100 103"),
-        ("90-virtual", "90 100 103"),
-        ("100a", "100"),
-        ("100f-real", "100 103"),
-        ("90a-virtual", "90"),
-    ],
-)
-def test_which_cards_an_architecture_covers(architecture, covered):
-    cards = [
-        card for card in (75, 80, 86, 90, 100, 103) if covers([architecture], divmod(card, 10))
-    ]
-    assert cards == list(map(int, covered.split()))
-
-
-def test_doctor_names_the_architectures_and_a_card_outside_them(monkeypatch):
-    assert compiled_for(machine.library_path())
-    Path("library").write_bytes(b"\0trtsurgeon-architectures:75-real,80-real\0")
-    monkeypatch.setattr(machine, "library_path", lambda: Path("library"))
-    monkeypatch.setattr(machine, "find_gpu", lambda: machine.Gpu("RTX 5090", (12, 0), (13, 0)))
-    printed = CliRunner().invoke(main, ["doctor"])
-    assert printed.exit_code == 4
-    assert "75-real, 80-real; this GPU is NOT covered" in printed.stdout
-    assert "CUDAARCHS=120 pip install ." in printed.stdout

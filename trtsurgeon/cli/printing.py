@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 
 from trtsurgeon.cli.accuracy_printing import show_evaluate, show_quantize
 from trtsurgeon.cli.comparison import show_compare
+from trtsurgeon.cli.doctor_printing import show_doctor
 from trtsurgeon.cli.terminal import counted, say, some, table
 
 if TYPE_CHECKING:
     from trtsurgeon import (
         BenchResult,
         BuildResult,
-        DoctorResult,
         ExportResult,
         InspectResult,
         ReplaceResult,
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from trtsurgeon.engine.timing import Timing
     from trtsurgeon.rules.base import Kept, Replaced
 
-__all__ = ["show_compare", "show_evaluate", "show_quantize"]
+__all__ = ["show_compare", "show_doctor", "show_evaluate", "show_quantize"]
 
 
 def show_changes(replaced: Sequence[Replaced], kept: Iterable[Kept], verb: str) -> None:
@@ -146,28 +146,6 @@ def show_export_triton(result: ExportResult) -> None:
     )
     say(f"Wrote {result.model}. Start the server with:", "green")
     say(result.command)
-
-
-def show_doctor(result: DoctorResult) -> None:
-    gpu = f"{result.gpu}, driver for CUDA {result.cuda_driver}" if result.gpu else "none found"
-    architectures = ", ".join(result.architectures) or "not recorded in this library"
-    if result.covers_gpu is not None:
-        architectures += f"; this GPU is {'' if result.covers_gpu else 'NOT '}covered"
-    table([("GPU", gpu), ("Library", str(result.library)), ("Compiled for", architectures)])
-    say("replace, restore, inspect, and compare of ONNX files work here.")
-    for check in result.runtimes:
-        say(f"{check.name} {check.version or ''}", "bold")
-        table(
-            [
-                ("build", check.cannot_build or "works"),
-                ("compare, bench, export", check.cannot_run or "work"),
-            ]
-        )
-    if not result.runtimes:
-        say(
-            "No TensorRT is installed. Run `pip install tensorrt` or `pip install tensorrt-rtx`.",
-            "yellow",
-        )
 
 
 def show_inspect(result: InspectResult) -> None:

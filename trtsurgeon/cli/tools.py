@@ -60,6 +60,9 @@ def bench(**options: Any) -> None:
 
 @click.command()
 @click.option("--library-path", is_flag=True, help="Print the plugin library's path alone.")
+@click.option(
+    "--self-test", is_flag=True, help="Also build and check small engines, for a bug report."
+)
 @output_options
 def doctor(library_path: bool, **options: Any) -> None:
     """Say which commands can work on this machine.
@@ -67,6 +70,7 @@ def doctor(library_path: bool, **options: Any) -> None:
     \b
     Examples:
       trtsurgeon doctor
+      trtsurgeon doctor --self-test
       trtexec --loadEngine=model.engine --staticPlugins="$(trtsurgeon doctor --library-path)"
     """
     if not library_path:

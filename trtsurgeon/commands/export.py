@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trtsurgeon.engine.engine_files import find_engine
-from trtsurgeon.engine.machine import library_path
+from trtsurgeon.engine.machine import how_to_install, library_path
 from trtsurgeon.engine.note import EngineNote
 from trtsurgeon.engine.process import TensorRtProcess
 from trtsurgeon.engine.running import describe_engine, output_shapes
@@ -54,7 +54,7 @@ def export_triton(
     if runtime == "rtx" and note is not None:
         raise BadInput(
             f"{file.path} was built by TensorRT-RTX, and Triton's TensorRT backend runs TensorRT. "
-            "Run `pip install tensorrt`, then `trtsurgeon build --runtime tensorrt`."
+            f"{how_to_install('tensorrt')} Then run `trtsurgeon build --runtime tensorrt`."
         )
     target = Path(folder, name or _UNFIT_FOR_A_NAME.sub("_", file.path.stem))
     _check_target(target)

@@ -9,7 +9,8 @@ from functools import cache
 from pathlib import Path
 
 import trtsurgeon
-from trtsurgeon.engine.architectures import compiled_for, covers
+from trtsurgeon.engine import packages
+from trtsurgeon.engine.architectures import compiled_for, compiled_with, covers, cuda_version
 from trtsurgeon.errors import BadInput, MachineLacks
 
 RUNTIME_MODULES = {"tensorrt": "tensorrt", "rtx": "tensorrt_rtx"}
@@ -24,7 +25,7 @@ class Gpu:
     cuda_driver: tuple[int, int]
 
     def __str__(self) -> str:
-        return f"{self.name} (compute capability {self.capability[0]}.{self.capability[1]})"
+        return f"{self.name} (compute capability {dotted(self.capability)})"
 
 
 @cache
@@ -41,17 +42,28 @@ def find_gpu() -> Gpu | None:
     driver.cuDeviceGetAttribute(ctypes.byref(major), _CAPABILITY_MAJOR, device)
     driver.cuDeviceGetAttribute(ctypes.byref(minor), _CAPABILITY_MINOR, device)
     driver.cuDriverGetVersion(ctypes.byref(version))
-    cuda = (version.value // 1000, version.value % 1000 // 10)
-    return Gpu(name.value.decode(), (major.value, minor.value), cuda)
+    return Gpu(name.value.decode(), (major.value, minor.value), cuda_version(version.value))
+
+
+def how_to_install(runtime: str) -> str:
+    gpu = find_gpu()
+    return packages.how_to_install(runtime, gpu.cuda_driver[0] if gpu else None)
+
+
+def how_to_install_any() -> str:
+    if find_gpu():
+        return f"No TensorRT is installed. {how_to_install('tensorrt')}"
+    return f"No TensorRT is installed. TensorRT-RTX builds without a GPU. {how_to_install('rtx')}"
 
 
 def why_it_cannot_build(runtime: str) -> str | None:
-    if runtime == "tensorrt" and find_gpu() is None:
+    gpu = find_gpu()
+    if runtime == "tensorrt" and gpu is None:
         return (
             "TensorRT needs a GPU to build, and this machine has none. "
-            "Run `pip install tensorrt-rtx`, which builds without one."
+            f"TensorRT-RTX builds without one. {how_to_install('rtx')}"
         )
-    return None
+    return packages.why_driver_is_too_old(runtime, gpu.cuda_driver[0]) if gpu else None
 
 
 def why_it_cannot_run(runtime: str) -> str | None:
@@ -59,20 +71,48 @@ def why_it_cannot_run(runtime: str) -> str | None:
     gpu = find_gpu()
     if gpu is None:
         return "This machine has no NVIDIA GPU, or no driver for it: see what `nvidia-smi` says."
-    if gpu.cuda_driver < (13, 0):
-        return "The plugins need a driver for CUDA 13. Install release 580 or later."
     if gpu.capability < (7, 5):
         return f"The plugins need compute capability 7.5 or later, and this is a {gpu}."
     if runtime == "rtx" and gpu.capability == (9, 0):
-        return f"TensorRT-RTX refuses the {gpu}. Run `pip install tensorrt` and build with that."
+        return f"TensorRT-RTX refuses the {gpu}, so use TensorRT. {how_to_install('tensorrt')}"
+    return _why_library_cannot_run(gpu) or packages.why_driver_is_too_old(
+        runtime, gpu.cuda_driver[0]
+    )
+
+
+def library_covers(gpu: Gpu) -> bool | None:
+    """None if the library does not record its architectures."""
     architectures = compiled_for(library_path())
-    if architectures and not covers(architectures, gpu.capability):
+    # A driver runs machine code of any CUDA with its major version, but no PTX newer than itself.
+    with_ptx = gpu.cuda_driver >= compiled_with(library_path())
+    return covers(architectures, gpu.capability, with_ptx) if architectures else None
+
+
+def _why_library_cannot_run(gpu: Gpu) -> str | None:
+    cuda = compiled_with(library_path())
+    if gpu.cuda_driver[0] < cuda[0]:
+        cure = (
+            "In trtsurgeon's sources, run `pip install .` on this machine, which compiles it with "
+            "CUDA 12's nvcc or says how to get that."
+            if gpu.cuda_driver[0] == 12
+            else f"Install a driver for CUDA {cuda[0]}."
+        )
+        return (
+            f"The plugin library was compiled with CUDA {dotted(cuda)}, and this driver runs CUDA "
+            f"{dotted(gpu.cuda_driver)}. {cure}"
+        )
+    if library_covers(gpu) is False:
         major, minor = gpu.capability
         return (
-            f"The plugin library has code for {', '.join(architectures)}, and none for the {gpu}. "
+            f"The plugin library has code for {', '.join(compiled_for(library_path()))}, and none "
+            f"that this driver runs on the {gpu}. "
             f"In trtsurgeon's sources, run `CUDAARCHS={major}{minor} pip install .`"
         )
     return None
+
+
+def dotted(version: tuple[int, int]) -> str:
+    return f"{version[0]}.{version[1]}"
 
 
 def is_legacy(runtime: str, version: str) -> bool:
@@ -92,13 +132,9 @@ def pick_runtime(wanted: str | None) -> str:
         raise BadInput(f"There is no runtime {wanted!r}. Choose {' or '.join(RUNTIME_MODULES)}.")
     installed = installed_runtimes()
     if wanted is not None and wanted not in installed:
-        package = RUNTIME_MODULES[wanted].replace("_", "-")
-        raise MachineLacks(f"{package} is not installed. Run `pip install {package}`.")
+        raise MachineLacks(f"{packages.NAMES[wanted]} is not installed. {how_to_install(wanted)}")
     if not installed:
-        raise MachineLacks(
-            "No TensorRT is installed. Run `pip install tensorrt`, or `pip install tensorrt-rtx`, "
-            "which also builds without a GPU."
-        )
+        raise MachineLacks(how_to_install_any())
     return wanted or installed[0 if find_gpu() else -1]
 
 

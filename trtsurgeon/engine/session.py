@@ -6,10 +6,10 @@ import ctypes
 import importlib
 import os
 import sys
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
-from trtsurgeon.engine.machine import RUNTIME_MODULES, is_legacy, library_path
+from trtsurgeon.engine.machine import RUNTIME_MODULES, how_to_install, is_legacy, library_path
 from trtsurgeon.errors import MachineLacks
 
 _OLDEST = {"tensorrt": (8, 5), "rtx": (1, 7)}
@@ -29,7 +29,8 @@ class Session:
         release = tuple(int(part) for part in self.version.split(".")[:2])
         if release < _OLDEST[runtime] or (runtime == "tensorrt" and release[0] == 9):
             raise MachineLacks(
-                f"{module} {self.version} is not supported. Run `pip install -U {module}`."
+                f"{module} {self.version} is not supported; 8.5, 8.6, 10, 11 and RTX 1.7 are. "
+                f"Uninstall it. {how_to_install(runtime)}"
             )
         self.is_legacy = is_legacy(runtime, self.version)
         self.errors: list[str] = []
@@ -37,11 +38,6 @@ class Session:
         self.logger = _make_logger(self)
         if hasattr(self.trt, "init_libnvinfer_plugins"):
             self.trt.init_libnvinfer_plugins(self.logger, "")
-
-    @cached_property
-    def deserializer(self) -> Any:
-        """One runtime for all engines, since it must outlive them."""
-        return self.trt.Runtime(self.logger)
 
     def load_plugins(self) -> None:
         ctypes.CDLL(str(library_path()))
