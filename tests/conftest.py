@@ -1,3 +1,4 @@
+import os
 import re
 
 import onnxruntime
@@ -40,6 +41,21 @@ def is_slow(item):
 
 def pytest_addoption(parser):
     parser.addoption("--all-models", action="store_true", help="Also run the slow repeats.")
+
+
+def pytest_configure(config):
+    """Parallel workers have a core each. More threads would only spin while they wait for one."""
+    if getattr(config.option, "numprocesses", None):
+        os.environ["OPENBLAS_NUM_THREADS"] = "1"
+    if hasattr(config, "workerinput"):
+        onnxruntime.InferenceSession = OneThreadSession
+
+
+class OneThreadSession(onnxruntime.InferenceSession):
+    def __init__(self, model, sess_options=None, *args, **kwargs):
+        options = sess_options or onnxruntime.SessionOptions()
+        options.intra_op_num_threads = 1
+        super().__init__(model, options, *args, **kwargs)
 
 
 def pytest_collection_modifyitems(config, items):

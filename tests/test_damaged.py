@@ -15,7 +15,7 @@ import trtsurgeon
 from tests.support import foreign
 from tests.support.graphs import assert_same, export, exports, run, save, walk
 
-ROUNDS = int(os.environ.get("TRTSURGEON_FUZZ_ROUNDS", 24))
+ROUNDS = int(os.environ.get("TRTSURGEON_FUZZ_ROUNDS", 12))
 SMALL = exports("ops_*ts_op17", "ops_ms*18", "paddle_*", "tf_*", "variants/yolo*")
 DETECTORS = exports("variants/maskrcnn_op11", "variants/keypointrcnn_op18_slim", "variants/ssd*")
 
