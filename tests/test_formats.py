@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import trtsurgeon
-from tests.support import host
+from tests.support import cases, host
 from tests.support.graphs import ROOT, run
 from trtsurgeon import ops
 from trtsurgeon.engine.note import EngineNote
@@ -23,8 +23,23 @@ def test_no_stored_op_is_gone():
     assert FIELDS.keys() <= ops.OPS.keys()
 
 
+def record_of(name):
+    """The line for an op that fields.json does not have yet."""
+    drawn = (generate(np.random.default_rng(0))[0] for generate in cases.GENERATORS)
+    op = next(op for op in drawn if op.op_type == name)
+    fields = host.plugin_of(op).stored_fields()
+    creator, packed = host.creators("getPluginCreators", 1)[name], host.pack_fields(fields)
+    plugin = host.virtual(creator, 4, ctypes.c_void_p, b"layer", ctypes.byref(packed))
+    data = ctypes.create_string_buffer(host.virtual(plugin, 11, ctypes.c_size_t))
+    host.virtual(plugin, 12, None, data)
+    v3 = {key: [array.dtype.str, array.tobytes().hex()] for key, array in fields.items()}
+    return f'"{name}": {json.dumps({"v3": v3, "v2": data.raw.hex()})},'
+
+
 @pytest.mark.parametrize("name", ops.OPS)
 def test_plugin_fields(name):
+    if name not in FIELDS:
+        pytest.fail(f"Add this line to fields.json:\n{record_of(name)}")
     stored = FIELDS[name]
     attributes = {
         key: np.frombuffer(bytes.fromhex(bits), kind) for key, (kind, bits) in stored["v3"].items()
