@@ -52,7 +52,7 @@ def find_batching(info: EngineInfo, output_shapes: ShapeRule) -> Batching:
         if -1 in found[0] or found != [(size, *found[0][1:]) for size in sizes]:
             return Batching(
                 obstacle=f"The output '{tensor.name}' does not have one entry of a fixed size for "
-                "each image. `replace --add-nms` gives outputs that do."
+                "each image. `replace --end-to-end` or `--add-nms` gives outputs that do."
             )
     return Batching(largest)
 

@@ -11,6 +11,7 @@ from trtsurgeon.heads.reading import read_heads
 
 _CODINGS = {"xyxy": "corners", "yxyx": "corners", "cxcywh": "center"}
 _EXTRAS = {"keypoint": "keypoints", "angle": "an angle", "coefficient": "mask coefficients"}
+_END_TO_END = "Use --end-to-end in place of --add-nms."
 _BY_SHAPE = "The graph shows no sign of a head, so it was read from its shape and the flags."
 _AS_YOLOV5 = (
     "The graph does not show whether the fifth column is an objectness. It was read as one, as in "
@@ -62,20 +63,20 @@ def _refuse_what_it_would_get_wrong(head: Head, box_coding: str | None) -> None:
         raise _refusal(
             head,
             "Its scores are logits, and --add-nms takes probabilities.",
-            f"A DETR needs no NMS: run without --add-nms. Or export it with the {head.activation}.",
+            _END_TO_END,
         )
     for field in head.fields:
         if field.role in _EXTRAS:
             raise _refusal(
                 head,
                 f"Its rows hold {_EXTRAS[field.role]}, which --add-nms would take for scores.",
-                "Export the model with its own NMS, as by nms=True, and run without --add-nms.",
+                _END_TO_END,
             )
     if head.box_format in ("yolox", "encoded") and box_coding is None:
         raise _refusal(
             head,
             "Its boxes come straight from a layer, and are not decoded.",
-            "Export the model with its decoding, as by YOLOX's --decode_in_inference. If they are "
+            f"{_END_TO_END if head.grids else 'Export the model with its decoding.'} If they are "
             "coordinates after all, add --box-coding corners or --box-coding center.",
         )
 
