@@ -66,6 +66,8 @@ def test_thresholds_inside_a_model_are_told_of_and_given_to_the_raw_one(data):
     assert CliRunner().invoke(main, f"replace model.onnx --end-to-end {flags}").exit_code == 0
     cured = trtsurgeon.evaluate("model.surgeon.onnx", data)
     assert (boxes(cured), cured.notes) == (pytest.approx([1]), ())
+    with pytest.raises(BadInput, match="Leave out --resize"):
+        trtsurgeon.evaluate("frames.onnx", data, resize="stretch")
 
 
 def test_the_command_shows_the_change_and_exits_with_one_past_the_limit(data):
@@ -135,13 +137,13 @@ def test_images_are_read_only_a_few_ahead():
 def test_frames_are_not_kept():
     tile_model()
     peaks = []
-    for count in (20, 20, 100):  # the first run imports
+    for count in (1, 20, 60):  # the first run imports
         data = tile_data(f"data{len(peaks)}", count, zoom=6)
         tracemalloc.start()
         trtsurgeon.evaluate("model.onnx", data)
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert peaks[2] - peaks[1] < 80 * (6 * SIDE) ** 2 * 3 / 4
+    assert peaks[2] - peaks[1] < 40 * (6 * SIDE) ** 2 * 3 / 4
 
 
 @pytest.mark.parametrize("options", [{}, {"add_nms": True}, {"end_to_end": True}])

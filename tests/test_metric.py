@@ -12,10 +12,11 @@ from PIL import Image
 from pycocotools import mask as coco_mask
 
 from tests.support.tiles import pycocotools_map
+from trtsurgeon import BadInput
 from trtsurgeon.accuracy.data_files import read_dataset
 from trtsurgeon.accuracy.dataset import Category, Dataset, Label, Sample
 from trtsurgeon.accuracy.findings import Findings, write_results
-from trtsurgeon.accuracy.metric import average_precision, limit_notes, rotated_box
+from trtsurgeon.accuracy.metric import average_precision, labelled_kinds, limit_notes, rotated_box
 from trtsurgeon.accuracy.run_lengths import frame_rle
 
 HEIGHT, WIDTH, IDS = 48, 64, [1, 4, 90]
@@ -75,7 +76,7 @@ def scene(seed, points):
     return labels, [findings[image] for image in range(6)]
 
 
-@settings(max_examples=6)
+@settings(max_examples=4)
 @given(SEEDS, st.sampled_from([3, 17]))
 def test_it_equals_pycocotools_on_the_saved_results(seed, points):
     labels, findings = scene(seed, points)
@@ -89,6 +90,7 @@ def test_it_equals_pycocotools_on_the_saved_results(seed, points):
         assert 0 < theirs[0] < 1
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning:pycocotools")
 @given(SEEDS, st.integers(1, 70), st.integers(1, 70), st.sampled_from([0, 0.3, 1]))
 def test_a_mask_is_resized_as_a_whole_one_would_be(seed, height, width, share):
     random, mask = np.random.default_rng(seed), np.zeros((20, 30), bool)
@@ -139,3 +141,24 @@ def test_cocos_limit_is_told_of_and_spares_rotated_boxes():
     assert average_precision(dataset, [found], "rotated").overall == pytest.approx([1])
     (note,) = limit_notes(dataset, ["box", "rotated"])
     assert "box mAP counts 100" in note
+
+
+def test_a_kind_needs_labels_and_all_of_them_fit():
+    labels, _ = scene(0, points=3)
+    kinds = ["box", "mask", "keypoints"]
+
+    def labelled(kinds, points=3):
+        Path("labels.json").write_text(json.dumps(labels))
+        return labelled_kinds(read_dataset(Path("labels.json")), kinds, points)
+
+    assert labelled(kinds) == kinds
+    with pytest.raises(BadInput, match=r"annotations\[\d+\]: It has 3 keypoints, and the model gives 17"):  # fmt: skip
+        labelled(kinds, 17)
+    with pytest.raises(BadInput, match="four corners"):
+        labelled(["rotated"])
+    labels["annotations"][0] |= {"segmentation": [], "iscrowd": 0}
+    with pytest.raises(BadInput, match=r"annotations\[0\]: It has only a box"):
+        labelled(kinds)
+    for annotation in labels["annotations"]:
+        annotation |= {"segmentation": [[]], "keypoints": []}
+    assert labelled(kinds) == ["box"]

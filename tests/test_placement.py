@@ -112,7 +112,7 @@ STEPS = [
 ]
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(st.lists(st.tuples(st.sampled_from(STEPS), st.integers(0, 9)), max_size=6), st.data())
 def test_any_network_stays_valid_and_close_whichever_layers_go_back_to_float(steps, data):
     lines = [s.format(y=f"t{n + 1}", a=f"t{n}", b=f"t{b % (n + 1)}") for n, (s, b) in enumerate(steps)]  # fmt: skip

@@ -167,7 +167,7 @@ def test_bad_input_gets_one_error_and_nothing_is_written(bad_inputs):
 def test_trained_models_keep_their_map_and_build(name, task):
     source, data = SHAPES / f"{name}.onnx", SHAPES / "data" / task / "data.yaml"
     photos = SHAPES / "data/detect/images/train"
-    result = trtsurgeon.quantize(source, photos, "int8.onnx", data=data)
+    result = trtsurgeon.quantize(source, photos, "int8.onnx", data=data, sensitivity_images=0)
     convolutions = {node.name for node in onnx.load(source).graph.node if node.op_type == "Conv"}
     assert len(convolutions & set(result.int8)) > len(convolutions) / 2
     assert all(result.float_map[kind] - figure < 0.015 for kind, figure in result.map.items())

@@ -23,10 +23,12 @@ from trtsurgeon.errors import BadInput, SurgeonError
 from trtsurgeon.graph import Model, Tensors
 from trtsurgeon.graph.runnable import runnable_proto
 from trtsurgeon.graph.storage import save_proto
+from trtsurgeon.progress import log
 
 METHODS = ("minmax", "percentile", "entropy")
 PERCENTILE = 99.999
-_BINS, _LEVELS = 2048, 255
+_BINS = {"percentile": 2048, "entropy": 1024}  # entropy's search takes their square in time
+_LEVELS = 255
 
 Batches = Callable[[str], Iterable[Tensors]]  # one pass over the images, shown under this title
 
@@ -49,13 +51,16 @@ def take_ranges(
             return peaks
         histograms = _started(calibrate.HistogramCalibrater, path, tensors)
         # `symmetric` would take a slower histogram, and this way the tails are cut evenly too.
-        collector = calibrate.HistogramCollector(method, False, _BINS, _LEVELS, PERCENTILE, "same")
+        collector = calibrate.HistogramCollector(
+            method, False, _BINS[method], _LEVELS, PERCENTILE, "same"
+        )
         collector.collect(
             {name: np.array([-peak, peak], np.float32) for name, peak in peaks.items()}
         )
         histograms.collector = collector
         for feed in batches("Counting values"):
             histograms.collect_data(_reader(feed))
+        log.info("Choosing ranges by %s", method)
         found = collector.compute_collection_result()
     return {name: _widest(found[name][:2]) for name in tensors}
 

@@ -127,7 +127,7 @@ def _numbers(given: Any, name: str, width: int) -> Array:
 
 
 def _outline(given: Any, size: tuple[int, int]) -> tuple[Array, ...] | Rle | None:
-    if not given:
+    if not given or given == [[]]:
         return None
     if isinstance(given, dict):
         return checked_rle(given, size)

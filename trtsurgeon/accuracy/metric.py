@@ -33,10 +33,10 @@ class Precision:
 
 def labelled_kinds(dataset: Dataset, kinds: Sequence[str], points: int = 0) -> list[str]:
     """Those that the data has labels for. `points` is the model's number of keypoints."""
+    labels = [(s, label) for s in dataset.samples for label in s.labels if not label.is_crowd]
     found = []
     for kind in kinds:
-        labels = [(s, label) for s in dataset.samples for label in s.labels if not label.is_crowd]
-        if kind == "mask" and all(label.outline is None for _, label in labels):
+        if kind == "mask" and not any(label.outline for _, label in labels):
             continue
         if kind == "keypoints" and not any(_labelled_points(label) for _, label in labels):
             continue

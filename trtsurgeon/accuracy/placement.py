@@ -6,6 +6,7 @@ residual adds between such layers: without them, those would run in float betwee
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 
@@ -105,12 +106,13 @@ def _narrow_stem(graph: Graph, layers: Sequence[Node]) -> list[Node]:
 
     Few channels also average out little of the rounding, so these are the most sensitive layers.
     """
-    strides = dict.fromkeys(graph.fed_inputs, 1)  # the coarsest on the way to each tensor
+    shrinkage = dict.fromkeys(graph.fed_inputs, 1)  # in area; the most on the way to each tensor
     stem = []
     for node in graph.nodes:
-        if known := [strides[value] for value in node.reads() if value in strides]:
-            strides |= dict.fromkeys(node.outputs, max(known) * max(node.attrs.get("strides", [1])))
-            if node in layers and node.is_op("Conv") and max(known) <= _STEM_STRIDE:
+        if before := max((shrinkage.get(value, 0) for value in node.reads()), default=0):
+            steps = node.integers("steps", 4) if node.is_op("Slice") else node.attrs.get("strides")
+            shrinkage |= dict.fromkeys(node.outputs, before * abs(math.prod(steps or ())))
+            if node in layers and node.is_op("Conv") and before <= _STEM_STRIDE**2:
                 stem.append(node)
     is_narrow = any(_fewest_channels(layer) < _INT8_CHANNELS for layer in stem[1:])
     return stem if is_narrow and 4 * len(stem) <= len(layers) else []
