@@ -146,7 +146,7 @@ def test_frames_are_not_kept():
     assert peaks[2] - peaks[1] < 40 * (6 * SIDE) ** 2 * 3 / 4
 
 
-@pytest.mark.parametrize("options", [{}, {"add_nms": True}, {"end_to_end": True}])
+@pytest.mark.parametrize("options", [{}, pytest.param({"add_nms": True}, marks=pytest.mark.slow), {"end_to_end": True}])  # fmt: skip
 def test_an_engine_is_read_by_its_note_or_by_its_model(data, options, monkeypatch):
     """The engine is real, and onnxruntime stands in for the GPU."""
     trtsurgeon.replace("model.onnx", "rewritten.onnx", **options)

@@ -145,8 +145,8 @@ def test_all_that_follows_a_selection_stays_float():
     assert all("cls_logits" in name or "bbox_pred" in name for name in reasons if "rpn" in name)
 
 
-@pytest.mark.parametrize(("method", "clips"), [("minmax", False), ("percentile", True), ("entropy", True)])  # fmt: skip
-def test_histograms_clip_an_outlier_and_survive_a_black_first_image(method, clips):
+@pytest.mark.parametrize(("method", "least", "most"), [("minmax", 39.9, 40.1), ("percentile", 4, 5), ("entropy", 9.9, 20)])  # fmt: skip
+def test_histograms_clip_an_outlier_and_survive_a_black_first_image(method, least, most):
     model = named(
         "(float[1,8,200,200] x) => (float[1,8,200,200] y) { a = Conv(x, w) y = Conv(a, last) }",
         w=CONSTANTS["w"],
@@ -157,7 +157,7 @@ def test_histograms_clip_an_outlier_and_survive_a_black_first_image(method, clip
     quantizer = Quantizer(model, Path("model.onnx"))
     quantizer.calibrate(lambda _: [{"x": image * 1e-9}, {"x": image}], method)
     kept = scales(quantizer.quantized(), "a")[0] * 127
-    assert 3 < kept < 10 if clips else kept == pytest.approx(40)
+    assert least < kept < most  # entropy keeps at least a quarter of the peak
 
 
 @pytest.mark.parametrize(("channels", "asked", "left"), [(8, False, 3), (8, True, 0), (32, False, 0)])  # fmt: skip

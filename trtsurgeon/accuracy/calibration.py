@@ -21,7 +21,7 @@ from onnxruntime.quantization import calibrate
 
 from trtsurgeon.errors import BadInput, SurgeonError
 from trtsurgeon.graph import Model, Tensors
-from trtsurgeon.graph.runnable import runnable_proto
+from trtsurgeon.graph.runnable import literal_options, runnable_proto
 from trtsurgeon.graph.storage import save_proto
 from trtsurgeon.progress import log
 
@@ -77,7 +77,9 @@ def _started(kind: Any, path: Path, tensors: Sequence[str]) -> Any:
     described = {info.name for info in (*graph.input, *graph.output, *graph.value_info)}
     graph.value_info.extend(info for name, info in infos.items() if name not in described)
     calibrator.augment_graph()
-    calibrator.create_inference_session()
+    calibrator.infer_session = onnxruntime.InferenceSession(
+        calibrator.augmented_model_path, literal_options(), providers=["CPUExecutionProvider"]
+    )
     return calibrator
 
 
@@ -99,7 +101,6 @@ def _widest(ends: Any) -> float:
 @contextmanager
 def _quietly() -> Iterator[None]:
     """The calibrators print as they go, which would spoil --json."""
-    onnxruntime.set_default_logger_severity(4)
     try:
         with redirect_stdout(io.StringIO()):
             yield

@@ -51,6 +51,8 @@ def literal_options() -> Any:
     # Its optimizer folds shapes that it infers wrongly, such as a pool's under ceil_mode.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.enable_mem_reuse = False  # it trusts the lengths that exporters declare
+    # Its idle threads would take the cores from the numpy between two runs.
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     options.log_severity_level = 4
     return options
 
