@@ -107,7 +107,8 @@ def assert_same(found, expected, atol=0.0, padded=False):
             assert [array.shape[axis]] in [
                 v.tolist() for k, v in found.items() if k not in expected
             ]
-        np.testing.assert_allclose(ours, array, rtol=0, atol=atol, err_msg=name, strict=True)
+        assert (ours.shape, ours.dtype) == (array.shape, array.dtype), name
+        np.testing.assert_allclose(ours, array, rtol=0, atol=atol, err_msg=name)
 
 
 def walk(graph):
