@@ -105,7 +105,8 @@ def test_a_letterbox_keeps_the_aspect_and_centres(a, b, height, width):
 def test_layouts_and_normalisation(declared, options, expected):
     (sample,) = samples(f"{declared} x", [photo()], **options)
     dtype = {"float": "float32"}.get(name := declared.partition("[")[0], name)
-    np.testing.assert_allclose(sample.feed["x"], expected.astype(dtype), atol=1e-6, strict=True)
+    assert (sample.feed["x"].shape, sample.feed["x"].dtype) == (expected.shape, dtype)
+    np.testing.assert_allclose(sample.feed["x"], expected.astype(dtype), atol=1e-6)
 
 
 def test_open_sizes_follow_the_flag_and_then_the_engine():

@@ -1,6 +1,8 @@
 """The order of imports that docs/architecture.md gives."""
 
 import ast
+import subprocess
+import sys
 
 import pytest
 
@@ -47,3 +49,11 @@ def test_commands_holds_only_commands():
     homes = {getattr(trtsurgeon, name).__module__ for name in trtsurgeon.__all__}
     files = {f"trtsurgeon.commands.{path.stem}" for path in PACKAGE.glob("commands/[!_]*.py")}
     assert files <= homes
+
+
+def test_the_process_that_builds_imports_nothing_heavy():
+    script = (
+        "import sys, trtsurgeon.engine.process, trtsurgeon.engine.building; print(*sys.modules)"
+    )
+    loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
+    assert {"trtsurgeon", "numpy", "onnx"} & set(loaded.split()) == {"trtsurgeon"}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib.metadata
 from pathlib import Path
 
 NAMES = {"tensorrt": "tensorrt", "rtx": "tensorrt-rtx"}
@@ -13,6 +12,8 @@ def is_jetson() -> bool:
 
 
 def is_installed(package: str) -> bool:
+    import importlib.metadata  # slow to import
+
     try:
         importlib.metadata.version(package)
     except importlib.metadata.PackageNotFoundError:

@@ -5,18 +5,18 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
-from typing import Any
-
-import numpy as np
+from typing import TYPE_CHECKING, Any
 
 from trtsurgeon.engine.host_code import holds_host_library
 from trtsurgeon.engine.machine import why_it_cannot_run
 from trtsurgeon.engine.note import EngineNote
 from trtsurgeon.engine.session import Session
 from trtsurgeon.errors import BadInput, MachineLacks
-from trtsurgeon.graph import Array, Model
 from trtsurgeon.lowering.profiles import Lengths, Profile
 from trtsurgeon.lowering.settings import BuildSettings
+
+if TYPE_CHECKING:  # the process that builds an engine starts faster without ONNX and numpy
+    from trtsurgeon.graph import Array, Model
 
 
 @dataclass(frozen=True)
@@ -59,8 +59,6 @@ def is_engine(path: Path) -> bool:
 
 def check_installation(session: Session, to_run: bool) -> tuple[str, str | None]:
     """TensorRT's version once our library has loaded, and what running engines still lacks."""
-    from polygraphy import cuda
-
     try:
         session.load_plugins()
     except OSError as error:
@@ -69,6 +67,8 @@ def check_installation(session: Session, to_run: bool) -> tuple[str, str | None]
         ) from error
     try:
         if to_run:
+            from polygraphy import cuda
+
             cuda.wrapper()
     except OSError:
         cure = "Run `pip install nvidia-cuda-runtime-cu12`."
@@ -171,6 +171,8 @@ def check_shape(tensor: EngineTensor, shape: Lengths) -> None:
 
 def engine_input(tensor: EngineTensor, array: Array) -> Array:
     """The array in the engine's type."""
+    import numpy as np
+
     check_shape(tensor, array.shape)
     converted = np.asarray(array, tensor.dtype, order="C")
     both_floats = array.dtype.kind == converted.dtype.kind == "f"
@@ -183,6 +185,7 @@ def engine_input(tensor: EngineTensor, array: Array) -> Array:
 
 
 def run_engine(session: Session, file: EngineFile, feed: dict[str, Array]) -> dict[str, Array]:
+    import numpy as np
     from polygraphy.backend.trt import TrtRunner
     from polygraphy.exception import PolygraphyException
 

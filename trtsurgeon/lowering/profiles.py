@@ -6,9 +6,12 @@ import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from trtsurgeon.errors import BadInput
-from trtsurgeon.graph import Value
+
+if TYPE_CHECKING:  # the process that builds an engine starts faster without ONNX
+    from trtsurgeon.graph import Value
 
 Lengths = tuple[int, ...]
 # "images:1x3x640x640,boxes:100x4", several such strings, or a mapping.
