@@ -27,8 +27,10 @@ REPEATS = re.compile(
             r"test_damaged.py::test_detectors",
             r"test_names_and_order_do_not_matter\[tv_(?!fasterrcnn_op17)",
             r"test_it_restores_to_the_same_outputs_and_builds\[tv_fasterrcnn_(640|batch2)",
-            r"test_no_detections\[tv_fasterrcnn_(640|batch2|dynhw)",
-            r"test_other_detectors.*/(keypointrcnn|fcos5|maskrcnn_op18)",
+            r"test_it_restores_to_the_same_outputs_and_builds\[tv_(.*dynhw|mask|retina).*trimmed",
+            r"test_it_restores_to_the_same_outputs_and_builds\[tv_(fasterrcnn_op|keypoint).*static",
+            r"test_no_detections\[tv_(fasterrcnn_(640|batch2|dynhw)|.*static)",
+            r"test_other_detectors.*/(keypointrcnn|fcos5|fcos_op17|maskrcnn_op18|retinanet_op11)",
             r"test_a_detector_in_half_passes.*keypointrcnn",
         ]
     )
