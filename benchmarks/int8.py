@@ -64,14 +64,15 @@ def engine_layers(path: Path) -> list[dict[str, Any]]:
     session = session_of(pick_runtime(None))
     engine = load_engine(session, EngineFile(path))
     form = session.trt.LayerInformationFormat.JSON
-    return list(json.loads(engine.create_engine_inspector().get_engine_information(form))["Layers"])
+    text = engine.create_engine_inspector().get_engine_information(form)
+    return list(json.loads(text, strict=False)["Layers"])  # 8.6 leaves control characters in
 
 
 def count_layers(layers: list[dict[str, Any]]) -> dict[str, int]:
-    """A convolution runs in INT8 if that is what it reads. Siblings may be merged into one."""
+    """A convolution runs in INT8 if its weights are. Siblings may be merged into one."""
 
-    def reads_int8(layer: dict[str, Any]) -> bool:
-        return "int8" in layer["Inputs"][0]["Format/Datatype"].lower()
+    def is_int8(layer: dict[str, Any]) -> bool:
+        return bool(layer.get("Weights", {}).get("Type") == "Int8")
 
     def is_convolution(layer: dict[str, Any]) -> bool:
         kinds = f"{layer['LayerType']} {layer.get('ParameterType')}".lower()
@@ -81,7 +82,7 @@ def count_layers(layers: list[dict[str, Any]]) -> dict[str, int]:
     return {
         "layers": len(layers),
         "convolutions": len(convolutions),
-        "int8_convolutions": sum(map(reads_int8, convolutions)),
+        "int8_convolutions": sum(map(is_int8, convolutions)),
         "reformats": sum(layer["LayerType"] == "Reformat" for layer in layers),
     }
 

@@ -16,7 +16,7 @@ from trtsurgeon.engine.building import BuildRequest, _failure
 from trtsurgeon.engine.tensorrt8 import region_selector
 from trtsurgeon.graph.storage import read_proto
 from trtsurgeon.lowering.tensorrt8.fences import add_fences
-from trtsurgeon.verify.cpu import cpu_runner
+from trtsurgeon.ops.cpu import cpu_runner
 
 REGION = "{ForeignNode[first...last]}"
 

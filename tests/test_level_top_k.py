@@ -17,7 +17,7 @@ from trtsurgeon.graph.probing import Probe, scratch
 from trtsurgeon.graph.storage import read_proto
 from trtsurgeon.lowering.level_top_k import join_level_top_ks
 from trtsurgeon.lowering.precision import to_half
-from trtsurgeon.verify.cpu import cpu_runner
+from trtsurgeon.ops.cpu import cpu_runner
 
 SIZES = ((6, 5), (3, 4), (2, 2))
 OTHER_ORDERS = ("axes swapped", "run shifted", "run strided")  # than that of the maps

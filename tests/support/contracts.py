@@ -149,7 +149,7 @@ def pyramid_roi_align(rois, *rest):
     pooled = np.zeros((*rois.shape[:2], maps[0].shape[1], side, side), np.float32)
     for place in np.ndindex(*rois.shape[:2]):
         corners = rois[place].reshape(2, 2)[:, :: 1 if a.get("roi_coords_swap") else -1]
-        corners = corners / image if a.get("roi_coords_absolute", 1) else corners
+        corners = corners * (1 / image) if a.get("roi_coords_absolute", 1) else corners
         low, high = np.sort(corners.clip(0, 1), 0)
         area = (high - low + a.get("roi_coords_plusone", 0) / image).prod()
         planes = maps[sum(area > first * 4**level for level in range(3))][place[0]]

@@ -89,7 +89,7 @@ def onnx_detector(path: Path, choices: Choices) -> Detector:
 
     if inside := Pipeline.read(model.metadata):
         return replace(detector(inside), takes_frames=True, fixed=inside.selection)
-    model = standard_model(path)
+    model = standard_model(path, raise_old=True)
     if added := AddedNms.read(model.metadata):
         return _behind_added_nms(detector(plan(_cut(model, added), choices, True)), added)
     raw = detector(plan(model, choices, validation=True))

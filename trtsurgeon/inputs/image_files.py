@@ -12,9 +12,10 @@ from PIL import Image, ImageOps
 from trtsurgeon.errors import BadInput
 from trtsurgeon.files import require_file
 from trtsurgeon.graph import Array
+from trtsurgeon.heads import resizing
+from trtsurgeon.heads.pipeline import Preparation
 
 _FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "PPM", "GIF")
-_LETTERBOX_GREY = (114, 114, 114)  # as YOLO models are trained
 
 
 def find_images(path: Path) -> tuple[list[Path], list[Path]]:
@@ -70,11 +71,6 @@ def read_image(path: Path) -> Image.Image:
 
 def fit(image: Image.Image, height: int, width: int, letterbox: bool, grey: bool) -> Array:
     """[height, width, channels]: stretched, or else scaled whole and centred."""
-    size = width, height
-    if letterbox:
-        scale = min(width / image.width, height / image.height)
-        size = max(round(image.width * scale), 1), max(round(image.height * scale), 1)
-    canvas = Image.new("RGB", (width, height), _LETTERBOX_GREY)
-    corner = (width - size[0]) // 2, (height - size[1]) // 2
-    canvas.paste(image.resize(size, Image.Resampling.BILINEAR), corner)
-    return np.asarray(canvas.convert("L"))[..., None] if grey else np.asarray(canvas)
+    preparation = Preparation("", height, width, "letterbox" if letterbox else "stretch")
+    pixels, _ = resizing.fit(np.asarray(image), preparation)
+    return np.asarray(Image.fromarray(pixels).convert("L"))[..., None] if grey else pixels

@@ -18,7 +18,7 @@ from trtsurgeon.graph.storage import read_proto
 from trtsurgeon.heads.results import MASKS, as_booleans, computes_in_half
 from trtsurgeon.lowering.profiles import Lengths
 from trtsurgeon.ops.counts import read_counts
-from trtsurgeon.verify.cpu import Run, cpu_runner
+from trtsurgeon.ops.cpu import Run, cpu_runner
 from trtsurgeon.verify.padding import trim
 from trtsurgeon.verify.tolerance import DEFAULTS
 

@@ -18,7 +18,7 @@ from trtsurgeon.graph import Builder, Model, Node, Tensors, Value
 from trtsurgeon.graph.matching import unwrapped
 from trtsurgeon.heads.tracing import SELECTING, Tracer
 from trtsurgeon.lowering.half_region import is_dense
-from trtsurgeon.verify.cpu import cpu_runner
+from trtsurgeon.ops.cpu import cpu_runner
 from trtsurgeon.verify.evidence import AT_IOU_THRESHOLD, AT_THRESHOLD, TIED, Margins, Rerun
 from trtsurgeon.verify.excerpt import excerpt
 

@@ -12,9 +12,9 @@ from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Tensors
 from trtsurgeon.graph.raising import EXPORT_AGAIN, RAISED_OPSET, opset_of, raised
 from trtsurgeon.inputs.generate import generate_inputs
+from trtsurgeon.ops.cpu import cpu_runner
 from trtsurgeon.progress import log
 from trtsurgeon.rules.migration import needed_opset
-from trtsurgeon.verify.cpu import cpu_runner
 
 _OLDEST_REWRITTEN = 10  # the basic ops' definitions need it
 _TOLERANCE = 1e-5  # the same kernels run on both sides, so this is generous

@@ -9,7 +9,7 @@ import numpy as np
 from trtsurgeon.graph import Builder, Model, Node, Tensors, Value
 from trtsurgeon.lowering.half_region import data_inputs
 from trtsurgeon.ops.base import HALF_MAX
-from trtsurgeon.verify.cpu import cpu_runner
+from trtsurgeon.ops.cpu import cpu_runner
 
 
 def rounded_values(node: Node) -> list[Value]:

@@ -12,9 +12,9 @@ from trtsurgeon.heads import Field, Head, Overrides, read_heads
 from trtsurgeon.heads.reading import is_peak_finder
 from trtsurgeon.inputs.image_inputs import find_image_inputs
 from trtsurgeon.ops.added_nms import OUTPUT_NAMES, AddedNms
+from trtsurgeon.ops.cpu import Run, cpu_runner
 from trtsurgeon.verify.candidates import precision_of
 from trtsurgeon.verify.close_calls import LastChoices, nudges
-from trtsurgeon.verify.cpu import Run, cpu_runner
 from trtsurgeon.verify.evidence import ROUNDED, Margins, Rerun
 from trtsurgeon.verify.locating.walking import expose
 from trtsurgeon.verify.plain_nms import detect

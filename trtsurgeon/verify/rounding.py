@@ -13,9 +13,9 @@ import numpy as np
 
 from trtsurgeon.graph import Array, Builder, Model, Node, Tensors, Value
 from trtsurgeon.lowering.half_region import is_dense
+from trtsurgeon.ops.cpu import cpu_runner
 from trtsurgeon.progress import log
 from trtsurgeon.verify.close_calls import scalar_input
-from trtsurgeon.verify.cpu import cpu_runner
 from trtsurgeon.verify.tolerance import DEFAULTS
 
 _INEXACT = ("Exp", "Log", "Sigmoid", "Softmax", "Tanh", "Pow", "Resize", "RoiAlign")

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import partial, reduce
 
 import numpy as np
 
 from trtsurgeon import ops
-from trtsurgeon.graph import Array, Builder, Node, Value
+from trtsurgeon.graph import Builder, Node, Value
 from trtsurgeon.ops.base import INT32_MAX, LARGEST_SIDE, dims
 from trtsurgeon.rules.base import Refusal
 from trtsurgeon.rules.vendors.parts import halves, pooled_by_level
@@ -100,8 +99,8 @@ class _Pyramid:
         """The least and the greatest (x, y), as shares of the image."""
         if self.y_first:
             rois = b.op("Gather", rois, [1, 0, 3, 2], axis=1)
-        if self.in_pixels:
-            rois = _shares(b, rois, np.tile(self.image, 2))
+        if self.in_pixels:  # its source divides, and its binary rounds as this does
+            rois = b.op("Mul", rois, np.tile(1 / self.image, 2))
         corners = halves(b, b.op("Clip", rois, 0, 1))
         low, high = b.op("Min", *corners), b.op("Max", *corners)
         if self.ratio == 0:  # it samples an empty box once, and RoiAlign not at all
@@ -133,23 +132,6 @@ class _Pyramid:
             low, high = (b.op("Sub", corner, b.op("Mul", step, 0.5)) for corner in (low, high))
         rois = b.concat([low, high], 1)
         return rois if self.transform == _HALF_PIXEL else b.op("Add", rois, 0.5)
-
-
-def _shares(b: Builder, pixels: Value, sides: Array) -> Value:
-    """pixels / sides, rounded as IEEE does. TensorRT's Div can be off in its last bit.
-
-    This is long division. Each digit and each remainder is exact, also where a product and a sum
-    are fused, so only the last sum rounds to speak of.
-    """
-    if (np.frexp(sides)[0] == 0.5).all():  # powers of two
-        return b.op("Div", pixels, sides)
-    rest, parts = b.op("Min", b.op("Max", pixels, 0), sides), []
-    for place in (2.0**-8, 2.0**-16, 2.0**-24):
-        unit = np.float32(place) * sides
-        digit = b.op("Floor", b.op("Div", rest, unit))
-        rest = b.op("Sub", rest, b.op("Mul", digit, unit))
-        parts.append(b.op("Mul", digit, place))
-    return reduce(partial(b.op, "Add"), [*parts, b.op("Div", rest, sides)])
 
 
 def pyramid_roi_align(node: Node) -> Plan:

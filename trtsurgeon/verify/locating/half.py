@@ -15,8 +15,8 @@ import numpy as np
 from trtsurgeon.graph import Builder, Model, Value
 from trtsurgeon.graph.convert import element_type
 from trtsurgeon.lowering.half_region import data_inputs
+from trtsurgeon.ops.cpu import cpu_runner
 from trtsurgeon.verify.candidates import Candidate
-from trtsurgeon.verify.cpu import cpu_runner
 
 _SINGLE_PICKS = 4  # after these the search takes a whole run of nodes, in one more bisection
 

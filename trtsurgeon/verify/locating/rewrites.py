@@ -14,7 +14,7 @@ import numpy as np
 from trtsurgeon import ops
 from trtsurgeon.graph import Array, Model, Node, Tensors, Value
 from trtsurgeon.heads import Field, Head
-from trtsurgeon.verify.cpu import cpu_runner
+from trtsurgeon.ops.cpu import cpu_runner
 from trtsurgeon.verify.gauge import Gauge, Terms
 from trtsurgeon.verify.locating.walking import expose, is_computed, nodes_behind
 from trtsurgeon.verify.pairing import pair_rows

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 
 from trtsurgeon import ops
 from trtsurgeon.graph import Model, Node, Tensors
-from trtsurgeon.verify.cpu import cpu_runner
+from trtsurgeon.ops.cpu import cpu_runner
 from trtsurgeon.verify.excerpt import excerpt
 from trtsurgeon.verify.locating.walking import expose, is_computed, nodes_behind
 from trtsurgeon.verify.results import wrong_outputs
