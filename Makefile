@@ -37,6 +37,15 @@ lint: $(INSTALLED)
 	$(PYTHON) -m mypy
 	@$(CLANG_FORMAT) --dry-run --Werror $(CPP_SOURCES)
 
+# These work on whole detectors, start many processes, or fuzz.
+NOT_QUICK = added_nms bad_models baseline build compare cures damaged detectors end_to_end evaluate \
+	exports faults fidelity field field_frames fuzzed_plugins injected_faults inspect legacy_types \
+	level_top_k locate onnx_cases padding quantize quantized samples terminal vendors
+
+quick: $(INSTALLED)
+	$(PYTHON) -m ruff check .
+	$(PYTEST) --hypothesis-profile quick $(NOT_QUICK:%=--ignore tests/test_%.py)
+
 test: lint
 	$(PYTEST)
 

@@ -15,6 +15,7 @@ settings.register_profile(
     max_examples=40,
     suppress_health_check=list(HealthCheck),
 )
+settings.register_profile("quick", settings.get_profile("seeded"), max_examples=5)
 settings.load_profile("seeded")
 onnxruntime.set_default_logger_severity(3)
 
