@@ -104,5 +104,5 @@ def test_a_loop_that_pastes_differently_is_kept():
     surgery = Surgery(model)
     assert "does not paste masks" in surgery.reasons
     surgery.check(feed)
-    with pytest.raises(trtsurgeon.BadInput, match="needs its real rows: the loop does not paste"):
+    with pytest.raises(trtsurgeon.BadInput, match="padded rows: the loop does not paste"):
         trtsurgeon.replace("model.onnx", static=True)

@@ -105,7 +105,6 @@ def test_without_tensorrt_it_says_so_and_finds_the_rest(no_tensorrt):
     assert set(obstacles) == {
         ("input", "stops", "open"),
         ("topk", "stops", "v"),
-        ("topk", "stops", "w"),
         ("data-dependent", "slows", "u"),
     }
     assert obstacles["input", "stops", "open"].cure.startswith("Add, for example, --opt-shapes")

@@ -121,5 +121,5 @@ def test_a_pooler_that_sorts_its_rows_back_is_distributed():
     feed["rois"][0] = [9, 0, 0, 9]
     assert len(surgery.check(feed)["out5"]) == len(feed["rois"]) - 1
     assert trtsurgeon.build(runtime="rtx").plugins
-    with pytest.raises(trtsurgeon.BadInput, match="Node 'ordered' needs its real rows"):
+    with pytest.raises(trtsurgeon.BadInput, match="Node 'ordered' cannot run on padded rows"):
         Surgery(model, static=True)

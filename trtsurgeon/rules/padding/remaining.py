@@ -36,5 +36,5 @@ def cause_of(left: Node | None, report: Report) -> str | None:
     if blocked and (left is None or left.is_op(ops.Trim.kind())):
         # A rule that nearly matched the node knows better what is wrong with it.
         blocked = next(kept for kept in report.kept if kept.node == blocked.node)
-        return f"Node '{blocked.node}' needs its real rows: {blocked.reason}"
+        return f"Node '{blocked.node}' cannot run on padded rows: {blocked.reason}"
     return left and f"The length of the output of node '{left.label}' depends on the data"
