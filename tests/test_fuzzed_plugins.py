@@ -4,6 +4,7 @@ TRTSURGEON_FUZZ_ROUNDS scales the run.
 """
 
 import os
+import re
 import struct
 import subprocess
 from pathlib import Path
@@ -24,14 +25,19 @@ COMPILE = [
 
 
 def compile_fuzzer():
-    # Most of each file's time would go to the standard headers.
-    Path("common.h").write_text('#include "tensorrt/layer.h"\n')
-    subprocess.run([*COMPILE, "-c", "common.h"], check=True)
+    """As one file, since most of each file's time would go to the same standard templates."""
     sources = [FUZZ / "plugins.cpp", PLUGINS / "tensorrt/layer.cpp", *PLUGINS.glob("ops/*.cpp")]
+    texts = {path: path.read_text() for path in sorted(sources)}
+    descriptors = [path for path, text in texts.items() if "CatalogEntry const" in text]
+    lines = [line for text in texts.values() for line in re.findall("^#include .*", text, re.M)]
+    lines += [f'#include "{path}"' for path in texts if path not in descriptors]
+    for path in descriptors:  # their private names may be the same
+        lines.append(f"namespace in_{path.stem} {{")
+        lines.append("namespace trtsurgeon { using namespace ::trtsurgeon; }")
+        lines.append(f'#include "{path}"\n}}')
+    Path("all.cpp").write_text("\n".join(lines))
     without_kernels = "-Wl,--unresolved-symbols=ignore-all"  # nothing here launches one
-    subprocess.run(
-        [*COMPILE, "-include", "common.h", *sources, without_kernels, "-o", "fuzz"], check=True
-    )
+    subprocess.run([*COMPILE, "all.cpp", without_kernels, "-o", "fuzz"], check=True)
     return "./fuzz"
 
 
