@@ -13,8 +13,10 @@ from PIL import Image
 
 import trtsurgeon
 from tests.support.graphs import export, parse, save
+from tests.support.lowering import lowered
 from tests.test_cli import cli
 from trtsurgeon.cli import main
+from trtsurgeon.lowering.profiles import Profile
 
 
 def refusal(*words):
@@ -126,6 +128,46 @@ def test_a_model_in_hugging_faces_cache_goes_through_every_command():
 
 def test_weights_that_are_linked_to_another_folder_are_still_refused():
     assert "outside" in refusal("replace", cached_model("elsewhere"))["error"]
+
+
+def cut_to(k, length):
+    return f"(float[{length}] x) => (float[K] v) {{ {k} v, i = TopK(x, k) }}"
+
+
+FIXED_K = "k = Constant<value=int64[1]{{{}}}>()".format
+LEAST_K = f"{FIXED_K(50).replace('k =', 'most =')} n = Shape(x) k = Min(most, n)"
+SCATTER = '(float[4] x) => (float[4] y) { y = ScatterND<reduction="add">(x, places, rows) }'
+WRAP = '(float[4] x) => (float[6] y) {{ y = Pad<mode="{}">(x, pads) }}'.format
+RNN = (
+    "(float[1,1,2] x) => (float[1,1,1,2] y) {{ y = RNN<hidden_size=2, layout={}>(x, w, w) }}".format
+)
+
+
+def open_from(least):
+    return {"profiles": {"x": Profile((least,), (80,), (80,))}}
+
+
+@pytest.mark.parametrize(
+    ("cure", "before", "after"),
+    [
+        ("K = min", (cut_to(FIXED_K(50), 20), 17, "rtx", {}), (cut_to(LEAST_K, 20), 17, "rtx", {})),
+        ("Raise --min-shapes", (cut_to(FIXED_K(50), "n"), 17, "rtx", open_from(20)), (cut_to(FIXED_K(50), "n"), 17, "rtx", open_from(50))),
+        ("at most 3840", (cut_to(FIXED_K(3841), 9000), 17, "rtx", {}), (cut_to(FIXED_K(3840), 9000), 17, "rtx", {})),
+        ("a constant K", (cut_to(LEAST_K, "n"), 17, "8.5", open_from(50)), (cut_to(FIXED_K(50), "n"), 17, "8.5", open_from(50))),
+        ("TensorRT 10 or later", (SCATTER, 17, "8.6", {}), (SCATTER, 17, "11", {})),
+        ("with opset 17", (WRAP("wrap"), 19, "8.6", {}), (WRAP("edge"), 17, "8.6", {})),
+        ("the sequence first", (RNN(1), 17, "rtx", {}), (RNN(0), 17, "rtx", {})),
+    ],
+)  # fmt: skip
+def test_a_model_that_is_exported_as_the_lowering_says_is_taken(cure, before, after):
+    def lower(text, opset, target, settings):
+        constants = {"places": [[1]], "rows": [1.0], "pads": [1, 1], "w": np.ones((1, 2, 2))}
+        lowered(parse(text, opset, **constants), target, **settings).raise_refusal()
+
+    with pytest.raises(trtsurgeon.BadInput) as refused:
+        lower(*before)
+    assert cure in refused.value.cure
+    lower(*after)
 
 
 AFTER_NMS = {

@@ -1,18 +1,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from trtsurgeon.engine.engine_files import find_engine
-from trtsurgeon.engine.machine import installed_runtimes, why_it_cannot_run
-from trtsurgeon.engine.note import EngineNote
-from trtsurgeon.engine.running import is_engine
-from trtsurgeon.errors import BadInput, MachineLacks
+from trtsurgeon.errors import BadInput
 from trtsurgeon.files import PathLike, check_output, require_file
-from trtsurgeon.graph import Tensors
 from trtsurgeon.heads import Overrides
 from trtsurgeon.heads.choices import Numbers, flag
 from trtsurgeon.heads.pipeline import FRAMES
@@ -23,24 +18,26 @@ from trtsurgeon.lowering.profiles import Lengths, ShapesLike
 from trtsurgeon.progress import log
 from trtsurgeon.rules.half_boxes import LIFTED_KEY
 from trtsurgeon.rules.standard import standard_model
-from trtsurgeon.state import last_state
 from trtsurgeon.verify import polygraphy_files
 from trtsurgeon.verify.candidates import (
     Candidate,
     common_precision,
-    engine_candidate,
-    onnx_candidate,
     recorded_candidate,
 )
 from trtsurgeon.verify.cases import Case, Tally, Trial, judge
 from trtsurgeon.verify.end_to_end import FrameReference
 from trtsurgeon.verify.locating import search
-from trtsurgeon.verify.locating.half import simulate_half
-from trtsurgeon.verify.locating.recipe import Recipe
 from trtsurgeon.verify.locating.search import Fault
 from trtsurgeon.verify.polygraphy_func import CompareFunc
 from trtsurgeon.verify.reference import open_reference
 from trtsurgeon.verify.results import Verdict
+from trtsurgeon.verify.sides import (
+    choose_sides,
+    open_candidate,
+    read_recorded,
+    shapes_of_idle_engine,
+    why_skipped,
+)
 from trtsurgeon.verify.tolerance import Tolerance
 
 
@@ -72,14 +69,6 @@ class CompareResult:
     @property
     def exit_code(self) -> int:
         return {"pass": 0, "differ": 1, "inconclusive": 3}[self.verdict]
-
-
-@dataclass(frozen=True)
-class _Files:
-    reference: Path
-    candidate: Path
-    idle_engine: Path | None = None  # of the last build, if the candidate stands in for it
-    why_idle: str | None = None
 
 
 def compare(
@@ -126,10 +115,10 @@ def compare(
     overrides = Overrides.parse(head, box_format)
     preprocessing = Preprocessing.of(mean, std, pixel_max, bgr, letterbox)
     photos, strays = _find_photos(images, preprocessing)
-    files = _choose_files(reference, candidate, runtime)
+    files = choose_sides(reference, candidate, runtime)
     original, other = files.reference, files.candidate
     require_file(original, "the original ONNX model")
-    recorded = _read_recorded(other, runner, locate, has_inputs=inputs is not None or bool(photos))
+    recorded = read_recorded(other, runner, locate, has_inputs=inputs is not None or bool(photos))
     read = [original, other, *photos, *([Path(inputs)] if isinstance(inputs, str | Path) else [])]
     page = _check_target(report, "--report", (".html", ".htm"), read)
     inputs_file = _check_target(save_inputs, "--save-inputs", (".json",), read)
@@ -141,7 +130,7 @@ def compare(
     with ExitStack() as stack:
         log.info("Loading %s", other)
         side, recipe = (
-            stack.enter_context(_open_candidate(files, locate, runtime, trust_engine))
+            stack.enter_context(open_candidate(files, locate, runtime, trust_engine))
             if recorded is None
             else (recorded_candidate(other, recorded), None)
         )
@@ -156,7 +145,7 @@ def compare(
         if LIFTED_KEY in side.metadata:
             log.warning("The reference also computes its boxes in FP32, where the file has half.")
         tolerance = replace(tolerance, precision=precision or common_precision(network.model, side))
-        usual = side.shapes or _shapes_of_idle_engine(files)
+        usual = side.shapes or shapes_of_idle_engine(files)
         if framed := FrameReference.of(network, side.metadata):
             _refuse_for_frames(vars(preprocessing) | {"head": head, "box_format": box_format})
             samples = _frame_samples(framed, side, photos, inputs, shapes, usual, seed)
@@ -201,7 +190,7 @@ def compare(
         reference=original,
         candidate=other,
         engine_ran=side.engine is not None,
-        engine_skipped=_why_skipped(files, recipe),
+        engine_skipped=why_skipped(files, recipe),
         precision=tolerance.precision,
         rtol=tolerance.relative,
         atol=atol,
@@ -274,29 +263,6 @@ def _frame_samples(
     return photo_frames(photos, truth.pipeline, batch, profile)
 
 
-def _read_recorded(
-    path: Path, runner: str | None, locate: bool, has_inputs: bool
-) -> list[Tensors] | None:
-    """None if the candidate is something to run."""
-    if not path.is_dir() or not polygraphy_files.is_results(path):
-        require_file(path, "an engine or an ONNX model")
-    if not polygraphy_files.is_results(path):
-        if runner is not None:
-            raise BadInput("--runner only applies to Polygraphy's saved outputs. Leave it out.")
-        return None
-    if locate:
-        raise BadInput(f"--locate has to run the candidate, and {path} is only its outputs.")
-    if not has_inputs:
-        raise BadInput(f"{path} holds only outputs. Give the --inputs that they were made from.")
-    return polygraphy_files.read_results(path, runner)
-
-
-def _shapes_of_idle_engine(files: _Files) -> dict[str, Lengths]:
-    note = EngineNote.from_file(files.idle_engine) if files.idle_engine else None
-    profiles = note.build_settings().profiles if note else {}
-    return {name: profile.opt for name, profile in profiles.items()}
-
-
 def _find_photos(
     images: PathLike | None, preprocessing: Preprocessing
 ) -> tuple[list[Path], list[Path]]:
@@ -320,63 +286,3 @@ def _check_target(
         raise BadInput(f"For {flag}, name a file that ends in {suffixes[0]}, not {path}.")
     check_output(path, read, flag)
     return path
-
-
-def _choose_files(
-    reference: PathLike | None, candidate: PathLike | None, runtime: str | None
-) -> _Files:
-    if reference is not None and candidate is not None:
-        return _Files(Path(reference), Path(candidate))
-    state = last_state()
-    if state is None:
-        raise BadInput(
-            "Nothing has been rewritten or built in this folder. "
-            "Name a reference model and a candidate."
-        )
-    source, model = state.fresh_models()
-    if reference is not None and not state.source.is_of(Path(reference)):
-        raise BadInput(
-            f"The last step in this folder started from {source}. "
-            f"Name a candidate after {reference}."
-        )
-    if candidate is not None:
-        return _Files(source, Path(candidate))
-    if state.engine is None:
-        return _Files(source, model)
-    engine = state.engine.fresh_path("trtsurgeon build")
-    needed = runtime or state.runtime or ""
-    obstacle = why_it_cannot_run(needed)
-    if obstacle is None and needed not in installed_runtimes():
-        obstacle = "The TensorRT that built it is not installed."
-    if obstacle is None:
-        return _Files(source, engine)
-    if source == model:
-        raise MachineLacks(f"{engine} cannot run here. {obstacle}")
-    return _Files(source, model, engine, f"{engine} was not run. {obstacle}")
-
-
-@contextmanager
-def _open_candidate(
-    files: _Files, locate: bool, runtime: str | None, trusted: bool
-) -> Iterator[tuple[Candidate, Recipe | None]]:
-    """With `locate`, also the recipe of the engine, whose FP16 is simulated if it cannot run."""
-    path = files.candidate
-    if is_engine(path):
-        with engine_candidate(*find_engine(path, runtime, trusted)) as side:
-            yield side, Recipe.of(path, side.engine, files.reference) if locate else None
-        return
-    idle = files.idle_engine if locate else None
-    recipe = Recipe.of(idle, None, files.reference) if idle else None
-    if recipe is not None and recipe.half:
-        with simulate_half(recipe.staged(), recipe.half) as keeping:
-            yield keeping(()), recipe
-    else:
-        with onnx_candidate(path) as side:
-            yield side, recipe
-
-
-def _why_skipped(files: _Files, recipe: Recipe | None) -> str | None:
-    if files.why_idle is None or recipe is None or not recipe.half:
-        return files.why_idle
-    caveat = ", as without --keep-fp32" if recipe.note.keep_fp32 is None else ""
-    return f"{files.why_idle} Its FP16 was simulated{caveat}."

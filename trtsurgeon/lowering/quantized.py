@@ -9,8 +9,9 @@ from trtsurgeon.lowering.job import Job
 
 _INTEGER_OPS = ("ConvInteger", "MatMulInteger", "DynamicQuantizeLinear", "QGemm")
 _CURE = (
-    "Quantize the float model again, as symmetric int8 Q/DQ. For onnxruntime's quantize_static, "
-    "that is: quant_format=QuantFormat.QDQ, activation_type=QuantType.QInt8, "
+    "Quantize the float model again, as symmetric int8 Q/DQ, which `trtsurgeon quantize` writes. "
+    "For onnxruntime's quantize_static, that is: "
+    "quant_format=QuantFormat.QDQ, activation_type=QuantType.QInt8, "
     'weight_type=QuantType.QInt8, op_types_to_quantize=["Conv"], '
     'extra_options={"ActivationSymmetric": True}'
 )

@@ -55,28 +55,36 @@ class FrameReference:
 
     def run(self, feed: Tensors) -> Expected:
         frames, pipeline = feed[FRAMES], self.pipeline
-        head = results.results_head(pipeline)
         if self.has_steps:
-            raw = self.network.run(feed)
-            finish: Finish = self._with_boolean_masks
-            close_calls, inner = partial(_finished, finish, raw.close_calls), {}
-        else:
-            in_rgb = frames[..., ::-1] if pipeline.bgr_frames else frames
-            network_feed, placements = plain.network_feed(list(in_rgb), pipeline)
-            raw = self.network.run(network_feed)
-            finish = lambda changed: self._detect({**raw.outputs, **changed}, placements)  # noqa: E731
-            close_calls = partial(self._close_calls, raw, placements, finish)
-            inner = {_CROPS: self._crops(raw.outputs, placements)} if pipeline.has_masks else {}
+            return self._finished(self.network.run(feed), self._with_boolean_masks, frames)
+        in_rgb = frames[..., ::-1] if pipeline.bgr_frames else frames
+        network_feed, placements = plain.network_feed(list(in_rgb), pipeline)
+        raw = self.network.run(network_feed)
+
+        def finish(changed: Mapping[str, Array]) -> Tensors:
+            return self._detect({**raw.outputs, **changed}, placements)
+
+        expected = self._finished(raw, finish, frames)
+        close_calls = partial(self._close_calls, raw, placements, finish)
+        if not pipeline.has_masks:
+            return replace(expected, close_calls=close_calls)
+        return replace(
+            expected,
+            heads=[replace(head, crops=_CROPS) for head in expected.heads],
+            inner={_CROPS: self._crops(raw.outputs, placements)},
+            close_calls=close_calls,
+        )
+
+    def _finished(self, raw: Expected, finish: Finish, frames: Array) -> Expected:
         outputs = finish(raw.outputs)
         return Expected(
             outputs,
-            [replace(head, crops=_CROPS if inner else None)],
-            inner,
+            [results.results_head(self.pipeline)],
             image_size=(frames.shape[1], frames.shape[2]),
             is_half=raw.is_half,
             chosen=frozenset(outputs),
-            close_calls=close_calls,
-            rounded=lambda precision, _: _finished(finish, raw.rounded, precision, frozenset()),
+            close_calls=partial(_reruns, finish, raw.close_calls),
+            rounded=lambda precision, _: _reruns(finish, raw.rounded, precision, frozenset()),
         )
 
     def _with_boolean_masks(self, outputs: Mapping[str, Array]) -> Tensors:
@@ -120,13 +128,13 @@ class FrameReference:
                 jitter = plain.Jitter(nudge.jitter, seed)
                 yield Rerun(self._detect(raw.outputs, placements, pipeline, jitter), nudge.cause)
 
-        with closing(_finished(finish, raw.close_calls, margins)) as of_the_network:
+        with closing(_reruns(finish, raw.close_calls, margins)) as of_the_network:
             yield from filter(
                 None, chain.from_iterable(zip_longest(of_the_steps(), of_the_network))
             )
 
 
-def _finished(finish: Finish, start: Callable[..., Reruns], *arguments: object) -> Reruns:
+def _reruns(finish: Finish, start: Callable[..., Reruns], *arguments: object) -> Reruns:
     with closing(start(*arguments)) as reruns:
         for rerun in reruns:
             yield replace(rerun, outputs=finish(rerun.outputs))
