@@ -103,7 +103,8 @@ def _detect(
         coefficients = columns(outputs, head, "coefficient")[0, rows]
         masks = _masks(outputs[head.prototypes][0], coefficients, boxes[rows], pipeline.preparation)
         has_pixels = masks.any((1, 2))
-        rows, classes, masks = rows[has_pixels], classes[has_pixels], masks[has_pixels]
+        if not has_pixels.all():  # a copy of the masks is costly
+            rows, classes, masks = rows[has_pixels], classes[has_pixels], masks[has_pixels]
     if points := head.field("keypoint"):
         shape = len(rows), points.width // head.keypoint_width, head.keypoint_width
         keypoints = columns(outputs, head, "keypoint")[0, rows].reshape(shape)
@@ -180,20 +181,26 @@ def _select(
 
 
 def _masks(prototypes: Array, coefficients: Array, boxes: Array, size: Preparation) -> Array:
-    """Bilinear upsampling is a product with a matrix on each side, so only the box is computed."""
+    """A mask is zero outside its box, so only the box is upsampled."""
     logits = np.tensordot(coefficients, prototypes.astype(np.float32), 1)
-    down, across = map(_upsampling, prototypes.shape[1:], (size.height, size.width))
     masks = np.zeros((len(boxes), size.height, size.width), bool)
     for mask, plane, (x1, y1, x2, y2) in zip(masks, logits, boxes, strict=True):
-        rows, across_box = (
-            np.flatnonzero((low <= np.arange(side)) & (np.arange(side) < high))
-            for low, high, side in ((y1, y2, size.height), (x1, x2, size.width))
-        )
-        mask[np.ix_(rows, across_box)] = down[rows] @ plane @ across[across_box].T > 0
+        rows, lines = _span(y1, y2, size.height), _span(x1, x2, size.width)
+        wide = _upsampled(plane.T, size.width, lines).T
+        mask[rows, lines] = _upsampled(np.ascontiguousarray(wide), size.height, rows) > 0
     return masks
 
 
-def _upsampling(source: int, target: int) -> Array:
-    """[target, source] weights, with half-pixel centres and clamped edges."""
-    positions = np.clip((np.arange(target) + 0.5) * source / target - 0.5, 0, source - 1)
-    return np.asarray(np.maximum(1 - np.abs(positions[:, None] - np.arange(source)), 0), np.float32)
+def _span(low: float, high: float, side: int) -> slice:
+    """The pixels from `low` on and before `high`."""
+    inside = np.flatnonzero((low <= np.arange(side)) & (np.arange(side) < high))
+    return slice(inside[0], inside[-1] + 1) if len(inside) else slice(0)
+
+
+def _upsampled(plane: Array, length: int, part: slice) -> Array:
+    """Linearly along the first axis, with half-pixel centres and clamped edges."""
+    last = len(plane) - 1
+    positions = np.clip((np.arange(length)[part] + 0.5) * len(plane) / length - 0.5, 0, last)
+    before = positions.astype(np.intp)
+    share = (positions - before).astype(np.float32)[:, None]
+    return np.asarray(plane[before] * (1 - share) + plane[np.minimum(before + 1, last)] * share)
