@@ -141,7 +141,7 @@ def test_detectors(name):
 @pytest.mark.parametrize("name", foreign.examples())
 def test_other_vendors_nodes(name):
     model, feed = foreign.examples()[name]
-    assert fuzz(save(model), feed, ROUNDS) >= {"refused", "rewritten"}
+    assert fuzz(save(model), feed, 2 * ROUNDS) >= {"refused", "rewritten"}
 
 
 @pytest.mark.parametrize(
