@@ -96,24 +96,6 @@ def test_weights_in_another_file_are_carried_along(data):
     assert trtsurgeon.evaluate("out/int8.onnx", data).models[0].map == {"box": pytest.approx(1)}
 
 
-@pytest.mark.parametrize(
-    ("count", "error", "options", "verdict"),
-    [
-        (4, 0.2, {"precision": "int8"}, "pass"),
-        (5, 0.2, {"precision": "int8"}, "differ"),
-        (1, 0.4, {"precision": "int8"}, "differ"),
-        (1, 0.2, {"precision": "int8", "rtol": 0.05}, "differ"),
-        (1, 0.04, {"precision": "fp16"}, "differ"),
-    ],
-)
-def test_compare_lets_few_values_of_an_int8_map_lie_farther_off(count, error, options, verdict):
-    text = "(float[1,4,32,32] x) => (float[1,4,32,32] y) { y = Add(x, errors) }"
-    errors = np.where(np.arange(4096) < count, error, 0).reshape(1, 4, 32, 32)
-    files = [save(parse(text, errors=errors * n), f"{n}.onnx") for n in (0, 1)]
-    feed = {"x": np.full(errors.shape, 1.01, np.float32)}
-    assert trtsurgeon.compare(*files, inputs=feed, **options).verdict == verdict
-
-
 @pytest.fixture
 def bad_inputs(data):
     Path("empty").mkdir()

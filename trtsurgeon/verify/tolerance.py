@@ -26,8 +26,6 @@ DEFAULTS = {
 }
 MIN_SCORE = 0.05
 LARGEST_LABEL = 2**11
-# In INT8 one flipped step flips others, and in a few places of a large map they pile up.
-_INT8_OUTLIERS, _INT8_OUTLIER_ROOM = 1e-3, 3
 
 
 @dataclass(frozen=True)
@@ -143,12 +141,7 @@ class Tolerance:
             is_beside_pixels = (peak <= 1) & (largest > 2)
             atol = np.where(is_beside_pixels, np.minimum(atol, self.atol), self.atol)
             is_label &= peak.size > 1
-        allowed = np.where(is_label, 0, atol + self.relative * size)
-        if self.precision == "int8" and not self.is_general:
-            outliers = np.count_nonzero(distance(reference, candidate) > allowed)
-            if outliers <= _INT8_OUTLIERS * allowed.size:
-                return np.asarray(allowed * _INT8_OUTLIER_ROOM)
-        return allowed
+        return np.where(is_label, 0, atol + self.relative * size)
 
 
 def _or(given: float | None, default: Array | float) -> Array | float:
