@@ -17,7 +17,7 @@ from trtsurgeon.accuracy.run_lengths import frame_rle
 from trtsurgeon.errors import BadInput, SurgeonError
 from trtsurgeon.graph import Array, Tensors
 from trtsurgeon.heads import plain
-from trtsurgeon.heads.resizing import Placement, fit
+from trtsurgeon.heads.resizing import Placement, place
 from trtsurgeon.heads.results import Detections
 from trtsurgeon.inputs.image_files import read_image
 from trtsurgeon.progress import log
@@ -41,7 +41,7 @@ class Measurement:
 class _Batch:
     samples: list[Sample]  # with their labels in pixels
     inputs: Tensors | list[Array]  # a feed, or frames
-    placements: Sequence[Placement | None]
+    placements: Sequence[Placement]
 
 
 class Trial:
@@ -89,21 +89,22 @@ class Trial:
         frames += frames[-1:] * (self.detector.batch - len(frames))
         if not self.detector.takes_frames:
             return _Batch(sized, *plain.network_feed(frames, pipeline))
-        placement = fit(frames[0], pipeline.preparation)[1] if pipeline.has_masks else None
-        order = -1 if pipeline.bgr_frames else 1
-        return _Batch(sized, [np.ascontiguousarray(f[..., ::order]) for f in frames], [placement])
+        placement = place(frames[0].shape[0], frames[0].shape[1], pipeline.preparation)
+        return _Batch(
+            sized, [np.ascontiguousarray(pipeline.reordered(f)) for f in frames], [placement]
+        )
 
     def _detect(self, runner: Runner, batch: _Batch) -> list[Detections]:
         try:
             if isinstance(batch.inputs, list):
                 return runner.detect(batch.inputs)
-            placements = [place for place in batch.placements[: len(batch.samples)] if place]
+            placements = batch.placements[: len(batch.samples)]
             return plain.detections(runner(batch.inputs), self.detector.pipeline, placements)
         except SurgeonError as error:
             error.args = (f"{self.detector.path} on {batch.samples[0].image}: {error}",)
             raise
 
-    def _kept(self, sample: Sample, found: Detections, placement: Placement | None) -> Findings:
+    def _kept(self, sample: Sample, found: Detections, placement: Placement) -> Findings:
         selection = self.detector.pipeline.selection
         (rows,) = np.nonzero(found.scores > np.float32(selection.score_threshold))
         rows = rows[: selection.max_detections]
@@ -122,7 +123,7 @@ class Trial:
                 "Find the cause with `trtsurgeon compare --images` on that image, and --locate."
             )
         masks = None
-        if found.masks is not None and placement and sample.size:
+        if found.masks is not None and sample.size:
             masks = [frame_rle(_window(found.masks[row], placement), sample.size) for row in rows]
         points = None if found.keypoints is None else found.keypoints[rows]
         return Findings(places, found.scores[rows], found.boxes[rows], points, masks)
@@ -130,11 +131,8 @@ class Trial:
 
 def _window(mask: Array, placement: Placement) -> Array:
     """The part that shows the frame."""
-    left, top = placement.corner
-    width, height = (
-        max(round(g * n), 1) for g, n in zip(placement.gain, placement.frame, strict=True)
-    )
-    return mask[top : top + height, left : left + width]
+    left, top, right, bottom = placement.window
+    return mask[top:bottom, left:right]
 
 
 def changes(first: Mapping[str, float], other: Mapping[str, float]) -> dict[str, float]:

@@ -34,8 +34,7 @@ class Photos:
         ]
         self.preparation = plan_preparation(model, choices)
         inputs = settle_inputs(model, choices.size)
-        length = (inputs.image.shape or ())[0]
-        self._batch, self._fixed = length if isinstance(length, int) else 1, inputs.fixed
+        self._batch, self._fixed = inputs.batch, inputs.fixed
 
     def batches(self, title: str) -> Iterator[Tensors]:
         starts = range(0, len(self.files), self._batch)

@@ -42,8 +42,7 @@ def make_baseline(
     pipeline = Pipeline.read(ours.note.metadata) if ours.note else None
     if pipeline and PIPELINE_KEY not in model.metadata:
         what = "The bare network, without frame handling and NMS"
-        frames = feed[FRAMES][..., ::-1] if pipeline.bgr_frames else feed[FRAMES]
-        feed, _ = network_feed(list(frames), pipeline)
+        feed, _ = network_feed(list(pipeline.reordered(feed[FRAMES])), pipeline)
         shapes = {name: array.shape for name, array in feed.items()}
         profiles = make_profiles(model.graph.fed_inputs, None, shapes, None)
         settings = replace(settings, profiles=profiles)

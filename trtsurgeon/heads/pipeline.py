@@ -107,6 +107,10 @@ class Pipeline:
     def has_masks(self) -> bool:
         return self.head.prototypes is not None
 
+    def reordered(self, frames: Array) -> Array:
+        """From RGB to the order of channels that the model takes its frames in, or back."""
+        return frames[..., ::-1] if self.bgr_frames else frames
+
     def describe(self) -> dict[str, str]:
         order = "BGR" if self.bgr_frames else "RGB"
         units = "; boxes in shares of the sides" * self.in_shares

@@ -32,7 +32,7 @@ def photo_frames(
         views = {file.name: photo, f"{file.name}, mirrored": photo[:, ::-1]}
         chosen = [list(views.items())[index % 2] for index in range(batch)]
         frames = np.stack([pixels for _, pixels in chosen])
-        feed = {FRAMES: np.ascontiguousarray(frames[..., ::-1]) if pipeline.bgr_frames else frames}
+        feed = {FRAMES: np.ascontiguousarray(pipeline.reordered(frames))}
         yield Sample(str(file), feed, tuple(_picture(*view, pipeline) for view in chosen))
 
 
@@ -48,8 +48,7 @@ def tensor_frames(
     frames = helper.make_tensor_value_info(FRAMES, TensorProto.UINT8, [batch, "h", "w", 3])
     interface = helper.make_model(helper.make_graph([], FRAMES, [frames], [frames]))
     for sample in tensor_samples(ops.open_model(interface, Path()), inputs, shapes, usual, seed):
-        given = sample.feed[FRAMES]
-        in_rgb = given[..., ::-1] if pipeline.bgr_frames else given
+        in_rgb = pipeline.reordered(sample.feed[FRAMES])
         pictures = (_picture(f"{FRAMES}[{i}]", frame, pipeline) for i, frame in enumerate(in_rgb))
         yield replace(sample, pictures=tuple(pictures))
 

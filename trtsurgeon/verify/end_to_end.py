@@ -56,27 +56,27 @@ class FrameReference:
     def run(self, feed: Tensors) -> Expected:
         frames, pipeline = feed[FRAMES], self.pipeline
         if self.has_steps:
-            return self._finished(self.network.run(feed), self._with_boolean_masks, frames)
-        in_rgb = frames[..., ::-1] if pipeline.bgr_frames else frames
-        network_feed, placements = plain.network_feed(list(in_rgb), pipeline)
+            raw = self.network.run(feed)
+            outputs = self._with_boolean_masks(raw.outputs)
+            return self._expected(outputs, raw, self._with_boolean_masks, frames)
+        network_feed, placements = plain.network_feed(list(pipeline.reordered(frames)), pipeline)
         raw = self.network.run(network_feed)
 
         def finish(changed: Mapping[str, Array]) -> Tensors:
             return self._detect({**raw.outputs, **changed}, placements)
 
-        expected = self._finished(raw, finish, frames)
-        close_calls = partial(self._close_calls, raw, placements, finish)
-        if not pipeline.has_masks:
-            return replace(expected, close_calls=close_calls)
+        found, boxes = zip(
+            *plain.detections_and_crops(raw.outputs, pipeline, placements), strict=True
+        )
+        expected = self._expected(results.pad(found, pipeline), raw, finish, frames)
         return replace(
             expected,
             heads=[replace(head, crops=_CROPS) for head in expected.heads],
-            inner={_CROPS: self._crops(raw.outputs, placements)},
-            close_calls=close_calls,
+            inner={_CROPS: self._padded(boxes)} if pipeline.has_masks else {},
+            close_calls=partial(self._close_calls, raw, placements, finish),
         )
 
-    def _finished(self, raw: Expected, finish: Finish, frames: Array) -> Expected:
-        outputs = finish(raw.outputs)
+    def _expected(self, outputs: Tensors, raw: Expected, finish: Finish, frames: Array) -> Expected:
         return Expected(
             outputs,
             [results.results_head(self.pipeline)],
@@ -104,12 +104,11 @@ class FrameReference:
         pipeline = pipeline or self.pipeline
         return results.pad(plain.detections(raw, pipeline, placements, jitter), pipeline)
 
-    def _crops(self, raw: Mapping[str, Array], placements: Sequence[Placement]) -> Array:
-        crops = np.zeros((len(placements), self.pipeline.selection.max_detections, 4))
-        found = plain.detections_and_crops(raw, self.pipeline, placements)
-        for padded, (_, boxes) in zip(crops, found, strict=True):
-            padded[: len(boxes)] = boxes
-        return crops
+    def _padded(self, crops: Sequence[Array]) -> Array:
+        padded = np.zeros((len(crops), self.pipeline.selection.max_detections, 4))
+        for rows, boxes in zip(padded, crops, strict=True):
+            rows[: len(boxes)] = boxes
+        return padded
 
     def _close_calls(
         self, raw: Expected, placements: Sequence[Placement], finish: Finish, margins: Margins
