@@ -8,7 +8,7 @@ import onnx
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from onnx import helper
+from onnx import helper, numpy_helper
 
 import trtsurgeon
 from tests.support import families
@@ -17,6 +17,7 @@ from tests.support.frames import EndToEnd, assert_as_predicted, assert_same, pho
 from tests.support.graphs import EXPORTS, run, save
 from trtsurgeon.heads import plain
 from trtsurgeon.heads.pipeline import Pipeline
+from trtsurgeon.verify.masks import iou_if_cropped_apart
 
 PREDICTIONS = dict(np.load(EXPORTS / "ultralytics_predictions.npz"))
 
@@ -322,3 +323,36 @@ def test_the_report_draws_on_the_photo(task, drawn):
     assert drawn in page
     assert "&lt;b&gt;dog&lt;/b&gt; 0." in page
     assert "<b>" not in page
+
+
+@pytest.mark.parametrize(
+    ("right", "changed", "share", "spare", "is_excused"),
+    [
+        (12.1, np.s_[4:12, 12], 0.03, 0, True),  # the edge may fall either side of that column
+        (12.4, np.s_[4:12, 12], 0.03, 1, False),
+        (12.1, np.s_[4:12, 12], 0.001, 0, False),
+        (12.1, np.s_[4:12, 11], 0.03, 1, False),
+        (12.1, np.s_[8, 8], 0.03, 0, False),
+    ],
+)
+def test_only_a_line_at_the_edge_of_its_box_may_leave_a_mask(
+    right, changed, share, spare, is_excused
+):
+    ours = np.zeros((20, 20), bool)
+    ours[4:12, 4:13] = True
+    theirs = ours.copy()
+    theirs[changed] = False
+    iou = iou_if_cropped_apart(ours, theirs, np.array([3.5, 3.5, right, 11.5]), share, spare)
+    assert (iou == 1) == is_excused
+
+
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_compare_sees_wrong_masks_in_right_boxes(precision):
+    trtsurgeon.replace(save(ultralytics("segment")), end_to_end=True)
+    model = onnx.load("model.surgeon.onnx")
+    bias = next(tensor for tensor in model.graph.initializer if tensor.name == "prototypes_b")
+    bias.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(bias) + np.float32(0.5), bias.name))
+    wrong = save(model, "spoiled.onnx")
+    result = trtsurgeon.compare("model.onnx", wrong, images=photos([(64, 96)]), precision=precision)
+    assert result.verdict == "differ"
+    assert "with another mask" in result.cases[0].detections[0].summary

@@ -239,17 +239,17 @@ class Gauge:
                 allowed = tolerance.for_values(a, b, None)
                 reading.excess[field][pair] = excess(distance(a, b), allowed).max()
             if _LEAST_SHIFTED_IOU <= ious[pair] < tolerance.mask and may_shift and not is_set:
-                iou = self._iou_if_apart(a.reshape(shape), b.reshape(shape), rows[pair])
+                iou = self._iou_if_apart(a.reshape(shape), b.reshape(shape), rows[pair], spare)
                 if iou >= tolerance.mask:
                     ious[pair] = iou
                     reading.pasted_apart += 1
                     reading.shifted.add(field)
         return ious
 
-    def _iou_if_apart(self, ours: Array, theirs: Array, row: int) -> float:
+    def _iou_if_apart(self, ours: Array, theirs: Array, row: int, spare: int) -> float:
         if (crops := self.ours.head.crops or "") in self.ours.tensors:
             crop = self.ours.tensors[crops].reshape(-1, 4)[self.ours.rows[row]]
-            return masks.iou_if_cropped_apart(ours, theirs, crop, self._tolerance.box)
+            return masks.iou_if_cropped_apart(ours, theirs, crop, self._tolerance.box, spare)
         assert self.ours.corners is not None
         return masks.iou_if_pasted_apart(ours, theirs, self.ours.corners[row])
 

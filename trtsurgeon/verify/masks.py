@@ -53,7 +53,9 @@ def iou_if_pasted_apart(ours: Array, theirs: Array, box: Array) -> float:
     return mask_iou(np.clip(theirs[window], low, high), theirs[window])
 
 
-def iou_if_cropped_apart(ours: Array, theirs: Array, crop: Array, share: float) -> float:
+def iou_if_cropped_apart(
+    ours: Array, theirs: Array, crop: Array, share: float, spare_pixels: int
+) -> float:
     """The IoU without the lines of pixels that a box within tolerance can take in or leave out.
 
     `crop` is the box that the reference's mask was cut to, and `share` the tolerance of its edges.
@@ -63,7 +65,7 @@ def iou_if_cropped_apart(ours: Array, theirs: Array, crop: Array, share: float) 
         np.abs(np.arange(side)[:, None] - crop[axis::2]).min(1) > slack[axis]
         for axis, side in enumerate(ours.shape[::-1])
     )
-    return mask_iou(ours[np.ix_(rows, columns)], theirs[np.ix_(rows, columns)], spare_pixels=1)
+    return mask_iou(ours[np.ix_(rows, columns)], theirs[np.ix_(rows, columns)], spare_pixels)
 
 
 def _extent(mask: Array) -> list[int]:
