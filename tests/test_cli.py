@@ -45,7 +45,7 @@ def test_stale_files_are_refused(file):
     Path(file).write_bytes(Path(file).read_bytes() + b"\x32\0")
     assert f"{file} has changed" in cli("compare", 2)
     if file.endswith("onnx"):
-        assert "Run `trtsurgeon replace` again" in cli("build", 2)
+        assert "Run `trtsurgeon replace model.onnx` again" in cli("build", 2)
 
 
 def test_exit_codes_and_json_errors():

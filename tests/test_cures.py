@@ -12,8 +12,10 @@ from click.testing import CliRunner
 from PIL import Image
 
 import trtsurgeon
+from tests.support.families import ultralytics
 from tests.support.graphs import export, parse, save
 from tests.support.lowering import lowered
+from tests.support.tiles import as_coco, tile_data, tile_model
 from tests.test_cli import cli
 from trtsurgeon.cli import main
 from trtsurgeon.lowering.profiles import Profile
@@ -197,3 +199,30 @@ def test_inspect_and_replace_foresee_what_fails(tail):
     assert (result.static_helps or not result.data_dependent) == is_static
     obstacles = trtsurgeon.inspect(path).model.obstacles
     assert all(o.effect != "stops" for o in obstacles) == works(trtsurgeon.build)
+
+
+def test_a_changed_model_gets_a_command_that_runs():
+    trtsurgeon.replace(save(top_k("float"), "my model.onnx"))
+    save(parse("(float[2] x) => (float[2] y) { y = Relu(x) }"), "my model.onnx")
+    (command,) = re.findall("`trtsurgeon (.*?)`", refusal("compare")["error"])
+    assert CliRunner().invoke(main, shlex.split(command)).exit_code == 0
+    cli("compare")
+    Path("my model.onnx").unlink()
+    assert "Put it back, or name the files" in refusal("compare")["error"]
+
+
+def test_quantize_names_its_own_flag_for_the_labelled_images():
+    tile_model()
+    Path("labels.json").write_text(json.dumps(as_coco(tile_data(count=8))))
+    line = "quantize model.onnx --images data/images/val --data labels.json"
+    (flag,) = re.findall(r"--[\w-]+", refusal(*line.split())["error"])
+    cli(f"{line} {flag} data/images/val")
+
+
+@pytest.mark.parametrize(
+    ("flags", "says"),
+    [("--rgb", "--rgb only applies"), ("--end-to-end --per-class", "Leave out --per-class")],
+)
+def test_a_refused_flag_is_named_as_it_was_typed(flags, says):
+    save(ultralytics(final=True))
+    assert says in refusal("replace", "model.onnx", *flags.split())["error"]

@@ -17,6 +17,8 @@ from tests.support.frames import EndToEnd, assert_as_predicted, assert_same, pho
 from tests.support.graphs import EXPORTS, run, save
 from trtsurgeon.heads import plain
 from trtsurgeon.heads.pipeline import Pipeline
+from trtsurgeon.inputs.frames import photo_frames
+from trtsurgeon.lowering.profiles import Profile
 from trtsurgeon.verify.masks import iou_if_cropped_apart
 
 PREDICTIONS = dict(np.load(EXPORTS / "ultralytics_predictions.npz"))
@@ -262,6 +264,16 @@ def test_a_refusal_writes_nothing_and_its_cure_works(make, flags, message, cure)
     assert list(Path().iterdir()) == [path]
     trtsurgeon.replace(path, end_to_end=True, **flags | cure)
     assert trtsurgeon.compare(images=photos(FRAME_SIZES[:2])).verdict != "differ"
+
+
+def test_photos_outside_an_engines_range_get_one_warning(caplog):
+    files, small = sorted(Path(photos()).iterdir()), (1, 8, 8, 3)
+    profile = Profile((1, 1, 1, 3), small, small)
+    samples = list(photo_frames(files, EndToEnd(ultralytics()).pipeline, 1, profile))
+    assert all(max(sample.feed["frames"].shape) == 8 for sample in samples)
+    (warning,) = (record.message for record in caplog.records if record.levelname == "WARNING")
+    assert "the engine takes 1x1 to 8x8" in warning
+    assert f"{len(files)} of {len(files)}" in warning
 
 
 def test_its_flags_need_it_and_it_is_done_once():

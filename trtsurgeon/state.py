@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import shlex
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -63,7 +64,13 @@ class State:
         return self.engine_identity == _identity(engine)
 
     def fresh_models(self) -> tuple[Path, Path]:
-        cure = "trtsurgeon replace" if self.source != self.model else "trtsurgeon build MODEL"
+        original = self.source.path
+        if not Path(original).exists():
+            raise BadInput(
+                f"{original} has been removed since the last step. Put it back, or name the files."
+            )
+        step = "build" if self.source == self.model else "replace"
+        cure = f"trtsurgeon {step} {shlex.quote(original)}"
         return self.source.fresh_path(cure), self.model.fresh_path(cure)
 
     def save(self) -> None:

@@ -19,7 +19,8 @@ from trtsurgeon.graph import Array
 _LISTS = ("images", "annotations", "categories")
 
 
-def read_coco_data(path: Path, folder: Path | None) -> Dataset:
+def read_coco_data(path: Path, folder: Path | None, flag: str) -> Dataset:
+    """`flag` is the one that names the images' folder."""
     content = _load(path)
     categories: dict[Any, Category] = {}
     for place, entry in _entries(content, "categories"):
@@ -44,7 +45,7 @@ def read_coco_data(path: Path, folder: Path | None) -> Dataset:
                 raise ValueError(f"its category_id {category_id!r} is not among the categories")
             labels[image].append(_label(entry, numbers[category_id], place, images[image][1]))
 
-    folder = _image_folder(path, [name for name, _ in images.values()], folder)
+    folder = _image_folder(path, [name for name, _ in images.values()], folder, flag)
     samples = tuple(
         Sample(key, folder / name, path, tuple(labels[key]), size)
         for key, (name, size) in images.items()
@@ -138,17 +139,17 @@ def _outline(given: Any, size: tuple[int, int]) -> tuple[Array, ...] | Rle | Non
     return tuple(polygon for polygon in polygons if len(polygon) >= 3)  # a line covers nothing
 
 
-def _image_folder(path: Path, names: list[str], given: Path | None) -> Path:
-    folder = given or _usual_folder(path, names[0])
+def _image_folder(path: Path, names: list[str], given: Path | None, flag: str) -> Path:
+    folder = given or _usual_folder(path, names[0], flag)
     if missing := [name for name in names if not (folder / name).is_file()]:
         raise BadInput(
             f"{folder} lacks {len(missing)} of the {len(names)} images of {path}, such as "
-            f"{missing[0]}. Add them, or name their folder with --images."
+            f"{missing[0]}. Add them, or name their folder with {flag}."
         )
     return folder
 
 
-def _usual_folder(path: Path, name: str) -> Path:
+def _usual_folder(path: Path, name: str, flag: str) -> Path:
     """Beside the file, or as in COCO: val2017 for annotations/instances_val2017.json."""
     split = re.split(r"[_-]", path.stem)[-1]
     bases = path.parent, path.absolute().parent.parent
@@ -157,7 +158,7 @@ def _usual_folder(path: Path, name: str) -> Path:
         found = {(place / name).resolve(): place for place in places if (place / name).is_file()}
         if len(found) > 1:
             choices = " and in ".join(map(str, found.values()))
-            raise BadInput(f"{path} names {name}, which is in {choices}. Choose with --images.")
+            raise BadInput(f"{path} names {name}, which is in {choices}. Choose with {flag}.")
         if found:
             return found.popitem()[1]
-    raise BadInput(f"{path} names {name}, which is not beside it. Name its folder with --images.")
+    raise BadInput(f"{path} names {name}, which is not beside it. Name its folder with {flag}.")

@@ -12,17 +12,19 @@ from trtsurgeon.files import require_file
 from trtsurgeon.progress import log
 
 
-def read_dataset(path: Path, split: str | None = None, images: Path | None = None) -> Dataset:
+def read_dataset(
+    path: Path, split: str | None = None, images: Path | None = None, images_flag: str = "--images"
+) -> Dataset:
     require_file(path, "a data.yaml, or a .json file of COCO's labels")
     from_extra("faster_coco_eval")  # so that it is missed before the long work
     log.info("Reading %s", path)
     if path.suffix.lower() == ".json":
         if split is not None:
             raise BadInput(f"{path} is one split. Leave out --split, and name that split's file.")
-        dataset = read_coco_data(path, images)
+        dataset = read_coco_data(path, images, images_flag)
     else:
         if images is not None:
-            raise BadInput(f"{path} names its own images. Only COCO's JSON takes their folder.")
+            raise BadInput(f"{path} names its own images. Leave out {images_flag}.")
         dataset = read_yolo_data(path, split or "val")
     if all(label.is_crowd for sample in dataset.samples for label in sample.labels):
         raise BadInput(f"The images of {path} have no labels, so there is no mAP. Label them.")

@@ -24,7 +24,7 @@ from trtsurgeon.engine.running import EngineInfo, describe_engine, is_engine
 from trtsurgeon.errors import BadInput
 from trtsurgeon.files import PathLike, atomic_write, check_output, require_file
 from trtsurgeon.graph.storage import read_proto
-from trtsurgeon.heads.choices import Choices, Numbers, Size, flag
+from trtsurgeon.heads.choices import Choices, Numbers, Size, first_flag
 from trtsurgeon.progress import log
 
 
@@ -105,8 +105,10 @@ def evaluate(
     dataset = read_dataset(Path(data), split, None if images is None else Path(images))
     detectors, notes = level([_open(path, paths, choices, runtime, trust_engine) for path in paths])
     if choices.given and all(detector.takes_frames for detector in detectors):
-        idle = flag(next(iter(choices.given)))
-        raise BadInput(f"An end-to-end model has its steps inside. Leave out {idle}.")
+        raise BadInput(
+            "An end-to-end model prepares its frames and reads its head itself. "
+            f"Leave out {first_flag(choices.given)}."
+        )
     trials = [Trial(detector, dataset) for detector in detectors]
     for trial in trials:
         if max_drop is not None and not set(trial.kinds) & set(trials[0].kinds):

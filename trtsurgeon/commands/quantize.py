@@ -109,9 +109,8 @@ def quantize(
     check_output(target, [*photos.files, *([] if data is None else [Path(data)])])
     notes, trial = list(photos.notes), None
     if data is not None:
-        dataset = read_dataset(
-            Path(data), split, None if data_images is None else Path(data_images)
-        )
+        folder = None if data_images is None else Path(data_images)
+        dataset = read_dataset(Path(data), split, folder, "--data-images")
         trial = Trial(onnx_detector(source, choices), dataset)
         notes += [*dataset.notes, *trial.notes]
 

@@ -13,7 +13,7 @@ from trtsurgeon.files import PathLike, taking_turns
 from trtsurgeon.graph import Model
 from trtsurgeon.graph.raising import opset_of
 from trtsurgeon.graph.storage import check_target, files_of, read_proto, save, save_proto
-from trtsurgeon.heads.choices import Choices, Numbers, Size, flag
+from trtsurgeon.heads.choices import Choices, Numbers, Size, first_flag
 from trtsurgeon.heads.end_to_end import make_end_to_end
 from trtsurgeon.heads.for_nms import read_for_nms
 from trtsurgeon.heads.planning import plan
@@ -112,7 +112,7 @@ def replace(
         raise BadInput("--end-to-end adds the NMS that a head needs. Leave out --add-nms.")
     if for_nms and end_to_end:
         raise BadInput(
-            f"{flag(next(iter(for_nms)))} only applies with --add-nms. With --end-to-end, use "
+            f"{first_flag(for_nms)} only applies with --add-nms. With --end-to-end, use "
             "--head and --box-format."
         )
     _require(selecting, add_nms or end_to_end, "--add-nms or --end-to-end")
@@ -176,7 +176,7 @@ def _given(**settings: Any) -> dict[str, Any]:
 
 def _require(settings: dict[str, Any], is_used: bool, mode: str) -> None:
     if settings and not is_used:
-        raise BadInput(f"{flag(next(iter(settings)))} only applies with {mode}. Add that.")
+        raise BadInput(f"{first_flag(settings)} only applies with {mode}. Add that.")
 
 
 def _custom_nodes(model: Model) -> dict[str, tuple[str, ...]]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, get_args
 
@@ -28,6 +28,7 @@ WORDS: dict[str, tuple[Any, ...]] = {
     "score_activation": ("none", "sigmoid", "softmax"),
     "rotated_nms": get_args(Suppression),
 }
+_FLAGS_FOR_FALSE = {"bgr": "--rgb", "best_class": "--every-class", "class_agnostic": "--per-class"}
 
 
 @dataclass(frozen=True)
@@ -87,6 +88,12 @@ class Choices:
 
 def flag(name: str) -> str:
     return f"--{name.replace('_', '-')}"
+
+
+def first_flag(given: Mapping[str, Any]) -> str:
+    """The first of these settings, as it was typed."""
+    name, value = next(iter(given.items()))
+    return _FLAGS_FOR_FALSE.get(name, flag(name)) if value is False else flag(name)
 
 
 def _is_left_out(value: Any) -> bool:

@@ -13,7 +13,7 @@ import numpy as np
 from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Model
 from trtsurgeon.heads import plain
-from trtsurgeon.heads.choices import Choices, flag
+from trtsurgeon.heads.choices import Choices, first_flag
 from trtsurgeon.heads.head import Head
 from trtsurgeon.heads.libraries import library_of
 from trtsurgeon.heads.metadata import Declared
@@ -167,11 +167,9 @@ def _selection(model: Model, head: Head, defaults: Selection, choices: Choices) 
         given["suppression"] = choices.rotated_nms
     if defaults.suppression is not None:
         return replace(defaults, **given)
-    idle = [
-        name for name in ("iou_threshold", "class_agnostic", "rotated_nms") if name in choices.given
-    ]
-    if idle:
-        raise _refusal(head, "It gets no NMS.", f"Leave out {flag(idle[0])}.")
+    for_nms = ("iou_threshold", "class_agnostic", "rotated_nms")
+    if idle := {name: value for name, value in choices.given.items() if name in for_nms}:
+        raise _refusal(head, "It needs no NMS.", f"Leave out {first_flag(idle)}.")
     if head.field("class") and given.get("best_class") is False:
         raise _refusal(head, "Its rows have one class each.", "Leave out --every-class.")
     name = head.outputs[0]

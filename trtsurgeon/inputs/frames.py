@@ -25,15 +25,22 @@ def photo_frames(
     """Each photo at its own size. The rest of a batch, which has one size, is its mirror image."""
     from trtsurgeon.inputs.image_files import read_image  # Pillow is slow to import
 
+    resized = []
     for file in files:
         photo = np.asarray(read_image(file))
         if profile is not None and not takes_frame(profile, *photo.shape[:2]):
-            photo = _into_range(photo, profile, file)
+            resized.append(f"{file} is {photo.shape[0]}x{photo.shape[1]}")
+            photo = _into_range(photo, profile)
         views = {file.name: photo, f"{file.name}, mirrored": photo[:, ::-1]}
         chosen = [list(views.items())[index % 2] for index in range(batch)]
         frames = np.stack([pixels for _, pixels in chosen])
         feed = {FRAMES: np.ascontiguousarray(pipeline.reordered(frames))}
         yield Sample(str(file), feed, tuple(_picture(*view, pipeline) for view in chosen))
+    if profile is not None and resized:
+        log.warning(
+            "%s, and the engine takes %s. Both sides got such photos resized to fit: %d of %d.",
+            *(resized[0], describe_range(profile), len(resized), len(files)),
+        )
 
 
 def tensor_frames(
@@ -57,11 +64,7 @@ def _picture(title: str, pixels: Array, pipeline: Pipeline) -> Picture:
     return Picture(title, pixels, place(pixels.shape[0], pixels.shape[1], pipeline.preparation))
 
 
-def _into_range(photo: Array, profile: Profile, file: Path) -> Array:
+def _into_range(photo: Array, profile: Profile) -> Array:
     own, least, most = np.array([photo.shape[:2], profile.min[1:3], profile.max[1:3]])
     height, width = np.clip(np.rint(own * min((most / own).min(), 1)), least, most).astype(int)
-    log.warning(
-        "%s is %dx%d, and the engine takes %s. Both sides get it resized to %dx%d.",
-        *(file, *own, describe_range(profile), height, width),
-    )
     return resize(photo, height, width)
