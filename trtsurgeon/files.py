@@ -51,7 +51,7 @@ def write_failure(path: Path, error: OSError) -> SurgeonError:
     if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         return BadInput(f"Cannot write {path}: {error.strerror}. Choose another place.")
     is_scratch = path.parent.match(f"{tempfile.gettempdir()}/trtsurgeon-*")
-    cure = "Free some space" + ", or point TMPDIR to a larger disk" * is_scratch
+    cure = "Free some space, or point TMPDIR to a larger disk" if is_scratch else "Free some space"
     return MachineLacks(f"There is no room for {path}: {error.strerror}. {cure}.")
 
 

@@ -52,7 +52,8 @@ class Detector:
         """Of mAP."""
         if self.pipeline.is_rotated:
             return ["rotated"]
-        return ["box", *["mask"] * self.pipeline.has_masks, *["keypoints"] * bool(self.points)]
+        gives = {"box": True, "mask": self.pipeline.has_masks, "keypoints": self.points}
+        return [kind for kind, is_given in gives.items() if is_given]
 
     @property
     def points(self) -> int:

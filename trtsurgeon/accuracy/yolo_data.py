@@ -141,12 +141,15 @@ def _sigmas(fields: _Fields, keypoints: tuple[int, int] | None) -> tuple[float, 
 def _images(fields: _Fields, split: str) -> Iterator[Path]:
     if split not in fields.nodes:
         others = " or ".join(f"--split {name}" for name in _SPLITS if name in fields.nodes)
-        raise BadInput(f"{fields.path} has no '{split}'. Add it{others and f', or use {others}'}.")
+        cure = f"Add it, or use {others}." if others else "Add it."
+        raise BadInput(f"{fields.path} has no '{split}'. {cure}")
     root = _root(fields)
     for text in fields.texts(split):
         entry = _as_path(text)
+        places = [root / entry]
         # Roboflow writes ../valid/images for a folder that lies beside the file.
-        places = [root / entry, *[root.joinpath(*entry.parts[1:])] * (entry.parts[:1] == ("..",))]
+        if entry.parts[:1] == ("..",):
+            places.append(root.joinpath(*entry.parts[1:]))
         found = next((place for place in places if place.exists()), None)
         if found is None:
             raise fields.error(split, f"{places[0]} does not exist. Correct '{split}' or 'path'.")

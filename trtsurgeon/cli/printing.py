@@ -84,7 +84,7 @@ def show_build(result: BuildResult) -> None:
         precision += ": --fp16 found no dense layer, and boxes and scores never go to half"
     rows = [
         ("Model", str(result.model)),
-        ("TensorRT", f"{'RTX ' * (result.runtime == 'rtx')}{result.tensorrt}"),
+        ("TensorRT", _version(result.runtime, result.tensorrt)),
         ("Precision", precision),
         *(
             [("Kept FP32", f"{some(half.too_large)}: weights too large for half")]
@@ -96,6 +96,10 @@ def show_build(result: BuildResult) -> None:
     ]
     table(rows)
     say(f"Wrote {result.engine} in {result.seconds:.1f} s", "green")
+
+
+def _version(runtime: str, number: str) -> str:
+    return f"RTX {number}" if runtime == "rtx" else number
 
 
 def _timing_rows(timing: Timing) -> list[tuple[str, str]]:
@@ -205,7 +209,7 @@ def _show_engine(engine: EngineFacts) -> None:
     table(
         [
             ("Built by", f"trtsurgeon {note.release} {' '.join(settings)}"),
-            ("TensorRT", f"{'RTX ' * (note.runtime == 'rtx')}{note.tensorrt}"),
+            ("TensorRT", _version(note.runtime, note.tensorrt)),
             ("Precision", note.precision.upper()),
             *([("Kept FP32", ", ".join(note.keep_fp32))] if note.keep_fp32 else []),
             ("Model", f"{note.model}, SHA-256 {note.model_sha256}"),

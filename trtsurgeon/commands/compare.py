@@ -271,7 +271,7 @@ def _find_photos(
 
         return find_images(Path(images))
     if given := next((name for name, value in vars(preprocessing).items() if value), None):
-        raise BadInput(f"--{given.replace('_', '-')} only applies with --images. Add that.")
+        raise BadInput(f"{flag(given)} only applies with --images. Add that.")
     return [], []
 
 

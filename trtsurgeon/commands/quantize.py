@@ -145,9 +145,10 @@ def _check_arguments(method: str, sensitivity_images: int, max_drop: float | Non
     if method not in METHODS:
         raise BadInput(f"--method is one of {', '.join(METHODS)}.")
     check_limit(max_drop)
-    least = 0 if max_drop is None else 1
-    if sensitivity_images < least:
-        raise BadInput(f"--sensitivity-images must be {least} or more{' with --max-drop' * least}.")
+    if max_drop is not None and sensitivity_images < 1:
+        raise BadInput("--sensitivity-images must be 1 or more with --max-drop.")
+    if sensitivity_images < 0:
+        raise BadInput("--sensitivity-images must be 0 or more.")
 
 
 def _within_limit(

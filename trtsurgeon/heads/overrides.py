@@ -88,7 +88,8 @@ def _with_output(
     is_mask = [field.role for field in fields] == ["mask"]
     forms = [home] if home else []
     forms += [Head((), axes) for axes in (len(shape) - 1, len(shape), 2, 1) if axes > 0]
-    forms += [Head((), len(shape) - 1, channels_first=frozenset([name]))] * (len(shape) > 2)
+    if len(shape) > 2:
+        forms.append(Head((), len(shape) - 1, channels_first=frozenset([name])))
     for form in forms:
         rows, width = _rows(form, name, shape)
         if is_mask and len(shape) - form.row_axes > 1:

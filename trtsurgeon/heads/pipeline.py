@@ -85,7 +85,9 @@ class Selection:
         else:
             words.append("no NMS added")
         words.append(f"at most {self.max_detections}")
-        return ", ".join(words + ["clipped to the frame"] * self.clip)
+        if self.clip:
+            words.append("clipped to the frame")
+        return ", ".join(words)
 
 
 @dataclass(frozen=True)
@@ -113,7 +115,7 @@ class Pipeline:
 
     def describe(self) -> dict[str, str]:
         order = "BGR" if self.bgr_frames else "RGB"
-        units = "; boxes in shares of the sides" * self.in_shares
+        units = "; boxes normalized from 0 to 1" if self.in_shares else ""
         return {
             **({"Defaults": self.library} if self.library else {}),
             "Frames": f"uint8 {order}; {self.preparation.describe()}",

@@ -171,7 +171,7 @@ def _select(
         overlap = partial(iou, pixel_offset=selection.pixel_offset)
     kept = suppress(
         boxes[rows],
-        classes * (not selection.class_agnostic),
+        np.zeros_like(classes) if selection.class_agnostic else classes,
         overlap,
         selection.iou_threshold,
         selection.max_detections,

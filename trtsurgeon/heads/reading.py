@@ -135,7 +135,9 @@ class _Reader:
         shape = self._shapes[value.name]
         if len(shape) < 2 or not value.is_float:
             return None
-        readings = [(shape[-1], False)] + [(shape[1], True)] * (len(shape) > 2)
+        readings = [(shape[-1], False)]
+        if len(shape) > 2:
+            readings.append((shape[1], True))
         widths = [(n, first) for n, first in readings if isinstance(n, int) and n <= _WIDEST_ROW]
         for width, first in sorted(widths):
             rows = (shape[0], *shape[2:]) if first else shape[:-1]

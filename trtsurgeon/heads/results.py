@@ -91,7 +91,9 @@ def pad(found: Sequence[Detections], pipeline: Pipeline) -> Tensors:
 
 def results_head(pipeline: Pipeline) -> Head:
     """What the columns of an end-to-end model's outputs are."""
-    fields = [Field(BOXES, "box", 0, 4), *[Field(BOXES, "angle", 4, 5)] * pipeline.is_rotated]
+    fields = [Field(BOXES, "box", 0, 4)]
+    if pipeline.is_rotated:
+        fields.append(Field(BOXES, "angle", 4, 5))
     fields += [Field(SCORES, "score", 0, 1), Field(CLASSES, "class", 0, 1)]
     if points := pipeline.head.field("keypoint"):
         fields.append(Field(KEYPOINTS, "keypoint", 0, points.width))

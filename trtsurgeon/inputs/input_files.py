@@ -27,7 +27,9 @@ def given_inputs(
     if isinstance(source, Mapping):
         return {"given arrays": conform(source, inputs, "the inputs")}
     sets = read_inputs(Path(source), inputs)
-    return {f"{source}" + f" #{n}" * (len(sets) > 1): feed for n, feed in enumerate(sets, 1)}
+    if len(sets) == 1:
+        return {str(source): sets[0]}
+    return {f"{source} #{n}": feed for n, feed in enumerate(sets, 1)}
 
 
 def read_inputs(path: Path, inputs: Sequence[Value]) -> list[dict[str, Array]]:

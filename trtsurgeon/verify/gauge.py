@@ -132,7 +132,7 @@ class Gauge:
         """With `holds_parts`, also the logits or the factors that make up the scores."""
         head, sides = self.ours.head, (self.ours, self.theirs)
         is_product = head.field("objectness") and head.field("score")
-        forms = [[side.scores(field) for side in sides]] * (holds_parts or not is_product)
+        forms = [[side.scores(field) for side in sides]] if holds_parts or not is_product else []
         if is_product and field.role == "score":
             forms.insert(0, [side.scores(field) * side.get("objectness") for side in sides])
         found = [Measure(field, a, b, self._tolerance.for_scores(a)) for a, b in forms]
@@ -197,9 +197,8 @@ class Gauge:
 
     def _positions(self, ours: Array, sides: Array, is_half: bool) -> Array:
         size = magnitude(ours)
-        roundings = (is_half + self._terms.is_reference_half) * (
-            self._tolerance.precision != "fp32"
-        )
+        is_fp32 = self._tolerance.precision == "fp32"
+        roundings = 0 if is_fp32 else is_half + self._terms.is_reference_half
         half_step = np.exp2(np.floor(np.log2(np.maximum(size, 2.0**-14))) - 11)
         storage = _FLOAT_ROUNDINGS * size + roundings * half_step
         return self._tolerance.for_positions(ours, sides, storage).copy()

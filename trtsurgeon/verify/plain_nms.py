@@ -42,7 +42,7 @@ def detect(
         noise = random.uniform(-jitter, jitter, len(anchors))
         order = np.argsort(noise - scores[image, anchors, classes], kind="stable")
         anchors, classes = anchors[order], classes[order]
-        groups = classes * (not added.class_agnostic)
+        groups = np.zeros_like(classes) if added.class_agnostic else classes
         kept = suppress(boxes[image, anchors], groups, iou, added.iou_threshold, rows[1])
         counts[image] = count = len(kept)
         found_boxes[image, :count] = boxes[image, anchors[kept]]

@@ -9,6 +9,7 @@ import numpy as np
 
 from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Array
+from trtsurgeon.heads.choices import flag
 
 
 class Defaults(NamedTuple):
@@ -45,10 +46,10 @@ class Tolerance:
             raise BadInput(f"--precision is one of {', '.join(DEFAULTS)}.")
         for name in ("atol", "rtol", "box_tol", "score_tol"):
             if not 0 <= (getattr(self, name) or 0) < np.inf:
-                raise BadInput(f"--{name.replace('_', '-')} must be finite and not negative.")
+                raise BadInput(f"{flag(name)} must be finite and not negative.")
         for name in ("mask_iou", "min_score"):
             if not 0 <= (getattr(self, name) or 0) <= 1:
-                raise BadInput(f"--{name.replace('_', '-')} must lie from 0 to 1.")
+                raise BadInput(f"{flag(name)} must lie from 0 to 1.")
 
     @property
     def defaults(self) -> Defaults:

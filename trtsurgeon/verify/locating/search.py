@@ -132,7 +132,8 @@ def _in_the_engine(recipe: Recipe, feed: Tensors) -> Fault:
             "The model is right on the CPU, and each step of an engine with probes is within the "
             "default tolerance. Small errors add up, or the probes undid a faulty fusion."
         )
-        return Fault("unknown", (), finding, _TRY_ANOTHER + " Or leave out --fp16." * bool(half))
+        cure = f"{_TRY_ANOTHER} Or leave out --fp16." if half else _TRY_ANOTHER
+        return Fault("unknown", (), finding, cure)
     finding = (
         f"The engine first goes wrong at {_naming(step.nodes)}: in '{step.tensor}', {step.detail}."
     )
