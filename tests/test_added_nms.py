@@ -136,3 +136,11 @@ def test_real_heads_give_their_known_detections():
         found = detections(name)
         assert found["detection_classes"][0, 0] == label
         np.testing.assert_allclose(found["detection_boxes"][0, 0], box, rtol=0.01)
+
+
+def test_a_name_that_it_needs_is_told_apart_from_an_nms():
+    model = parse(
+        "(float[1,7,64] detection_boxes) => (float[1,7,64] y) { y = Relu(detection_boxes) }"
+    )
+    with pytest.raises(trtsurgeon.BadInput, match="uses the name 'detection_boxes'"):
+        trtsurgeon.replace(save(model), add_nms=True)

@@ -125,7 +125,7 @@ def test_keypoints_of_two_numbers_are_unlabelled_where_negative():
         ("0 nan .5 .5 .5", "'nan' is not a number"),
         ("0 .5 .5 .5", "4 numbers"),
         ("0 .5 .5 .5 .5 .9", "6 numbers"),
-        ("0 32 32 16 16", "32 is no share"),
+        ("0 32 32 16 16", "32 is not a normalized"),
         ("0 .5 .5 -.1 .5", "negative side"),
     ],
 )
@@ -140,12 +140,12 @@ def test_a_broken_line_is_named(line, cause):
     [
         ("val: images/val\nnames: [a, b\nnc: 2", r"line 3: This is not YAML"),
         ("val: images/val\nnames: {0: a, 2: b}", r"line 2: 'names' has no class 1"),
-        ("val: images/val\nnc: 4\n" + LISTED, r"line 2: 'nc' is not the 3"),
+        ("val: images/val\nnc: 4\n" + LISTED, r"line 2: 'nc' must be 3"),
         ("val: images/gone\n" + LISTED, r"line 1: data/images/gone does not exist"),
-        ("path: /gone/data\nval: images/val\n" + LISTED, r"line 1: /gone/data is no folder"),
+        ("path: /gone/data\nval: images/val\n" + LISTED, r"line 1: /gone/data is not a folder"),
         ("train: images/val\n" + LISTED, r"no 'val'.*--split train"),
         ("val: labels\n" + LISTED, r"holds no images"),
-        ("val: labels/val/000.txt\n" + LISTED, r"000\.txt, line 1: .* is no file"),
+        ("val: labels/val/000.txt\n" + LISTED, r"000\.txt, line 1: .* is not a file"),
         ("val: images/val\nkpt_shape: [17, 3]\n" + LISTED, r"000\.txt, line 1: .* make 56"),
         ("val: images/val\n", r"no 'names'"),
         ("", r"describes no data"),
@@ -240,7 +240,7 @@ def test_classes_are_matched_by_name_or_else_by_count():
         (YAML, ["red", "green"], 2, r"yaml, line 5: The data has 3 classes, and m has 2"),
         (YAML, [], 80, r"yaml, line 5: .* m has 80"),
         (JSON, ["red", "green", "pink"], 3, r"json, categories\[2\]: m has no class 'blue'"),
-        (JSON, [*NAMES, "pink"], 4, r"json, categories: None is 'pink'"),
+        (JSON, [*NAMES, "pink"], 4, r"json, categories: No category is 'pink'"),
         (JSON, [], 80, r"json, categories: There are 3"),
     ],
 )

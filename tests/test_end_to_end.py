@@ -243,7 +243,7 @@ LETTERBOX = {"resize": "letterbox", "pixel_max": 1}
         (families.ssd, {"resize": "stretch"}, "--pixel-max 1 or 255", {"pixel_max": 1}),
         (lambda: families.yolov5(False), {}, "--resize letterbox", LETTERBOX),
         (lambda: families.detr(refines=True), {}, "RT-DETR, D-FINE", families.PLAIN_PIXELS),
-        (families.detr, {"pixel_max": 255}, "Give it too", {"mean": 120, "std": 58}),
+        (families.detr, {"pixel_max": 255}, "Give --mean too", {"mean": 120, "std": 58}),
         (lambda: without_metadata(ultralytics(size="hw")), LETTERBOX, "--input-size", {"input_size": "64x96"}),
         (ultralytics, {"input_size": 640}, "fixed at 64x96", {"input_size": None}),
         (ultralytics, {"mean": 127}, "--pixel-max 255", {"pixel_max": 255}),

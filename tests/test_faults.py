@@ -65,7 +65,9 @@ def test_a_read_only_folder(tmp_path_factory):
     try:
         for command in ("replace", "build"):
             assert "is read-only. Choose another with -o" in finish(start(command, "model.onnx"), 2)
-        assert "need its files named" in finish(start("replace", "model.onnx", "-o", elsewhere), 0)
+        assert "name the files in the next command" in finish(
+            start("replace", "model.onnx", "-o", elsewhere), 0
+        )
     finally:
         Path().chmod(0o755)
     assert folder_content() == before

@@ -96,7 +96,7 @@ def test_listed_numbers_take_the_models_type_if_nothing_is_lost():
 
 
 def test_an_input_that_is_no_tensor():
-    with pytest.raises(trtsurgeon.BadInput, match="'x' is no tensor"):
+    with pytest.raises(trtsurgeon.BadInput, match="'x' is not a tensor"):
         read(saved(np.save, ROWS), inputs_of("seq(float) x"))
 
 

@@ -96,7 +96,7 @@ def test_an_overflow_is_found_and_the_printed_command_cures_it(monkeypatch):
     fault = result.fault
     assert (result.verdict, fault.kind, fault.nodes[0]) == ("differ", "fp16", before[0])
     assert "simulated" in result.engine_skipped
-    assert "half stops at 65504" in Path("out.html").read_text()
+    assert "limit of 65504" in Path("out.html").read_text()
 
     built = CliRunner().invoke(main, [*shlex.split(fault.command)[1:], "--json"])
     assert built.exit_code == 0

@@ -120,7 +120,7 @@ def test_each_box_goes_on_its_own_picture():
     assert figures({"y": padded}, PICTURES, per_image=True) == expected
     assert figures({"y0": BOXES[:1], "y1": BOXES[1:2]}, PICTURES) == expected
     ((title, boxes),) = figures({"y": BOXES[:2]}, PICTURES)
-    assert (title, boxes) == ("No one picture goes with these boxes", first + second)
+    assert (title, boxes) == ("These boxes belong to no single image", first + second)
 
 
 def test_a_model_without_boxes_or_pictures():

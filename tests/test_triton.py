@@ -132,7 +132,7 @@ def test_a_scalar_is_refused():
     [
         ("models model.engine", "exists already"),
         ("models rtx.engine", "--runtime tensorrt"),
-        ("models model.engine --name ../up", "--name takes"),
+        ("models model.engine --name ../up", "--name cannot take '../up'"),
         ("models model.engine --instances 0", "1 or more"),
         ("model.engine model.engine", "is a file"),
         ("no/such model.engine", "does not exist"),

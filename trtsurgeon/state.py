@@ -80,7 +80,9 @@ class State:
             with atomic_write(STATE_FILE) as file:
                 file.write(json.dumps(content, indent=2).encode())
         except SurgeonError as error:
-            log.warning("The next command will need its files named. %s", error)
+            log.warning(
+                "This step was not recorded, so name the files in the next command. %s", error
+            )
 
 
 def _identity(file: Path) -> str:

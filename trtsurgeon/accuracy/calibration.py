@@ -40,7 +40,7 @@ def take_ranges(
         path = Path(folder, "model.onnx")
         save_proto(runnable_proto(model), model.folder, path)
         extremes = _started(calibrate.MinMaxCalibrater, path, tensors)
-        peaks = _collect(extremes, batches("Taking ranges"))
+        peaks = _collect(extremes, batches("Calibrating ranges"))
         del extremes
         if name := next((name for name in tensors if not np.isfinite(peaks[name])), None):
             raise BadInput(
@@ -58,7 +58,7 @@ def take_ranges(
             {name: np.array([-peak, peak], np.float32) for name, peak in peaks.items()}
         )
         histograms.collector = collector
-        for feed in batches("Counting values"):
+        for feed in batches("Collecting histograms"):
             histograms.collect_data(_reader(feed))
         log.info("Choosing ranges by %s", method)
         found = collector.compute_collection_result()

@@ -70,7 +70,7 @@ def _by_name(dataset: Dataset, model: str, names: Sequence[str], labelled: set[i
         )
     if unknown:
         raise BadInput(
-            f"{dataset.path}, categories: None is {unknown[0]!r}, a class of {model}. "
+            f"{dataset.path}, categories: No category is {unknown[0]!r}, a class of {model}. "
             "Use the data that it was trained on, or add that category."
         )
     return places

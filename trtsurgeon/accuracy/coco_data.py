@@ -82,10 +82,12 @@ def _blaming(path: Path, place: str) -> Iterator[None]:
     try:
         yield
     except KeyError as error:
-        raise BadInput(f"{path}, {place}: It has no {error}. Add that, or remove it.") from error
+        raise BadInput(
+            f"{path}, {place}: It has no {error}. Add that, or remove the entry."
+        ) from error
     except (TypeError, ValueError, AttributeError, OverflowError) as error:
         raise BadInput(
-            f"{path}, {place}: It is not as COCO's format has it: {error}. Mend it, or remove it."
+            f"{path}, {place}: It does not follow COCO's format: {error}. Mend it, or remove it."
         ) from error
 
 
@@ -94,7 +96,7 @@ def _id(given: Any) -> int | str:
     if isinstance(given, str):
         return int(given) if given.isdecimal() else given
     if given != int(given):
-        raise ValueError(f"{given} is no id")
+        raise ValueError(f"{given} is not a valid id")
     return int(given)
 
 

@@ -15,7 +15,7 @@ def level(detectors: Sequence[Detector]) -> tuple[list[Detector], list[str]]:
     """Each with the selection of those that cannot change theirs, and what to tell the user."""
     notes = [note for detector in detectors if (note := _lowers_figure(detector))]
     if len({replace(d.pipeline.preparation, input="", dtype="") for d in detectors}) > 1:
-        notes.append("The models prepare their images differently, which is part of the change.")
+        notes.append("The models prepare their images differently, which also moves the mAP.")
     fixed = [detector.fixed for detector in detectors if detector.fixed]
     if not fixed or len(detectors) == 1:
         return list(detectors), notes
@@ -30,7 +30,7 @@ def level(detectors: Sequence[Detector]) -> tuple[list[Detector], list[str]]:
         "the same NMS. Evaluate a raw model by itself for its full mAP."
     )
     if len({(s.iou_threshold, s.best_class, s.class_agnostic) for s in fixed if s.suppression}) > 1:
-        notes.append("The models have different NMS settings inside, which is part of the change.")
+        notes.append("The models have different NMS settings inside, which also moves the mAP.")
     return [_held_to(detector, common) for detector in detectors], notes
 
 

@@ -53,7 +53,7 @@ class Trial:
         self._places = match_classes(dataset, str(detector.path), names, detector.classes)
         self.kinds = labelled_kinds(dataset, detector.kinds, detector.points)
         self.notes = [
-            f"{dataset.path} has no such labels, so there is no {kind} mAP."
+            f"{dataset.path} has no {kind} labels, so there is no {kind} mAP."
             for kind in detector.kinds
             if kind not in self.kinds
         ]
@@ -141,4 +141,4 @@ def changes(first: Mapping[str, float], other: Mapping[str, float]) -> dict[str,
 
 def check_limit(max_drop: float | None) -> None:
     if max_drop is not None and not 0 <= max_drop < 1:
-        raise BadInput("--max-drop is in mAP from 0 to below 1. For one point, write 0.01.")
+        raise BadInput("--max-drop must lie from 0 to below 1. For one point of mAP, write 0.01.")

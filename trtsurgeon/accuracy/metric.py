@@ -57,7 +57,10 @@ def _problem(label: Label, kind: str, points: int) -> str | None:
         )
     outline = label.outline if isinstance(label.outline, tuple) else ()
     if kind == "rotated" and [len(polygon) for polygon in outline] != [4]:
-        return "The model gives rotated boxes, so each label must be four corners. Use such data."
+        return (
+            "The model gives rotated boxes, so each label must be four corners. "
+            "Use data with oriented boxes."
+        )
     return None
 
 

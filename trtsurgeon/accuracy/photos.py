@@ -25,7 +25,7 @@ class Photos:
         self.files, others = find_images(folder)
         if len(self.files) < FEWEST_IMAGES:
             raise BadInput(
-                f"{folder} has too few images to take ranges from: {len(self.files)}. Give at "
+                f"{folder} has too few images to calibrate on: {len(self.files)}. Give at "
                 f"least {FEWEST_IMAGES}, and better a few hundred, like those the model will see."
             )
         inner = [path.name for path in others if path.is_dir() and not path.name.startswith(".")]

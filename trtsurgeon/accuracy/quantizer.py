@@ -125,7 +125,7 @@ def _named(model: Model, patterns: Sequence[str]) -> set[Node]:
 def _nothing_to_quantize(path: Path, reasons: Sequence[str]) -> BadInput:
     if not reasons:
         return BadInput(
-            f"{path} has nothing to quantize: no convolution, and no product with weights. "
+            f"{path} has nothing to quantize: no convolution, and no MatMul or Gemm with weights. "
             "Build it as it is, with --fp16."
         )
     counts = "; ".join(f"{reason} ({count})" for reason, count in Counter(reasons).items())

@@ -111,12 +111,15 @@ def _categories(fields: _Fields) -> tuple[Category, ...]:
         nodes = [numbered.get(str(number)) for number in range(len(names.value))]
         if None in nodes:
             raise fields.error(
-                "names", f"'names' has no class {nodes.index(None)}. Number them from 0, no gaps."
+                "names",
+                f"'names' has no class {nodes.index(None)}. Number them from 0, without gaps.",
             )
     if any(node.id != "scalar" for node in nodes):
         raise fields.error("names", "A class in 'names' is not a plain name. Put it in quotes.")
     if counts not in (None, [len(nodes)]):
-        raise fields.error("nc", f"'nc' is not the {len(nodes)} classes of 'names'. Remove it.")
+        raise fields.error(
+            "nc", f"'nc' must be {len(nodes)}, the length of 'names'. Correct it, or remove it."
+        )
     return tuple(Category(n, node.value, _line(node)) for n, node in enumerate(nodes))
 
 
@@ -134,7 +137,9 @@ def _sigmas(fields: _Fields, keypoints: tuple[int, int] | None) -> tuple[float, 
         return None
     sigmas = fields.numbers("kpt_oks_sigmas")
     if len(sigmas) != keypoints[0] or not all(sigma > 0 for sigma in sigmas):
-        raise fields.error("kpt_oks_sigmas", f"Give {keypoints[0]} sigmas above 0.")
+        raise fields.error(
+            "kpt_oks_sigmas", f"'kpt_oks_sigmas' must be {keypoints[0]} numbers above 0."
+        )
     return tuple(sigmas)
 
 
@@ -169,7 +174,7 @@ def _root(fields: _Fields) -> Path:
     if not given.is_absolute() and given.name == folder.resolve().name:
         return folder  # ultralytics reads it from its own folder of data sets
     raise fields.error(
-        "path", f"{folder / given} is no folder. Correct 'path', or remove it to mean {folder}."
+        "path", f"{folder / given} is not a folder. Correct 'path', or remove it to mean {folder}."
     )
 
 
@@ -195,7 +200,7 @@ def _listed_images(listing: Path, root: Path) -> Iterator[Path]:
         image = next((place for place in places if os.path.isfile(place)), None)  # noqa: PTH113
         if image is None:
             raise BadInput(
-                f"{listing}, line {number}: {places[0]} is no file. Correct the line or remove it."
+                f"{listing}, line {number}: {places[0]} is not a file. Correct or remove the line."
             )
         yield image
 

@@ -20,7 +20,7 @@ def lines_of(path: Path) -> Iterator[tuple[int, str]]:
     try:
         text = path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
-        raise BadInput(f"{path} is not UTF-8 text. Save it as that.") from error
+        raise BadInput(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     stripped = (line.strip() for line in text.split("\n"))
     return ((number, line) for number, line in enumerate(stripped, 1) if line)
 
@@ -98,6 +98,7 @@ def _shares(numbers: Array) -> Array:
     outside = numbers[(numbers < -_MOST_OUTSIDE) | (numbers > 1 + _MOST_OUTSIDE)]
     if outside.size:
         raise ValueError(
-            f"{outside[0]:g} is no share of the image. Divide pixels by its width and height."
+            f"{outside[0]:g} is not a normalized coordinate, from 0 to 1. Divide pixels by the "
+            "image's width and height."
         )
     return numbers

@@ -18,8 +18,8 @@ def main() -> None:
       trtsurgeon build --fp16
       trtsurgeon compare
 
-    Exit codes: 0 good, 1 outputs differ or too much mAP is lost, 2 bad input or usage,
-    3 inconclusive, 4 this machine lacks something.
+    Exit codes: 0 success, 1 outputs differ or too much mAP is lost, 2 bad input or usage,
+    3 inconclusive, 4 this machine lacks something, such as TensorRT or a GPU.
     """
 
 

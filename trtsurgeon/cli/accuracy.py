@@ -9,7 +9,9 @@ import click
 from trtsurgeon.cli.common import FILE, output_options, run, runtime_option, trust_option
 from trtsurgeon.cli.frames import head_options, preparation_options
 
-split_option = click.option("--split", metavar="NAME", help="Of a data.yaml.  [default: val]")
+split_option = click.option(
+    "--split", metavar="NAME", help="Which split of a data.yaml to use.  [default: val]"
+)
 _COCO_IMAGES = "The folder of a COCO file's images.  [default: found beside it]"
 
 
@@ -22,16 +24,23 @@ _COCO_IMAGES = "The folder of a COCO file's images.  [default: found beside it]"
     type=click.Choice(["minmax", "percentile", "entropy"]),
     default="percentile",
     show_default=True,
-    help="How each tensor's range is taken.",
+    help="How each tensor's range is calibrated.",
 )
-@click.option("--keep-float", multiple=True, metavar="PATTERN", help="Nodes to leave out.")
-@click.option("--quantize-stem", is_flag=True, help="Take the first layers too, however narrow.")
+@click.option(
+    "--keep-float",
+    multiple=True,
+    metavar="PATTERN",
+    help="Do not quantize the nodes with these names; takes * and ?.",
+)
+@click.option(
+    "--quantize-stem", is_flag=True, help="Also quantize first layers that have few channels."
+)
 @click.option(
     "--sensitivity-images",
     type=int,
     default=4,
     show_default=True,
-    help="How many photos each layer is tried on; 0 leaves that out.",
+    help="How many photos to measure each layer's sensitivity on; 0 skips that.",
 )
 @click.option("--data", type=FILE, help="Labelled images, to measure mAP before and after.")
 @split_option
@@ -40,7 +49,7 @@ _COCO_IMAGES = "The folder of a COCO file's images.  [default: found beside it]"
     "--max-drop",
     type=float,
     metavar="0.01",
-    help="With --data: keep the most sensitive layers float, until no more mAP is lost.",
+    help="With --data: keep the most sensitive layers float, to lose at most this mAP.",
 )
 @preparation_options
 @head_options
@@ -48,7 +57,7 @@ _COCO_IMAGES = "The folder of a COCO file's images.  [default: found beside it]"
 def quantize(**options: Any) -> None:
     """Write an INT8 model, with Q/DQ nodes where TensorRT fuses them. It needs no GPU.
 
-    It comes before `replace`.
+    Run it before `replace`.
 
     \b
     Examples:
@@ -74,7 +83,7 @@ def quantize(**options: Any) -> None:
     "--save-results",
     type=FILE,
     multiple=True,
-    help="Write COCO's results file; once for each model.",
+    help="Write the detections in COCO's results format. Give it once for each model.",
 )
 @preparation_options
 @head_options

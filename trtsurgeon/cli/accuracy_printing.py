@@ -50,19 +50,19 @@ def show_evaluate(result: EvaluateResult) -> None:
     for excess in result.past_limit:
         say(excess, "red")
     if result.max_drop is not None and not result.past_limit:
-        say(f"No model loses more than {result.max_drop:g}.", "green")
+        say(f"No model loses more than {result.max_drop:g} of mAP.", "green")
 
 
 def show_quantize(result: QuantizeResult) -> None:
-    say(f"Images: {result.images}, {result.preparation}. Ranges: {result.method}.")
+    say(f"Images: {result.images}, {result.preparation}. Calibration: {result.method}.")
     total = len(result.int8) + len(result.kept_float)
-    say(f"INT8: {len(result.int8)} of {total} layers, all but these:", "bold")
+    say(f"INT8: {len(result.int8)} of {total} layers. These stay float:", "bold")
     reasons: dict[str, list[str]] = {}
     for layer in result.kept_float:
         reasons.setdefault(layer.reason, []).append(layer.node)
     table([(f"{len(nodes)} x", f"{some(nodes)}: {why}") for why, nodes in reasons.items()])
     if result.sensitivity:
-        say("Most sensitive, by the error that each alone makes in the head's outputs:", "bold")
+        say("Most sensitive layers, by the head's error with only that one in INT8:", "bold")
         table(
             [
                 (f"{layer.error:.1%}", "INT8" if layer.node in result.int8 else "float", layer.node)

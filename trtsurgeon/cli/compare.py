@@ -19,9 +19,13 @@ from trtsurgeon.cli.common import (
 @click.command()
 @click.argument("reference", type=FILE, required=False)
 @click.argument("candidate", type=FILE, required=False)
-@click.option("--inputs", type=FILE, help="An .npz, .npy or Polygraphy JSON file.")
+@click.option(
+    "--inputs", type=FILE, help="Run on the inputs in this .npz, .npy or Polygraphy JSON file."
+)
 @shapes_option("--shapes", "The shapes of generated inputs, where the model's vary.")
-@click.option("--seed", type=int, default=0, show_default=True, help="For generated inputs.")
+@click.option(
+    "--seed", type=int, default=0, show_default=True, help="The seed of generated inputs."
+)
 @click.option("--images", type=FILE, metavar="DIR|FILE", help="Run on photos.")
 @click.option("--mean", metavar="M,M,M", help="With --images: subtracted from each channel.")
 @click.option("--std", metavar="S,S,S", help="With --images: then divides each channel.")
@@ -29,25 +33,39 @@ from trtsurgeon.cli.common import (
     "--pixel-max",
     type=int,
     metavar="1|255",
-    help="With --images: white, before --mean.  [default: 1]",
+    help="With --images: the value of white, before --mean.  [default: 1]",
 )
 @click.option("--bgr", is_flag=True, help="With --images: blue first, as OpenCV has it.")
 @click.option("--letterbox", is_flag=True, help="With --images: pad in place of stretching.")
 @click.option(
     "--precision",
     type=click.Choice(["fp32", "fp16", "int8"]),
-    help="Whose tolerances apply.  [default: the coarser side's]",
+    help="Use this precision's tolerances.  [default: the lower of the two sides']",
 )
 @click.option(
-    "--box-tol", type=float, help="A share of the box's side.  [default: 0.001, or 0.03 in FP16]"
-)
-@click.option("--score-tol", type=float, help="Absolute.  [default: 1e-4, or 0.02 in FP16]")
-@click.option("--mask-iou", type=float, help="The least.  [default: 0.999, or 0.97 in FP16]")
-@click.option(
-    "--min-score", type=float, help="Fainter anchors are judged by score alone.  [default: 0.05]"
+    "--box-tol",
+    type=float,
+    help="Tolerance for boxes, relative to their side.  [default: 0.001, or 0.03 in FP16]",
 )
 @click.option(
-    "--atol", type=float, help="For values and boxes.  [default: follows the output's size]"
+    "--score-tol",
+    type=float,
+    help="Absolute tolerance for scores.  [default: 1e-4, or 0.02 in FP16]",
+)
+@click.option(
+    "--mask-iou",
+    type=float,
+    help="The lowest IoU at which masks match.  [default: 0.999, or 0.97 in FP16]",
+)
+@click.option(
+    "--min-score",
+    type=float,
+    help="Anchors that score less are judged by score alone.  [default: 0.05]",
+)
+@click.option(
+    "--atol",
+    type=float,
+    help="Absolute tolerance for values and boxes.  [default: scaled to each output]",
 )
 @click.option("--rtol", type=float, help="Relative tolerance.  [default: 1e-4, or 1e-2 in FP16]")
 @click.option(
@@ -65,9 +83,16 @@ from trtsurgeon.cli.common import (
     type=click.Choice(["xyxy", "yxyx", "cxcywh"]),
     help="Correct how the boxes are read.",
 )
-@click.option("--save-inputs", type=FILE, metavar="OUT.json", help="Write them for Polygraphy.")
-@click.option("--save-outputs", type=FILE, metavar="OUT.json", help="Write both sides', likewise.")
-@click.option("--runner", help="Whose outputs to judge, if CANDIDATE holds several runners'.")
+@click.option(
+    "--save-inputs", type=FILE, metavar="OUT.json", help="Write the inputs in Polygraphy's format."
+)
+@click.option(
+    "--save-outputs",
+    type=FILE,
+    metavar="OUT.json",
+    help="Write both sides' outputs in Polygraphy's format.",
+)
+@click.option("--runner", help="Which Polygraphy runner to judge, if CANDIDATE holds several.")
 @runtime_option
 @trust_option
 @output_options

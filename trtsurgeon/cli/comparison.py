@@ -39,7 +39,7 @@ def show_compare(result: CompareResult) -> None:
         if case.reason and len(result.cases) > 1:
             say(f"  Inconclusive: {case.reason}", "yellow")
     if any(output.status == "rounding" for case in result.cases for output in case.outputs):
-        say("rounding: the reference gives the same when its close calls fall the other way.")
+        say("rounding: the reference changes in the same way under rounding noise.")
     if result.engine_skipped:
         say(f"{result.engine_skipped} Only the rewritten graph was checked.", "yellow")
     if result.skipped_files:

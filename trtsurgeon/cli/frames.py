@@ -20,14 +20,19 @@ def _together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
 
 
 preparation_options = _together(
-    click.option("--input-size", metavar="HxW", help="The network's size, if that is open."),
+    click.option("--input-size", metavar="HxW", help="The network's input size, if it is dynamic."),
     click.option(
         "--resize",
         type=click.Choice(["letterbox", "top-left", "stretch"]),
         help="How a frame is fitted to the network.",
     ),
     click.option("--bgr/--rgb", default=None, help="The order of channels that the network takes."),
-    click.option("--pixel-max", type=int, metavar="1|255", help="The network's value of white."),
+    click.option(
+        "--pixel-max",
+        type=int,
+        metavar="1|255",
+        help="The value of a white pixel, before --mean and --std.",
+    ),
     click.option("--mean", metavar="A,B,C", help="Subtracted from the pixels."),
     click.option("--std", metavar="A,B,C", help="What the pixels are then divided by."),
 )
@@ -40,21 +45,23 @@ head_options = _together(
         help="An output's columns, as in output0=box,objectness,score:80.",
     ),
     click.option(
-        "--box-format", type=click.Choice(["xyxy", "yxyx", "cxcywh"]), help="Of the head's boxes."
+        "--box-format",
+        type=click.Choice(["xyxy", "yxyx", "cxcywh"]),
+        help="How the head's boxes are coded.",
     ),
     click.option(
         "--box-units",
         type=click.Choice(["pixels", "shares"]),
-        help="Of the head's boxes: the network's pixels, or 0 to 1.",
+        help="Whether the head's boxes are in pixels, or normalized from 0 to 1.",
     ),
     click.option(
         "--score-activation",
         type=click.Choice(["none", "sigmoid", "softmax"]),
-        help="What the head's scores still need.",
+        help="The activation to apply to the head's scores.",
     ),
     click.option(
         "--background-class",
         type=int,
-        help="A score column to ignore, or -1.  [default: as the head shows]",
+        help="A score column to ignore, or -1 for none.  [default: read from the graph]",
     ),
 )

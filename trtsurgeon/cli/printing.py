@@ -63,7 +63,7 @@ def show_replace(result: ReplaceResult) -> None:
         advice = (
             "For CUDA graphs, use --static."
             if result.static_helps
-            else "No CUDA graph can hold that."
+            else "That rules out CUDA graphs."
         )
         say(f"Shapes depend on the data after {some(result.data_dependent)}. {advice}")
     say(f"Wrote {result.output}" if result.output else "Dry run: nothing was written.", "green")
@@ -192,7 +192,7 @@ def _show_model(model: ModelFacts) -> None:
         rows.append(("", f"Cure: {cure}"))
     table(rows)
     if model.parser:
-        say(f"The parser of {model.parser} was asked. Its builder may still refuse a node.")
+        say(f"Checked with the parser of {model.parser}. Its builder may still refuse a node.")
 
 
 def _show_engine(engine: EngineFacts) -> None:

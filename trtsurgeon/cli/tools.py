@@ -25,7 +25,7 @@ from trtsurgeon.errors import SurgeonError
 @trust_option
 @output_options
 def inspect(**options: Any) -> None:
-    """Say what stands between a model and TensorRT, or how an engine was built.
+    """List a model's obstacles to TensorRT, or how an engine was built.
 
     \b
     Examples:
@@ -39,7 +39,9 @@ def inspect(**options: Any) -> None:
 @click.command()
 @click.argument("engine", type=FILE, required=False)
 @click.option("--baseline", is_flag=True, help="Also build and time the untouched model.")
-@click.option("--inputs", type=FILE, help="An .npz, .npy or Polygraphy JSON file.")
+@click.option(
+    "--inputs", type=FILE, help="Run on the inputs in this .npz, .npy or Polygraphy JSON file."
+)
 @shapes_option("--shapes", "The shapes of generated inputs, where the engine's vary.")
 @click.option("--profile", is_flag=True, help="List the time of each layer.")
 @runtime_option
@@ -59,7 +61,7 @@ def bench(**options: Any) -> None:
 
 
 @click.command()
-@click.option("--library-path", is_flag=True, help="Print the plugin library's path alone.")
+@click.option("--library-path", is_flag=True, help="Print only the plugin library's path.")
 @click.option(
     "--self-test", is_flag=True, help="Also build and check small engines, for a bug report."
 )
@@ -101,7 +103,7 @@ def export() -> None:
 @click.option(
     "--batching/--no-batching",
     default=True,
-    help="Let Triton join requests, if the engine can take that.  [default: on]",
+    help="Turn on dynamic batching, if the engine supports it.  [default: on]",
 )
 @trust_option
 @output_options

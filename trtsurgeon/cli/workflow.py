@@ -23,18 +23,30 @@ from trtsurgeon.cli.frames import head_options, preparation_options
 @click.option("--skip", multiple=True, metavar="KINDS", help="Do not apply these rewrites.")
 @click.option("--all", is_flag=True, help="Also replace what TensorRT runs faster itself.")
 @click.option(
-    "--static", is_flag=True, help="Leave outputs padded, with a count, in place of trimmed."
+    "--static", is_flag=True, help="Give outputs of fixed size: padded rows and a valid count."
 )
 @click.option(
     "--end-to-end",
     is_flag=True,
     help="Take frames of any size, and give final results as the model's own library does.",
 )
-@click.option("--add-nms", is_flag=True, help="Only append an NMS to a raw head.")
-@click.option("--score-threshold", type=float, help="[default: the library's; --add-nms: 0.25]")
-@click.option("--iou-threshold", type=float, help="[default: the library's; --add-nms: 0.45]")
 @click.option(
-    "--max-detections", type=int, help="Per image.  [default: the library's; --add-nms: 100]"
+    "--add-nms", is_flag=True, help="Append an NMS to a raw head, with no frame handling."
+)
+@click.option(
+    "--score-threshold",
+    type=float,
+    help="Keep detections that score above this.  [default: the library's; --add-nms: 0.25]",
+)
+@click.option(
+    "--iou-threshold",
+    type=float,
+    help="NMS suppresses above this IoU.  [default: the library's; --add-nms: 0.45]",
+)
+@click.option(
+    "--max-detections",
+    type=int,
+    help="The most detections per image.  [default: the library's; --add-nms: 100]",
 )
 @click.option(
     "--best-class/--every-class", default=None, help="Which of an anchor's classes are candidates."
@@ -48,7 +60,9 @@ from trtsurgeon.cli.frames import head_options, preparation_options
     help="In fast NMS, a suppressed box still suppresses.",
 )
 @click.option(
-    "--frames", type=click.Choice(["rgb", "bgr"]), help="Of your frames: bgr is OpenCV's order."
+    "--frames",
+    type=click.Choice(["rgb", "bgr"]),
+    help="The channel order of your frames; OpenCV's is bgr.",
 )
 @click.option("--packed-masks", is_flag=True, help="Give masks as one bit for each pixel.")
 @preparation_options
@@ -57,7 +71,8 @@ from trtsurgeon.cli.frames import head_options, preparation_options
 @click.option(
     "--box-coding",
     type=click.Choice(["corners", "center"]),
-    help="With --add-nms.  [default: center in one head, corners in separate boxes]",
+    help="With --add-nms: how boxes are coded.  "
+    "[default: center, or corners if they are an output of their own]",
 )
 @click.option("--dry-run", is_flag=True, help="Report, and write nothing.")
 @output_options
@@ -83,13 +98,18 @@ def replace(**options: Any) -> None:
 @click.option("-o", "--output", type=FILE, help="Where to write it.  [default: MODEL.engine]")
 @click.option("--fp16", is_flag=True, help="Run dense layers in half; boxes and scores stay FP32.")
 @click.option(
-    "--keep-fp32", multiple=True, metavar="PATTERN", help="Nodes that --fp16 leaves alone."
+    "--keep-fp32",
+    multiple=True,
+    metavar="PATTERN",
+    help="With --fp16: keep the nodes with these names in FP32; takes * and ?.",
 )
 @shapes_option("--min-shapes", "The smallest shapes of dynamic inputs.")
 @shapes_option("--opt-shapes", "The shapes to tune for.")
 @shapes_option("--max-shapes", "The largest shapes.")
 @click.option(
-    "--workspace", metavar="SIZE", help="Scratch memory that a layer may use: MiB, or as in 2G."
+    "--workspace",
+    metavar="SIZE",
+    help="Scratch memory that a layer may use: in MiB, or with a unit, as in 2G.",
 )
 @click.option(
     "--timing-cache",

@@ -56,8 +56,8 @@ def bench(
     state = state if state and state.engine and state.engine.is_of(file.path) else None
     if baseline and state is None:
         raise BadInput(
-            f"--baseline needs the original of {file.path}. "
-            "Run it where `replace` and `build` were run."
+            f"--baseline needs the model that {file.path} was built from. "
+            "Run it in the folder where `replace` and `build` were run."
         )
     with TensorRtProcess(chosen) as process:
         info = process.call(describe_engine, file)

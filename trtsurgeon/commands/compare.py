@@ -110,7 +110,7 @@ def compare(
     correct how the outputs are read.
     """
     if seed < 0:
-        raise BadInput("--seed must be finite and not negative.")
+        raise BadInput("--seed must be 0 or more.")
     tolerance = Tolerance(precision or "fp32", atol, rtol, box_tol, score_tol, mask_iou, min_score)
     overrides = Overrides.parse(head, box_format)
     preprocessing = Preprocessing.of(mean, std, pixel_max, bgr, letterbox)
@@ -143,7 +143,10 @@ def compare(
             )
         )
         if LIFTED_KEY in side.metadata:
-            log.warning("The reference also computes its boxes in FP32, where the file has half.")
+            log.warning(
+                "`replace` moved the box arithmetic from FP16 to FP32, so the reference gets the "
+                "same change."
+            )
         tolerance = replace(tolerance, precision=precision or common_precision(network.model, side))
         usual = side.shapes or shapes_of_idle_engine(files)
         if framed := FrameReference.of(network, side.metadata):
@@ -181,8 +184,8 @@ def compare(
                 fault = search.locate(original, recipe.model if recipe else other, recipe, trial)
     if recorded is not None and len(recorded) > len(tally.cases):
         raise BadInput(
-            f"{other} holds {len(recorded)} sets of outputs, for {len(tally.cases)} of inputs. "
-            "Give the --inputs that they were made from."
+            f"{other} holds {len(recorded)} sets of outputs, and the inputs only "
+            f"{len(tally.cases)}. Give the --inputs that they were made from."
         )
     verdict, reason = tally.verdict()
     result = CompareResult(
@@ -257,7 +260,10 @@ def _frame_samples(
     if not photos:
         return tensor_frames(truth.pipeline, truth.batch, inputs, shapes, usual, seed)
     if inputs is not None or shapes:
-        raise BadInput("Each photo is a frame of its own size. Leave out --inputs and --shapes.")
+        raise BadInput(
+            "An end-to-end model takes each photo at its own size. With --images, leave out "
+            "--inputs and --shapes."
+        )
     batch = truth.batch if isinstance(truth.batch, int) else usual.get(FRAMES, [1])[0]
     profile = side.engine.inputs[0].profile if side.engine else None
     return photo_frames(photos, truth.pipeline, batch, profile)

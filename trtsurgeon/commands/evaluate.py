@@ -113,7 +113,8 @@ def evaluate(
     for trial in trials:
         if max_drop is not None and not set(trial.kinds) & set(trials[0].kinds):
             raise BadInput(
-                f"{trial.detector.path} and {paths[0]} share no kind of mAP. Leave out --max-drop."
+                f"{trial.detector.path} and {paths[0]} share no kind of mAP, such as box or mask. "
+                "Leave out --max-drop."
             )
     measured: list[ModelAccuracy] = []
     for trial, target in zip_longest(trials, targets):

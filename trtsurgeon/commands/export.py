@@ -48,7 +48,9 @@ def export_triton(
     if instances < 1:
         raise BadInput("--instances must be 1 or more.")
     if name is not None and (not name or _UNFIT_FOR_A_NAME.search(name)):
-        raise BadInput("--name takes letters, digits, _, - and, after the first place, dots.")
+        raise BadInput(
+            f"--name cannot take {name!r}. Use letters, digits, _, - and dots, with no dot first."
+        )
     file, runtime = find_engine(None if engine is None else Path(engine), None, trust_engine)
     note = EngineNote.from_file(file.path)
     if runtime == "rtx" and note is not None:

@@ -76,7 +76,9 @@ def decode_attribute(attribute: onnx.AttributeProto) -> Any:
     try:
         value = helper.get_attribute_value(attribute)
     except ValueError as error:
-        raise BadInput(f"The attribute '{attribute.name}' is damaged. Export it again.") from error
+        raise BadInput(
+            f"The attribute '{attribute.name}' is damaged. Export the model again."
+        ) from error
     return value.decode(errors="surrogateescape") if isinstance(value, bytes) else value
 
 

@@ -93,7 +93,9 @@ def inline_functions(proto: onnx.ModelProto, holding: Collection[str] | None) ->
         callers = [f for f in proto.functions if (f.domain, f.name) in chosen]
         outermost = chosen - {(n.domain, n.op_type) for f in callers for n in walk_nodes(f.node)}
         if not outermost:
-            raise BadInput("The local functions call each other in a circle. Export them again.")
+            raise BadInput(
+                "The local functions call each other in a cycle. Export the model again."
+            )
         try:
             proto = onnx.inliner.inline_selected_functions(
                 _with_defaults(proto, outermost), sorted(outermost)

@@ -86,7 +86,7 @@ def _size(
     height, width = (side or other for side, other in zip(own, wanted, strict=True))
     if height is None or width is None:
         raise BadInput.of(
-            f"The size of '{image.name}' is open, and the model's metadata names none.",
+            f"The size of '{image.name}' is dynamic, and the model's metadata names none.",
             "Add the size to run it at, such as --input-size 640x640.",
         )
     if given not in (None, (height, width)):
@@ -107,7 +107,7 @@ def _fixed(value: Value, height: int, width: int) -> FixedInput:
     if value.name == TARGET_SIZES and len(lengths) == 1:
         return FixedInput(value.name, dtype, (2,), (width, height))
     raise BadInput.of(
-        f"Beside its image the model takes '{value.name}', which a frame does not give.",
+        f"Besides its image the model takes '{value.name}', which a frame does not give.",
         "Export it with the image as its only input.",
     )
 
@@ -131,7 +131,9 @@ def choose_preparation(
         if numbers:
             settings[name] = numbers * (3 // len(numbers))
         elif name in defaults and (pixel_max or 1) != defaults.get("pixel_max", 1):
-            raise BadInput(f"With another --pixel-max, the default --{name} is wrong. Give it too.")
+            raise BadInput(
+                f"The default --{name} does not fit this --pixel-max. Give --{name} too."
+            )
     return Preparation(
         inputs.image.name,
         inputs.height,

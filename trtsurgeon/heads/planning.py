@@ -120,14 +120,14 @@ def _check_columns(head: Head, shapes: Mapping[str, list[int]], is_named: bool) 
         problem = "Its rows are a list of any length, so the model has its own post-processing."
         raise _refusal(head, problem, "Run without --end-to-end; --static fixes its shapes.")
     if scores is None or "box" not in roles or any(roles.count(r) > 1 for r in _KNOWN_ROLES):
-        raise _refusal(head, "It needs one box and one run of scores in each row.", named)
+        raise _refusal(head, "It needs one box and one group of score columns in each row.", named)
     if strange := [role for role in roles if role not in _KNOWN_ROLES and not is_named]:
         problem = f"Its {strange[0]} columns would be left out of the results."
         raise _refusal(head, problem, f"To accept that, or to name them, add --head {spelled}.")
     if "class" in roles and scores.width > 1:
         raise _refusal(head, "It has both a class and a score for each class.", named)
     if "coefficient" in roles and not head.prototypes:
-        raise _refusal(head, "No output holds the prototypes of its coefficients.", named)
+        raise _refusal(head, "No output holds the prototypes for its mask coefficients.", named)
     if "angle" in roles and ("coefficient" in roles or head.box_format != "cxcywh"):
         raise _refusal(head, "A rotated box needs a centre and a size, and has no mask.", named)
     cells = sum(rows * columns for rows, columns in head.grids)
@@ -202,5 +202,8 @@ def _checked_by_a_run(model: Model, pipeline: Pipeline, batch: int, has_units: b
     sides = preparation.height, preparation.width
     if min(sides) / 2 < reach < _LARGEST_SHARE * max(sides):
         return pipeline
-    problem = f"On a test image its boxes' centres reach {reach:.3g}, which shows no units."
-    raise _refusal(head, problem, "Add --box-units pixels, or shares for 0 to 1.")
+    problem = (
+        f"On a test image its boxes' centres reach {reach:.3g}, which fits neither pixels nor "
+        "normalized coordinates."
+    )
+    raise _refusal(head, problem, "Add --box-units pixels, or --box-units shares for 0 to 1.")

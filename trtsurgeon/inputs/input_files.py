@@ -23,7 +23,9 @@ def given_inputs(
 ) -> dict[str, dict[str, Array]]:
     """Each set of inputs in a file or a mapping, under a title."""
     if shapes:
-        raise BadInput("--shapes sizes generated inputs. Leave out either it or --inputs.")
+        raise BadInput(
+            "--shapes only applies to generated inputs. Leave out either it or --inputs."
+        )
     if isinstance(source, Mapping):
         return {"given arrays": conform(source, inputs, "the inputs")}
     sets = read_inputs(Path(source), inputs)
@@ -41,7 +43,7 @@ def read_inputs(path: Path, inputs: Sequence[Value]) -> list[dict[str, Array]]:
     except json.JSONDecodeError as error:
         fault = f"line {error.lineno}, column {error.colno}: {error.msg}"
         raise BadInput(
-            f"{path} is no .npz or .npy file, and as JSON it fails at {fault}. {_HOW_TO_SAVE}"
+            f"{path} is not an .npz or .npy file, and as JSON it fails at {fault}. {_HOW_TO_SAVE}"
         ) from error
     except MemoryError as error:
         raise BadInput(
@@ -109,7 +111,7 @@ def _as_array(given: Any, value: Value, source: str) -> Array:
 def _conform(given: Any, value: Value, source: str) -> Array:
     if value.dtype is None:
         raise BadInput(
-            f"The input '{value.name}' is no tensor of a known type. Export the model with one."
+            f"The input '{value.name}' is not a tensor of a known type. Export the model with one."
         )
     array = _as_array(given, value, source)
     if not fits(array.shape, value) and fits((1, *array.shape), value):
@@ -117,7 +119,8 @@ def _conform(given: Any, value: Value, source: str) -> Array:
     if not fits(array.shape, value):
         found = "x".join(map(str, array.shape)) or "a scalar"
         raise BadInput(
-            f"'{value.name}' in {source} is {found}, but the model takes {describe_shape(value)}."
+            f"'{value.name}' in {source} is {found}, but the model takes {describe_shape(value)}. "
+            "Save it in that shape."
         )
     # Pixels as uint8 are not what a float input wants, so only the width of a type may differ.
     if len({dtype.kind.replace("u", "i") for dtype in (array.dtype, value.dtype)}) == 1:

@@ -103,11 +103,11 @@ def _other_inputs(model: Model, images: set[str], inputs: Inputs) -> Tensors:
     others = [value for value in model.graph.fed_inputs if value.name not in images]
     if inputs is None and others:
         names = ", ".join(repr(value.name) for value in others)
-        raise BadInput(f"Beside images, the model takes {names}. Give that with --inputs.")
+        raise BadInput(f"Besides images, the model takes {names}. Give that with --inputs.")
     if inputs is None:
         return {}
     if not others:
-        raise BadInput("The images are all that the model takes. Leave out --images or --inputs.")
+        raise BadInput("The model takes only images. Leave out --images or --inputs.")
     first, *more = given_inputs(inputs, None, others).values()
     if more:
         raise BadInput("With --images, --inputs must hold one set, which goes with every image.")

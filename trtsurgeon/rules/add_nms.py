@@ -35,13 +35,19 @@ def append_nms(
             f"--layout is one of {', '.join(LAYOUTS)}, and --box-coding is corners or center."
         )
     if model.opset < _OLDEST_OPSET:
-        raise BadInput(f"--add-nms needs opset {_OLDEST_OPSET} or later. Export the model again.")
+        raise BadInput(
+            f"--add-nms needs opset {_OLDEST_OPSET} or later, and the model has {model.opset}. "
+            "Export it with a later one."
+        )
     has_nms = any(
         "nms" in node.op.lower() or node.is_op("NonMaxSuppression") for node in model.graph.walk()
     )
-    if has_nms or model.names & set(OUTPUT_NAMES):
+    if has_nms:
+        raise BadInput("The model has an NMS already. Run without --add-nms.")
+    if taken := model.names & set(OUTPUT_NAMES):
         raise BadInput(
-            "The model has an NMS, or its outputs' names, already. Run without --add-nms."
+            f"The model uses the name '{min(taken)}' already, which --add-nms gives to an output. "
+            "Rename it in the export, or run without --add-nms."
         )
 
     boxes, scores, layout = _find_head(model.graph.outputs, layout)
@@ -102,13 +108,12 @@ def _find_head(outputs: list[Value], layout: str | None) -> tuple[Value, Value, 
     ]
     if len(readings) == 1 or (readings and layout):
         return readings[0]
-    problem = (
-        f"do not fit --layout {layout}"
-        if layout
-        else "can be read in more than one way, or in none"
-    )
+    if layout:
+        problem = f"do not fit --layout {layout}"
+    else:
+        problem = "fit more than one layout" if readings else "fit no layout for certain"
     choices = "; ".join(f"{name} for {form.shapes}" for name, form in LAYOUTS.items())
-    raise BadInput(f"The outputs {described} {problem}. Settle it with --layout: {choices}.")
+    raise BadInput(f"The outputs {described} {problem}. Choose one with --layout: {choices}.")
 
 
 def _fits(boxes: Value, scores: Value, layout: str, guessing: bool) -> bool:

@@ -38,12 +38,12 @@ class FixedLoop(Rule):
         if not isinstance(trips, int) or trips < 1:
             return None
         if unrolled_size(node, trips) > MOST_NODES:
-            raise Refusal(f"its {trips} trips would take over {MOST_NODES} nodes")
+            raise Refusal(f"unrolling its {trips} iterations would take over {MOST_NODES} nodes")
         return cls(trips, [node, *inner])
 
     def rewrite(self, b: Builder) -> str:
         unroll(self.nodes[0], self.trips)
-        return "a copy of its body for each trip"
+        return "a copy of its body for each iteration"
 
 
 def unroll_batch_loops(model: Model, ranges: Ranges) -> None:
@@ -83,8 +83,8 @@ def _unroll_for_build(model: Model, loop: Node, ranges: Ranges) -> bool:
         if not has_plugin:
             return False
         raise BadInput(
-            f"The loop '{loop.label}' holds plugins and must be unrolled, and its {most} trips "
-            f"would take over {MOST_NODES} nodes. Build for a smaller batch."
+            f"The loop '{loop.label}' holds plugins and must be unrolled, and its {most} "
+            f"iterations would take over {MOST_NODES} nodes. Build for a smaller batch."
         )
     unroll(loop, most, count)
     return True

@@ -79,7 +79,9 @@ class ClassBranches(Rule):
             source, mask = _filtered(gather.inputs[0]) if gather and by_rank else (None, None)
             sources.add(source if mask is branch.mask else None)
         if len(sources) != 1 or (source := sources.pop()) is None:
-            raise Refusal("the branches for the classes do not take their rows alike", concat)
+            raise Refusal(
+                "the branches for the classes select their rows in different ways", concat
+            )
         self.gathered[concat] = source
 
     def rewrite(self, b: Builder) -> str:

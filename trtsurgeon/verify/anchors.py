@@ -108,9 +108,7 @@ class AnchorsInquiry:
         wrong, scoring = self._wrong, int(self._scoring.sum())
         excused = {row: cause for row, cause in self._causes.items() if not wrong[row]}
         findings = Findings()
-        findings.count(
-            len(excused), max(scoring, len(excused) + bool(excused)), "anchors that score"
-        )
+        findings.count(len(excused), max(scoring, len(excused) + bool(excused)), "scoring anchors")
         faults = {
             field: f"{count} with another {describe(field.role)}"
             for field, is_open in self._open.items()
@@ -162,7 +160,7 @@ class AnchorsInquiry:
         elif any((self._errors[field][list(excused)] > 1).any() for field in fields):
             status, detail = "rounding", f"{len(excused)} anchors differ by rounding"
         elif not len(self._ours) or not (self._scoring.any() or self._agree_everywhere()):
-            status, detail = "empty", "no anchor scores enough for its box to count"
+            status, detail = "empty", "no anchor reaches --min-score, so no box was compared"
         elif all(np.isnan(self._ours.columns(field).astype(float)).all() for field in fields):
             status, detail = "empty", "it is all NaN on both sides"
         return OutputResult(name, status, largest(np.array(gaps)), detail)

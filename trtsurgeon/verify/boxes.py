@@ -51,8 +51,8 @@ def boxes_of(pairing: Pairing) -> Boxes | None:
     are_shares = bool(0 < sizes[np.isfinite(sizes)].max(initial=0) <= _LARGEST_SHARE)
     caption = (
         f"{box.output}, columns {box.start} to {box.stop - 1}, as {head.box_format} in "
-        + ("shares of the sides" if are_shares else "pixels")
-        + ("" if head.selection else "; every anchor that scores, before any NMS")
+        + ("normalized coordinates" if are_shares else "pixels")
+        + ("" if head.selection else "; every anchor from --min-score up, before any NMS")
     )
     return Boxes(caption, head.per_image, are_shares, ours + theirs)
 

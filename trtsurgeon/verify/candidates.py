@@ -114,7 +114,10 @@ def recorded_candidate(path: Path, runs: Sequence[Tensors]) -> Candidate:
 
     def run(feed: Mapping[str, Array]) -> Tensors:
         if (outputs := next(waiting, None)) is None:
-            raise BadInput(f"{path} holds {len(runs)} sets of outputs, and there are more inputs.")
+            raise BadInput(
+                f"{path} holds {len(runs)} sets of outputs, and there are more inputs. "
+                "Give the --inputs that they were made from."
+            )
         return outputs
 
     is_half = any(array.dtype == np.float16 for outputs in runs for array in outputs.values())

@@ -86,7 +86,8 @@ class Tally:
         if "differ" in verdicts:
             return "differ", None
         if are_too_many(self._excused, self._judged) and len(self.cases) > 1:
-            return "inconclusive", f"{self._excused} of {self._judged} in all differ by rounding"
+            share = f"{self._excused} of {self._judged}"
+            return "inconclusive", f"over all inputs, {share} results differ by rounding"
         if "pass" in verdicts and not self._is_unsettled:
             return "pass", None
         return "inconclusive", doubts[0] if doubts else NOTHING_DETECTED

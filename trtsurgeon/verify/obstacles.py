@@ -116,7 +116,7 @@ def data_dependent(model: Model, report: Report) -> Iterator[Obstacle]:
         return
     cause = why_not_static(model, report)
     cure = (
-        "Add --static to `replace`, for padded outputs and a count."
+        "Add --static to `replace`, for padded outputs and a valid count."
         if cause is None
         else f"`replace --static` fails on this model. {cause}. Cut the model before that node."
     )
@@ -144,9 +144,11 @@ def half_range(
     too_large: Sequence[str], peaks: Mapping[str, float], half: Sequence[str]
 ) -> Iterator[Obstacle]:
     for label in too_large:
-        problem = f"Its weights pass {HALF_MAX:.0f}, so --fp16 leaves it in FP32."
+        problem = f"Its weights exceed {HALF_MAX:.0f}, so --fp16 leaves it in FP32."
         yield Obstacle("fp16", "slows", label, problem, "Scale them down in the export.")
     cure = f"With --fp16, add {keep_flags(patterns_for(peaks, half))}"
     for label, peak in peaks.items():
-        problem = f"Its values reach {peak:.3g} on these inputs, and half stops at {HALF_MAX:.0f}."
+        problem = (
+            f"Its values reach {peak:.3g} on these inputs, over FP16's limit of {HALF_MAX:.0f}."
+        )
         yield Obstacle("fp16", "corrupts", label, problem, cure)

@@ -78,7 +78,7 @@ class CompareFunc:
                 return expected
         if self._feeds:
             raise BadInput(
-                f"{self._path} gives the first runner's outputs on none of the inputs. "
-                "Put its runner first, and pass the inputs that the runners got."
+                f"The first runner's outputs match those of {self._path} on none of the inputs. "
+                "Put that model's runner first, and pass the inputs that the runners got."
             )
         return self._truth.read(outputs, {})

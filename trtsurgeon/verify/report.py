@@ -70,7 +70,7 @@ def _figure(
     if picture is None:
         ends = [end for found in detections for end in found.corners if math.isfinite(end)]
         width = height = 1000 if are_shares else max([1.0, *ends])
-        title, jpeg = "No one picture goes with these boxes", None
+        title, jpeg = "These boxes belong to no single image", None
     else:
         height, width = picture.pixels.shape[:2]
         title, jpeg = picture.title, _jpeg(picture.pixels)

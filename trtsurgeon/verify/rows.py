@@ -145,9 +145,9 @@ class RowsInquiry:
         elif is_void:
             status, detail = "empty", "no detections to compare"
         elif any(field.output == name for field in self._rows.matches.reading.shifted):
-            status, detail = "rounding", f"{detail}; some shifted"
+            status, detail = "rounding", f"{detail}; some masks or keypoints moved by rounding"
         elif unpaired:
-            detail += f"; {unpaired} faint ones agree in score only"
+            detail += f"; {unpaired} below --min-score agree in score only"
         return OutputResult(name, status, largest(errors), detail, rows)
 
     def _count_result(self, are_rows_wrong: bool) -> list[OutputResult]:

@@ -90,7 +90,9 @@ def open_candidate(
 def why_skipped(files: Sides, recipe: Recipe | None) -> str | None:
     if files.why_idle is None or recipe is None or not recipe.half:
         return files.why_idle
-    caveat = ", as without --keep-fp32" if recipe.note.keep_fp32 is None else ""
+    caveat = (
+        ", without any --keep-fp32 that it was built with" if recipe.note.keep_fp32 is None else ""
+    )
     return f"{files.why_idle} Its FP16 was simulated{caveat}."
 
 
@@ -105,7 +107,10 @@ def read_recorded(
             raise BadInput("--runner only applies to Polygraphy's saved outputs. Leave it out.")
         return None
     if locate:
-        raise BadInput(f"--locate has to run the candidate, and {path} is only its outputs.")
+        raise BadInput(
+            f"--locate has to run the candidate, and {path} is only its outputs. Name the engine "
+            "or the model, or leave out --locate."
+        )
     if not has_inputs:
         raise BadInput(f"{path} holds only outputs. Give the --inputs that they were made from.")
     return polygraphy_files.read_results(path, runner)

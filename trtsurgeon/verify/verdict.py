@@ -150,7 +150,7 @@ def _interface_faults(expected: Expected, found: Mapping[str, Array]) -> dict[st
         names = [name for name in head.outputs if name not in faults]
         lengths = {head.rows_first(name, found[name]).shape[: head.row_axes] for name in names}
         if len(lengths) > 1:
-            detail = "its outputs differ in their rows"
+            detail = "the head's outputs have different numbers of rows"
         elif names == head.outputs and _pads_differently(head, expected.outputs, found):
             detail = f"its shape is {found[names[0]].shape}, not {expected.outputs[names[0]].shape}"
         else:

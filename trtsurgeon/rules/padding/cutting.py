@@ -17,7 +17,7 @@ def _slice(walker: Walker, node: Node) -> list[Value] | None:
     x, *bounds = node.inputs[:3]
     axes, steps = node.integers("axes", 3), node.integers("steps", 4)
     if not x.shape or axes is None or steps is None or walker.holds_counts(x):
-        raise Blocked("Slice is steered by the number of rows, or its shapes are not known")
+        raise Blocked("Slice depends on the number of rows, or its shapes are not known")
     if len(bounds) != 2 or not bounds[0].size or bounds[0].size != bounds[1].size:
         raise Blocked("it is not known which axes Slice cuts")
     axes = [axis % len(x.shape) for axis in axes or range(bounds[0].size)]
@@ -82,10 +82,10 @@ def _pad(walker: Walker, node: Node) -> list[Value] | None:
         or x.shape is None
         or any(map(walker.holds_counts, node.inputs[2:]))
     ):
-        raise Blocked("Pad is steered by the number of rows")
+        raise Blocked("Pad depends on the number of rows")
     before, after = amounts.pop(axis)
     if not all(isinstance(amount, int) for pair in amounts for amount in pair):
-        raise Blocked("Pad is steered by the number of rows")
+        raise Blocked("Pad depends on the number of rows")
     if (before, after) != (0, 0) and (
         symbols.may_be_negative(before) or node.attrs.get("mode", "constant") != "constant"
     ):
@@ -111,7 +111,7 @@ def _pad(walker: Walker, node: Node) -> list[Value] | None:
         return [with_length(filled, before + spare.size)]
     length = symbols.total([before, rows.symbol, after])
     if symbols.may_be_negative(after) or not walker.rows.has(length):
-        raise Blocked("Pad is steered by the number of rows")
+        raise Blocked("Pad depends on the number of rows")
     if (size := symbols.fixed(length)) is not None:
         return [
             walker.first(with_length(walker.b.copy(node, node.inputs).output, length), axis, size)

@@ -77,7 +77,7 @@ def _coordinates(
 def _require_plain_operands(walker: Walker, node: Node) -> None:
     is_odd = (value.shape is None or walker.holds_counts(value) for value in node.inputs)
     if any(is_odd) or node.inputs[0].rank == 0:
-        raise Blocked(f"{node.op} is steered by the number of rows, or its shapes are not known")
+        raise Blocked(f"{node.op} depends on the number of rows, or its shapes are not known")
 
 
 def _gather(walker: Walker, node: Node) -> list[Value]:

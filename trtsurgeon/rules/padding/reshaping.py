@@ -17,7 +17,7 @@ def _fill(walker: Walker, node: Node) -> None:
     if walker.origins.is_steered(node) or (
         node.is_op("Expand") and walker.holds_counts(node.inputs[0])
     ):
-        raise Blocked(f"{node.op} is steered by the number of rows")
+        raise Blocked(f"{node.op} depends on the number of rows")
     walker.require_padded_outputs(node)
     asked = [dim for dim in walker.dims_in(node.inputs[-1]) if walker.rows.depends_on_data(dim)]
     if not set(asked) <= set(node.output.shape or ()):
@@ -27,7 +27,7 @@ def _fill(walker: Walker, node: Node) -> None:
 def _tile(walker: Walker, node: Node) -> None:
     """Inference gives a symbol only where whole rows are repeated, or repeat something else."""
     if not walker.dims_in(node.inputs[1]) or walker.holds_counts(node.inputs[0]):
-        raise Blocked("Tile is steered by the number of rows")
+        raise Blocked("Tile depends on the number of rows")
     walker.require_padded_outputs(node)
     asked = [dim for dim in walker.dims_in(node.inputs[1]) if walker.rows.depends_on_data(dim)]
     if len(asked) + len(walker.padded_axes(node.inputs[0])) != 1:
@@ -36,7 +36,7 @@ def _tile(walker: Walker, node: Node) -> None:
 
 def _size(walker: Walker, node: Node) -> list[Value]:
     if walker.holds_counts(node.inputs[0]):
-        raise Blocked("Size is steered by the number of rows")
+        raise Blocked("Size depends on the number of rows")
     lengths = walker.apply("Shape", node.inputs[0])
     if node.inputs[0].rank == 1:
         return walker.adopt(lambda b: [b.squeeze(lengths, 0)])
@@ -82,7 +82,7 @@ def _reshape(walker: Walker, node: Node) -> list[Value] | None:
     x = node.inputs[0]
     axis, rows = walker.padding(x) or (0, None)
     if rows is None or x.shape is None:
-        raise Blocked(f"{node.op} is steered by the number of rows")
+        raise Blocked(f"{node.op} depends on the number of rows")
     if len(walker.padded_axes(x)) > 1 or walker.origins.is_steered(node):
         raise Blocked(f"{node.op} mixes the rows")
     if node.is_op("Reshape") and _keeps_the_rows(walker, node, axis):

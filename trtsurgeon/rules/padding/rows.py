@@ -216,7 +216,7 @@ class RowTable:
             return self.add(_Merged(dim, self[formula.length], formula, batch))
         if isinstance(formula, Spare) and formula.size >= 0:
             return self.add(_Spare(dim, self[formula.length], formula.size))
-        raise Blocked("its length mixes counted rows with another length that varies")
+        raise Blocked("its length mixes a valid count with another dynamic length")
 
     def has(self, dim: Dim) -> bool:
         try:

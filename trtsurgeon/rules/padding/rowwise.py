@@ -44,7 +44,7 @@ def along_other_axes(walker: Walker, node: Node) -> None:
         or any(map(walker.padded_axes, node.inputs[1:]))
         or walker.origins.is_steered(node)
     ):
-        raise Blocked(f"{node.op} is steered by the number of rows")
+        raise Blocked(f"{node.op} depends on the number of rows")
     if node.is_op("Squeeze") and not node.integers("axes", 1):
         raise Blocked("a Squeeze with no axes drops a single row's axis")
     walker.require_padded_outputs(node)

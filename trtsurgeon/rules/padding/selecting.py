@@ -43,9 +43,9 @@ def _non_zero(walker: Walker, node: Node) -> list[Value]:
     b, x = walker.b, node.inputs[0]
     padding = walker.padding(x)
     if not x.shape or node.output.shape is None or len(walker.padded_axes(x)) > 1:
-        raise Blocked("the shape of what NonZero looks at is not known")
+        raise Blocked("the shape of NonZero's input is not known")
     if walker.holds_counts(x):
-        raise Blocked("NonZero is steered by the number of rows")
+        raise Blocked("NonZero depends on the number of rows")
     symbol = str(node.output.shape[1])
     chosen = x if x.dtype == np.bool_ else b.op("Not", b.op("Equal", x, 0))
     _, rows = padding or (0, None)
@@ -93,7 +93,7 @@ def _nms(walker: Walker, node: Node) -> list[Value]:
     if not any(map(walker.padded_axes, node.inputs)):
         raise Blocked("its settings are computed from the number of rows")
     if (walker.padded_axes(boxes), walker.padded_axes(scores)) != ([1], [2]):
-        raise Blocked("NMS is only padded along its boxes")
+        raise Blocked("NMS takes padding only along its boxes")
     rows = walker.rows[(scores.shape or ())[2]]
     if (boxes.shape or ())[1] != rows.symbol:
         raise Blocked("its boxes and scores were filtered separately")
@@ -116,7 +116,7 @@ def _top_k(walker: Walker, node: Node) -> list[Value] | None:
         return None
     _, rows = walker.padding(x) or (0, None)
     if rows is None or walker.padded_axes(x) != [1] or op.masked:
-        raise Blocked("TopK is only padded along its lists")
+        raise Blocked("TopK takes padding only along the axis that it sorts")
     is_single = (x.shape or ())[0] == 1
     present = b.unsqueeze(b.cast(rows.mask, np.int32), 0)
     present = present if is_single else b.op("Expand", present, b.op("Shape", x))

@@ -254,7 +254,7 @@ class Walker:
         if all(value.lengths is not None or value.constant is not None for value in outputs):
             counts = [dim for v in outputs if v.lengths is not None for dim in v.lengths.flat]
             if not all(self.rows.has(dim) for dim in counts if self.rows.depends_on_data(dim)):
-                raise Blocked("it adds counted rows to another length that varies")
+                raise Blocked("it adds a valid count to another dynamic length")
             is_computed = node.kind in ARITHMETIC or node.is_op("OneHot")
             if not is_computed or (counts and not self.holds_counts(node.output)):
                 return list(node.outputs)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -31,6 +32,7 @@ from trtsurgeon.verify.ranges import overflows
 from trtsurgeon.verify.tolerance import Tolerance
 
 _TRY_ANOTHER = "Build with another --optimization-level, or another TensorRT."
+_SKIP_IT = "--skip with the kind that `replace` lists for that op"
 
 
 @dataclass(frozen=True)
@@ -78,12 +80,12 @@ def _in_the_model(original: Path, path: Path, trial: Trial) -> Fault | None:
         return Fault("model", (), f"{path} does not compute '{wrong[0].name}'.", not_its_own)
     nodes = departure.suspects
     finding = (
-        f"{path} leaves the original at {_naming(nodes)}, on the CPU already: "
+        f"{path} first differs from the original at {_naming(nodes)}, on the CPU already: "
         f"in '{departure.tensor}', {departure.detail}."
     )
     cure = (
-        "Run `trtsurgeon replace` again. If it stays so, leave that rewrite out with --skip, and "
-        "report it."
+        f"Run `trtsurgeon replace {shlex.quote(str(original))}` again. If it still differs, "
+        f"add {_SKIP_IT}, and report the bug."
     )
     is_ours = any(node.domain == ops.DOMAIN for node in nodes)
     return Fault("model", _labels(nodes), finding, cure if is_ours else not_its_own)
@@ -104,7 +106,7 @@ def _in_half(recipe: Recipe, trial: Trial) -> Fault | None:
         peaks = overflows(recipe.staged(), set(labels), [trial.feed])
         kept = nodes_to_keep(labels, peaks, passes)
     why = (
-        f"its values reach {peaks[kept[0]]:.3g}, and half stops at {HALF_MAX:.0f}"
+        f"its values reach {peaks[kept[0]]:.3g}, over FP16's limit of {HALF_MAX:.0f}"
         if kept[0] in peaks
         else "half rounds its values too coarsely"
     )
@@ -139,13 +141,17 @@ def _in_the_engine(recipe: Recipe, feed: Tensors) -> Fault:
     )
     if step.nodes[-1].domain == ops.DOMAIN:
         cure = (
-            "It disagrees with its definition. Leave it out with `replace --skip`, and report it."
+            "The plugin disagrees with its definition in standard ONNX. Run `replace` again, "
+            f"adding {_SKIP_IT}, and report the bug."
         )
         return Fault("plugin", _labels(step.nodes), finding, cure)
     if kept := [node.label for node in step.nodes if node.label in half]:
-        return _half_fault(recipe, kept, finding, "Keep that in FP32, and compare again.")
+        return _half_fault(recipe, kept, finding, "Keep those nodes in FP32, and compare again.")
     return Fault(
-        "tensorrt", _labels(step.nodes), finding, f"That is TensorRT's own work. {_TRY_ANOTHER}"
+        "tensorrt",
+        _labels(step.nodes),
+        finding,
+        f"That is a layer of TensorRT's own, not a plugin. {_TRY_ANOTHER}",
     )
 
 
