@@ -119,7 +119,14 @@ def test_an_interrupted_write_leaves_the_old_file():
 def test_help_has_examples_and_imports_nothing_heavy():
     assert all(f"  trtsurgeon {name}" in cli(f"{name} --help") for name in main.commands)
     assert all(kind in cli("replace --help") for kind in KINDS)
-    command = [sys.executable, "-X", "importtime", "-m", "trtsurgeon", "build", "--help"]
-    imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    assert "click" in imported
-    assert not any(name in imported for name in ("numpy", "onnx", "tensorrt", "polygraphy", "rich"))
+    heavy = ("numpy", "onnx", "tensorrt", "polygraphy", "rich")
+    for words in (["--help"], ["build", "--help"]):
+        command = [sys.executable, "-X", "importtime", "-m", "trtsurgeon", *words]
+        imported = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+        assert "click" in imported
+        assert not any(name in imported for name in heavy)
+
+
+def test_the_manual_lists_every_kind():
+    page = (ROOT / "docs" / "commands.md").read_text()
+    assert [kind for kind in KINDS if f"`{kind}`" not in page] == []

@@ -16,7 +16,17 @@ from trtsurgeon.cli.common import (
 from trtsurgeon.cli.frames import head_options, preparation_options
 
 
-@click.command()
+class _CommandWithKinds(click.Command):
+    """Its help ends with the rules' kinds. They import ONNX, so only that page loads them."""
+
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        from trtsurgeon.rules.driver import KINDS
+
+        formatter.write_paragraph()
+        formatter.write_text(f"KINDS is a list such as nms,roialign, from: {', '.join(KINDS)}.")
+
+
+@click.command(cls=_CommandWithKinds)
 @click.argument("model", type=FILE)
 @click.option("-o", "--output", type=FILE, help="Where to write it.  [default: MODEL.surgeon.onnx]")
 @click.option("--only", multiple=True, metavar="KINDS", help="Apply only these rewrites.")
@@ -78,9 +88,6 @@ from trtsurgeon.cli.frames import head_options, preparation_options
 @output_options
 def replace(**options: Any) -> None:
     """Rewrite a model to use trtsurgeon's plugins.
-
-    KINDS is a list such as nms,roialign, from migrate, fpn, if, half, roialign, masks, keypoints,
-    loop, topk, deformable, nms, maxpool, leakyrelu and filter.
 
     \b
     Examples:
