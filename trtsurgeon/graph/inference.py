@@ -6,29 +6,24 @@ for each op; this adds symbols for unknown lengths and follows them through shap
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 import onnx
-from onnx import helper, numpy_helper
 
-from trtsurgeon.graph.convert import element_type, numpy_type, read_type, write_node
+from trtsurgeon.graph.convert import numpy_type, read_type
 from trtsurgeon.graph.curves import followed_lengths
 from trtsurgeon.graph.evaluate import EXACT, evaluate
 from trtsurgeon.graph.freshness import Stamp, is_fresh
-from trtsurgeon.graph.ir import Array, DType, Graph, Model, Node, Shape, Signature, Value
+from trtsurgeon.graph.ir import Array, DType, Graph, Model, Node, Signature, Value
 from trtsurgeon.graph.lengths import (
     LONGEST_SHAPE,
     computed_lengths,
-    lengths_of,
     set_lengths,
-    shape_from_operand,
-    single_length,
 )
-from trtsurgeon.graph.matching import FAR_END, origin, slice_ranges
-from trtsurgeon.graph.memo import Memo, array_key
-from trtsurgeon.graph.symbols import Dim, Symbols
+from trtsurgeon.graph.schemas import from_schema
+from trtsurgeon.graph.symbolic_shapes import symbolic_shape
+from trtsurgeon.graph.symbols import Dim
 from trtsurgeon.graph.trips import trip_count
 
 _LARGEST_READ = 1 << 14  # larger stored tensors are weights, which nothing here needs to see
@@ -36,13 +31,6 @@ _LARGEST_COMPUTED = 1 << 21  # room for a detector's anchors
 _ROOM_FOR_CONSTANTS = 512 << 20  # past that many bytes, only shapes and scalars are followed
 _MOST_AXES = 32  # numpy's limit
 _GROWING = ("Range", "Expand", "Tile", "ConstantOfShape", "Pad", "Constant", "OneHot")
-_BROADCASTING = (
-    *("Add", "Sub", "Mul", "Div", "Mod", "Pow", "Min", "Max", "And", "Or", "Xor", "Where"),
-    *("Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual"),
-)
-_POOLS = ("MaxPool", "AveragePool", "LpPool")
-_POOLS_ROUND_AS_RUNTIMES_DO = 22  # from this opset on
-_SCHEMA_ANSWERS: Memo[list[Signature] | None] = Memo()
 
 
 def analyse(graph: Graph) -> None:
@@ -185,99 +173,13 @@ def _signatures(node: Node) -> Sequence[Signature] | None:
         return _loop_signatures(node, node.bodies[0])
     if node.bodies:
         return None
-    signatures = _from_schema(node)
+    signatures = from_schema(node)
     has_shape = signatures and signatures[0][1] is not None
     if not has_shape and node.is_op("Resize") and (source := node.input(0)):
         # ONNX gives up on sizes that are not constant.
         signatures = [(source.dtype, source.shape and [None] * len(source.shape))]
-    shape = _symbolic_shape(node, signatures[0][1]) if signatures else None
+    shape = symbolic_shape(node, signatures[0][1]) if signatures else None
     return signatures if shape is None else [(dtype, shape) for dtype, _ in signatures or ()]
-
-
-def _symbolic_shape(
-    node: Node, inferred: Sequence[Dim | None] | None
-) -> Sequence[Dim | None] | None:
-    """The output shape of the ops where ONNX loses track of a symbol."""
-    symbols = node.graph.model.symbols
-    if node.is_op("Reshape", "Expand", "Tile", "ConstantOfShape"):
-        return shape_from_operand(node)
-    if node.is_op("Range") and node.inputs[0].scalar == 0 and node.inputs[2].scalar == 1:
-        limit = single_length(node.inputs[1])
-        return [limit] if isinstance(limit, str) and not symbols.may_be_negative(limit) else None
-    shapes = [value.shape or () for value in node.inputs]
-    if node.is_op(*_BROADCASTING) and inferred and None in inferred:
-        return [
-            _met(symbols, [shape[axis] for shape in shapes if len(shape) >= -axis])
-            if dim is None
-            else dim
-            for axis, dim in enumerate(inferred, -len(inferred))
-        ]
-    if not shapes or not shapes[0]:
-        return None
-    if node.is_op("NonZero"):
-        return [len(shapes[0]), symbols.count_of(origin(node.inputs[0]))]
-    if node.is_op("Slice"):
-        return _sliced(node, shapes[0], inferred)
-    if (
-        node.is_op("Resize")
-        and inferred
-        and len(inferred) == len(shapes[0])
-        and "axes" not in node.attrs
-    ):
-        target = node.inputs[-1]
-        if target.is_float and target.constant is not None and target.size == len(inferred):
-            return [
-                old if scale == 1 else new
-                for old, new, scale in zip(shapes[0], inferred, target.constant, strict=True)
-            ]
-        sizes = lengths_of(target)
-        return None if sizes is None or target.size != len(inferred) else sizes.tolist()
-    if node.is_op("TopK") and isinstance(k := single_length(node.inputs[-1]), str):
-        axis = node.attrs.get("axis", -1) % len(shapes[0])
-        return [*shapes[0][:axis], k, *shapes[0][axis + 1 :]]
-    if node.is_op("Concat") and inferred and all(len(shape) == len(inferred) for shape in shapes):
-        axis = node.attrs["axis"] % len(inferred)
-        return [*inferred[:axis], symbols.total(s[axis] for s in shapes), *inferred[axis + 1 :]]
-    return None
-
-
-def _met(symbols: Symbols, dims: Sequence[Dim]) -> Dim | None:
-    names = [dim for dim in dims if isinstance(dim, str)]
-    return symbols.broadcast(names) if names and set(dims) <= {1, *names} else None
-
-
-def _sliced(node: Node, source: Shape, inferred: Sequence[Dim | None] | None) -> list[Dim | None]:
-    symbols = node.graph.model.symbols
-    if inferred is not None and len(inferred) == len(source) and None not in inferred:
-        return list(inferred)
-    axes = node.integers("axes", 3)
-    if axes == [] and node.inputs[1].size is not None:
-        axes = list(range(node.inputs[1].size))
-    if not axes:
-        return [None] * len(source)
-    shape: list[Dim | None] = list(source)
-    ranges: dict[int, tuple[Any, Any, int]] = dict(slice_ranges(node) or {})
-    steps = node.integers("steps", 4)
-    starts, ends = (lengths_of(v) if (v := node.input(i)) else None for i in (1, 2))
-    if not ranges and starts is not None and ends is not None and steps is not None:
-        bounds = zip(starts.flat, ends.flat, steps or [1] * len(axes), strict=False)
-        ranges = dict(zip((axis % len(source) for axis in axes), bounds, strict=False))
-    for axis in (axis % len(source) for axis in axes):
-        length, shape[axis] = source[axis], None
-        if axis in ranges:
-            start, end, step = ranges[axis]
-            if isinstance(start, str) or isinstance(end, str):
-                shape[axis] = _span(symbols, length, start, end) if step == 1 else None
-            elif isinstance(length, int) and step:
-                shape[axis] = len(range(length)[start:end:step])
-            elif start == 0 and step == 1 and end >= 0:
-                shape[axis] = length if end >= FAR_END else symbols.capped(length, end)
-    return shape
-
-
-def _span(symbols: Symbols, length: Dim, start: Dim, end: Dim) -> Dim | None:
-    part = symbols.between(length, start, end)
-    return symbols.smaller(length, end) if part is None and start == 0 else part
 
 
 def _loop_signatures(loop: Node, body: Graph) -> list[Signature]:
@@ -294,72 +196,6 @@ def _either(a: Value, b: Value) -> Signature:
     if a.shape is None or b.shape is None or a.rank != b.rank:
         return a.dtype, None
     return a.dtype, [x if x == y else None for x, y in zip(a.shape, b.shape, strict=True)]
-
-
-def _from_schema(node: Node) -> list[Signature] | None:
-    inputs = tuple(map(_known_of, node.inputs))
-    signatures = _SCHEMA_ANSWERS.ask(node, inputs, lambda: _work_out_from_schema(node))
-    return signatures and [(dtype, shape and list(shape)) for dtype, shape in signatures]
-
-
-def _known_of(value: Value) -> Hashable:
-    content = _small_content(value)
-    # numpy takes None for float64.
-    return value.dtype is None, value.dtype, value.shape, content is not None and array_key(content)
-
-
-def _small_content(value: Value) -> Array | None:
-    content = value.constant
-    return content if content is not None and content.size <= LONGEST_SHAPE else None
-
-
-def _work_out_from_schema(node: Node) -> list[Signature] | None:
-    opset = node.graph.model.opset
-    if node.is_op(*_POOLS):
-        opset = max(opset, _POOLS_ROUND_AS_RUNTIMES_DO)
-    inputs = [value for value in node.inputs if value]
-    if any(value.dtype is None for value in inputs):
-        return [(numpy_type(node.attrs.get("to", 0)), None)] if node.is_op("Cast") else None
-    data = {
-        value.name: numpy_helper.from_array(content)
-        for value in inputs
-        if (content := _small_content(value)) is not None
-    }
-    inferred = _ask_onnx(node, opset, {value: value.shape for value in inputs}, data)
-    if inferred is None:  # it rejects some shapes that runtimes take, such as TopK of nothing
-        inferred = _ask_onnx(node, opset, dict.fromkeys(inputs), {})
-    if inferred is None:
-        return None
-    signatures = [read_type(inferred.get(value.name, onnx.TypeProto())) for value in node.outputs]
-    is_dilated = node.is_op(*_POOLS) and any(step != 1 for step in node.attrs.get("dilations", ()))
-    if node.attrs.get("auto_pad", "NOTSET") != "NOTSET" and (
-        is_dilated or node.attrs.get("ceil_mode")
-    ):
-        # Here onnxruntime's lengths differ from ONNX's.
-        return [(t, s and [*s[:2], *[None] * (len(s) - 2)]) for t, s in signatures]
-    return signatures
-
-
-def _ask_onnx(
-    node: Node, opset: int, shapes: dict[Value, Shape | None], data: dict[str, onnx.TensorProto]
-) -> dict[str, onnx.TypeProto] | None:
-    types = {
-        value.name: helper.make_tensor_type_proto(element_type(value.dtype), shape)
-        for value, shape in shapes.items()
-    }
-    try:
-        schema = onnx.defs.get_schema(node.op, opset)
-        if not schema.has_type_and_shape_inference_function:  # early GreaterOrEqual, for one
-            schema = onnx.defs.get_schema(node.op)
-        return onnx.shape_inference.infer_node_outputs(
-            schema,
-            write_node(node, onnx.NodeProto()),
-            {**types, "": onnx.TypeProto()},
-            data,
-            opset_imports=[helper.make_opsetid("", opset)],
-        )
-    except Exception:  # the runtime will say what is wrong with the node; here it is just unknown
-        return None
 
 
 def _infer_content(node: Node) -> None:
