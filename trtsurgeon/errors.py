@@ -7,6 +7,8 @@ from typing import TypeVar
 
 Error = TypeVar("Error", bound="SurgeonError")
 
+REPLACE_AGAIN = "Run `trtsurgeon replace` on the original model again."
+
 
 class SurgeonError(Exception):
     """The base of every error that trtsurgeon raises on purpose."""

@@ -13,7 +13,7 @@ import numpy as np
 
 from trtsurgeon import ops
 from trtsurgeon.engine.running import EngineInfo
-from trtsurgeon.errors import BadInput
+from trtsurgeon.errors import REPLACE_AGAIN, BadInput
 from trtsurgeon.graph import Array, Model, Tensors
 from trtsurgeon.graph.quantization import has_int8
 from trtsurgeon.graph.storage import read_proto
@@ -133,7 +133,7 @@ def _cut(model: Model, added: AddedNms) -> Model:
     if not values.keys() >= names.keys():
         raise BadInput.of(
             f"The head '{added.boxes}' that --add-nms read is no longer in the model.",
-            "Run `trtsurgeon replace` on the original model again.",
+            REPLACE_AGAIN,
         )
     model.graph.outputs.clear()
     model.graph.outputs.extend(values[name] for name in names)

@@ -54,7 +54,7 @@ def make_baseline(
             cache = TimingCache.default(title)
             for warning in process.call(build_stock_engine, original, engine, settings, cache):
                 log.warning("%s", warning)
-            flag = ", with TensorRT's own FP16 flag" * settings.fp16
+            flag = ", with TensorRT's own FP16 flag" if settings.fp16 else ""
             return Baseline(engine, feed, f"{what}, untouched{flag}")
     make_engine(model, Snapshot.of(files), settings, runtime, engine)
     return Baseline(engine, feed, f"{what}, through our FP16 pass, since {title} has no FP16 flag")

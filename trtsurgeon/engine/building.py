@@ -14,7 +14,7 @@ from trtsurgeon.engine.machine import find_gpu, library_path, why_it_cannot_buil
 from trtsurgeon.engine.monitor import progress_monitor
 from trtsurgeon.engine.session import Session
 from trtsurgeon.engine.timing_cache import TimingCache
-from trtsurgeon.errors import BadInput, MachineLacks
+from trtsurgeon.errors import REPLACE_AGAIN, BadInput, MachineLacks
 from trtsurgeon.files import atomic_write
 from trtsurgeon.lowering.profiles import Profile
 from trtsurgeon.lowering.settings import BuildSettings
@@ -115,7 +115,7 @@ def _confirm_plugins(network: Any, expected: dict[str, int]) -> None:
     if found < sum(expected.values()):
         raise BadInput(
             f"The model has {sum(expected.values())} plugin nodes, but TensorRT made only {found} "
-            "plugin layers. Run `trtsurgeon replace` on the original model again."
+            f"plugin layers. {REPLACE_AGAIN}"
         )
 
 

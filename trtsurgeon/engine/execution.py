@@ -19,6 +19,7 @@ from trtsurgeon.engine.running import (
     engine_info,
     engine_input,
     load_engine,
+    run_failure,
 )
 from trtsurgeon.engine.session import Session
 from trtsurgeon.errors import BadInput
@@ -45,12 +46,8 @@ class Execution:
 
     @property
     def scratch_bytes(self) -> int:
-        return int(
-            getattr(
-                self.engine,
-                "device_memory_size" + "_v2" * hasattr(self.engine, "device_memory_size_v2"),
-            )
-        )
+        has_v2 = hasattr(self.engine, "device_memory_size_v2")
+        return int(self.engine.device_memory_size_v2 if has_v2 else self.engine.device_memory_size)
 
     @property
     def buffer_bytes(self) -> int:
@@ -71,9 +68,11 @@ class Execution:
 
     def bind(self, inputs: Mapping[str, Any]) -> None:
         """Arrays are copied to the GPU. Device tensors are read where they lie."""
-        if unknown := set(inputs) ^ {tensor.name for tensor in self.info.inputs}:
-            names = ", ".join(repr(tensor.name) for tensor in self.info.inputs)
-            raise BadInput(f"The engine takes {names}; {min(unknown)!r} is missing or unknown.")
+        names = [tensor.name for tensor in self.info.inputs]
+        if wrong := set(inputs) ^ set(names):
+            name = min(wrong - set(names) or wrong)
+            problem = "was not given" if name in names else "is not among them"
+            raise BadInput(f"The engine takes {', '.join(map(repr, names))}; {name!r} {problem}.")
         self.stream.wait()  # an earlier launch may still be reading the buffers
         bound = [self._place(tensor, inputs[tensor.name]) for tensor in self.info.inputs]
         cuda.wait_for(cuda.DEFAULT_STREAM)  # our copies, and the caller's work on its tensors
@@ -85,7 +84,10 @@ class Execution:
             self.context.set_tensor_address(tensor.name, address)
         shapes = current_shapes(self._session, self.context, self.info)
         if isinstance(shapes, str):
-            raise BadInput(f"The inputs' shapes do not fit each other. TensorRT said:\n{shapes}")
+            raise BadInput(
+                "The inputs' shapes do not fit each other. Give the axes that they share, such as "
+                f"the batch, one length. TensorRT said:\n{shapes}"
+            )
         for tensor in self.info.outputs:
             self._shapes[tensor.name] = shape = shapes[tensor.name]
             if -1 in shape:
@@ -113,9 +115,7 @@ class Execution:
 
     def launch_directly(self) -> None:
         if not self._enqueue():
-            raise BadInput(
-                f"The engine failed to run. TensorRT said:\n{self._session.take_errors()}"
-            )
+            raise run_failure(self._session.take_errors())
 
     def outputs(self) -> dict[str, cuda.DeviceArray]:
         """Views that the next launch overwrites."""

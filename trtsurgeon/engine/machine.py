@@ -120,7 +120,7 @@ def is_legacy(runtime: str, version: str) -> bool:
 
 
 def runtime_title(runtime: str, version: str) -> str:
-    return f"TensorRT{'-RTX' * (runtime == 'rtx')} {version}"
+    return f"TensorRT-RTX {version}" if runtime == "rtx" else f"TensorRT {version}"
 
 
 def installed_runtimes() -> list[str]:

@@ -179,7 +179,7 @@ def engine_input(tensor: EngineTensor, array: Array) -> Array:
     if not both_floats and (converted.dtype.kind == "f" or not np.array_equal(converted, array)):
         raise BadInput(
             f"The input '{tensor.name}' is {array.dtype}, "
-            f"which does not fit the engine's {tensor.dtype}. Convert it."
+            f"which does not fit the engine's {tensor.dtype}. Convert it to {tensor.dtype}."
         )
     return converted
 
@@ -203,8 +203,15 @@ def run_engine(session: Session, file: EngineFile, feed: dict[str, Array]) -> di
                 for name, array in runner.infer(arrays, check_inputs=False).items()
             }
     except PolygraphyException as error:
-        raise BadInput(f"The engine failed to run: {error}\n{session.take_errors()}") from error
+        raise run_failure(f"{error}\n{session.take_errors()}") from error
     # TensorRT 8 logs a plugin's failure and carries on.
     if said := session.take_errors():
-        raise BadInput(f"The engine failed to run. TensorRT said:\n{said}")
+        raise run_failure(said)
     return outputs
+
+
+def run_failure(said: str) -> BadInput:
+    return BadInput(
+        "The engine failed to run. Check that the model takes these inputs in onnxruntime, and "
+        f"that the GPU has memory free. TensorRT said:\n{said}"
+    )

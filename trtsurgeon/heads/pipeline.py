@@ -9,7 +9,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from trtsurgeon.errors import BadInput
+from trtsurgeon.errors import REPLACE_AGAIN, BadInput
 from trtsurgeon.graph import Array
 from trtsurgeon.heads.head import Field, Head
 
@@ -152,7 +152,7 @@ class Pipeline:
         except (ValueError, TypeError, KeyError) as error:
             raise BadInput(
                 f"The model's '{PIPELINE_KEY}' metadata is damaged, or from a later release. "
-                "Run `trtsurgeon replace` on the original model again."
+                f"{REPLACE_AGAIN}"
             ) from error
 
 

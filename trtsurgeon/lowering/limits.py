@@ -44,10 +44,10 @@ def _check_k(job: Job, node: Node) -> None:
 def check_data_dependence(job: Job) -> None:
     if job.target.inner_data_dependence:
         return
-    cure = "Build with TensorRT itself: `pip install tensorrt`, then --runtime tensorrt."
+    cure = "Build with --runtime tensorrt, which says how to install that if it is missing."
     for node in job.model.graph.walk():
         if node.is_op("NonMaxSuppression", "NonZero"):
-            job.refuse(node.label, f"It has no {node.op} of its own.", cure)
+            job.refuse(node.label, f"TensorRT-RTX has no {node.op} of its own.", cure)
 
 
 def warn_of_data_dependence(job: Job) -> None:
@@ -58,6 +58,6 @@ def warn_of_data_dependence(job: Job) -> None:
     cure = (
         "`trtsurgeon inspect` on the original model says whether `replace --static` removes them."
         if inner_data_dependence(job.model)
-        else "Run `trtsurgeon replace --static` on the original, for padded outputs and a count."
+        else "Run `trtsurgeon replace MODEL --static` on the original, for padded outputs."
     )
     job.obstacles.append(Obstacle("data-dependent", "slows", first.label, problem, cure))

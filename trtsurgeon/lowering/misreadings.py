@@ -33,7 +33,7 @@ def avoid_misreadings(job: Job) -> None:
         elif node.is_op("ScatterND", "ScatterElements"):
             _check_reduction(job, node)
         elif node.is_op("RNN", "GRU", "LSTM") and node.attrs.get("layout"):
-            problem = f"It has no {node.op} with the batch first (layout = 1)."
+            problem = f"TensorRT has no {node.op} with the batch first (layout = 1)."
             job.refuse(node.label, problem, "Export the model with the sequence first.")
     job.model.graph.tidy()
 
@@ -92,7 +92,7 @@ def _check_reduction(job: Job, node: Node) -> None:
     elif not job.target.scatter_reductions:
         job.refuse(
             node.label,
-            f"It would ignore the reduction of {node.op}, {reduction!r}.",
+            f"Its parser would ignore the reduction of {node.op}, {reduction!r}.",
             "Export the model without that, or build with TensorRT 10 or later.",
         )
 

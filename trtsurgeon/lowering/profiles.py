@@ -133,6 +133,7 @@ def make_profiles(
             a <= b <= c for a, b, c in zip(profile.min, profile.opt, profile.max, strict=True)
         ):
             raise BadInput(
-                f"The shapes of '{value.name}' must rise from min through opt to max on every axis."
+                f"The shapes of '{value.name}' must rise or stay, from --min-shapes through "
+                "--opt-shapes to --max-shapes, on every axis."
             )
     return profiles

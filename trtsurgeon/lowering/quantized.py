@@ -20,7 +20,9 @@ _CURE = (
 def prepare_quantization(job: Job) -> None:
     for node in job.model.graph.walk():
         if node.op.startswith("QLinear") or node.op in _INTEGER_OPS:
-            job.refuse(node.label, f"It has no {node.op}, and takes INT8 as Q/DQ nodes.", _CURE)
+            job.refuse(
+                node.label, f"TensorRT has no {node.op}, and takes INT8 as Q/DQ nodes.", _CURE
+            )
         elif node.is_op("QuantizeLinear", "DequantizeLinear") and not _fold_bias(node):
             _prepare(job, node)
     job.model.graph.tidy()
@@ -56,9 +58,9 @@ def _prepare(job: Job, node: Node) -> None:
     integers = node.output if node.is_op("QuantizeLinear") else node.inputs[0]
     zeros = None if zero_point is None else job.model.content(zero_point)
     if zeros is not None and zeros.astype(np.float32).any():
-        job.refuse(node.label, "It takes no zero point other than 0.", _CURE)
+        job.refuse(node.label, "TensorRT takes no zero point other than 0.", _CURE)
     elif integers.dtype is not None and integers.dtype.kind in "iu" and integers.dtype != np.int8:
-        job.refuse(node.label, f"It quantizes to int8, and not to {integers.dtype}.", _CURE)
+        job.refuse(node.label, f"TensorRT quantizes to int8, not to {integers.dtype}.", _CURE)
     elif zero_point is None and integers.dtype == np.int8 and scale.static_shape is not None:
         node.keep_inputs(2)
         node.inputs.append(Builder.replacing(node).constant(np.zeros(scale.static_shape, np.int8)))

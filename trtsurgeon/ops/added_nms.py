@@ -6,7 +6,7 @@ import json
 from collections.abc import Mapping, MutableMapping
 from dataclasses import asdict, dataclass
 
-from trtsurgeon.errors import BadInput
+from trtsurgeon.errors import REPLACE_AGAIN, BadInput
 
 _KEY = "trtsurgeon.added_nms"
 OUTPUT_NAMES = ("num_detections", "detection_boxes", "detection_scores", "detection_classes")
@@ -53,7 +53,4 @@ class AddedNms:
         try:
             return cls(**json.loads(metadata[_KEY])) if _KEY in metadata else None
         except (ValueError, TypeError) as error:
-            raise BadInput(
-                f"The model's '{_KEY}' metadata is damaged. "
-                "Run `trtsurgeon replace` on the original model again."
-            ) from error
+            raise BadInput(f"The model's '{_KEY}' metadata is damaged. {REPLACE_AGAIN}") from error

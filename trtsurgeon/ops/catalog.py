@@ -8,7 +8,7 @@ from pathlib import Path
 
 import onnx
 
-from trtsurgeon.errors import BadInput
+from trtsurgeon.errors import REPLACE_AGAIN, BadInput
 from trtsurgeon.graph import Builder, Model, Node, Signature
 from trtsurgeon.graph.checks import check_nodes, check_sizes
 from trtsurgeon.graph.convert import from_proto
@@ -40,8 +40,7 @@ def _unless_damaged(node: Node) -> Iterator[None]:
         yield
     except (LookupError, ValueError, TypeError, ArithmeticError) as error:
         raise BadInput(
-            f"The inputs or attributes of node '{node.label}' are damaged. "
-            "Run `trtsurgeon replace` on the original model again."
+            f"The inputs or attributes of node '{node.label}' are damaged. {REPLACE_AGAIN}"
         ) from error
 
 

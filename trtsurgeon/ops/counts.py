@@ -6,7 +6,7 @@ import json
 from collections.abc import Mapping, MutableMapping
 from dataclasses import asdict, dataclass
 
-from trtsurgeon.errors import BadInput
+from trtsurgeon.errors import REPLACE_AGAIN, BadInput
 
 COUNTS_KEY = "trtsurgeon.counts"
 
@@ -23,8 +23,7 @@ def read_counts(metadata: Mapping[str, str]) -> dict[str, Count]:
         return {name: Count(entry["output"], entry["axis"]) for name, entry in entries.items()}
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise BadInput(
-            f"The model's '{COUNTS_KEY}' metadata is damaged. "
-            "Run `trtsurgeon replace` on the original model again."
+            f"The model's '{COUNTS_KEY}' metadata is damaged. {REPLACE_AGAIN}"
         ) from error
 
 
