@@ -11,6 +11,7 @@
 //   merit(value), leastMerit(key)           no value of less merit has a key up to that one
 #pragma once
 
+#include "kernels/chain.cuh"
 #include "kernels/ranking.cuh"
 #include "kernels/stored_rows.cuh"
 #include "kernels/top_k.h"
@@ -76,6 +77,7 @@ __device__ void visitPack(Source const& source, int pack, uint4 bits, float leas
 template <class AllLists>
 __global__ void __launch_bounds__(kPeakThreads)
     peakKernel(__grid_constant__ AllLists const all, int rowBlocks) {
+  admitNextKernel();
   auto const& list = all.ofThisBlock();
   Narrowing const& narrowing = list.narrowing;
   unsigned const threads = narrowing.groups * narrowing.groupThreads;
@@ -115,6 +117,7 @@ template <class AllLists>
 __global__ void __launch_bounds__(kSliceThreads, 1)
     sliceKernel(__grid_constant__ AllLists const all, int rowBlocks) {
   __shared__ Selection<kSliceThreads> selection;
+  takeTurn();
   auto const& list = all.ofThisBlock();
   Narrowing const& narrowing = list.narrowing;
   int const slices = narrowing.slices, slice = blockIdx.x % rowBlocks, row = blockIdx.x / rowBlocks;
@@ -171,6 +174,7 @@ template <class AllLists>
 __global__ void __launch_bounds__(kRowThreads, 1) rowKernel(__grid_constant__ AllLists const all) {
   __shared__ Ranking<kRowThreads, 2> ranking;
   __shared__ JoinedShortlists shortlists;
+  awaitPreviousKernel();
   auto const& list = all.ofThisBlock();
   int const k = list.shape.k, row = blockIdx.x;
   auto const source = list.source.ofRow(row);
@@ -256,9 +260,12 @@ cudaError_t launch(AllLists all, void* workspace, cudaStream_t stream) {
   if (slices > 0) {
     int const peakBlocks = blocksFor(peakThreads, kPeakThreads);
     peakKernel<<<dim3(rows * peakBlocks, all.count), kPeakThreads, 0, stream>>>(all, peakBlocks);
-    sliceKernel<<<dim3(rows * slices, all.count), kSliceThreads, 0, stream>>>(all, slices);
+    launchNext(sliceKernel<AllLists>, {dim3(rows * slices, all.count), kSliceThreads}, stream, all,
+               slices);
+    launchNext(rowKernel<AllLists>, {dim3(rows, all.count), kRowThreads}, stream, all);
+  } else {
+    rowKernel<<<dim3(rows, all.count), kRowThreads, 0, stream>>>(all);
   }
-  rowKernel<<<dim3(rows, all.count), kRowThreads, 0, stream>>>(all);
   return cudaGetLastError();
 }
 

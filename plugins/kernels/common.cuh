@@ -12,6 +12,7 @@
 namespace trtsurgeon::kernels {
 
 constexpr int kWarpSize = 32;
+constexpr int kBlocksToFillAGpu = 512;
 constexpr unsigned kWholeWarp = 0xffffffffu;
 
 template <class A, class B>
@@ -52,6 +53,15 @@ __device__ inline void store(void* values, Precision precision, int64_t index, f
   } else {
     static_cast<float*>(values)[index] = value;
   }
+}
+
+__device__ inline float sigmoid(float logit) { return 1 / (1 + expf(-logit)); }
+
+// No smaller logit has this score or more. The margin is far wider than the errors.
+__host__ __device__ inline float leastLogitOf(float score) {
+  if (!(score >= 1e-30f)) return -INFINITY;
+  float const chance = fminf(score, 1) * 0.999f;
+  return logf(chance / (1 - chance));
 }
 
 // Values that move in one memory access.

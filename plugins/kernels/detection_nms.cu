@@ -1,15 +1,11 @@
-// The whole GPU sifts the scores into one list of keys per image. A block per image then
-// suppresses within it, best first, and stops at the last detection that is wanted.
-#include "kernels/detection_nms.h"
-#include "kernels/suppress_in_block.cuh"
+#include "kernels/detections.cuh"
 
 namespace trtsurgeon::kernels {
 namespace {
 
 constexpr int kSiftThreads = 256;
 constexpr int kPacksPerThread = 4;
-constexpr int kLongestList = 1 << 18;  // an image with more candidates is read in place instead
-constexpr int kClassLanes = 8;         // threads that share an anchor's classes
+constexpr int kClassLanes = 8;  // threads that share an anchor's classes
 
 using Lists = CandidateLists;
 
@@ -22,6 +18,9 @@ struct Image {
     return load(head.values, head.offset(problem.anchors, image, anchor, channel));
   }
 
+  __device__ DetectionRules const& rules() const { return problem.rules; }
+  __device__ int channels() const { return problem.scores.channels; }
+  __device__ int scores() const { return problem.anchors * channels(); }
   __device__ int anchorOf(int index) const { return index / problem.scores.channels; }
   __device__ int channelOf(int index) const { return index % problem.scores.channels; }
   __device__ int classOf(int index) const { return channelOf(index) - problem.rules.firstScore; }
@@ -44,6 +43,10 @@ struct Image {
     return problem.scores.channelsFirst
                ? key(offset % problem.anchors, offset / problem.anchors, stored)
                : key(anchorOf(offset), channelOf(offset), stored);
+  }
+
+  __device__ Key keyAt(int offset) const {
+    return keyAt(offset, load(problem.scores.values, image * scores() + offset));
   }
 
   __device__ float4 corners(int index) const {
@@ -77,21 +80,10 @@ struct Image {
   }
 };
 
-// Reserves room in the image's list for every thread of the block, with one global atomic.
-__device__ int64_t reserve(Lists lists, int image, int wanted) {
-  __shared__ int blockTotal, blockStart;
-  if (threadIdx.x == 0) blockTotal = 0;
-  if (!__syncthreads_or(wanted)) return 0;
-  int const offset = wanted ? atomicAdd(&blockTotal, wanted) : 0;
-  __syncthreads();
-  if (threadIdx.x == 0) blockStart = atomicAdd(&lists.counts[image], blockTotal);
-  __syncthreads();
-  return blockStart + offset;
-}
-
 template <class P>
 __global__ void __launch_bounds__(kSiftThreads)
     siftKernel(__grid_constant__ DetectionNms const problem, Lists lists, int blocksPerImage) {
+  admitSuppression();
   Image const image{problem, blockIdx.x / blocksPerImage};
   int const packs = problem.anchors * problem.scores.channels / P::kLanes;
   P const* const scores = static_cast<P const*>(problem.scores.values.data) + image.image * packs;
@@ -132,6 +124,7 @@ __global__ void __launch_bounds__(kSiftThreads)
     siftBestKernel(__grid_constant__ DetectionNms const problem, Lists lists, int blocksPerImage) {
   constexpr int kAnchors = kSiftThreads / kClassLanes;
   __shared__ Key partial[kClassLanes][kAnchors];
+  admitSuppression();
   Image const image{problem, blockIdx.x / blocksPerImage};
   // Neighbouring threads read neighbouring scores in either layout.
   bool const anchorsFastest = problem.scores.channelsFirst;
@@ -154,69 +147,15 @@ __global__ void __launch_bounds__(kSiftThreads)
   if (passes) lists.keys[image.image * lists.capacity + slot] = best;
 }
 
-struct ImageList {
-  Image image;
-  Key const* keys;  // null where the list overflowed
-  int count;
-
-  __device__ int size() const { return count; }
-  __device__ int limit() const { return image.problem.rules.maxOutput; }
-  __device__ float iouThreshold() const { return image.problem.rules.iouThreshold; }
-
-  __device__ Key key(int at) const {
-    if (keys) return keys[at];
-    return image.keyAt(at, load(image.problem.scores.values, image.image * count + at));
-  }
-
-  __device__ Box box(int index) const {
-    DetectionRules const& rules = image.problem.rules;
-    float4 const box = sortCorners(image.corners(index));
-    return {{box.x, box.y, box.z + rules.pixelOffset, box.w + rules.pixelOffset},
-            rules.classAgnostic ? 0 : image.classOf(index)};
-  }
-};
-
 __global__ void __launch_bounds__(kSuppressThreads)
     detectKernel(__grid_constant__ DetectionNms const problem, Lists lists, Detections outputs) {
-  Image const image{problem, blockIdx.x};
-  int const candidates = lists.counts[blockIdx.x];
-  ImageList const list =
-      candidates <= lists.capacity
-          ? ImageList{image, lists.keys + image.image * lists.capacity, candidates}
-          : ImageList{image, nullptr, problem.anchors * problem.scores.channels};
-  int64_t const firstRow = image.image * problem.rules.maxOutput;
-  int const count = suppressInBlock(list, outputs.anchors + firstRow);
-  if (threadIdx.x == 0) outputs.counts[blockIdx.x] = count;
-
-  for (int place = threadIdx.x; place < problem.rules.maxOutput; place += kSuppressThreads) {
-    int64_t const row = firstRow + place;
-    float4 box{};
-    float score = 0;
-    int label = 0, anchor = 0;
-    if (place < count) {
-      int const index = outputs.anchors[row];
-      anchor = image.anchorOf(index);
-      label = image.classOf(index);
-      box = image.corners(index);
-      score = image.weighted(image.read(problem.scores, anchor, image.channelOf(index)), anchor);
-      if (problem.rules.sigmoid) score = 1 / (1 + expf(-score));
-    }
-    float const values[] = {box.x, box.y, box.z, box.w};
-    for (int i = 0; i < 4; ++i) {
-      store(outputs.boxes, problem.boxes.values.precision, 4 * row + i, values[i]);
-    }
-    store(outputs.scores, problem.scores.values.precision, row, score);
-    outputs.classes[row] = label;
-    outputs.anchors[row] = anchor;
-  }
+  detectUpright(Image{problem, blockIdx.x}, lists, outputs, problem.boxes.values.precision,
+                problem.scores.values.precision);
 }
 
-Lists carveLists(DetectionNms const& problem, Arena& arena) {
-  int const capacity = problem.rules.bestClass
-                           ? problem.anchors
-                           : std::min(problem.anchors * problem.scores.channels, kLongestList);
-  return {arena.take<Key>(int64_t{problem.images} * capacity), arena.take<int>(problem.images),
-          capacity};
+Lists listsOf(DetectionNms const& problem, Arena& arena) {
+  return carveLists(problem.images, problem.anchors, problem.scores.channels,
+                    problem.rules.bestClass, arena);
 }
 
 template <class T>
@@ -224,7 +163,8 @@ void sift(DetectionNms const& problem, Lists lists, cudaStream_t stream) {
   int const scores = problem.anchors * problem.scores.channels;
   auto const launch = [&](auto kernel, int items, int itemsPerBlock) {
     int const blocks = blocksFor(items, itemsPerBlock);
-    kernel<<<blocks * problem.images, kSiftThreads, 0, stream>>>(problem, lists, blocks);
+    launchNext(kernel, {dim3(blocks * problem.images), kSiftThreads}, stream, problem, lists,
+               blocks);
   };
   constexpr int kLanes = WidePack<T>::kLanes;
   constexpr int kPacksPerBlock = kPacksPerThread * kSiftThreads;
@@ -248,7 +188,7 @@ void listCandidates(DetectionNms const& problem, CandidateLists lists, cudaStrea
 
 size_t detectionNmsWorkspace(DetectionNms const& problem) {
   Arena arena(nullptr);
-  carveLists(problem, arena);
+  listsOf(problem, arena);
   return arena.used();
 }
 
@@ -256,10 +196,11 @@ cudaError_t detectionNms(DetectionNms const& problem, Detections outputs, void* 
                          cudaStream_t stream) {
   if (problem.images == 0) return cudaSuccess;
   Arena arena(workspace);
-  Lists const lists = carveLists(problem, arena);
-  cudaMemsetAsync(lists.counts, 0, sizeof(int) * problem.images, stream);
+  Lists const lists = listsOf(problem, arena);
+  clearWords(lists.counts, problem.images, stream);
   listCandidates(problem, lists, stream);
-  detectKernel<<<problem.images, kSuppressThreads, 0, stream>>>(problem, lists, outputs);
+  launchNext(detectKernel, {dim3(problem.images), kSuppressThreads}, stream, problem, lists,
+             outputs);
   return cudaGetLastError();
 }
 

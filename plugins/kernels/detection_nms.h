@@ -62,7 +62,7 @@ struct CandidateLists {
   int capacity;
 };
 
-// The counts must start at zero.
+// Follows clearWords, of the counts.
 void listCandidates(DetectionNms const& problem, CandidateLists lists, cudaStream_t stream);
 
 // Never shrinks as the shape grows.

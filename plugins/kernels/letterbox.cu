@@ -80,12 +80,12 @@ __host__ __device__ Colour normalized(Letterbox const& problem, int const (&byte
   return colour;
 }
 
-template <class T, int kLanes>
+template <class Source, class T, int kLanes>
 __global__ void __launch_bounds__(kThreads)
     letterboxKernel(__grid_constant__ Letterbox const problem, Axis down, Axis across, Colour fill,
-                    T const* frames, T* images, float* placement) {
+                    Source const* frames, T* images, float* placement) {
   __shared__ Taps rowTaps[kRows];
-  __shared__ T const* rows[kRows][2];
+  __shared__ Source const* rows[kRows][2];
   auto const [height, width] = problem.image;
   int const x = blockIdx.z * kThreads + threadIdx.x, top = blockIdx.y * kRows;
   int64_t const image = blockIdx.x;
@@ -137,17 +137,22 @@ cudaError_t letterbox(Letterbox const& problem, void const* frames, void* images
   // An empty batch still has a placement.
   dim3 const grid(std::max(problem.batch, 1), blocksFor(problem.image.height, kRows),
                   blocksFor(problem.image.width, kThreads));
-  return launchTyped(problem.precision, [&](auto element) {
-    using T = decltype(element);
-    auto kernel = letterboxKernel<T, 0>;
-    if constexpr (std::is_same_v<T, __half>) {
-      if (problem.pixelLanes == 4) kernel = letterboxKernel<T, 4>;
-      if (problem.pixelLanes == 8) kernel = letterboxKernel<T, 8>;
-    }
+  auto const launch = [&](auto kernel, auto source, auto element) {
     kernel<<<grid, kThreads, 0, stream>>>(
         problem, place(problem, &Size::height), place(problem, &Size::width),
         normalized(problem, {problem.fill, problem.fill, problem.fill}),
-        static_cast<T const*>(frames), static_cast<T*>(images), placement);
+        static_cast<decltype(source) const*>(frames), static_cast<decltype(element)*>(images),
+        placement);
+  };
+  return launchTyped(problem.framePrecision, [&](auto source) {
+    using Source = decltype(source);
+    if (problem.imagePrecision == Precision::Single) {
+      return launch(letterboxKernel<float, float, 0>, float{}, float{});
+    }
+    auto kernel = letterboxKernel<Source, __half, 0>;
+    if (problem.pixelLanes == 4) kernel = letterboxKernel<Source, __half, 4>;
+    if (problem.pixelLanes == 8) kernel = letterboxKernel<Source, __half, 8>;
+    launch(kernel, source, __half{});
   });
 }
 

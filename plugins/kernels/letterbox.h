@@ -8,7 +8,7 @@ namespace trtsurgeon::kernels {
 enum Fit { kCentred, kTopLeft, kStretch };
 
 struct Letterbox {
-  Precision precision;  // of frames and images
+  Precision framePrecision, imagePrecision;  // an FP32 image needs FP32 frames
   int batch;
   Size frame;
   Size image;

@@ -52,10 +52,18 @@ struct ClassLists {
   }
 };
 
+struct KeptIndices {
+  int* indices;
+
+  __device__ void put(int place, Key key) const { indices[place] = indexOf(key); }
+  __device__ int indexAt(int place) const { return indices[place]; }
+};
+
 __global__ void __launch_bounds__(kSuppressThreads)
     blockPerListKernel(__grid_constant__ ClassLists const lists, Shortlists shortlists,
                        grid::Results results) {
-  int* const kept = results.kept + int64_t{results.capacity} * blockIdx.x;
+  takeTurn();
+  KeptIndices const kept{results.kept + int64_t{results.capacity} * blockIdx.x};
   int const count = suppressInBlock(lists.list(blockIdx.x), kept, shortlists.of(blockIdx.x));
   if (threadIdx.x == 0) results.counts[blockIdx.x] = count;
 }
@@ -66,6 +74,7 @@ __global__ void __launch_bounds__(kEmitThreads)
   using Reduce = cub::BlockReduce<int2, kEmitThreads>;
   __shared__ Reduce::TempStorage reduction;
   __shared__ int2 beforeAndTotal;
+  awaitPreviousKernel();
   int const perBlock = ceilDiv(lists, gridDim.x);
   int const first = blockIdx.x * perBlock;
 
@@ -117,11 +126,14 @@ void suppress(Nms const& problem, grid::Results results, Arena arena, cudaStream
     return;
   }
   Shortlists const shortlists(lists, shape.boxes, arena);
-  if (shortlists.shares > 0) {
-    shortlistKernel<<<dim3(shortlists.shares, lists), Shortlists::kThreads, 0, stream>>>(
-        ClassLists{problem}, shortlists);
+  if (shortlists.shares == 0) {
+    blockPerListKernel<<<lists, kSuppressThreads, 0, stream>>>({problem}, shortlists, results);
+    return;
   }
-  blockPerListKernel<<<lists, kSuppressThreads, 0, stream>>>({problem}, shortlists, results);
+  shortlistKernel<<<dim3(shortlists.shares, lists), Shortlists::kThreads, 0, stream>>>(
+      ClassLists{problem}, shortlists);
+  launchNext(blockPerListKernel, {dim3(lists), kSuppressThreads}, stream, ClassLists{problem},
+             shortlists, results);
 }
 
 bool isEmpty(NmsShape const& shape) {
@@ -154,8 +166,8 @@ cudaError_t nmsRows(Nms const& problem, int* rows, int* count, void* memory, cud
   int const lists = shape.batch * shape.classes;
   int64_t const busyBlocks =
       std::max<int64_t>(lists, blocksFor(int64_t{lists} * shape.capacity, 4 * kEmitThreads));
-  emitKernel<<<std::min<int64_t>(busyBlocks, kMaxEmitBlocks), kEmitThreads, 0, stream>>>(
-      results, lists, shape.classes, rows, count);
+  launchNext(emitKernel, {dim3(std::min<int64_t>(busyBlocks, kMaxEmitBlocks)), kEmitThreads},
+             stream, results, lists, shape.classes, rows, count);
   return cudaGetLastError();
 }
 

@@ -63,14 +63,24 @@ __device__ inline int rowOfTile(int tile) {
 // Boxes in shared memory, which a thread tests its own box against 32 at a time.
 template <int kSize>
 struct BoxTile {
+  static constexpr int kBuckets = 64;  // of groups
+  static constexpr int kFewPeers = 4;
   using Suspect = kernels::Suspect;
 
   float4 corners[kSize];
   int groups[kSize];
+  unsigned members[kSize / kWarpSize][kBuckets];  // a bit for each box of a word
 
+  // Whole warps call this, each for one word.
   __device__ void put(int at, Box box) {
     corners[at] = box.corners;
     groups[at] = box.group;
+    unsigned* const ofWord = members[at / kWarpSize];
+    for (int bucket = at % kWarpSize; bucket < kBuckets; bucket += kWarpSize) ofWord[bucket] = 0;
+    __syncwarp();
+    unsigned const bucket = static_cast<unsigned>(box.group) % kBuckets;
+    unsigned const alike = __match_any_sync(kWholeWarp, bucket);
+    if (__ffs(alike) - 1 == at % kWarpSize) ofWord[bucket] = alike;
   }
 
   __device__ Box get(int at) const { return {corners[at], groups[at]}; }
@@ -79,13 +89,17 @@ struct BoxTile {
   __device__ unsigned suppressors(Suspect const& suspect, int word, int end) const {
     int const first = word * kWarpSize;
     if (first >= end) return 0;
-    // A pass without branches leaves few pairs to divide for.
-    unsigned near = 0;
-#pragma unroll
-    for (int i = 0; i < kWarpSize; ++i) {
-      if (suspect.mayFallTo(corners[first + i])) near |= 1u << i;
-    }
+    unsigned near = members[word][static_cast<unsigned>(suspect.box.group) % kBuckets];
     if (end - first < kWarpSize) near &= (1u << (end - first)) - 1;
+    // Where many share its group, a pass without branches leaves few pairs to divide for.
+    if (__any_sync(__activemask(), __popc(near) > kFewPeers)) {
+      unsigned reaching = 0;
+#pragma unroll
+      for (int i = 0; i < kWarpSize; ++i) {
+        if (suspect.mayFallTo(corners[first + i])) reaching |= 1u << i;
+      }
+      near &= reaching;
+    }
     unsigned found = 0;
     for (; near != 0; near &= near - 1) {
       int const i = __ffs(near) - 1;
@@ -96,13 +110,15 @@ struct BoxTile {
     }
     return found;
   }
-
-  __device__ bool suppresses(Suspect const& suspect, int end) const {
-    for (int word = 0; word * kWarpSize < end; ++word) {
-      if (suppressors(suspect, word, end) != 0) return true;
-    }
-    return false;
-  }
 };
+
+// Whether any of a tile's boxes before `end` would suppress the suspect.
+template <class Tile>
+__device__ bool suppresses(Tile const& tile, typename Tile::Suspect const& suspect, int end) {
+  for (int word = 0; word * kWarpSize < end; ++word) {
+    if (tile.suppressors(suspect, word, end) != 0) return true;
+  }
+  return false;
+}
 
 }  // namespace trtsurgeon::kernels

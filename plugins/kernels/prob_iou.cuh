@@ -114,13 +114,6 @@ struct GaussianTile {
     }
     return found;
   }
-
-  __device__ bool suppresses(Suspect const& suspect, int end) const {
-    for (int word = 0; word * kWarpSize < end; ++word) {
-      if (suppressors(suspect, word, end) != 0) return true;
-    }
-    return false;
-  }
 };
 
 }  // namespace trtsurgeon::kernels

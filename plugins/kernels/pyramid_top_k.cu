@@ -5,12 +5,9 @@
 namespace trtsurgeon::kernels {
 namespace {
 
-// No smaller value has this score or more. For a sigmoid the margin is far wider than the errors.
+// No smaller value has this score or more.
 __host__ __device__ float leastValue(ScoreRules const& rules, float score) {
-  if (!rules.sigmoid) return score;
-  if (!(score >= 1e-30f)) return -INFINITY;
-  float const chance = fminf(score, 1) * 0.999f;
-  return logf(chance / (1 - chance));
+  return rules.sigmoid ? leastLogitOf(score) : score;
 }
 
 template <class T>
@@ -38,7 +35,7 @@ struct MapRows {
   __device__ Key key(T value, int place) const {
     float score = value;
     if (score < leastPassing) return kNoKey;
-    if (rules.sigmoid) score = 1 / (1 + expf(-score));
+    if (rules.sigmoid) score = sigmoid(score);
     if (rules.filtered && !(score > rules.threshold)) return kNoKey;
     int const channel = byPixels.into(place);
     return makeKey(score, planar ? (place - channel * pixels) * channels + channel : place);

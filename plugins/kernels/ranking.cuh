@@ -42,15 +42,37 @@ class Ranking {
   }
 
  private:
-  // Comparing all pairs needs no barriers, so for this many it ends sooner than merging.
+  // Counting needs few barriers, so for this many it ends sooner than merging.
   static constexpr int kMostCounted = 512;
   static_assert(kMostCounted <= kThreads);
   using Sort = cub::BlockMergeSort<Key, kThreads, kItems>;
 
+  // Each warp sorts its own run of keys. A key's place is then the sum of its places in all runs.
   __device__ void count(int size) {
     bool const busy = threadIdx.x < size;
+    int const runs = ceilDiv(size, kWarpSize), ownRun = threadIdx.x / kWarpSize;
     Key const key = busy ? keys[threadIdx.x] : kNoKey;
-    int const place = busy ? countBelow(key, keys, size) : 0;
+    if (ownRun < runs) {
+      Key* const run = keys + ownRun * kWarpSize;
+      keys[threadIdx.x] = key;
+      __syncwarp();
+      int const place = countBelow(key, run, kWarpSize);
+      __syncwarp();
+      if (busy) run[place] = key;
+    }
+    __syncthreads();
+    if (runs == 1) return;
+    int place = 0;
+#pragma unroll 4
+    for (int run = 0; run < (busy ? runs : 0); ++run) {
+      Key const* const sorted = keys + run * kWarpSize;
+      int below = 0;
+#pragma unroll
+      for (int step = kWarpSize / 2; step > 0; step /= 2) {
+        if (sorted[below + step - 1] < key) below += step;
+      }
+      place += below + (sorted[below] < key);
+    }
     __syncthreads();
     if (busy) keys[place] = key;
     __syncthreads();

@@ -1,3 +1,4 @@
+#include "kernels/chain.cuh"
 #include "kernels/channels_last.h"
 #include "kernels/roi_taps.cuh"
 
@@ -5,7 +6,6 @@ namespace trtsurgeon::kernels {
 namespace {
 
 constexpr int kThreads = 256, kPlanarThreads = 128;
-constexpr int kBlocksToFillAGpu = 512;
 
 __host__ __device__ int binsOf(RoiAlign const& problem) {
   return problem.sampling.output.height * problem.sampling.output.width;
@@ -150,6 +150,7 @@ __global__ void __launch_bounds__(kThreads, 4)
   int const firstPack = blockIdx.x / problem.count << packBits;
 
   if (threadIdx.x < height + width) tables.fill(problem, locate(problem, roi), packs);
+  awaitPreviousKernel();
   __syncthreads();
 
   Staging<T> const staging{reinterpret_cast<T*>(shared), bins};
@@ -228,7 +229,8 @@ void launchFromPlanar(RoiAlign const& problem, void* output, cudaStream_t stream
 }
 
 template <class T>
-void launchFromChannelsLast(RoiAlign const& problem, void* output, cudaStream_t stream) {
+void launchFromChannelsLast(RoiAlign const& problem, bool followsCopy, void* output,
+                            cudaStream_t stream) {
   using P = WidePack<T>;
   int const bins = binsOf(problem);
   int const packs = ceilDiv(problem.features.channels, P::kLanes);
@@ -247,7 +249,12 @@ void launchFromChannelsLast(RoiAlign const& problem, void* output, cudaStream_t 
   int const threads = std::max(even, 2 * PixelTable::kMostBins);
   size_t const staged = planar ? Staging<T>::packWords(bins) * size_t{4} << packBits : 0;
   auto const kernel = planar ? slabKernel<T, true> : slabKernel<T, false>;
-  kernel<<<blocks(packBits), threads, staged, stream>>>(problem, static_cast<T*>(output), packBits);
+  auto* const typed = static_cast<T*>(output);
+  if (followsCopy) {
+    launchNext(kernel, {dim3(blocks(packBits)), threads, staged}, stream, problem, typed, packBits);
+  } else {
+    kernel<<<blocks(packBits), threads, staged, stream>>>(problem, typed, packBits);
+  }
 }
 
 int64_t pixelsOf(RoiAlign const& problem, FeatureMap const& map) {
@@ -277,22 +284,13 @@ size_t roiAlignWorkspace(RoiAlign const& problem) {
 
 cudaError_t roiAlign(RoiAlign const& given, void* output, void* workspace, cudaStream_t stream) {
   if (given.count == 0 || given.features.channels == 0) return cudaSuccess;
-  RoiAlign problem = given;
-  if (int64_t const pixels = allPixels(given);
-      pixels > 0 && pixels <= mostPixelsWorthCopying(given)) {
-    auto* copy = static_cast<char*>(workspace);
-    for (FeatureMap& map : problem.maps) {
-      cudaError_t const status = toChannelsLast(given.features, map.size, map.data, copy, stream);
-      if (status != cudaSuccess) return status;
-      map.data = copy;
-      copy += pixelsOf(given, map) * channelsLastPixelBytes(given.features);
-    }
-    problem.features.layout = Layout::ChannelsLast;
-  }
+  int64_t const pixels = allPixels(given);
+  bool const copies = pixels > 0 && pixels <= mostPixelsWorthCopying(given);
+  RoiAlign const problem = copies ? toChannelsLast(given, workspace, output, stream) : given;
   return launchTyped(problem.features.precision, [&](auto element) {
     using T = decltype(element);
     if (problem.features.layout == Layout::ChannelsLast) {
-      return launchFromChannelsLast<T>(problem, output, stream);
+      return launchFromChannelsLast<T>(problem, copies, output, stream);
     }
     // With too few threads to fill the GPU, the time is that of one thread.
     bool const few = planarThreads(problem, 4) < kBlocksToFillAGpu * kPlanarThreads;

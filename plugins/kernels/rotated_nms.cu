@@ -1,9 +1,9 @@
 // Candidates are listed as for upright boxes, and greedy NMS settles them the same way. In fast NMS
 // no box's fate depends on another's, so the whole GPU tests all pairs unsorted, and a block per
 // image then sorts only the survivors.
+#include "kernels/detections.cuh"
 #include "kernels/prob_iou.cuh"
 #include "kernels/rotated_nms.h"
-#include "kernels/suppress_in_block.cuh"
 
 namespace trtsurgeon::kernels {
 namespace {
@@ -77,6 +77,7 @@ __global__ void __launch_bounds__(kPairThreads)
                Workspace workspace) {
   __shared__ GaussianTile<kRivals> tile;
   __shared__ Key rivalKeys[kRivals];
+  takeTurn();
   Candidates const list(problem, threshold, workspace);
   int64_t const count = list.size(), me = threadIdx.x;
   int64_t const rows = ceilDiv(count, kPairThreads), tasks = rows * ceilDiv(count, kRivals);
@@ -103,8 +104,9 @@ __global__ void __launch_bounds__(kPairThreads)
   }
 }
 
-// Writes the indices that have not fallen to `kept`, best first, and returns their number.
-__device__ int rankSurvivors(Candidates const& list, int* kept) {
+// Gives those that have not fallen to `kept`, best first, and returns their number.
+template <class Kept>
+__device__ int rankSurvivors(Candidates const& list, Kept const& kept) {
   __shared__ Ranking<kSuppressThreads, 1> ranking;
   auto const keyAt = [&](int at) {
     Key const key = list.key(at);
@@ -114,10 +116,9 @@ __device__ int rankSurvivors(Candidates const& list, int* kept) {
   for (Batch batch{0, 0}; batch.rest != kNoKey && count < list.limit();) {
     batch = ranking.next(keyAt, list.size(), batch.rest, list.limit() - count);
     int const taken = min(batch.count, list.limit() - count);
-    if (threadIdx.x < taken) kept[count + threadIdx.x] = indexOf(ranking.keys[threadIdx.x]);
+    if (threadIdx.x < taken) kept.put(count + threadIdx.x, ranking.keys[threadIdx.x]);
     count += taken;
   }
-  __syncthreads();
   return count;
 }
 
@@ -125,31 +126,19 @@ template <bool kFast>
 __global__ void __launch_bounds__(kSuppressThreads)
     detectKernel(__grid_constant__ RotatedNms const problem, ProbIouThreshold threshold,
                  Workspace workspace, Detections outputs) {
+  awaitPreviousKernel();
   Candidates const list(problem, threshold, workspace);
-  int64_t const firstRow = list.image * list.limit();
-  int count;
+  auto const readBox = [&](int index, float (&values)[kBoxValues]) { list.readBox(index, values); };
+  DetectionRows<kBoxValues, decltype(readBox)> const rows{problem.rules,
+                                                          problem.scores.channels,
+                                                          outputs,
+                                                          problem.boxes.values.precision,
+                                                          problem.scores.values.precision,
+                                                          readBox};
   if constexpr (kFast) {
-    count = rankSurvivors(list, outputs.anchors + firstRow);
+    rows.finish(rankSurvivors(list, rows));
   } else {
-    count = suppressInBlock<GaussianTile>(list, outputs.anchors + firstRow);
-  }
-  if (threadIdx.x == 0) outputs.counts[list.image] = count;
-
-  for (int place = threadIdx.x; place < list.limit(); place += kSuppressThreads) {
-    int64_t const row = firstRow + place;
-    float box[kBoxValues] = {}, score = 0;
-    int const index = place < count ? outputs.anchors[row] : 0;
-    if (place < count) {
-      list.readBox(index, box);
-      score = list.read(problem.scores, list.anchorOf(index), list.classOf(index));
-      if (problem.rules.sigmoid) score = 1 / (1 + expf(-score));
-    }
-    for (int i = 0; i < kBoxValues; ++i) {
-      store(outputs.boxes, problem.boxes.values.precision, kBoxValues * row + i, box[i]);
-    }
-    store(outputs.scores, problem.scores.values.precision, row, score);
-    outputs.classes[row] = list.classOf(index);
-    outputs.anchors[row] = list.anchorOf(index);
+    rows.finish(suppressInBlock<GaussianTile>(list, rows));
   }
 }
 
@@ -167,17 +156,18 @@ cudaError_t rotatedNms(RotatedNms const& problem, Detections outputs, void* memo
   Arena arena(memory);
   Workspace const workspace(problem, arena);
   auto const threshold = ProbIouThreshold::of(problem.rules.iouThreshold);
-  cudaMemsetAsync(memory, 0, workspace.zeroedBytes, stream);
+  clearWords(workspace.lists.counts, workspace.zeroedBytes / sizeof(int), stream);
   listCandidates(problem, workspace.lists, stream);
   if (problem.fast) {
     int64_t const most = workspace.lists.capacity;
     int64_t const tasks = ceilDiv(most, kPairThreads) * ceilDiv(most, kRivals);
     dim3 const grid(problem.images,
                     std::clamp<int64_t>(tasks, 1, ceilDiv(kMostPairBlocks, problem.images)));
-    pairKernel<<<grid, kPairThreads, 0, stream>>>(problem, threshold, workspace);
+    launchNext(pairKernel, {grid, kPairThreads}, stream, problem, threshold, workspace);
   }
   auto* const detect = problem.fast ? detectKernel<true> : detectKernel<false>;
-  detect<<<problem.images, kSuppressThreads, 0, stream>>>(problem, threshold, workspace, outputs);
+  launchNext(detect, {dim3(problem.images), kSuppressThreads}, stream, problem, threshold,
+             workspace, outputs);
   return cudaGetLastError();
 }
 

@@ -2,6 +2,7 @@
 // and the one block reads the whole list only if it wants more than those.
 #pragma once
 
+#include "kernels/chain.cuh"
 #include "kernels/selection.cuh"
 
 namespace trtsurgeon::kernels {
@@ -48,6 +49,7 @@ __global__ void __launch_bounds__(Shortlists::kThreads)
     shortlistKernel(__grid_constant__ Lists const lists, Shortlists shortlists) {
   constexpr int kRoom = Shortlists::kShareRoom;
   __shared__ Selection<Shortlists::kThreads> selection;
+  admitNextKernel();
   auto const list = lists.list(blockIdx.y);
   int const share = blockIdx.y * gridDim.x + blockIdx.x;
   Key* const keys = shortlists.keys + share * kRoom;

@@ -1,7 +1,8 @@
 // Exact NMS of one list of candidates by one block: the way for many lists, or few outputs.
 //
 // A List has size(), key(i), box(index), limit() and iouThreshold(). A Tile says which of its boxes
-// overlap: BoxTile for upright ones, GaussianTile for rotated ones.
+// overlap: BoxTile for upright ones, GaussianTile for rotated ones. A Kept takes the survivors by
+// put(place, key), and gives them back by indexAt(place).
 #pragma once
 
 #include "kernels/overlap.cuh"
@@ -13,9 +14,9 @@ namespace trtsurgeon::kernels {
 
 constexpr int kSuppressThreads = 512;
 
-// Writes the indices that survive to `kept`, best first, and returns their number.
-template <template <int> class Tile = BoxTile, class List>
-__device__ int suppressInBlock(List const& list, int* kept, Shortlist shortlist = {}) {
+// Gives the survivors to `kept`, best first, and returns their number.
+template <template <int> class Tile = BoxTile, class List, class Kept>
+__device__ int suppressInBlock(List const& list, Kept const& kept, Shortlist shortlist = {}) {
   constexpr int kThreads = kSuppressThreads;
   __shared__ union {
     Ranking<kThreads, 1> ranking;
@@ -24,6 +25,7 @@ __device__ int suppressInBlock(List const& list, int* kept, Shortlist shortlist 
   __shared__ Tile<kThreads> tile;
   __shared__ Survivors<kThreads, 1, 1> survivors;
 
+  using Shape = decltype(list.box(0));
   int const me = threadIdx.x;
   int const limit = list.limit();
   auto const threshold = list.iouThreshold();
@@ -39,14 +41,14 @@ __device__ int suppressInBlock(List const& list, int* kept, Shortlist shortlist 
     if (batch.count == 0) continue;
     Contender contender[] = {{me < batch.count, 0}};
     bool& open = contender[0].open;
-    int const index = open ? indexOf(shared.ranking.keys[me]) : 0;
-    typename Tile<kThreads>::Suspect const suspect{open ? list.box(index) : decltype(list.box(0)){},
+    Key const key = open ? shared.ranking.keys[me] : kNoKey;
+    typename Tile<kThreads>::Suspect const suspect{open ? list.box(indexOf(key)) : Shape{},
                                                    threshold};
 
     for (int first = 0; first < count; first += kThreads) {
-      if (first + me < count) tile.put(me, list.box(kept[first + me]));
+      tile.put(me, first + me < count ? list.box(kept.indexAt(first + me)) : Shape{});
       __syncthreads();
-      open = open && !tile.suppresses(suspect, min(count - first, kThreads));
+      open = open && !suppresses(tile, suspect, min(count - first, kThreads));
       __syncthreads();
     }
 
@@ -69,11 +71,10 @@ __device__ int suppressInBlock(List const& list, int* kept, Shortlist shortlist 
 
     if (survivors.isKept(me)) {
       int const place = count + survivors.keptBefore(me);
-      if (place < limit) kept[place] = index;
+      if (place < limit) kept.put(place, key);
     }
     count = min(count + survivors.total(), limit);
   }
-  __syncthreads();
   return count;
 }
 

@@ -164,9 +164,11 @@ __global__ void __launch_bounds__(kSlice)
     int const slice = inBatch ? task - tilesBefore(row) : (task - tilesBefore(rows)) / rows;
     int const at = row * kSlice + me, first = slice * kSlice;
     Suspect const suspect(at < count ? candidates[at].box : Box{}, threshold);
+    Box rival{};
     if (first + me < (inBatch ? count : keptCount)) {
-      tile.put(me, inBatch ? candidates[first + me].box : list.box(kept[first + me]));
+      rival = inBatch ? candidates[first + me].box : list.box(kept[first + me]);
     }
+    tile.put(me, rival);
     __syncthreads();
     if (at < count && inBatch) {
       SliceBits bits;
@@ -179,7 +181,7 @@ __global__ void __launch_bounds__(kSlice)
         batches.suppressorsOf(blockIdx.y, at, slice) = bits;
         atomicOr(&batches.slices[start + at], SliceSet{1} << slice);
       }
-    } else if (at < count && tile.suppresses(suspect, min(keptCount - first, kSlice))) {
+    } else if (at < count && suppresses(tile, suspect, min(keptCount - first, kSlice))) {
       candidates[at].suppressedEarlier = true;
     }
     __syncthreads();

@@ -1,28 +1,25 @@
 #include "kernels/detection_nms.h"
 
-#include "ops/op.h"
+#include "ops/detection_op.h"
 
 namespace trtsurgeon {
 namespace {
 
-class DetectionNms final : public Op {
-  enum Input { kBoxes, kScores, kPriors };
-  enum Output { kCounts, kOutBoxes, kOutScores, kClasses, kAnchors, kOutputs };
-  kernels::DetectionRules rules_;
+class DetectionNms final : public BoxesAndScoresOp {
+ public:
+  DetectionNms() : BoxesAndScoresOp(4) {}
+
+ private:
+  static constexpr int kPriors = 2;
   int boxesFirst_, scoresFirst_, anchored_;
 
   void declare(AttributeTable& table) override {
-    table.add("max_output", rules_.maxOutput, {1, 1 << 24});
-    table.add("score_threshold", rules_.scoreThreshold, kAnyNumber);
-    table.add("iou_threshold", rules_.iouThreshold, {0.f, 1.f});
+    DetectionOp::declare(table);
     table.add("center_size", rules_.centreSize, kFlag);
     table.add("boxes_channels_first", boxesFirst_, kFlag);
     table.add("scores_channels_first", scoresFirst_, kFlag);
     table.add("first_score", rules_.firstScore, {0, INT32_MAX});
     table.add("objectness", rules_.objectness, kFlag);
-    table.add("background_class", rules_.background, {-1, INT32_MAX});
-    table.add("class_agnostic", rules_.classAgnostic, kFlag);
-    table.add("best_class", rules_.bestClass, kFlag);
     table.add("sigmoid", rules_.sigmoid, kFlag);
     table.add("anchored", anchored_, kFlag);
     table.add("clip", rules_.clips, kFlag);
@@ -37,28 +34,7 @@ class DetectionNms final : public Op {
   }
 
   int inputCount() const override { return kPriors + anchored_; }
-  int outputCount() const override { return kOutputs; }
-  DataType outputType(int output, std::span<DataType const> inputs) const override {
-    return output == kOutBoxes    ? inputs[kBoxes]
-           : output == kOutScores ? inputs[kScores]
-                                  : DataType::Int32;
-  }
-
   bool showsTypeOf(int input) const override { return input != kPriors; }
-
-  Shapes outputShapes(Shapes const& inputs) const override {
-    Extent const images = inputs[kScores][0];
-    Shape const rows{images, images.constant(rules_.maxOutput)};
-    return {{images, images.constant(1)}, {images, rows[1], images.constant(4)}, rows, rows, rows};
-  }
-
-  bool acceptsLast(Tensors const& tensors) const override {
-    int const output = static_cast<int>(tensors.size()) - 1 - inputCount();
-    if (output < 0) return tensors.back().isLinearFloats();
-    if (output == kOutBoxes) return tensors.back().isLike(tensors[kBoxes]);
-    if (output == kOutScores) return tensors.back().isLike(tensors[kScores]);
-    return tensors.back().is(DataType::Int32);
-  }
 
   void checkShapes(Tensors const& inputs) const override {
     Tensor const& boxes = inputs[kBoxes];
@@ -104,11 +80,8 @@ class DetectionNms final : public Op {
   }
 
   cudaError_t launch(Launch const& launch) const override {
-    Tensors const& out = launch.outputs;
-    return kernels::detectionNms(problem(launch.inputs),
-                                 {out[kCounts].as<int>(), out[kOutBoxes].data, out[kOutScores].data,
-                                  out[kClasses].as<int>(), out[kAnchors].as<int>()},
-                                 launch.workspace, launch.stream);
+    return kernels::detectionNms(problem(launch.inputs), detectionsOf(launch), launch.workspace,
+                                 launch.stream);
   }
 };
 

@@ -7,7 +7,7 @@
 namespace trtsurgeon {
 namespace {
 
-class Letterbox final : public Op {
+class Letterbox : public Op {
   enum Output { kImages, kPlacement, kOutputs };
   kernels::Size size_;
   int fit_, fill_, reverses_;
@@ -29,8 +29,10 @@ class Letterbox final : public Op {
 
   int outputCount() const override { return kOutputs; }
   DataType outputType(int output, std::span<DataType const> inputs) const override {
-    return output == kImages ? inputs[0] : DataType::Float;
+    return output == kImages ? imageType(inputs[0]) : DataType::Float;
   }
+
+  virtual DataType imageType(DataType frames) const { return frames; }
 
   Shapes outputShapes(Shapes const& inputs) const override {
     Extent const batch = inputs[0][0];
@@ -48,7 +50,8 @@ class Letterbox final : public Op {
     Tensor const& last = tensors.back();
     switch (static_cast<int>(tensors.size()) - 1 - inputCount()) {
       case kImages:
-        return last.isLike(tensors[0]) || (last.type == tensors[0].type && pixelLanes(last) != 0);
+        return last.type == imageType(tensors[0].type) &&
+               (last.isLinearFloats() || pixelLanes(last) != 0);
       case kPlacement: return last.is(DataType::Float);
       default: return last.isLinearFloats();
     }
@@ -66,7 +69,8 @@ class Letterbox final : public Op {
     int const lanes = pixelLanes(images);
     require(lanes == 0 || reinterpret_cast<uintptr_t>(images.data) % (2 * lanes) == 0,
             "a channels-last image must start on a multiple of a pixel's bytes");
-    return kernels::letterbox({.precision = frames.floats().precision,
+    return kernels::letterbox({.framePrecision = frames.floats().precision,
+                               .imagePrecision = images.floats().precision,
                                .batch = frames.dim(0),
                                .frame = {frames.dim(1), frames.dim(2)},
                                .image = size_,
@@ -81,7 +85,14 @@ class Letterbox final : public Op {
   }
 };
 
+// An op of its own, since TensorRT 8 would cast the frames to half for one that took either type.
+class LetterboxToHalf final : public Letterbox {
+  DataType imageType(DataType) const override { return DataType::Half; }
+  bool showsTypeOf(int) const override { return false; }
+};
+
 CatalogEntry const entry(describe<Letterbox>("SurgeonLetterbox"));
+CatalogEntry const toHalf(describe<LetterboxToHalf>("SurgeonLetterboxToHalf"));
 
 }  // namespace
 }  // namespace trtsurgeon

@@ -1,49 +1,25 @@
 #include "kernels/rotated_nms.h"
 
-#include "ops/op.h"
+#include "ops/detection_op.h"
 
 namespace trtsurgeon {
 namespace {
 
-class RotatedNms final : public Op {
-  enum Input { kBoxes, kScores, kInputs };
-  enum Output { kCounts, kOutBoxes, kOutScores, kClasses, kAnchors, kOutputs };
-  kernels::DetectionRules rules_{};
+class RotatedNms final : public BoxesAndScoresOp {
+ public:
+  RotatedNms() : BoxesAndScoresOp(5) {}
+
+ private:
   int fast_, channelsFirst_;
 
   void declare(AttributeTable& table) override {
-    table.add("max_output", rules_.maxOutput, {1, 1 << 24});
-    table.add("score_threshold", rules_.scoreThreshold, kAnyNumber);
-    table.add("iou_threshold", rules_.iouThreshold, {0.f, 1.f});
+    DetectionOp::declare(table);
     table.add("fast", fast_, kFlag);
-    table.add("best_class", rules_.bestClass, kFlag);
-    table.add("class_agnostic", rules_.classAgnostic, kFlag);
-    table.add("background_class", rules_.background, {-1, INT32_MAX});
     table.add("sigmoid", rules_.sigmoid, kFlag);
     table.add("channels_first", channelsFirst_, kFlag);
   }
 
-  int inputCount() const override { return kInputs; }
-  int outputCount() const override { return kOutputs; }
-  DataType outputType(int output, std::span<DataType const> inputs) const override {
-    return output == kOutBoxes    ? inputs[kBoxes]
-           : output == kOutScores ? inputs[kScores]
-                                  : DataType::Int32;
-  }
-
-  Shapes outputShapes(Shapes const& inputs) const override {
-    Extent const images = inputs[kScores][0];
-    Shape const rows{images, images.constant(rules_.maxOutput)};
-    return {{images, images.constant(1)}, {images, rows[1], images.constant(5)}, rows, rows, rows};
-  }
-
-  bool acceptsLast(Tensors const& tensors) const override {
-    int const output = static_cast<int>(tensors.size()) - 1 - kInputs;
-    if (output < 0) return tensors.back().isLinearFloats();
-    if (output == kOutBoxes) return tensors.back().isLike(tensors[kBoxes]);
-    if (output == kOutScores) return tensors.back().isLike(tensors[kScores]);
-    return tensors.back().is(DataType::Int32);
-  }
+  int inputCount() const override { return 2; }
 
   void checkShapes(Tensors const& inputs) const override {
     Tensor const& boxes = inputs[kBoxes];
@@ -83,11 +59,8 @@ class RotatedNms final : public Op {
   }
 
   cudaError_t launch(Launch const& launch) const override {
-    Tensors const& out = launch.outputs;
-    return kernels::rotatedNms(problem(launch.inputs),
-                               {out[kCounts].as<int>(), out[kOutBoxes].data, out[kOutScores].data,
-                                out[kClasses].as<int>(), out[kAnchors].as<int>()},
-                               launch.workspace, launch.stream);
+    return kernels::rotatedNms(problem(launch.inputs), detectionsOf(launch), launch.workspace,
+                               launch.stream);
   }
 };
 

@@ -18,11 +18,6 @@ SEEDS = int(os.environ.get("TRTSURGEON_TEST_SEEDS", "60"))
 POISON = 0xA5
 VECTORS = {host.CHW2: 2, host.CHW4: 4, host.CHW16: 16, host.CHW32: 32}
 CHANNELS_LAST = {host.HWC: 1, host.HWC8: 8, host.HWC16: 16}
-# These blend or exponentiate; every other op must give the same bits.
-INEXACT = (
-    *(ops.RoiAlign, ops.PyramidRoiAlign, ops.PasteMasks, ops.Keypoints),
-    *(ops.DetectionNms, ops.RotatedNms, ops.DeformSample, ops.DeformableAttention),
-)
 
 
 def to_format(array, format_):
@@ -99,7 +94,7 @@ def check(op, arrays, context=None):
             if isinstance(op, ops.Trim) and ours.ndim:
                 ours = ours[: found[-1]]
             tolerance = 0
-            if isinstance(op, INEXACT) and theirs.dtype.kind == "f":
+            if op.rounds and theirs.dtype.kind == "f":
                 tolerance = 1e-3 if theirs.dtype == np.float16 else 1e-5  # in half, one rounding
             message = f"{op} on {host.tensors_like(arrays)} in formats {format_}, {output_format}"
             np.testing.assert_allclose(
@@ -301,3 +296,18 @@ def test_rotated_nms_finds_every_overlap_just_within_the_threshold(fast):
         arrays = [f32([np.vstack([first, second])]), rng.random((1, 800, 1), np.float32)]
         count, *_ = check(ops.RotatedNms(800, 0, iou, fast), arrays)
         assert 550 < count[0, 0] < 650
+
+
+@pytest.mark.sanitized
+@pytest.mark.parametrize("seed", range(6))
+def test_the_copy_of_large_planar_maps_holds_every_pixel_that_a_roi_reads(seed):
+    """The rest of the workspace is poison. Tiny, flipped and outlying ROIs reach the furthest."""
+    rng = np.random.default_rng(seed)
+    x = rng.standard_normal((2, 130, 101, 128 + seed % 2)).astype(cases.float_type(rng))
+    corners = rng.uniform(-3, 132, (120, 2))
+    corners[::3] = corners[::3].round()
+    sides = rng.uniform(-4, 9, (120, 2)) * rng.choice([0, 0.1, 1], (120, 1))
+    op = ops.RoiAlign(7, 7, cases.pick(rng, 0, 2), seed < 3, cases.flag(rng, 0.2), 0.5)
+    check(
+        op, [x, f32(np.hstack([corners, corners + sides]) * 2), np.int32(rng.integers(0, 2, 120))]
+    )

@@ -4,7 +4,13 @@ import numpy as np
 
 from tests.support.deformable import deform_sample, deformable_attention
 from tests.support.drawing import boxes, features, flag, float_type, pick, scores
-from tests.support.frame_cases import letterbox, prototype_masks, rotated_nms
+from tests.support.frame_cases import (
+    letterbox,
+    letterbox_to_half,
+    prototype_masks,
+    pyramid_nms,
+    rotated_nms,
+)
 from trtsurgeon import ops
 from trtsurgeon.graph.probing import Probe, scratch
 from trtsurgeon.ops.grouped_nms import ABSENT
@@ -276,6 +282,6 @@ def keypoints(rng):
 GENERATORS = [
     *(leaky_relu, max_pool, spp, roi_align, pyramid_roi_align, distribute),
     *(nms, grouped_nms, nms_at_the_threshold, detection_nms, top_k, trim, paste_masks, keypoints),
-    *(pyramid_top_k, half_roi_align, letterbox, prototype_masks, rotated_nms),
-    *(deform_sample, deformable_attention),
+    *(pyramid_top_k, half_roi_align, letterbox, prototype_masks, pyramid_nms, rotated_nms),
+    *(letterbox_to_half, deform_sample, deformable_attention),
 ]

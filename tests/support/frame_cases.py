@@ -25,6 +25,11 @@ def letterbox(rng):
     return op, [rng.integers(0, 256, (pick(rng, 1, 1, 3), *size, 3)).astype(float_type(rng))]
 
 
+def letterbox_to_half(rng):
+    op, (frames,) = letterbox(rng)
+    return ops.LetterboxToHalf(**vars(op)), [np.float32(frames)]
+
+
 def prototype_masks(rng):
     images, rows, depth = pick(rng, 1, 2, 3), pick(rng, 0, 1, 7, 7, 20), pick(rng, 1, 5, 32, 40)
     height, width = pick(rng, (1, 1), (64, 96), (64, 96), (37, 51), (100, 33), (12, 1100))
@@ -78,3 +83,34 @@ def rotated_nms(rng):
     if op.channels_first:
         arrays = [array.transpose(0, 2, 1) for array in arrays]
     return op, [np.ascontiguousarray(array, float_type(rng)) for array in arrays]
+
+
+def pyramid_nms(rng):
+    images, classes, bins = pick(rng, 1, 2, 3), pick(rng, 1, 3, 8, 80, 139), pick(rng, 1, 3, 16, 17)
+    sizes = pick(rng, [(0, 3)], [(1, 1)], [(9, 12), (0, 1), (5, 6)], [(40, 56), (20, 28), (3, 4)])
+    is_smooth = flag(rng, 0.3)
+    op = ops.PyramidNms(
+        strides=tuple(pick(rng, 8.0, 16.0, 0.25) for _ in sizes),
+        max_output=pick(rng, 1, 30, 700 if classes < 80 else 40),
+        score_threshold=pick(rng, -1.0, 0.001, 0.25, 0.9, 1.0),
+        iou_threshold=1.0 if is_smooth else pick(rng, 0.1, 0.45, 0.7),
+        background_class=pick(rng, -1, -1, 0),
+        class_agnostic=flag(rng, 0.3),
+        best_class=flag(rng),
+    )
+
+    def sides(*size):
+        if is_smooth or bins == 1:
+            return rng.normal(2, 2, (images, 4 * bins, *size))
+        # One or two bins share all of the chance, so that no overlap depends on rounding.
+        chosen = rng.integers(0, bins, (2, images, 4, 1, *size)) == np.arange(bins)[:, None, None]
+        return np.where(chosen.any(0), 30, -200).reshape(images, 4 * bins, *size)
+
+    def logits(*size):
+        """Far enough apart for any sigmoid to keep their order, or saturated."""
+        values = np.round(rng.normal(pick(rng, -5, -1), 1.8, (images, classes, *size)) * 16) / 16
+        values[rng.random(values.shape) < 0.001] = pick(rng, np.nan, np.inf)
+        return np.where(values > 4, 20 * values, values.clip(-9))
+
+    dtype = float_type(rng)
+    return op, [make(*size).astype(dtype) for make in (sides, logits) for size in sizes]

@@ -21,7 +21,7 @@ _ACTIVATIONS = {
     *("Mish", "Softplus", "Elu", "Gelu", "Erf"),
 }
 _POOLS = {"MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool"}
-_FEATURE_PLUGINS = {op.kind() for op in (ops.LeakyRelu, ops.MaxPool, ops.Spp, ops.PyramidTopK)}
+_FEATURE_PLUGINS = {op.kind() for op in ops.OPS.values() if op.carries_features}
 _CARRIERS = (
     MOVES
     | _ACTIVATIONS
@@ -49,7 +49,7 @@ def data_inputs(node: Node) -> list[int]:
 
 
 def is_dense(node: Node) -> bool:
-    if node.is_op(*LAYERS) and _is_expected_value(node):
+    if is_expected_value(node):
         return False
     if node.is_op("Conv", "ConvTranspose"):
         return True
@@ -69,8 +69,10 @@ def _unmoved(value: Value) -> Value:
     return value
 
 
-def _is_expected_value(node: Node) -> bool:
+def is_expected_value(node: Node) -> bool:
     """A Softmax times a table, as for the box sides of YOLO and D-FINE."""
+    if not node.is_op(*LAYERS):
+        return False
     table = node.inputs[1]
     is_table = node.is_op("Conv", "ConvTranspose") or table.stored is not None or table.rank == 1
     return is_table and _unmoved(node.inputs[0]).made_by("Softmax") is not None

@@ -9,11 +9,12 @@ from trtsurgeon.ops.distribute import DistributeFpnProposals
 from trtsurgeon.ops.grouped_nms import GroupedNms
 from trtsurgeon.ops.keypoints import Keypoints
 from trtsurgeon.ops.leaky_relu import LeakyRelu
-from trtsurgeon.ops.letterbox import Letterbox
+from trtsurgeon.ops.letterbox import Letterbox, LetterboxToHalf
 from trtsurgeon.ops.max_pool import MaxPool
 from trtsurgeon.ops.nms import Nms
 from trtsurgeon.ops.paste_masks import PasteMasks
 from trtsurgeon.ops.prototype_masks import PrototypeMasks
+from trtsurgeon.ops.pyramid_nms import PyramidNms
 from trtsurgeon.ops.pyramid_roi_align import PyramidRoiAlign
 from trtsurgeon.ops.pyramid_top_k import PyramidTopK
 from trtsurgeon.ops.roi_align import HalfRoiAlign, RoiAlign
@@ -34,11 +35,13 @@ __all__ = [
     "Keypoints",
     "LeakyRelu",
     "Letterbox",
+    "LetterboxToHalf",
     "MaxPool",
     "Nms",
     "PasteMasks",
     "PluginOp",
     "PrototypeMasks",
+    "PyramidNms",
     "PyramidRoiAlign",
     "PyramidTopK",
     "RoiAlign",

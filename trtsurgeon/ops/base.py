@@ -9,7 +9,7 @@ from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
-from trtsurgeon.errors import BadInput
+from trtsurgeon.errors import REPLACE_AGAIN, BadInput
 from trtsurgeon.graph import Builder, Dim, Node, Signature, Value
 
 DOMAIN = "trtsurgeon"
@@ -19,7 +19,7 @@ HALF_MAX = float(np.finfo(np.float16).max)
 INT32_MAX = 2**31 - 1
 LARGEST_SIDE = 1 << 14  # of a kernel, a stride, a pad or a pooled output
 FLOAT_TYPES = (np.float32, np.float16)
-INT32 = np.dtype(np.int32)
+FLOAT32, INT32 = np.dtype(np.float32), np.dtype(np.int32)
 
 OPS: dict[str, type[PluginOp]] = {}  # by op type; defining an op enters it
 
@@ -33,6 +33,10 @@ class PluginOp(ABC):
     op_type: ClassVar[str]
     # The inputs that go to half under --fp16, and with them the first output.
     feature_inputs: ClassVar[slice] = slice(0)
+    # It only carries feature maps, as a pool does, so it goes to half only where they are.
+    carries_features: ClassVar[bool] = False
+    # Its kernel blends or exponentiates, so its last bits can differ from its definition's.
+    rounds: ClassVar[bool] = False
     # The inputs whose row i, with the other inputs whole, decides row i of each output.
     row_inputs: ClassVar[slice] = slice(0)
     # Those of them whose values decide how much work a row is, so that padding must be zeros.
@@ -71,8 +75,7 @@ class PluginOp(ABC):
             return cls(**{f.name: _STORE[str(f.type)](node.attrs[f.name]) for f in fields})
         except (KeyError, TypeError, ValueError) as error:
             raise BadInput(
-                f"The attributes of node '{node.label}' are damaged ({error}). "
-                "Run `trtsurgeon replace` on the original model again."
+                f"The attributes of node '{node.label}' are damaged ({error}). {REPLACE_AGAIN}"
             ) from error
 
 

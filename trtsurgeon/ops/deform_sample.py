@@ -19,6 +19,7 @@ class DeformSample(PluginOp):
     """
 
     op_type = "SurgeonDeformSample"
+    rounds = True
     feature_inputs = slice(1)
 
     kernel_shape: tuple[int, ...]

@@ -20,6 +20,7 @@ class DeformableAttention(PluginOp):
     """
 
     op_type = "SurgeonDeformableAttention"
+    rounds = True
     feature_inputs = slice(1)
 
     points: tuple[int, ...]  # of each level; P in all

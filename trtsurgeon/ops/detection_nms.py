@@ -22,6 +22,7 @@ class DetectionNms(PluginOp):
     """
 
     op_type = "SurgeonDetectionNms"
+    rounds = True
 
     max_output: int
     score_threshold: float

@@ -21,6 +21,7 @@ class Keypoints(PluginOp):
     """
 
     op_type = "SurgeonKeypoints"
+    rounds = True
     row_inputs = slice(2)
     costly_inputs = slice(1, 2)
 

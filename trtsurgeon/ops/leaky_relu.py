@@ -11,6 +11,7 @@ from trtsurgeon.ops.base import PluginOp
 class LeakyRelu(PluginOp):
     op_type = "SurgeonLeakyRelu"
     feature_inputs = row_inputs = slice(1)
+    carries_features = True
 
     alpha: float
 

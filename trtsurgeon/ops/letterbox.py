@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from trtsurgeon.graph import Builder, Signature, Value
-from trtsurgeon.ops.base import PluginOp, dims
+from trtsurgeon.ops.base import FLOAT32, PluginOp, dims
 
 _WEIGHT_UNIT = 2048  # OpenCV's bilinear weights have 11 bits
 
@@ -44,7 +44,10 @@ class Letterbox(PluginOp):
     def signatures(self, inputs: Sequence[Value]) -> list[Signature]:
         (frames,) = inputs
         image = [dims(frames, 4)[0], 3, self.height, self.width]
-        return [(frames.dtype, image), (np.dtype(np.float32), [6])]
+        return [(self.image_type(frames), image), (FLOAT32, [6])]
+
+    def image_type(self, frames: Value) -> np.dtype | None:
+        return frames.dtype
 
     def define(self, b: Builder, inputs: Sequence[Value]) -> Sequence[Value]:
         (frames,) = inputs
@@ -66,7 +69,7 @@ class Letterbox(PluginOp):
         image = b.reshape(image, b.length(frames, 0), 3, self.height, self.width)
 
         pairs = b.concat([b.cast(pair, np.float32) for pair in (before, gain, source)], 0)
-        return [b.cast(image, frames.dtype), b.take(pairs, 0, b.shape(1, 0, 3, 2, 5, 4))]
+        return [b.cast(image, self.image_type(frames)), b.take(pairs, 0, b.shape(1, 0, 3, 2, 5, 4))]
 
     def _size_and_gain(self, b: Builder, source: Value, canvas: Value) -> tuple[Value, Value]:
         ratios = b.op("Div", canvas, source)
@@ -78,6 +81,17 @@ class Letterbox(PluginOp):
             return b.larger(b.cast(scaled, np.int64), 1), ratio
         size = b.larger(b.cast(b.op("Round", scaled), np.int64), 1)
         return size, b.op("Div", b.cast(size, np.float64), source)
+
+
+@dataclass(frozen=True)
+class LetterboxToHalf(Letterbox):
+    """A half image from FP32 frames, to spare TensorRT 8 a second cast of the whole frame."""
+
+    op_type = "SurgeonLetterboxToHalf"
+    feature_inputs = slice(0)
+
+    def image_type(self, frames: Value) -> np.dtype | None:
+        return np.dtype(np.float16)
 
 
 def _resize(b: Builder, frames: Value, size: Value) -> Value:

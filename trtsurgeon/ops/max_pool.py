@@ -15,6 +15,7 @@ class MaxPool(PluginOp):
 
     op_type = "SurgeonMaxPool"
     feature_inputs = row_inputs = slice(1)
+    carries_features = True
 
     kernel_shape: tuple[int, ...]
     strides: tuple[int, ...] = (1, 1)

@@ -17,6 +17,7 @@ class PasteMasks(PluginOp):
     """
 
     op_type = "SurgeonPasteMasks"
+    rounds = True
     row_inputs = slice(2)
     costly_inputs = slice(1, 2)
 

@@ -14,6 +14,7 @@ class PyramidRoiAlign(RoiSampling, Levels):
     """RoiAlign from each ROI's level. Inputs: the maps, float32 ROIs, int32 batch indices."""
 
     op_type = "SurgeonPyramidRoiAlign"
+    rounds = True
     feature_inputs = slice(-2)
     row_inputs = slice(-2, None)
 

@@ -21,6 +21,7 @@ class PyramidTopK(PluginOp):
 
     op_type = "SurgeonPyramidTopK"
     feature_inputs = slice(None)
+    carries_features = True
 
     k: tuple[int, ...]
     sigmoid: bool = False

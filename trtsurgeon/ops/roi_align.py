@@ -77,6 +77,7 @@ class RoiAlign(RoiSampling):
     """Inputs: features, float32 ROIs, int32 batch indices."""
 
     op_type = "SurgeonRoiAlign"
+    rounds = True
     feature_inputs = slice(1)
     row_inputs = slice(1, None)
 

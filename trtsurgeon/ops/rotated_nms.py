@@ -36,6 +36,7 @@ class RotatedNms(PluginOp):
     """
 
     op_type = "SurgeonRotatedNms"
+    rounds = True
 
     max_output: int
     score_threshold: float

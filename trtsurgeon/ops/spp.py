@@ -16,6 +16,7 @@ class Spp(PluginOp):
 
     op_type = "SurgeonSpp"
     feature_inputs = row_inputs = slice(1)
+    carries_features = True
 
     kernels: tuple[int, ...]
 

@@ -1,0 +1,75 @@
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from trtsurgeon.graph import Builder, Signature, Value
+from trtsurgeon.ops.base import FLOAT32, INT32, PluginOp, dims
+from trtsurgeon.ops.detection_nms import DetectionNms
+
+
+@dataclass(frozen=True)
+class PyramidNms(PluginOp):
+    """DetectionNms of a YOLO's maps, before their decoding; see docs/ops/pyramid_nms.md.
+
+    Inputs: each level's sides [B, 4 * bins, H, W], then each level's logits [B, classes, H, W].
+    Outputs: those of DetectionNms, in FP32.
+    """
+
+    op_type = "SurgeonPyramidNms"
+    rounds = True
+    feature_inputs = slice(None)
+
+    strides: tuple[float, ...]
+    max_output: int
+    score_threshold: float
+    iou_threshold: float
+    background_class: int = -1
+    class_agnostic: bool = False
+    best_class: bool = False
+
+    def signatures(self, inputs: Sequence[Value]) -> list[Signature]:
+        images = dims(inputs[0], 4)[0]
+        rows = [images, self.max_output]
+        found: list[Signature] = [(FLOAT32, [*rows, 4]), (FLOAT32, rows)]
+        return [(INT32, [images, 1]), *found, (INT32, rows), (INT32, rows)]
+
+    def define(self, b: Builder, inputs: Sequence[Value]) -> Sequence[Value]:
+        suppression = DetectionNms(
+            self.max_output,
+            self.score_threshold,
+            self.iou_threshold,
+            background_class=self.background_class,
+            class_agnostic=self.class_agnostic,
+            best_class=self.best_class,
+        )
+        return suppression.define(b, self.decode(b, inputs))
+
+    def decode(self, b: Builder, inputs: Sequence[Value]) -> list[Value]:
+        """Corners [B, anchors, 4] and scores [B, anchors, classes]."""
+        levels = len(self.strides)
+        sides = zip(inputs[:levels], self.strides, strict=True)
+        corners = b.concat([_corners(b, level, stride) for level, stride in sides], 1)
+        logits = b.concat([_rows(b, level) for level in inputs[levels:]], 1)
+        return [corners, b.op("Sigmoid", logits)]
+
+
+def _rows(b: Builder, level: Value) -> Value:
+    """[B, pixels, channels] in FP32"""
+    pixels = b.op("Mul", b.length(level, 2), b.length(level, 3))
+    return b.transpose(b.reshape(b.cast(level, np.float32), 0, 0, pixels), 0, 2, 1)
+
+
+def _corners(b: Builder, sides: Value, stride: float) -> Value:
+    rows, bins = _rows(b, sides), b.op("Div", b.length(sides, 1), 4)
+    logits = b.reshape(rows, 0, 0, 4, bins)
+    weighted = b.op("Mul", b.op("Softmax", logits, axis=3), b.cast(b.positions(bins), np.float32))
+    distances = b.op("Where", b.op("Equal", bins, 1), logits, weighted)
+
+    places, width = b.positions(b.length(rows, 1)), b.larger(b.length(sides, 3), 1)
+    cells = b.stack([b.op("Mod", places, width), b.op("Div", places, width)] * 2)
+    centres = b.op("Add", b.cast(b.transpose(cells, 1, 0), np.float32), 0.5)
+    reach = b.op("Mul", b.reduce("ReduceSum", distances, 3), np.array([-1, -1, 1, 1], np.float32))
+    return b.op("Mul", b.op("Add", centres, reach), stride)
