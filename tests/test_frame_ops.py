@@ -17,6 +17,7 @@ from trtsurgeon import ops
 from trtsurgeon.graph import Builder
 from trtsurgeon.graph.convert import to_proto
 from trtsurgeon.graph.probing import scratch
+from trtsurgeon.ops.cpu import cpu_runner
 
 seeds = st.integers(0, 2**32)
 GENERATORS = frame_cases.letterbox, frame_cases.prototype_masks, frame_cases.rotated_nms
@@ -213,6 +214,19 @@ def test_fp16_takes_frames_and_prototypes_with_no_cast_between(packed):
     masks = whole if packed else half
     assert types["SurgeonPrototypeMasks"] == [half, single, single, whole, masks, whole, whole]
     assert half not in types["SurgeonRotatedNms"]
+
+
+def test_tensorrt_8_casts_a_frame_once_and_the_results_keep_their_bits():
+    model, plain = (lowered(all_three(), target, fp16=True).model for target in ("8.6", "rtx"))
+    (letterbox,) = (node for node in model.graph.nodes if "Letterbox" in node.op)
+    types = [value.dtype.name for value in (*letterbox.inputs, *letterbox.outputs)]
+    assert (letterbox.op, types) == ("SurgeonLetterboxToHalf", ["float32", "float16", "float32"])
+    assert letterbox.inputs[0].made_by("Cast").inputs[0].name == "frames"
+    random = np.random.default_rng(0)
+    feed = {v.name: f32(random.random(v.shape) * 30) for v in model.graph.inputs[1:]}
+    feed |= {"frames": random.integers(0, 256, (1, 50, 47, 3), np.uint8), "rows": np.int32([[6]])}
+    with cpu_runner(model, "") as ours, cpu_runner(plain, "") as theirs:
+        assert_identical(ours(feed).values(), theirs(feed).values())
 
 
 @pytest.mark.parametrize("fp16", [False, True])

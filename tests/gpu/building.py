@@ -6,6 +6,6 @@ import trtsurgeon
 # Builders take turns on the GPU to time their kernels, so these two decide how long the tests take.
 build = partial(
     trtsurgeon.build,
-    optimization_level=2,
+    optimization_level=1,
     timing_cache=os.environ.get("TRTSURGEON_TEST_TIMING_CACHE"),
 )

@@ -12,6 +12,7 @@ from tests.gpu.test_engines import assert_passes
 from tests.support.families import FAMILIES, FRAME_SIZES, frame, ultralytics
 from tests.support.frames import assert_same, photos
 from tests.support.graphs import save
+from tests.support.yolo_maps import yolo_maps
 from trtsurgeon.engine import cuda
 from trtsurgeon.heads.pipeline import Pipeline
 from trtsurgeon.heads.results import unpack
@@ -74,3 +75,11 @@ def test_detect_bench_inspect_and_triton():
     exported = trtsurgeon.export_triton("models")
     assert exported.max_batch_size == 2
     assert "TYPE_UINT8\n  dims: [-1, -1, 3]" in Path(exported.model, "config.pbtxt").read_text()
+
+
+@pytest.mark.parametrize("fp16", [False, True])
+def test_a_head_that_the_nms_decodes(fp16):
+    trtsurgeon.replace(save(yolo_maps(bins=16, batch="n")), end_to_end=True)
+    built = build(fp16=fp16, opt_shapes="frames:2x400x500x3")
+    assert "SurgeonPyramidNms" in built.plugins
+    assert_passes(images=photos())

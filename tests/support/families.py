@@ -34,11 +34,12 @@ class Layers:
         self.constants |= {f"{name}_w": weights, f"{name}_b": np.full(channels, bias, float)}
         return f" {name} = Conv<strides=[{stride},{stride}]>(images, {name}_w, {name}_b) "
 
-    def columns(self, name, channels, gain=1, bias=0):
+    def columns(self, name, channels, gain=1, bias=0, stride=STRIDE):
         """[B, channels, anchors]"""
         self.constants["flat"] = [0, 0, -1]
         return (
-            self.conv(f"{name}_map", channels, gain, bias) + f"{name} = Reshape({name}_map, flat) "
+            self.conv(f"{name}_map", channels, gain, bias, stride)
+            + f"{name} = Reshape({name}_map, flat) "
         )
 
     def boxes(self, scale=1.0, side=26):
@@ -88,7 +89,7 @@ def ultralytics(task="detect", final=False, batch=1, size=(HEIGHT, WIDTH), names
     boxes = layers.boxes(side=44 if task == "obb" else 26)
     body = f"{boxes} {layers.scores(channels=len(names))} {nodes}"
     box = "low, high" if final and task != "obb" else "centres, sizes"
-    extras = ", extras" * bool(extra)
+    extras = ", extras" if extra else ""
     if final:
         layers.constants |= {"k": [30], "wide": [1, 1, 6 + extra], "last": [2]}
         body += f"""
@@ -147,7 +148,7 @@ def detr(refines=False):
     body = f"""{layers.columns("keys", 8, 0.5)} tokens = Transpose<perm=[0,2,1]>(keys)
         near = MatMul(tokens, keys) weights = Softmax(near) mixed = MatMul(weights, tokens)
         queries = Add(mixed, tokens) c = MatMul(queries, wc) logits = Add(c, bc)
-        b = MatMul(queries, wb) {"step = Add(b, none) " * refines}
+        b = MatMul(queries, wb) {"step = Add(b, none)" if refines else ""}
         sides = Add({"step" if refines else "b"}, bb) boxes = Sigmoid(sides)"""
     layers.constants |= {"none": np.zeros(4)} if refines else {}
     return layers.model(body, {"logits": f"{ANCHORS},5", "boxes": f"{ANCHORS},4"})

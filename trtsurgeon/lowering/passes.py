@@ -10,11 +10,13 @@ from trtsurgeon import ops
 from trtsurgeon.graph import Model
 from trtsurgeon.graph.folding import fold
 from trtsurgeon.lowering.attention import limit_masks
+from trtsurgeon.lowering.head_decoding import decode_in_nms
 from trtsurgeon.lowering.job import Job
 from trtsurgeon.lowering.level_top_k import join_level_top_ks
 from trtsurgeon.lowering.limits import check_data_dependence, check_top_k, warn_of_data_dependence
 from trtsurgeon.lowering.misreadings import avoid_misreadings, use_old_grid_modes
 from trtsurgeon.lowering.opsets import expand_missing_ops, lower_opset
+from trtsurgeon.lowering.parallel_convs import merge_parallel_convs
 from trtsurgeon.lowering.precision import to_half
 from trtsurgeon.lowering.quantized import prepare_quantization
 from trtsurgeon.lowering.settings import BuildSettings
@@ -22,6 +24,7 @@ from trtsurgeon.lowering.shapes import fix_shapes, freeze_defaults
 from trtsurgeon.lowering.target import Target
 from trtsurgeon.lowering.tensorrt8.fences import add_fences
 from trtsurgeon.lowering.tensorrt8.nodes import (
+    cast_frames_once,
     expand_trims,
     gemms_to_convolutions,
     quantize_weights_in_graph,
@@ -86,6 +89,7 @@ BEFORE_HALF: tuple[Pass, ...] = (
     join_level_top_ks,
     read_half_rois,
     fold_constants,
+    merge_parallel_convs,
     sum_in_parallel,
     check_data_dependence,
     zero_hidden_rows,
@@ -95,6 +99,8 @@ BEFORE_HALF: tuple[Pass, ...] = (
 PASSES = (
     *BEFORE_HALF,
     use_half,
+    decode_in_nms,
+    cast_frames_once,
     scale_half_gemms,
     add_fences,
     warn_of_data_dependence,

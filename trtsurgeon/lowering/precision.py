@@ -29,13 +29,13 @@ def to_half(graph: Graph, keep_fp32: Sequence[str] = ()) -> HalfReport:
     graph.tidy()
     nodes = [node for node in graph.walk() if _computes_in_fp32(node)]
     for pattern in keep_fp32:
-        if not any(_is_named(node, [pattern]) for node in nodes):
+        if not any(is_named(node, [pattern]) for node in nodes):
             raise BadInput(
                 f"--keep-fp32 {pattern!r} matches no FP32 node. It takes names with * and ?."
             )
     blocks = [attention.nodes for attention in find_attention(graph)]
     region = half_region(nodes, {node for block in blocks for node in block})
-    kept = {node for node in region if _is_named(node, keep_fp32)}
+    kept = {node for node in region if is_named(node, keep_fp32)}
     too_large = {node for node in region if node not in kept and _overflows(node)}
     kept |= too_large
     for block in blocks:  # a cast inside one breaks its fusion, which can fail the build
@@ -55,7 +55,7 @@ def _computes_in_fp32(node: Node) -> bool:
     return bool(typed) and typed[0].dtype == np.float32
 
 
-def _is_named(node: Node, patterns: Iterable[str]) -> bool:
+def is_named(node: Node, patterns: Iterable[str]) -> bool:
     return any(node.label == pattern or fnmatchcase(node.label, pattern) for pattern in patterns)
 
 

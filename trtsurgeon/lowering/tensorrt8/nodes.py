@@ -54,6 +54,18 @@ def quantize_weights_in_graph(job: Job) -> None:
     job.model.graph.tidy()
 
 
+def cast_frames_once(job: Job) -> None:
+    """It casts uint8 to half by way of FP32, so the letterbox reads that."""
+    if job.target.strongly_typed:
+        return
+    for node in job.model.graph.walk():
+        cast = node.inputs[0].made_by("Cast") if node.is_op(ops.Letterbox.kind()) else None
+        if cast and cast.inputs[0].dtype == np.uint8 and cast.output.dtype == np.float16:
+            node.op = ops.LetterboxToHalf.op_type
+            node.inputs[0] = Builder.replacing(node).cast(cast.inputs[0], np.float32)
+    job.model.graph.tidy()
+
+
 def warn_of_cubic_sampling(job: Job) -> None:
     if job.target.strongly_typed:
         return
