@@ -21,6 +21,7 @@ from trtsurgeon.lowering.precision import to_half
 from trtsurgeon.lowering.quantized import prepare_quantization
 from trtsurgeon.lowering.settings import BuildSettings
 from trtsurgeon.lowering.shapes import fix_shapes, freeze_defaults
+from trtsurgeon.lowering.split_joins import rejoin_splits
 from trtsurgeon.lowering.target import Target
 from trtsurgeon.lowering.tensorrt8.fences import add_fences
 from trtsurgeon.lowering.tensorrt8.nodes import (
@@ -89,6 +90,7 @@ BEFORE_HALF: tuple[Pass, ...] = (
     join_level_top_ks,
     read_half_rois,
     fold_constants,
+    rejoin_splits,
     merge_parallel_convs,
     sum_in_parallel,
     check_data_dependence,
