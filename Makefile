@@ -39,8 +39,8 @@ lint: $(INSTALLED)
 
 # These work on whole detectors, start many processes, or fuzz.
 NOT_QUICK = added_nms bad_models baseline build compare cures damaged detectors end_to_end evaluate \
-	exports faults fidelity field field_frames fuzzed_plugins injected_faults inspect legacy_types \
-	level_top_k locate onnx_cases padding quantize quantized samples terminal vendors
+	exports faults fidelity field field_frames fuzzed_plugins head_decoding injected_faults inspect \
+	legacy_types level_top_k locate onnx_cases padding quantize quantized samples terminal vendors
 
 quick: $(INSTALLED)
 	$(PYTHON) -m ruff check .
@@ -70,8 +70,10 @@ fuzz: $(INSTALLED)
 	TRTSURGEON_FUZZ_ROUNDS=240 $(PYTEST) --all-models tests/test_damaged.py tests/test_fuzzed_plugins.py
 
 benchmark: $(INSTALLED)
+	mkdir -p build
 	$(PYTHON) -m benchmarks.run --sweep $(if $(TORCH_PYTHON),--torch-python $(TORCH_PYTHON))
-	$(if $(TORCH_PYTHON),$(PYTHON) -m benchmarks.models --torch-python $(TORCH_PYTHON))
+	$(if $(TORCH_PYTHON),$(PYTHON) -m benchmarks.models --torch-python $(TORCH_PYTHON) \
+		--timing-cache build/benchmarks.cache)
 	$(PYTHON) -m benchmarks.page
 
 # For CUDA 13, or for that of the nvcc that CUDACXX names. TensorRT-RTX's library is the user's own.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-Arrays = dict[str, np.ndarray]
+Arrays = dict[str, Any]  # of numpy
 UNLIMITED = 2**63 - 1
 NATIVE_NMS_CAP = 5000
 STRIDES = (4, 8, 16, 32)
@@ -31,7 +31,7 @@ class Work:
 
 
 def model_of(
-    inputs: Arrays, outputs: dict[str, type], nodes: list[onnx.NodeProto], **constants: Any
+    inputs: Arrays, outputs: Mapping[str, type], nodes: list[onnx.NodeProto], **constants: Any
 ) -> onnx.ModelProto:
     def info(name: str, dtype: Any, shape: Any = None) -> onnx.ValueInfoProto:
         return helper.make_tensor_value_info(
@@ -93,8 +93,8 @@ def nms(
 ) -> Work:
     corners, scores = detections(1, boxes, classes, objects, scene)
     inputs = {"boxes": corners, "scores": np.ascontiguousarray(scores.transpose(0, 2, 1))}
-    settings = {"keep": np.int64([keep]), "iou": np.float32([iou])}
-    settings |= {} if score is None else {"score": np.float32([score])}
+    settings = {"keep": np.array([keep]), "iou": np.array([iou], np.float32)}
+    settings |= {} if score is None else {"score": np.array([score], np.float32)}
     node = helper.make_node("NonMaxSuppression", [*inputs, *settings], ["rows"])
     candidates = scores.size if score is None else (scores > score).sum()
     return Work(
@@ -119,6 +119,26 @@ def efficient_nms(score: float, iou: float, most: int, centred: bool) -> onnx.No
         score_activation=0,
         box_coding=int(centred),
     )
+
+
+def with_efficient_nms(
+    model: onnx.ModelProto, score_threshold: float, iou_threshold: float, max_detections: int
+) -> onnx.ModelProto:
+    """Behind a YOLO's head of [B, 4 + classes, anchors]."""
+    head = model.graph.output.pop()
+    classes = head.type.tensor_type.shape.dim[1].dim_value - 4
+    model.graph.initializer.append(numpy_helper.from_array(np.array([4, classes]), "cut"))
+    model.graph.node.extend(
+        [
+            helper.make_node("Transpose", [head.name], ["rows"], perm=[0, 2, 1]),
+            helper.make_node("Split", ["rows", "cut"], ["boxes", "scores"], axis=2),
+            efficient_nms(score_threshold, iou_threshold, max_detections, centred=True),
+        ]
+    )
+    for name, dtype in DETECTIONS.items():
+        element = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+        model.graph.output.append(helper.make_tensor_value_info(name, element, None))
+    return model
 
 
 def detect(
@@ -274,7 +294,7 @@ def top_k(rows: int, length: int, k: int) -> Work:
     x = _maps(rows, length, dtype=np.float32)
     node = helper.make_node("TopK", ["x", "k"], ["best", "places"])
     outputs = {"best": np.float32, "places": np.int64}
-    return Work(model_of({"x": x}, outputs, [node], k=np.int64([k])), {"x": x}, x.nbytes)
+    return Work(model_of({"x": x}, outputs, [node], k=[k]), {"x": x}, x.nbytes)
 
 
 HEADLINE: dict[str, Callable[[], Work]] = {

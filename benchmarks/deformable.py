@@ -11,7 +11,7 @@ from onnx import helper
 
 from benchmarks.cases import Arrays, Work, _maps, model_of
 
-QUERIES, HEADS, DEPTH, POINTS, SIDES = 300, 8, 32, 4, (80, 40, 20)  # RT-DETR's at 640
+HEADS, DEPTH, POINTS, SIDES = 8, 32, 4, (80, 40, 20)  # RT-DETR's at 640
 
 
 def convolution(channels: int, height: int, width: int, dtype: type = np.float16) -> Work:
@@ -46,13 +46,14 @@ def _grid_samples(inputs: Arrays) -> onnx.ModelProto:
         weighted = Mul(samples, shares) sums = ReduceSum<keepdims=0>(weighted, last)
         wide = Reshape(sums, channels) y = Transpose<perm=[0,2,1]>(wide)
     """
+    queries = inputs["weights"].shape[1]
     shapes = {f"size{i}": [HEADS, DEPTH, side, side] for i, side in enumerate(SIDES)} | {
         "planar": [HEADS, DEPTH, -1],
         "areas": [side * side for side in SIDES],
-        "folded": [HEADS, QUERIES, -1, 2],
-        "shared": [HEADS, 1, QUERIES, -1],
+        "folded": [HEADS, queries, -1, 2],
+        "shared": [HEADS, 1, queries, -1],
         "last": [3],
-        "channels": [1, -1, QUERIES],
+        "channels": [1, -1, queries],
     }
     nodes = list(onnx.parser.parse_graph(f"chain () => () {{ {text} }}").node)
     return model_of(
@@ -68,10 +69,10 @@ def _nvidias_plugin(inputs: Arrays) -> onnx.ModelProto:
     return model_of(inputs, {"y": np.float16}, [node], sizes=sizes, starts=starts)
 
 
-def attention(beside_plugin: bool = False) -> Work:
+def attention(beside_plugin: bool = False, queries: int = 300) -> Work:
     """One decoder layer's sampling. Each query's points lie in a box of its own."""
-    random, points = np.random.default_rng(0), (1, QUERIES, HEADS, len(SIDES), POINTS)
-    box = (1, QUERIES, 1, 1, 1, 2)
+    random, points = np.random.default_rng(0), (1, queries, HEADS, len(SIDES), POINTS)
+    box = (1, queries, 1, 1, 1, 2)
     spread = random.uniform(0.02, 0.3, box) * random.uniform(-0.5, 0.5, (*points, 2))
     weights = random.random(points)
     inputs = {
@@ -97,4 +98,8 @@ CASES: dict[str, Callable[[], Work]] = {
     "dcn_c4_fp32": partial(convolution, 256, 50, 84, np.float32),
     "deformable": attention,
     "deformable_plugin": partial(attention, beside_plugin=True),
+}
+SWEEP: dict[str, Callable[[], Work]] = {
+    "deformable_10": partial(attention, beside_plugin=True, queries=10),
+    "deformable_8400": partial(attention, beside_plugin=True, queries=8400),
 }

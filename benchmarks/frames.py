@@ -28,11 +28,12 @@ def _plugin_model(op: ops.PluginOp, inputs: Arrays, *outputs: str) -> onnx.Model
     return to_proto(model)
 
 
-def letterbox() -> Work:
-    inputs = {"frames": np.random.default_rng(0).integers(0, 256, (1, 1080, 1920, 3), np.uint8)}
+def letterbox(height: int = 1080, width: int = 1920, batch: int = 1) -> Work:
+    shape = batch, height, width, 3
+    inputs = {"frames": np.random.default_rng(0).integers(0, 256, shape, np.uint8)}
     model = _plugin_model(ops.Letterbox(SIDE, SIDE), inputs, "images", "placement")
-    # A third of the rows is all that the resize reads.
-    least = inputs["frames"].nbytes // 3 + 2 * 3 * SIDE * SIDE
+    # The resize reads no fewer rows than it writes.
+    least = int(inputs["frames"].nbytes * min(SIDE / width, 1)) + 2 * 3 * batch * SIDE * SIDE
     return Work(model, inputs, least, None, {"op": "letterbox", "side": SIDE}, torch_peer="torch")
 
 
@@ -47,15 +48,15 @@ def masks(count: int) -> Work:
         "prototypes": in_eighths(1, 32, SIDE // 4, SIDE // 4).astype(np.float16),
         "coefficients": in_eighths(1, count, 32),
         "boxes": detections(1, count, 1, 0, "empty")[0],
-        "rows": np.int32([[count]]),
+        "rows": np.array([[count]], np.int32),
     }
     model = _plugin_model(ops.PrototypeMasks(SIDE, SIDE), inputs, "masks", "count", "order")
     peer = {"op": "masks", "side": SIDE}
     return Work(model, inputs, 2 * count * SIDE * SIDE, None, peer, torch_peer="ultralytics")
 
 
-def rotated_nms() -> Work:
-    corners, scores = detections(1, 21504, 15, 150, "objects")
+def rotated_nms(objects: int = 150) -> Work:
+    corners, scores = detections(1, 21504, 15, objects, "objects")
     low, high = np.split(corners, 2, -1)
     # The boxes of one object share a class, so an angle for each class keeps them together.
     angles = scores.argmax(2)[..., None] / 5 + np.random.default_rng(0).normal(
@@ -77,4 +78,14 @@ FRAMES: dict[str, Callable[[], Work]] = {
     "masks_30": partial(masks, 30),
     "masks_100": partial(masks, 100),
     "rotated_nms": rotated_nms,
+}
+FRAME_SWEEP: dict[str, Callable[[], Work]] = {
+    "letterbox_4k": partial(letterbox, 2160, 3840),
+    "letterbox_odd": partial(letterbox, 719, 1283),
+    "letterbox_small": partial(letterbox, 240, 320),
+    "letterbox_b8": partial(letterbox, batch=8),
+    "masks_1": partial(masks, 1),
+    "masks_300": partial(masks, 300),
+    "rotated_30": partial(rotated_nms, 3),
+    "rotated_15000": partial(rotated_nms, 1500),
 }

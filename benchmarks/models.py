@@ -1,9 +1,10 @@
-"""Times whole models in FP16 beside their peers, and writes each one's time by kind of layer.
+"""Times whole models in FP16 beside their peers, and records each under its name.
 
-    python -m benchmarks.models [MODEL...] --torch-python PYTHON [-o models.json]
+    python -m benchmarks.models [CASE...] --torch-python PYTHON [--timing-cache FILE]
 
 Engines are built one at a time, since builders slow each other down, and share a timing cache, so
-that a layer which two have in common gets the same kernel.
+that a layer which two have in common gets the same kernel. With --folder, exports and engines are
+kept, and --steps can run apart: `prepare` needs no GPU.
 """
 
 from __future__ import annotations
@@ -14,165 +15,215 @@ import os
 import subprocess
 import sys
 import tempfile
-from collections import Counter
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import onnx
-from onnx import helper
+from PIL import Image
 
 import trtsurgeon
 from benchmarks import timing
-from benchmarks.cases import DETECTIONS, efficient_nms
+from benchmarks.cases import Arrays, with_efficient_nms
 from benchmarks.jobs import in_parallel
+from benchmarks.layers import count_layers, engine_layers
 from benchmarks.replay import check_replay
+from benchmarks.scenes import FULL_HD, as_images, scenes
+from trtsurgeon.engine.execution import Execution
 from trtsurgeon.engine.machine import pick_runtime
 from trtsurgeon.engine.session import session_of
 from trtsurgeon.engine.timing import profile_layers
+from trtsurgeon.heads.pipeline import FRAMES, Pipeline
+from trtsurgeon.heads.plain import network_feed
 
-SCORE, IOU, MOST_DETECTIONS = 0.25, 0.45, 100
-
-
-@dataclass(frozen=True)
-class Network:
-    name: str  # in networks.py
-    batch: int = 1
-    stock: str | None = None  # the name of the peer that stock TensorRT makes
-    tries_native_pools: bool = False  # to see that replacing them pays, where stock cannot build
-
-    @property
-    def sides(self) -> list[str]:
-        return ["ours", *["native_pools"] * self.tries_native_pools, *["stock"] * bool(self.stock)]
-
-
-MODELS = {
-    "faster_rcnn": Network("fasterrcnn_resnet50_fpn", tries_native_pools=True),
-    "mask_rcnn": Network("maskrcnn_resnet50_fpn"),
-    "retinanet": Network("retinanet_resnet50_fpn"),
-    "yolo_b1": Network("yolo", 1, "EfficientNMS_TRT"),
-    "yolo_b32": Network("yolo", 32, "EfficientNMS_TRT"),
-    "darknet_spp": Network("darknet", 8, "native"),
+STEPS = ("prepare", "build", "check", "measure")
+NMS: dict[str, Any] = {"score_threshold": 0.25, "iou_threshold": 0.45, "max_detections": 100}
+STOCK, EFFICIENT_NMS, OUR_FP16 = "stock", "EfficientNMS_TRT", "our FP16"
+REWRITES: dict[str, dict[str, Any]] = {
+    "static": {"static": True},
+    "add_nms": {"static": True, "add_nms": True, **NMS},
+    "frames": {"end_to_end": True},
 }
 
 
-def with_efficient_nms(model: onnx.ModelProto) -> onnx.ModelProto:
-    head, channels = model.graph.output.pop(), 84
-    model.graph.initializer.append(onnx.numpy_helper.from_array(np.int64([4, channels - 4]), "cut"))
-    model.graph.node.extend(
-        [
-            helper.make_node("Transpose", [head.name], ["rows"], perm=[0, 2, 1]),
-            helper.make_node("Split", ["rows", "cut"], ["boxes", "scores"], axis=2),
-            efficient_nms(SCORE, IOU, MOST_DETECTIONS, centred=True),
-        ]
-    )
-    for name, dtype in DETECTIONS.items():
-        element = helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
-        model.graph.output.append(helper.make_tensor_value_info(name, element, None))
-    return model
+@dataclass(frozen=True)
+class Case:
+    network: str  # in networks.py
+    batch: int = 1
+    rewrite: Literal["static", "add_nms", "frames"] = "static"
+    peer: str | None = STOCK  # the engine to beat; without one, torchvision is the peer
+    from_host: str | None = None  # the name of its time from numpy to numpy
+
+
+CASES = {
+    "yolo_frame": Case("yolo11n", rewrite="frames", from_host="yolo_host"),
+    "yolo_seg_frame": Case("yolo11n-seg", rewrite="frames", from_host="yolo_seg_host"),
+    "yolo_b1": Case("yolo11n", 1, "add_nms", EFFICIENT_NMS),
+    "yolo_b32": Case("yolov8n", 32, "add_nms", EFFICIENT_NMS),
+    "yolo_int8": Case("yolov8n", 32, "add_nms", OUR_FP16),
+    "detr_r50": Case("detr_r50"),
+    "rtdetr": Case("rtdetr_v2_r18"),
+    "darknet_spp": Case("darknet", 8),
+    "faster_rcnn": Case("fasterrcnn_resnet50_fpn", peer=None),
+    "mask_rcnn": Case("maskrcnn_resnet50_fpn", peer=None),
+    "retinanet": Case("retinanet_resnet50_fpn", peer=None),
+}
+# Each result's name, and the case that measures it.
+NAMES = {given: name for name, case in CASES.items() for given in (name, case.from_host) if given}
 
 
 def prepare(root: Path, torch_python: str, name: str) -> None:
-    """Export the model into a folder of its own, and write each side's ONNX file there."""
-    network, folder = MODELS[name], root / name
-    folder.mkdir()
-    export = [torch_python, "-Wignore", "-m", "benchmarks.networks", network.name]
-    subprocess.run([*export, str(network.batch), folder], check=True, cwd=Path(__file__).parents[1])
-    os.chdir(folder)
-    add_nms = network.stock == "EfficientNMS_TRT"
-    nms = {"score_threshold": SCORE, "iou_threshold": IOU, "max_detections": MOST_DETECTIONS}
-    options: dict[str, Any] = {"static": True, "add_nms": add_nms, **(nms if add_nms else {})}
-    trtsurgeon.replace("model.onnx", "ours.onnx", **options)
-    if network.tries_native_pools:
-        trtsurgeon.replace("model.onnx", "native_pools.onnx", skip="maxpool", **options)
-    if network.stock:
-        model = onnx.load("model.onnx")
-        onnx.save(with_efficient_nms(model) if add_nms else model, "stock.onnx")
-
-
-def build(root: Path, cache: Path, level: int | None, only_ours: bool, name: str) -> None:
-    os.chdir(root / name)
-    for side in ["ours"] if only_ours else MODELS[name].sides:
-        built = trtsurgeon.build(
-            f"{side}.onnx", fp16=True, timing_cache=cache, optimization_level=level
+    """Writes ours.onnx and peer.onnx into a folder of the case's own."""
+    case, folder = CASES[name], root / name
+    folder.mkdir(exist_ok=True)
+    if not (folder / "model.onnx").exists():
+        export = [torch_python, "-Wignore", "-m", "benchmarks.networks", case.network]
+        subprocess.run(
+            [*export, str(case.batch), folder], check=True, cwd=Path(__file__).parents[1]
         )
-        print(f"{name}: built {side} in {built.seconds:.0f} s", file=sys.stderr)
+    os.chdir(folder)
+    options = REWRITES[case.rewrite]
+    if case.peer == OUR_FP16:
+        quantize(case)
+        trtsurgeon.replace("model.onnx", "peer.onnx", **options)
+    elif case.peer == EFFICIENT_NMS:
+        onnx.save(with_efficient_nms(onnx.load("model.onnx"), **NMS), "peer.onnx")
+    trtsurgeon.replace(reference_of(case), "ours.onnx", **options)
 
 
-def check(root: Path, name: str) -> str:
+def quantize(case: Case) -> None:
+    with tempfile.TemporaryDirectory() as photos:
+        for index, frame in enumerate(scenes(case.batch)):
+            Image.fromarray(frame).save(Path(photos, f"{index}.bmp"))
+        # The method changes only the scales, and this one needs the least memory at such a batch.
+        trtsurgeon.quantize("model.onnx", photos, "qdq.onnx", method="minmax", sensitivity_images=0)
+
+
+def reference_of(case: Case) -> str:
+    return "qdq.onnx" if case.peer == OUR_FP16 else "model.onnx"
+
+
+def feed_of(case: Case) -> Arrays:
+    if case.peer is None:
+        return dict(np.load("inputs.npz"))
+    if case.rewrite == "frames":
+        return {FRAMES: scenes(case.batch, *FULL_HD)}
+    return {"images": as_images(scenes(case.batch))}
+
+
+def build(root: Path, cache: Path, level: int | None, name: str) -> None:
     os.chdir(root / name)
-    check_replay(Path("ours.engine"), dict(np.load("inputs.npz")))
-    checked = trtsurgeon.compare("model.onnx", "ours.engine", inputs="inputs.npz")
+    case = CASES[name]
+    ours = partial(trtsurgeon.build, fp16=True, optimization_level=level, timing_cache=cache)
+    if case.peer == OUR_FP16:
+        ours("peer.onnx", "peer.engine")
+    elif case.peer:
+        model = Path("model.onnx" if case.peer == STOCK else "peer.onnx")
+        timing.build_stock(model, Path("peer.engine"), cache, level)
+    shapes = {FRAMES: (case.batch, *FULL_HD, 3)} if case.rewrite == "frames" else None
+    ours("ours.onnx", "ours.engine", opt_shapes=shapes)
+
+
+def check(root: Path, name: str) -> None:
+    os.chdir(root / name)
+    feed = feed_of(CASES[name])
+    check_replay(Path("ours.engine"), feed)
+    checked = trtsurgeon.compare(reference_of(CASES[name]), "ours.engine", inputs=feed)
     details = (*checked.cases[0].outputs, *(d.summary for d in checked.cases[0].detections))
     print(f"{name}: {checked.verdict}", checked.reason or "", *details, sep="\n  ", file=sys.stderr)
-    return checked.verdict
+    Path("verdict.txt").write_text(checked.verdict)
+    # Random weights can amplify rounding beyond what `compare` will excuse. The table says so.
+    if checked.verdict == "differ":
+        raise RuntimeError("The engine is wrong.")
 
 
-def measure(folder: Path, verdict: str, torchvision_us: float | None) -> dict[str, Any]:
-    peers = {"torchvision": torchvision_us} if torchvision_us else {}
-    ours = timing.load(folder / "ours.engine")
-    result = {"ours_us": timing.warm_time(ours), "cuda_graph": ours.replays_graph}
-    if stock := MODELS[folder.name].stock:
-        peers[stock] = timing.warm_time(timing.load(folder / "stock.engine"))
-    if MODELS[folder.name].tries_native_pools:
-        result["native_pools_us"] = timing.warm_time(timing.load(folder / "native_pools.engine"))
-    by_kind: Counter[str] = Counter()
-    for layer in profile_layers(session_of(pick_runtime(None)), ours):
+def profile_of(execution: Execution) -> dict[str, Any]:
+    layers = profile_layers(session_of(pick_runtime(None)), execution)
+    by_kind: dict[str, float] = defaultdict(float)
+    for layer in layers:
         by_kind[layer.kind] += layer.microseconds
-    return {
-        **result,
-        **timing.with_fastest(peers),
-        "compare": verdict,
-        "device_memory_bytes": ours.scratch_bytes,
-        "profiled_us": dict(by_kind),
-    }
+    return {"layers": len(layers), "profiled_us": dict(by_kind)}
 
 
-def measure_all(root: Path, verdicts: dict[str, str], torch_python: str, output: Path) -> None:
-    torchvision, results = timing.time_torchvision(torch_python, root), {}
-    for name, verdict in verdicts.items():
-        results[name] = measure(root / name, verdict, torchvision["times"].get(name))
-        timing.show(name, results[name])
-        timing.record(output, results, torchvision=torchvision["version"])
+def measure(folder: Path, torch_python: str) -> dict[str, dict[str, Any]]:
+    os.chdir(folder)
+    case, verdict = CASES[folder.name], Path("verdict.txt").read_text()
+    feed = peer_feed = feed_of(case)
+    ours = timing.load(Path("ours.engine"), feed)
+    note = ours.info.note
+    assert note is not None
+    shared = {"compare": verdict, "optimization_level": note.build_settings().optimization_level}
+    result: dict[str, Any] = {"ours_us": timing.warm_time(ours), **shared}
+    result |= {"cuda_graph": ours.replays_graph, "device_memory_bytes": ours.scratch_bytes}
+    results = {folder.name: result}
+    if case.peer is None:
+        peers = {"torchvision": timing.time_torch_peers(torch_python, [folder])[folder.name]}
+    else:
+        if pipeline := Pipeline.read(note.metadata):
+            peer_feed, _ = network_feed(list(feed[FRAMES]), pipeline)
+        peer = timing.load(Path("peer.engine"), peer_feed)
+        peers = {case.peer: timing.warm_time(peer)}
+        if case.from_host:
+            results[case.from_host] = from_host(feed[FRAMES], peer, torch_python) | shared
+        result["peer_profile"] = profile_of(peer)
+    if case.peer == OUR_FP16:
+        result["int8"] = count_layers(engine_layers(Path("ours.engine")))
+    result |= timing.with_fastest(peers) | profile_of(ours)
+    return results
 
 
-def record_verdicts(verdicts: dict[str, str], output: Path) -> None:
-    results = json.loads(output.read_text())
-    for name, verdict in verdicts.items():
-        results[name]["compare"] = verdict
-    output.write_text(json.dumps(results, indent=1) + "\n")
+def from_host(frames: np.ndarray, stock: Execution, torch_python: str) -> dict[str, Any]:
+    """By the wall clock. The peer's steps run under another Python, and are added up."""
+    outputs: dict[str, Any] = {name: array.numpy() for name, array in stock.outputs().items()}
+    np.savez("inputs.npz", frames=frames, **outputs)
+    Path("torchvision.json").write_text(json.dumps({"op": "yolo_steps"}))
+    (steps,) = timing.time_torch_peers(torch_python, [Path.cwd()]).values()
+
+    def run_stock() -> None:
+        stock.launch()
+        stock.stream.wait()
+
+    engine = timing.wall_time(run_stock)
+    ours = timing.wall_time(partial(trtsurgeon.Engine("ours.engine").detect, frames[0]))
+    return {"ours_us": ours, **timing.with_fastest({"ultralytics": steps + engine})}
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawTextHelpFormatter
     )
-    parser.add_argument("models", nargs="*", metavar="MODEL", help=", ".join(MODELS))
-    parser.add_argument("--torch-python", required=True, help="a Python with torchvision")
-    parser.add_argument("--timing-cache", type=Path, help="one to start from and add to")
+    parser.add_argument("cases", nargs="*", metavar="CASE", help=", ".join(NAMES))
     parser.add_argument(
-        "--verdicts-only", action="store_true", help="judge ours again, and keep the recorded times"
+        "--torch-python", required=True, help="a Python with torch, ultralytics and transformers"
     )
-    parser.add_argument("--optimization-level", type=int, help="of the builder; 0 is quick")
+    parser.add_argument("--timing-cache", type=Path, help="one to start from and add to")
+    parser.add_argument("--optimization-level", type=int, help="for both sides")
+    parser.add_argument("--folder", type=Path, help="where exports and engines are kept")
+    parser.add_argument("--steps", nargs="+", choices=STEPS, default=STEPS)
     parser.add_argument("-o", "--output", type=Path, default=Path("benchmarks/models.json"))
     options = parser.parse_args()
-    names = [name for name in MODELS if name in (options.models or MODELS)]
+    if unknown := set(options.cases) - NAMES.keys():
+        parser.error(f"There is no case '{min(unknown)}'. The cases are {', '.join(NAMES)}.")
+    names = ready = list(dict.fromkeys(NAMES[name] for name in options.cases or NAMES))
+    output = options.output.resolve()
 
     with tempfile.TemporaryDirectory() as temporary:
-        root = Path(temporary)
+        root = (options.folder or Path(temporary)).resolve()
+        root.mkdir(parents=True, exist_ok=True)
         cache = (options.timing_cache or root / "timing.cache").resolve()
-        ready = in_parallel(partial(prepare, root, options.torch_python), names)
-        make = partial(build, root, cache, options.optimization_level, options.verdicts_only)
-        built = in_parallel(make, list(ready), workers=1)
-        verdicts = in_parallel(partial(check, root), list(built))
-        if options.verdicts_only:
-            record_verdicts(verdicts, options.output)
-        else:
-            measure_all(root, verdicts, options.torch_python, options.output)
-    # Random weights can amplify rounding beyond what `compare` will excuse. The table says so.
-    return int(len(verdicts) < len(names) or "differ" in verdicts.values())
+        if "prepare" in options.steps:
+            ready = list(in_parallel(partial(prepare, root, options.torch_python), ready))
+        if "build" in options.steps:
+            work = partial(build, root, cache, options.optimization_level)
+            ready = list(in_parallel(work, ready, workers=1))
+        if "check" in options.steps:
+            ready = list(in_parallel(partial(check, root), ready))
+        for name in ready if "measure" in options.steps else ():
+            timing.record(output, measure(root / name, options.torch_python), list(NAMES))
+    return int(len(ready) < len(names))
 
 
 if __name__ == "__main__":

@@ -1,12 +1,15 @@
 """Exports one network of the whole-model benchmarks. It may run under another Python.
 
-    python -m benchmarks.networks NAME BATCH FOLDER    # writes model.onnx and inputs.npz
+    python -m benchmarks.networks NAME BATCH FOLDER    # writes FOLDER/model.onnx
 
-Weights are random, and scaled so that the network finds something.
+YOLOs come from ultralytics and DETRs from transformers. Weights are random, and scaled so that the
+network finds something.
 """
 
 from __future__ import annotations
 
+import math
+import os
 import sys
 from pathlib import Path
 
@@ -15,86 +18,88 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from benchmarks.scenes import FULL_HD, OBJECTS, SIDE, as_images, scenes
 from samples.torchvision_rcnn import export_detector, make_it_detect
 
 CLASSES = 80
+BACKGROUND_LOGIT, SCORE, CANDIDATES = -11, 0.25, 10 * OBJECTS  # as in cases.detections
 
 
-def conv(given: int, made: int, side: int = 1, stride: int = 1, leaky: bool = False) -> nn.Module:
-    activation = nn.LeakyReLU(0.1) if leaky else nn.SiLU()
-    return nn.Sequential(nn.Conv2d(given, made, side, stride, side // 2), activation)
+def settle_norms(model: nn.Module, images: Tensor) -> None:
+    """Statistics that fit these images. With a positive mean, the activations bend little, and so
+    the network amplifies rounding about as little as a trained one."""
+    for layer in model.modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            layer.momentum = 1.0
+            layer.weight.fill_(0.5), layer.bias.fill_(0.5)
+    model.train()(images)
+    model.eval()
 
 
-def joined(small: Tensor, large: Tensor) -> Tensor:
-    return torch.cat([functional.interpolate(small, scale_factor=2.0), large], 1)
+def shape_scores(model: nn.Module, images: Tensor) -> None:
+    """Faint scores, of which CANDIDATES anchors in each image have one above SCORE."""
+    layers, seen = [branch[-1] for branch in model.model[-1].cv3], []
+    hooks = [layer.register_forward_hook(lambda *call: seen.append(call[2])) for layer in layers]
+    model(images)
+    means = [logits.mean((0, 2, 3)) for logits in seen]
+    peaks = [
+        (x - mean[:, None, None]).amax(1).flatten() for x, mean in zip(seen, means, strict=True)
+    ]
+    faintest = torch.cat(peaks).topk(CANDIDATES * len(images)).values[-1]
+    gain = (math.log(SCORE / (1 - SCORE)) - BACKGROUND_LOGIT) / faintest
+    for layer, mean, hook in zip(layers, means, hooks, strict=True):
+        layer.weight *= gain
+        layer.bias.copy_((layer.bias - mean) * gain + BACKGROUND_LOGIT)
+        hook.remove()
 
 
-class CrossStage(nn.Module):
-    def __init__(self, given: int, made: int, depth: int = 1, residual: bool = False) -> None:
+def export_yolo(name: str, batch: int, folder: Path) -> None:
+    from ultralytics import YOLO
+    from ultralytics.data.augment import LetterBox
+
+    yolo = YOLO(f"{name}.yaml")
+    frames = scenes(4) if batch > 1 else LetterBox(SIDE)(image=scenes(1, *FULL_HD)[0])[None]
+    images = torch.from_numpy(as_images(frames))
+    with torch.no_grad():
+        settle_norms(yolo.model, images)
+        shape_scores(yolo.model, images)
+    os.chdir(folder)
+    Path(yolo.export(format="onnx", imgsz=SIDE, batch=batch)).rename("model.onnx")
+
+
+class LogitsAndBoxes(nn.Module):
+    def __init__(self, detr: nn.Module) -> None:
         super().__init__()
-        half = made // 2
-        self.enter, self.leave = conv(given, made), conv((2 + depth) * half, made)
-        self.steps = nn.ModuleList(
-            nn.Sequential(conv(half, half, 3), conv(half, half, 3)) for _ in range(depth)
+        self.detr = detr
+
+    def forward(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        found = self.detr(pixel_values=images)
+        return found.logits, found.pred_boxes
+
+
+def detr(name: str) -> nn.Module:
+    import transformers as hf
+
+    if name == "detr_r50":
+        backbone = hf.ResNetConfig(out_features=["stage4"])
+        return hf.DetrForObjectDetection(hf.DetrConfig(backbone_config=backbone, num_labels=91))
+    widths = [64, 128, 256, 512]
+    backbone = hf.RTDetrResNetConfig(
+        hidden_sizes=widths, depths=[2] * 4, layer_type="basic", out_indices=[2, 3, 4]
+    )
+    return hf.RTDetrV2ForObjectDetection(
+        hf.RTDetrV2Config(
+            backbone_config=backbone,
+            encoder_in_channels=widths[1:],
+            hidden_expansion=0.5,
+            decoder_layers=3,
+            num_labels=CLASSES,
         )
-        self.residual = residual
-
-    def forward(self, x: Tensor) -> Tensor:
-        parts = list(self.enter(x).chunk(2, 1))
-        for step in self.steps:
-            parts.append(step(parts[-1]) + parts[-1] if self.residual else step(parts[-1]))
-        return self.leave(torch.cat(parts, 1))
+    )
 
 
-class Yolo(nn.Module):
-    """An anchor-free YOLO of the size of YOLOv8n, with its head of [B, 4 + 80, 8400]."""
-
-    BINS = 16
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.stem = conv(3, 16, 3, 2)
-        self.stages = nn.ModuleList(
-            nn.Sequential(conv(width // 2, width, 3, 2), CrossStage(width, width, depth, True))
-            for width, depth in ((32, 1), (64, 2), (128, 2), (256, 1))
-        )
-        self.narrow, self.widen = conv(256, 128), conv(512, 256)
-        self.up = nn.ModuleList([CrossStage(384, 128), CrossStage(192, 64)])
-        self.shrink = nn.ModuleList([conv(64, 64, 3, 2), conv(128, 128, 3, 2)])
-        self.down = nn.ModuleList([CrossStage(192, 128), CrossStage(384, 256)])
-        self.sides, self.classes = (
-            nn.ModuleList(
-                nn.Sequential(conv(width, made, 3), conv(made, made, 3), nn.Conv2d(made, made, 1))
-                for width in (64, 128, 256)
-            )
-            for made in (4 * self.BINS, CLASSES)
-        )
-
-    def forward(self, images: Tensor) -> Tensor:
-        maps = [self.stem(images)]
-        for stage in self.stages:
-            maps.append(stage(maps[-1]))
-        pools = [self.narrow(maps[-1])]
-        for _ in range(3):
-            pools.append(functional.max_pool2d(pools[-1], 5, 1, 2))
-        top = self.widen(torch.cat(pools, 1))
-        middle = self.up[0](joined(top, maps[-2]))
-        levels = [self.up[1](joined(middle, maps[-3]))]
-        for shrink, stage, lateral in zip(self.shrink, self.down, (middle, top), strict=True):
-            levels.append(stage(torch.cat([shrink(levels[-1]), lateral], 1)))
-        sides, scores = (
-            torch.cat([head(x).flatten(2) for head, x in zip(heads, levels, strict=True)], 2)
-            for heads in (self.sides, self.classes)
-        )
-        return torch.cat([self.boxes(sides), (2 * scores - 9).sigmoid()], 1)
-
-    def boxes(self, sides: Tensor) -> Tensor:
-        cells = [(x + 0.5, y + 0.5, 640 / n) for n in (80, 40, 20) for y, x in np.ndindex(n, n)]
-        grid = torch.tensor(cells).T
-        chances = sides.unflatten(1, (4, self.BINS)).transpose(1, 2).softmax(1)
-        steps = torch.arange(self.BINS, dtype=torch.float32).view(1, -1, 1, 1)
-        before, after = functional.conv2d(chances, steps)[:, 0].chunk(2, 1)
-        return torch.cat([grid[:2] + (after - before) / 2, before + after], 1) * grid[2]
+def conv(given: int, made: int, side: int = 1) -> nn.Module:
+    return nn.Sequential(nn.Conv2d(given, made, side, 1, side // 2), nn.LeakyReLU(0.1))
 
 
 class Darknet(nn.Module):
@@ -104,11 +109,9 @@ class Darknet(nn.Module):
         super().__init__()
         widths = (3, 16, 32, 64, 128, 256, 512)
         self.convs = nn.ModuleList(
-            conv(widths[i], widths[i + 1], 3, leaky=True) for i in range(len(widths) - 1)
+            conv(widths[i], widths[i + 1], 3) for i in range(len(widths) - 1)
         )
-        self.head = nn.Sequential(
-            conv(2048, 512, leaky=True), conv(512, 1024, 3, leaky=True), nn.Conv2d(1024, 255, 1)
-        )
+        self.head = nn.Sequential(conv(2048, 512), conv(512, 1024, 3), nn.Conv2d(1024, 255, 1))
 
     def forward(self, x: Tensor) -> Tensor:
         for layer in self.convs[:-1]:
@@ -118,21 +121,36 @@ class Darknet(nn.Module):
         return self.head(torch.cat([x, *pools], 1))
 
 
+def export(model: nn.Module, images: Tensor, path: Path, *outputs: str) -> None:
+    """At the last opset that stock TensorRT 8 reads rightly."""
+    names = {"input_names": ["images"], "output_names": list(outputs)}
+    torch.onnx.export(model, (images,), path, **names, opset_version=17, dynamo=False)
+
+
 def main(name: str, batch: int, folder: Path) -> None:
     torch.manual_seed(0)
-    if name in ("yolo", "darknet"):
-        model = (Yolo() if name == "yolo" else Darknet()).eval()
-        images = torch.rand(batch, 3, 640, 640)
+    path = folder / "model.onnx"
+    if name.startswith("yolo"):
+        export_yolo(name, batch, folder)
+    elif name == "darknet":
+        model, images = Darknet().eval(), torch.from_numpy(as_images(scenes(batch)))
         make_it_detect(model, images[:1])
-        names = {"input_names": ["images"], "output_names": ["head"]}
-        torch.onnx.export(
-            model, (images,), folder / "model.onnx", **names, opset_version=17, dynamo=False
+        export(model, images, path, "head")
+    elif "detr" in name:
+        model, images = (
+            LogitsAndBoxes(detr(name)).eval(),
+            torch.from_numpy(as_images(scenes(batch))),
         )
+        for layer in model.modules():  # some start at zero, which an exporter or a builder may drop
+            if isinstance(layer, nn.Linear | nn.Conv2d | nn.Embedding):
+                layer.reset_parameters()
+        make_it_detect(model, images)
+        export(model, images, path, "logits", "boxes")
     else:
-        model, images = export_detector(name, folder / "model.onnx")
+        model, images = export_detector(name, path)
         torch.save(model, folder / "model.pt")
         (folder / "torchvision.json").write_text('{"op": "model"}')
-    np.savez(folder / "inputs.npz", images=images.numpy())
+        np.savez(folder / "inputs.npz", images=images.numpy())
 
 
 if __name__ == "__main__":

@@ -7,11 +7,15 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from benchmarks.cases import SWEEP
+from benchmarks import deformable
+from benchmarks.cases import HEADLINE
+from benchmarks.frames import FRAMES
+from benchmarks.models import NAMES
+from benchmarks.run import AWAY
 
 HERE = Path(__file__).parent
 PAGE = HERE.parent / "docs" / "performance.md"
@@ -19,7 +23,7 @@ Results = dict[str, dict[str, Any]]
 
 
 def recorded(name: str) -> Results:
-    return json.loads((HERE / f"{name}.json").read_text())
+    return dict(json.loads((HERE / f"{name}.json").read_text()))
 
 
 def _time(microseconds: float | None) -> str:
@@ -33,55 +37,76 @@ def _against_peers(result: dict[str, Any]) -> list[str]:
 
 
 def _mebibytes(result: dict[str, Any]) -> str:
-    return f"{result['device_memory_bytes'] / 2**20:.1f}"
+    size = result.get("device_memory_bytes")
+    return "" if size is None else f"{size / 2**20:.1f}"
 
 
-def _table(titles: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    rule = ["---" if title in ("Case", "Model", "Peers", "compare") else "--:" for title in titles]
-    return "".join(f"| {' | '.join(cells)} |\n" for cells in (titles, rule, *rows))
+def _kernel_cells(result: dict[str, Any]) -> list[str]:
+    share = result.get("floor_us", 0) / result["ours_us"]
+    others = (_time(result.get(key)) for key in ("ours_cold_us", "stock_cold_us", "trimmed_us"))
+    floor = f"{share:.0%}" if share >= 0.01 else "<1%" if share else ""
+    return [floor, _mebibytes(result), *others]
 
 
-def _kernel_table(results: Results) -> str:
-    def row(name: str, result: dict[str, Any]) -> list[str]:
-        share = result.get("floor_us", 0) / result["ours_us"]
-        others = (_time(result.get(key)) for key in ("ours_cold_us", "stock_cold_us", "trimmed_us"))
-        floor = f"{share:.0%}" if share >= 0.01 else "<1%" if share else ""
-        return [f"`{name}`", *_against_peers(result), floor, _mebibytes(result), *others]
-
-    titles = "Case", "Ours", "Peers", "Ratio", "Floor", "MiB", "Cold", "Stock cold", "Trimmed"
-    return _table(titles, (row(name, result) for name, result in results.items()))
+def _model_cells(result: dict[str, Any]) -> list[str]:
+    kinds = result.get("profiled_us", {})
+    total = sum(kinds.values())
+    shares = (f"{kinds.get(k, 0) / total:.0%}" if total else "" for k in ("plugin", "reformat"))
+    return [*shares, _mebibytes(result), result["compare"]]
 
 
-def _model_table(results: Results) -> str:
-    def row(name: str, result: dict[str, Any]) -> list[str]:
-        kinds = result["profiled_us"]
-        shares = (f"{kinds.get(k, 0) / sum(kinds.values()):.0%}" for k in ("plugin", "reformat"))
-        pools = _time(result.get("native_pools_us"))
-        times = _against_peers(result)
-        return [f"`{name}`", *times, *shares, _mebibytes(result), pools, result["compare"]]
+def _setup(result: dict[str, Any]) -> str:
+    level = result.get("optimization_level")
+    built = "" if level is None else f" at optimization level {level}"
+    return f"{result['gpu'].partition(' (')[0]}, TensorRT {result['tensorrt']}{built}"
 
-    titles = "Model", "Ours", "Peers", "Ratio", "Plugins", "Reformats", "MiB", "Native pools"
-    return _table([*titles, "compare"], (row(name, result) for name, result in results.items()))
+
+def _quoted(names: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def _table(
+    results: Results,
+    names: Collection[str],
+    more_titles: Sequence[str],
+    more_cells: Callable[[dict[str, Any]], list[str]],
+) -> str:
+    """Under it stands where each case was measured, or that it was not."""
+    shown = {name: results[name] for name in names if name in results}
+    titles = ["Case", "Ours", "Peers", "Ratio", *more_titles]
+    rule = ["---" if title in ("Case", "Peers", "compare") else "--:" for title in titles]
+    rows = ([f"`{name}`", *_against_peers(r), *more_cells(r)] for name, r in shown.items())
+    setups: dict[str, list[str]] = {}
+    for name, result in shown.items():
+        setups.setdefault(_setup(result), []).append(name)
+    notes = [
+        f"{s}: {_quoted(cases)}." if len(setups) > 1 else f"{s}." for s, cases in setups.items()
+    ]
+    if missing := [name for name in names if name not in results]:
+        notes.append(f"No time is recorded for {_quoted(missing)}.")
+    lines = [f"| {' | '.join(cells)} |" for cells in (titles, rule, *rows)]
+    return "\n".join([*lines, "", *notes, ""])
 
 
 def with_tables(page: str) -> str:
     """The page with each table that follows a comment such as <!-- models --> written anew."""
-    kernels = recorded("results")
+    groups = {"kernels": HEADLINE, "frames": FRAMES, "deformable": deformable.CASES, "sweep": AWAY}
+    titles = "Floor", "MiB", "Cold", "Stock cold", "Trimmed"
     tables = {
-        "models": _model_table(recorded("models")),
-        "kernels": _kernel_table({n: r for n, r in kernels.items() if n not in SWEEP}),
-        "sweep": _kernel_table({n: r for n, r in kernels.items() if n in SWEEP}),
-        "frames": _kernel_table(recorded("frames")),
-        "deformable": _kernel_table(recorded("deformable")),
+        group: _table(recorded("results"), names, titles, _kernel_cells)
+        for group, names in groups.items()
     }
-    return re.sub(r"(<!-- (\w+) -->\n\n)(\|.*\n)*", lambda found: found[1] + tables[found[2]], page)
+    shares = "Plugins", "Reformats", "MiB", "compare"
+    tables["models"] = _table(recorded("models"), NAMES, shares, _model_cells)
+    block = r"(<!-- (\w+) -->\n\n)(\|.*\n)*\n(.+\n)*"
+    return re.sub(block, lambda found: found[1] + tables[found[2]], page)
 
 
 def draw_chart(target: Path) -> None:
     import matplotlib
     from matplotlib.figure import Figure
 
-    kernels = {name: r for name, r in recorded("results").items() if name not in SWEEP}
+    kernels = {name: r for name, r in recorded("results").items() if name not in AWAY}
     results = {name: r for name, r in (recorded("models") | kernels).items() if r["peer"]}
     ratios = [r["peer_us"] / r["ours_us"] for r in results.values()]
     labels = [f"{x:.1f}x {r['peer']}" for x, r in zip(ratios, results.values(), strict=True)]
@@ -89,13 +114,16 @@ def draw_chart(target: Path) -> None:
 
     figure = Figure(figsize=(8, 0.27 * len(results) + 1), layout="constrained")
     axes = figure.subplots()
-    bars = axes.barh(list(results), [ratio - 1 for ratio in ratios], left=1, color=colours)
-    axes.bar_label(bars, labels, padding=4, fontsize=9)
-    axes.set(xscale="log", xlim=(0.9, 5 * max(ratios)), ylim=(len(results) - 0.4, -0.6))
+    axes.barh(list(results), [ratio - 1 for ratio in ratios], left=1, color=colours)
+    for row, (ratio, label) in enumerate(zip(ratios, labels, strict=True)):
+        axes.text(1.05 * max(ratio, 1), row, label, va="center", fontsize=9)
+    axes.set(
+        xscale="log", xlim=(0.9 * min(1, *ratios), 5 * max(ratios)), ylim=(len(results) - 0.4, -0.6)
+    )
     axes.set_xticks((1, 2, 5, 10, 20, 50, 100), ("1", "2", "5", "10", "20", "50", "100"))
     axes.set_xlabel("Times as fast as the fastest peer (whole models in orange)")
-    setup = json.loads((HERE / "results.setup.json").read_text())
-    axes.set_title(f"{setup['gpu']}, TensorRT {setup['tensorrt']}", fontsize=10, loc="left")
+    setups = dict.fromkeys(map(_setup, results.values()))
+    axes.set_title("; ".join(setups), fontsize=10, loc="left")
     axes.spines[["top", "right"]].set_visible(False)
     # The same results give the same bytes.
     with matplotlib.rc_context({"svg.hashsalt": "", "svg.fonttype": "none"}):

@@ -1,4 +1,4 @@
-"""Runs the benchmarks beside their peers, and writes {case: {"ours_us", "peer", "peer_us", ...}}.
+"""Runs the benchmarks beside their peers, and records {case: {"ours_us", "peer", "peer_us", ...}}.
 
     python -m benchmarks.run [CASE...] [--sweep] [--torch-python PYTHON] [-o results.json]
 
@@ -23,12 +23,13 @@ import onnxruntime
 import trtsurgeon
 from benchmarks import deformable, timing
 from benchmarks.cases import HEADLINE, SWEEP, Work
-from benchmarks.frames import FRAMES
+from benchmarks.frames import FRAME_SWEEP, FRAMES
 from benchmarks.jobs import in_parallel
 from benchmarks.timing import cold_time, load, warm_time
 
 USUAL = HEADLINE | FRAMES | deformable.CASES
-CASES = USUAL | SWEEP
+AWAY = SWEEP | FRAME_SWEEP | deformable.SWEEP
+CASES = USUAL | AWAY
 
 
 def prepare(root: Path, name: str) -> dict[str, Any]:
@@ -41,7 +42,7 @@ def prepare(root: Path, name: str) -> dict[str, Any]:
     np.savez("inputs.npz", **work.inputs)
     if work.torchvision:
         Path("torchvision.json").write_text(json.dumps(work.torchvision))
-    if name in FRAMES:
+    if name in FRAMES | FRAME_SWEEP:
         _build_as_it_is(work)
     else:
         _replace_and_build(work)
@@ -89,9 +90,10 @@ def _retype_features(path: str) -> None:
 
 
 def measure(
-    folder: Path, facts: dict[str, Any], torchvision_us: float | None, bandwidth: float
+    folder: Path, facts: dict[str, Any], torch_us: float | None, bandwidth: float
 ) -> dict[str, Any]:
-    ours = load(folder / "ours.engine")
+    inputs = dict(np.load(folder / "inputs.npz"))
+    ours = load(folder / "ours.engine", inputs)
     result = {
         "ours_us": warm_time(ours),
         "ours_cold_us": cold_time(ours),
@@ -100,11 +102,11 @@ def measure(
     }
     if facts.get("least_bytes"):
         result["floor_us"] = facts["least_bytes"] / bandwidth
-    peers = {facts["torch_peer"]: torchvision_us} if torchvision_us else {}
+    peers = {facts["torch_peer"]: torch_us} if torch_us else {}
     if (folder / "trimmed.engine").exists():
-        result["trimmed_us"] = warm_time(load(folder / "trimmed.engine"))
+        result["trimmed_us"] = warm_time(load(folder / "trimmed.engine", inputs))
     if (folder / "stock.engine").exists():
-        stock = load(folder / "stock.engine")
+        stock = load(folder / "stock.engine", inputs)
         peers[facts["stock"]], result["stock_cold_us"] = warm_time(stock), cold_time(stock)
     if "stock_fails" in facts:
         result["stock_fails"] = facts["stock_fails"]
@@ -112,14 +114,11 @@ def measure(
 
 
 def measure_all(root: Path, facts: dict[str, Any], torch_python: str | None, output: Path) -> None:
-    torchvision, bandwidth = timing.time_torchvision(torch_python, root), timing.copy_bandwidth()
-    setup = {"torchvision": torchvision["version"], "copy_tb_per_s": bandwidth / 1e6}
-    setup["ultralytics"] = torchvision.get("ultralytics")
-    results = {}
+    folders, bandwidth = [root / name for name in facts], timing.copy_bandwidth()
+    torch_times = timing.time_torch_peers(torch_python, folders) if torch_python else {}
     for name in facts:
-        results[name] = measure(root / name, facts[name], torchvision["times"].get(name), bandwidth)
-        timing.show(name, results[name])
-        timing.record(output, results, **setup)
+        result = measure(root / name, facts[name], torch_times.get(name), bandwidth)
+        timing.record(output, {name: result}, list(CASES))
 
 
 def main() -> int:
@@ -133,7 +132,7 @@ def main() -> int:
     )
     parser.add_argument("-o", "--output", type=Path, default=Path("benchmarks/results.json"))
     options = parser.parse_args()
-    names = (options.cases or list(USUAL)) + list(SWEEP) * options.sweep
+    names = (options.cases or list(USUAL)) + (list(AWAY) if options.sweep else [])
 
     with tempfile.TemporaryDirectory() as temporary:
         facts = in_parallel(partial(prepare, Path(temporary)), names)

@@ -6,6 +6,8 @@ import ctypes
 import json
 import statistics
 import subprocess
+import time
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,24 +16,43 @@ import numpy as np
 from trtsurgeon.engine import cuda
 from trtsurgeon.engine.execution import Execution
 from trtsurgeon.engine.machine import find_gpu, pick_runtime
+from trtsurgeon.engine.process import TensorRtProcess
 from trtsurgeon.engine.running import EngineFile
 from trtsurgeon.engine.session import session_of
+from trtsurgeon.engine.stock import build_stock_engine
+from trtsurgeon.engine.timing_cache import TimingCache
+from trtsurgeon.lowering.settings import BuildSettings
 
 RUNS, CALLS = 7, 20
 COLD_BYTES = 200 << 20  # several times any L2 cache
 
 
-def load(engine: Path) -> Execution:
-    """The engine, warmed up on the inputs.npz beside it."""
+def build_stock(model: Path, engine: Path, cache: Path, level: int | None) -> None:
+    """The untouched file, with TensorRT's own FP16 flag."""
+    with TensorRtProcess(pick_runtime(None)) as process:
+        settings = BuildSettings(fp16=True, optimization_level=level)
+        process.call(build_stock_engine, model, engine, settings, TimingCache(cache, True))
+
+
+def load(engine: Path, inputs: Mapping[str, np.ndarray]) -> Execution:
+    """The engine, warmed up."""
     execution = Execution(session_of(pick_runtime(None)), EngineFile(engine))
-    with np.load(engine.with_name("inputs.npz")) as inputs:
-        execution.bind(dict(inputs))
+    execution.bind(inputs)
     execution.time(CALLS)
     return execution
 
 
 def warm_time(execution: Execution) -> float:
     return statistics.median(execution.time(RUNS, CALLS))
+
+
+def wall_time(call: Callable[[], Any]) -> float:
+    times = []
+    for _ in range((RUNS + 1) * CALLS):
+        start = time.perf_counter()
+        call()
+        times.append((time.perf_counter() - start) * 1e6)
+    return statistics.median(times[CALLS:])
 
 
 def cold_time(execution: Execution) -> float:
@@ -56,12 +77,11 @@ def copy_bandwidth() -> float:
     return 2 * size / events[2].microseconds_since(events[1])
 
 
-def time_torchvision(python: str | None, root: Path) -> dict[str, Any]:
-    if python is None:
-        return {"version": None, "times": {}}
+def time_torch_peers(python: str, folders: Sequence[Path]) -> dict[str, float]:
+    """By the name of each folder that asks for one."""
     script = Path(__file__).with_name("torch_peers.py")
-    printed = subprocess.run([python, script, root], stdout=subprocess.PIPE, check=True).stdout
-    return json.loads(printed.splitlines()[-1])
+    printed = subprocess.run([python, script, *folders], stdout=subprocess.PIPE, check=True).stdout
+    return dict(json.loads(printed.splitlines()[-1]))
 
 
 def with_fastest(peers: dict[str, float]) -> dict[str, Any]:
@@ -69,13 +89,13 @@ def with_fastest(peers: dict[str, float]) -> dict[str, Any]:
     return {"peer": fastest, "peer_us": peers[fastest] if fastest else None, "peers": peers}
 
 
-def show(name: str, result: dict[str, Any]) -> None:
-    ours, theirs = result["ours_us"], result["peer_us"]
-    ratio = f"{theirs / ours:6.2f}x {result['peer']} {theirs:.1f}" if theirs else ""
-    print(f"{name:22} {ours:9.1f} us {ratio}", flush=True)
-
-
-def record(output: Path, results: dict[str, Any], **setup: Any) -> None:
-    setup = {"gpu": str(find_gpu()), "tensorrt": session_of(pick_runtime(None)).version, **setup}
-    output.write_text(json.dumps(results, indent=1) + "\n")
-    output.with_suffix(".setup.json").write_text(json.dumps(setup, indent=1) + "\n")
+def record(output: Path, results: dict[str, dict[str, Any]], order: Sequence[str]) -> None:
+    """Prints them, and puts them in place of the file's results of the same names."""
+    kept = json.loads(output.read_text()) if output.exists() else {}
+    setup = {"gpu": str(find_gpu()), "tensorrt": session_of(pick_runtime(None)).version}
+    for name, result in results.items():
+        ours, theirs = result["ours_us"], result["peer_us"]
+        ratio = f"{theirs / ours:6.2f}x {result['peer']} {theirs:.1f}" if theirs else ""
+        print(f"{name:22} {ours:9.1f} us {ratio}", flush=True)
+        kept[name] = result | setup
+    output.write_text(json.dumps({n: kept[n] for n in order if n in kept}, indent=1) + "\n")

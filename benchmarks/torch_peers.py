@@ -1,6 +1,6 @@
 """Times the peers that run on torch. It may run under another Python than trtsurgeon.
 
-python torch_peers.py FOLDER    # reads FOLDER/*/torchvision.json, prints {case: microseconds}
+python torch_peers.py FOLDER...    # reads each one's torchvision.json, prints {name: microseconds}
 """
 
 from __future__ import annotations
@@ -12,6 +12,7 @@ import sys
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -86,13 +87,40 @@ def rotated_nms(t: Tensors, ours: Tensors, score: float, iou: float) -> Callable
     return call
 
 
+def yolo_steps(t: Tensors, side: int = 640) -> Callable[[], Any]:
+    """ultralytics' own predictor before and after an engine, from numpy to numpy."""
+    from ultralytics.models import yolo
+
+    frames, head, prototypes = list(t["frames"].cpu().numpy()), t["output0"], t.get("output1")
+    kind = (
+        yolo.detect.DetectionPredictor if prototypes is None else yolo.segment.SegmentationPredictor
+    )
+    classes = head.shape[1] - 4 - (0 if prototypes is None else prototypes.shape[1])
+    predictor = kind(
+        overrides={"conf": 0.25, "task": "detect" if prototypes is None else "segment"}
+    )
+    names = {number: str(number) for number in range(classes)}
+    predictor.model = SimpleNamespace(format="engine", fp16=False, stride=32, names=names)
+    predictor.imgsz, predictor.device, predictor.batch = (side, side), head.device, [["frame"]]
+
+    def call() -> Any:
+        outputs = head.clone() if prototypes is None else [head.clone(), prototypes]  # NMS edits it
+        (found,) = predictor.postprocess(outputs, predictor.preprocess(frames), frames)
+        return found.cpu().numpy()
+
+    assert len(call()) > 0
+    return call
+
+
 def prepare(folder: Path, op: str, **settings: Any) -> Callable[[], Any] | None:
-    if op in ("masks", "rotated_nms") and ultralytics is None:
+    if op in ("masks", "rotated_nms", "yolo_steps") and ultralytics is None:
         print(f"{folder.name} has no peer: {sys.executable} lacks ultralytics", file=sys.stderr)
         return None
     t = on_device(folder / "inputs.npz")
     if checked := {"letterbox": letterbox, "masks": masks, "rotated_nms": rotated_nms}.get(op):
         return checked(t, on_device(folder / "outputs.npz"), **settings)
+    if op == "yolo_steps":
+        return yolo_steps(t)
     if op == "model":
         return fastest_form(torch.load(folder / "model.pt", weights_only=False).cuda(), t["images"])
     if op == "deform_conv":
@@ -116,14 +144,11 @@ def prepare(folder: Path, op: str, **settings: Any) -> Callable[[], Any] | None:
 def main() -> None:
     times = {}
     with torch.inference_mode():
-        for job in sorted(Path(sys.argv[1]).glob("*/torchvision.json")):
-            if call := prepare(job.parent, **json.loads(job.read_text())):
-                times[job.parent.name] = microseconds(call)
-    versions = {
-        "version": torchvision.__version__,
-        "ultralytics": ultralytics and ultralytics.__version__,
-    }
-    print(json.dumps(versions | {"times": times}))
+        for folder in map(Path, sys.argv[1:]):
+            job = folder / "torchvision.json"
+            if job.exists() and (call := prepare(folder, **json.loads(job.read_text()))):
+                times[folder.name] = microseconds(call)
+    print(json.dumps(times))
 
 
 if __name__ == "__main__":

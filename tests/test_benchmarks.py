@@ -1,20 +1,54 @@
-from benchmarks import page
-from benchmarks.cases import HEADLINE, SWEEP
-from benchmarks.frames import FRAMES
-from benchmarks.run import CASES
+import json
+from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
+import pytest
 
-def row(text, name):
-    return next(line for line in text.splitlines() if line.startswith(f"| `{name}` |"))
+import trtsurgeon
+from benchmarks import models, page, run, timing
+from tests.support.graphs import save
+from tests.support.yolo_maps import yolo_maps
+from trtsurgeon.engine.note import EngineNote
+from trtsurgeon.engine.timing import LayerTime
 
 
 def test_the_performance_page_shows_the_recorded_results():
     text = page.PAGE.read_text()
     assert page.with_tables(text) == text
-    assert list(page.recorded("results")) in (list(CASES), list(HEADLINE | SWEEP))
-    assert list(page.recorded("frames")) == list(FRAMES)
-    recorded = {
-        name for file in ("results", "frames", "deformable") for name in page.recorded(file)
-    }
-    assert all("; no time is recorded |" in row(text, name) for name in CASES.keys() - recorded)
-    assert all(f"| `{name}` |" in text for name in [*CASES, *page.recorded("models")])
+    assert list(page.recorded("results")) == list(run.CASES)
+    assert page.recorded("models").keys() <= models.NAMES.keys()
+    assert all(f"`{name}`" in text for name in [*run.CASES, *models.NAMES])
+
+
+@pytest.mark.parametrize("name", ["yolo_frame", "yolo_int8", "rtdetr"])
+def test_what_is_measured_of_a_model_reaches_the_page(name, monkeypatch):
+    """With a real engine's note, and stand-ins for all that needs a GPU."""
+    folder, case = Path(name).absolute(), models.CASES[name]
+    folder.mkdir()
+    (folder / "verdict.txt").write_text("pass")
+    trtsurgeon.replace(save(yolo_maps()), **models.REWRITES[case.rewrite])
+    shapes = "frames:1x8x8x3" if case.from_host else None
+    built = trtsurgeon.build(runtime="rtx", opt_shapes=shapes, optimization_level=1)
+    info, fed = SimpleNamespace(note=EngineNote.from_file(built.engine)), {}
+
+    def load(path, feed):
+        fed[path.stem] = {key: array.dtype for key, array in feed.items()}
+        us = {"ours": 2.0, "peer": 3.0}[path.stem]
+        return SimpleNamespace(info=info, replays_graph=True, scratch_bytes=0, time=lambda *_: [us])
+
+    monkeypatch.setattr(timing, "load", load)
+    monkeypatch.setattr(timing, "find_gpu", lambda: "Card (compute capability 9.0)")
+    monkeypatch.setattr(models, "profile_layers", lambda *_: [LayerTime("a", "plugin", 0.5)])
+    monkeypatch.setattr(models, "engine_layers", lambda _: [])
+    monkeypatch.setattr(models, "from_host", lambda *_: {"ours_us": 4} | timing.with_fastest({}))
+    timing.record(folder / "models.json", models.measure(folder, "python"), list(models.NAMES))
+
+    results = json.loads((folder / "models.json").read_text())
+    assert list(results) == [given for given, source in models.NAMES.items() if source == name]
+    assert (results[name]["peer"], results[name]["peer_us"]) == (case.peer, 3)
+    assert fed["peer"] == {"images": np.float32}
+    monkeypatch.setattr(page, "recorded", {"models": results, "results": {}}.get)
+    text = page.with_tables("<!-- models -->\n\n\n")
+    assert f"| `{name}` | 2.0 | {case.peer} 3.0 | 1.5x | 100% | 0% | 0.0 | pass |" in text
+    assert "at optimization level 1.\nNo time is recorded for " in text

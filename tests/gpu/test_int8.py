@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 import trtsurgeon
-from benchmarks.int8 import count_layers, engine_layers
+from benchmarks.layers import count_layers, engine_layers
 from tests.gpu.building import build
 from tests.support.field import FIELD
 from tests.support.tiles import tile_data, tile_model
