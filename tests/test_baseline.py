@@ -1,15 +1,18 @@
-"""What `bench --baseline` builds."""
+"""What `bench --baseline` builds, and what `bench` says of a missing profile."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 import trtsurgeon
 from tests.support.families import frame, ultralytics
 from tests.support.graphs import export, save
+from trtsurgeon.commands.bench import _timed
 from trtsurgeon.engine.baseline import make_baseline
 from trtsurgeon.engine.note import EngineNote
-from trtsurgeon.engine.running import EngineInfo
+from trtsurgeon.engine.running import EngineFile, EngineInfo
+from trtsurgeon.engine.timing import LayerTime, Timing
 
 
 def baseline(original, feed, **settings):
@@ -33,3 +36,11 @@ def test_what_stock_cannot_build():
     trtsurgeon.replace(original, static=True)
     with pytest.raises(trtsurgeon.BadInput, match="TensorRT cannot"):
         baseline(original, feed)
+
+
+@pytest.mark.parametrize("profile", [False, True])
+@pytest.mark.parametrize("layers", [(), (LayerTime("conv", "native", 1.0),)])
+def test_a_profile_that_tensorrt_withholds_is_reported(layers, profile, caplog):
+    process = SimpleNamespace(call=lambda *_: Timing(1.0, 1.0, 1e6, 100, True, 0, layers))
+    assert _timed(process, EngineFile(Path("a.engine")), {}, profile).layers == layers
+    assert ("no layer's time for a.engine" in caplog.text) == (profile and not layers)

@@ -63,7 +63,7 @@ def bench(
         info = process.call(describe_engine, file)
         feed, origin = _feed(info, state, inputs, shapes)
         log.info("Timing %s", file.path)
-        result = BenchResult(file.path, origin, process.call(time_engine, file, feed, profile))
+        result = BenchResult(file.path, origin, _timed(process, file, feed, profile))
     if not baseline or state is None:
         return result
     original = state.fresh_models()[0]
@@ -72,11 +72,24 @@ def bench(
             stock = make_baseline(original, info, chosen, Path(folder, "baseline.engine"), feed)
             log.info("Timing the baseline")
             with TensorRtProcess(chosen) as process:
-                timing = process.call(time_engine, EngineFile(stock.engine), stock.feed, profile)
+                timing = _timed(process, EngineFile(stock.engine), stock.feed, profile)
     except BadInput as failure:
         return replace(result, baseline_fails=str(failure))
     speed_up = timing.median_us / result.timing.median_us
     return replace(result, baseline=timing, speed_up=speed_up, baseline_build=stock.description)
+
+
+def _timed(
+    process: TensorRtProcess, file: EngineFile, feed: dict[str, Array], profile: bool
+) -> Timing:
+    timing = process.call(time_engine, file, feed, profile)
+    if profile and not timing.layers:
+        log.warning(
+            "TensorRT gave no layer's time for %s. 8.6 gives none for an engine with auxiliary "
+            "streams; Nsight Systems shows its kernels.",
+            file.path.name,
+        )
+    return timing
 
 
 def _feed(
