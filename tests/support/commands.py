@@ -2,6 +2,7 @@
 
 import os
 import resource
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -13,7 +14,8 @@ AS_A_USER = ["setpriv", "--bounding-set=-dac_override,-dac_read_search"] * (os.g
 def start(*args, memory=None, file_size=None):
     """The limits are in bytes. The command gets a process group, as it does from a shell."""
 
-    def set_limits():
+    def prepare():
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # a script's background jobs ignore it
         for kind, limit in ((resource.RLIMIT_DATA, memory), (resource.RLIMIT_FSIZE, file_size)):
             if limit is not None:
                 resource.setrlimit(kind, (limit, limit))
@@ -24,7 +26,7 @@ def start(*args, memory=None, file_size=None):
         stderr=subprocess.PIPE,
         text=True,
         env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},  # its buffers grow with the cores
-        preexec_fn=set_limits,
+        preexec_fn=prepare,
         start_new_session=True,
     )
 
