@@ -11,11 +11,10 @@ import numpy as np
 import onnx
 
 from benchmarks.cases import Arrays, Work, detections, model_of
+from benchmarks.scenes import SIDE
 from trtsurgeon import ops
 from trtsurgeon.graph import Builder
 from trtsurgeon.graph.convert import to_proto
-
-SIDE = 640
 
 
 def _plugin_model(op: ops.PluginOp, inputs: Arrays, *outputs: str) -> onnx.ModelProto:

@@ -92,10 +92,8 @@ def with_tables(page: str) -> str:
     """The page with each table that follows a comment such as <!-- models --> written anew."""
     groups = {"kernels": HEADLINE, "frames": FRAMES, "deformable": deformable.CASES, "sweep": AWAY}
     titles = "Floor", "MiB", "Cold", "Stock cold", "Trimmed"
-    tables = {
-        group: _table(recorded("results"), names, titles, _kernel_cells)
-        for group, names in groups.items()
-    }
+    kernels = recorded("results")
+    tables = {key: _table(kernels, names, titles, _kernel_cells) for key, names in groups.items()}
     shares = "Plugins", "Reformats", "MiB", "compare"
     tables["models"] = _table(recorded("models"), NAMES, shares, _model_cells)
     block = r"(<!-- (\w+) -->\n\n)(\|.*\n)*\n(.+\n)*"

@@ -18,7 +18,8 @@ def test_the_performance_page_shows_the_recorded_results():
     assert page.with_tables(text) == text
     assert list(page.recorded("results")) == list(run.CASES)
     assert page.recorded("models").keys() <= models.NAMES.keys()
-    assert all(f"`{name}`" in text for name in [*run.CASES, *models.NAMES])
+    assert all(f"| `{name}` |" in text for name in [*run.CASES, *page.recorded("models")])
+    assert all(f"`{name}`" in text for name in models.NAMES)
 
 
 @pytest.mark.parametrize("name", ["yolo_frame", "yolo_int8", "rtdetr"])

@@ -55,18 +55,17 @@ def _match(node: Node) -> tuple[ops.PyramidNms, list[Value]] | None:
         return None
     try:
         decode = _decoding(node, maps, tables)
-        marked = decode([np.full(shape, mark / 8) for mark, shape in enumerate(shapes, 1)])
-        order, strides = _levels(shapes, *marked)
+        order, strides = _levels(shapes, decode)
         if sorted(order) != list(range(len(maps))):
             return None
         selection = nms.max_output, nms.score_threshold, nms.iou_threshold, nms.background_class
         op = ops.PyramidNms(strides, *selection, nms.class_agnostic, nms.best_class)
         random = np.random.default_rng(0)
-        arrays = [np.float16(2 * random.standard_normal(shape, np.float32)) for shape in shapes]
-        inputs = [np.asarray(arrays[place]) for place in order]
+        arrays = [2 * random.standard_normal(s, np.float32).astype(np.float16) for s in shapes]
+        inputs = [arrays[place] for place in order]
         b, values = scratch(*inputs)
         ours = Probe(values, op.decode(b, values)).run(*inputs)
-        agrees = all(map(_is_close, ours, decode(list(map(np.asarray, arrays)))))
+        agrees = all(map(_is_close, ours, decode(arrays)))
     except ProbeFailed:
         return None
     return (op, [maps[place] for place in order]) if agrees else None
@@ -123,17 +122,17 @@ def _decoding(node: Node, maps: list[Value], tables: list[Value]) -> Decode:
     return decode
 
 
-def _levels(
-    shapes: list[tuple[int, ...]], corners: Array, scores: Array
-) -> tuple[list[int], tuple[float, ...]]:
+def _levels(shapes: list[tuple[int, ...]], decode: Decode) -> tuple[list[int], tuple[float, ...]]:
     """The maps' places in our order and the strides, from a run with each map's mark all over it.
 
     A score then names its map, and each box is centred on its cell.
     """
-    marks = 1 / (1 + np.exp(-np.arange(1, len(shapes) + 1) / 8))
+    marks = np.arange(1, len(shapes) + 1) / 8
+    corners, scores = decode(list(map(np.full, shapes, marks)))
+    marked_scores = 1 / (1 + np.exp(-marks))
     logits, strides, first = list[int](), list[float](), 0
     while first < min(scores.shape[1], corners.shape[1]) and len(logits) < len(shapes):
-        logits.append(int(np.abs(marks - scores[0, first, 0]).argmin()))
+        logits.append(int(np.abs(marked_scores - scores[0, first, 0]).argmin()))
         # The first cell's centre is half a stride from the edge. The digits beyond are rounding.
         strides.append(float(f"{corners[0, first, 0] + corners[0, first, 2]:.4g}"))
         first += shapes[logits[-1]][2] * shapes[logits[-1]][3]

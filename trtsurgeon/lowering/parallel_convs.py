@@ -38,8 +38,9 @@ class _Branch:
 def merge_parallel_convs(job: Job) -> None:
     graph = job.model.graph
     for node in graph.walk():
-        branches = [_branch(value) for value in node.inputs] if node.is_op("Add") else []
-        found = sorted(filter(None, branches), key=lambda branch: branch.weights.size)
+        if not node.is_op("Add") or not all(value.made_by("Conv") for value in node.inputs):
+            continue  # before any weights are read: most of these are residuals
+        found = sorted(filter(None, map(_branch, node.inputs)), key=lambda one: one.weights.size)
         if len(found) != 2 or found[0].setting != found[1].setting:
             continue
         small, large = found

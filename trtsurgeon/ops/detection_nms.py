@@ -6,11 +6,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trtsurgeon.graph import Builder, Signature, Value
+from trtsurgeon.graph import Builder, Dim, Signature, Value
 from trtsurgeon.ops.base import INT32, PluginOp, dims, pad_rows
 from trtsurgeon.ops.grouped_nms import GroupedNms
 
 MOST_DETECTIONS = 1 << 24
+
+
+def detection_signatures(
+    images: Dim | None, most: int, boxes: np.dtype | None, scores: np.dtype | None, width: int = 4
+) -> list[Signature]:
+    """Of the count, the boxes, the scores, the classes and the source indices."""
+    rows = [images, most]
+    found: list[Signature] = [(boxes, [*rows, width]), (scores, rows)]
+    return [(INT32, [images, 1]), *found, (INT32, rows), (INT32, rows)]
 
 
 @dataclass(frozen=True)
@@ -43,10 +52,8 @@ class DetectionNms(PluginOp):
     pixel_offset: float = 0.0
 
     def signatures(self, inputs: Sequence[Value]) -> list[Signature]:
-        images = dims(inputs[1], 3)[0]
-        rows = [images, self.max_output]
-        found: list[Signature] = [(inputs[0].dtype, [*rows, 4]), (inputs[1].dtype, rows)]
-        return [(INT32, [images, 1]), *found, (INT32, rows), (INT32, rows)]
+        boxes, scores = inputs[:2]
+        return detection_signatures(dims(scores, 3)[0], self.max_output, boxes.dtype, scores.dtype)
 
     def define(self, b: Builder, inputs: Sequence[Value]) -> Sequence[Value]:
         floats = [b.cast(value, np.float32) for value in inputs]

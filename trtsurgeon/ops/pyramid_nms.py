@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from trtsurgeon.graph import Builder, Signature, Value
-from trtsurgeon.ops.base import FLOAT32, INT32, PluginOp, dims
-from trtsurgeon.ops.detection_nms import DetectionNms
+from trtsurgeon.ops.base import FLOAT32, PluginOp, dims
+from trtsurgeon.ops.detection_nms import DetectionNms, detection_signatures
 
 
 @dataclass(frozen=True)
@@ -31,10 +31,7 @@ class PyramidNms(PluginOp):
     best_class: bool = False
 
     def signatures(self, inputs: Sequence[Value]) -> list[Signature]:
-        images = dims(inputs[0], 4)[0]
-        rows = [images, self.max_output]
-        found: list[Signature] = [(FLOAT32, [*rows, 4]), (FLOAT32, rows)]
-        return [(INT32, [images, 1]), *found, (INT32, rows), (INT32, rows)]
+        return detection_signatures(dims(inputs[0], 4)[0], self.max_output, FLOAT32, FLOAT32)
 
     def define(self, b: Builder, inputs: Sequence[Value]) -> Sequence[Value]:
         suppression = DetectionNms(

@@ -10,8 +10,8 @@ from onnx import GraphProto
 
 from trtsurgeon.graph import Builder, Graph, Signature, Value
 from trtsurgeon.graph.convert import value_info
-from trtsurgeon.ops.base import INT32, PluginOp, dims, pad_rows
-from trtsurgeon.ops.detection_nms import DetectionNms
+from trtsurgeon.ops.base import PluginOp, dims, pad_rows
+from trtsurgeon.ops.detection_nms import DetectionNms, detection_signatures
 
 _EPSILON = 1e-7  # ProbIoU's guard against division by zero
 
@@ -51,9 +51,7 @@ class RotatedNms(PluginOp):
     def signatures(self, inputs: Sequence[Value]) -> list[Signature]:
         boxes, scores = inputs
         images = dims(scores, 3)[0]
-        rows = [images, self.max_output]
-        found: list[Signature] = [(boxes.dtype, [*rows, 5]), (scores.dtype, rows)]
-        return [(INT32, [images, 1]), *found, (INT32, rows), (INT32, rows)]
+        return detection_signatures(images, self.max_output, boxes.dtype, scores.dtype, width=5)
 
     def define(self, b: Builder, inputs: Sequence[Value]) -> Sequence[Value]:
         boxes, scores = (b.cast(value, np.float32) for value in inputs)
