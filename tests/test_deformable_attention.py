@@ -11,9 +11,11 @@ from hypothesis import strategies as st
 import trtsurgeon
 from tests.support.attention import attention
 from tests.support.field import FIELD, field_model
-from tests.support.graphs import Surgery, parse
+from tests.support.graphs import Surgery, parse, run
+from tests.support.lowering import lowered
 from trtsurgeon import ops
 from trtsurgeon.lowering.precision import to_half
+from trtsurgeon.ops.cpu import cpu_runner
 
 SIZES = [(6, 8), (3, 4), (2, 2)]
 
@@ -86,6 +88,35 @@ def test_in_fp16_only_the_values_are_half():
     (node,) = ops.plugin_nodes(model)
     assert [value.dtype for value in node.inputs] == ["f2", "f4", "f4", "i4"]
     assert trtsurgeon.build(fp16=True, runtime="rtx").precision == "fp16"
+
+
+@pytest.mark.parametrize(
+    ("dtype", "factor", "less", "op"),
+    [
+        (np.float16, 2, 1, ops.HalfDeformableAttention),
+        (np.float16, 1.5, 1, ops.DeformableAttention),
+        (np.float16, 2, 0.5, ops.DeformableAttention),
+        (np.float32, 2, 1, ops.DeformableAttention),
+    ],
+)
+def test_locations_are_read_in_half_only_where_the_model_has_them_so(dtype, factor, less, op):
+    kind = "float16" if dtype == np.float16 else "float"
+    text = f"""({kind}[2,4,6,7] x, {kind}[2,5,3,2] at, {kind}[2,1,5,3] w) => ({kind}[2,4,5] y) {{
+        scaled = Mul(factor, at) grid = Sub(scaled, less) samples = GridSample(x, grid)
+        weighted = Mul(samples, w) y = ReduceSum<keepdims=0>(weighted, axis)
+    }}"""
+    model = parse(text, axis=[3])
+    for name, number in (("factor", factor), ("less", less)):
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.array(number, dtype), name))
+    shapes, rng = (
+        {"x": (2, 4, 6, 7), "at": (2, 5, 3, 2), "w": (2, 1, 5, 3)},
+        np.random.default_rng(0),
+    )
+    feed = {name: (rng.integers(0, 65, shape) / 64).astype(dtype) for name, shape in shapes.items()}
+    Surgery(model)
+    assert trtsurgeon.build(fp16=True, runtime="rtx").plugins == {op.op_type: 1}
+    with cpu_runner(lowered("rewritten.onnx").model, "") as ours:
+        np.testing.assert_allclose(ours(feed)["y"], run(model, feed)["y"], atol=2e-3)
 
 
 @pytest.mark.parametrize("name", ["shapes/rtdetr", "graphs/rtdetr_v2"] * FIELD.exists())

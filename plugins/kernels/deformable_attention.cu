@@ -25,9 +25,14 @@ __device__ Level levelOf(DeformableAttention const& problem, int point) {
   return found;
 }
 
+__device__ float gridAt(float const* grid, uint64_t at) { return __ldg(grid + at); }
+__device__ float gridAt(__half const* locations, uint64_t at) {
+  return 2 * __half2float(__ldg(locations + at)) - 1;
+}
+
 // A warp takes one head of one query. There are few of those, so the time is that of one thread:
 // the points are spread over the warp too, each to a team of 2^teamBits threads.
-template <class P>
+template <class P, class Position>
 __global__ void __launch_bounds__(kThreads)
     deformableAttentionKernel(__grid_constant__ DeformableAttention const problem,
                               P* __restrict__ output, int teamBits, uint64_t rows) {
@@ -41,6 +46,8 @@ __global__ void __launch_bounds__(kThreads)
   int64_t const step = int64_t{problem.heads} * packs;
   P const* const values =
       static_cast<P const*>(problem.values.data) + image * problem.pixels * step + head * packs;
+  auto const* const positions = static_cast<Position const*>(problem.positions.data);
+  auto const* const weights = static_cast<Position const*>(problem.weights.data);
 
   for (int firstPack = 0; firstPack < packs; firstPack += team) {
     int const pack = firstPack + (place & (team - 1));
@@ -48,8 +55,8 @@ __global__ void __launch_bounds__(kThreads)
     for (int point = place >> teamBits; point < points && pack < packs;
          point += kWarpSize >> teamBits) {
       uint64_t const at = row * points + point;
-      float const x = problem.grid[2 * at], y = problem.grid[2 * at + 1];
-      float const weight = problem.weights[at];
+      float const x = gridAt(positions, 2 * at), y = gridAt(positions, 2 * at + 1);
+      float const weight = __ldg(weights + at);
       auto const [firstPixel, size] = levelOf(problem, point);
       BilinearSample const sample(((y + 1) * size.height - 1) / 2, ((x + 1) * size.width - 1) / 2,
                                   size);
@@ -71,7 +78,9 @@ void launch(DeformableAttention const& problem, void* output, cudaStream_t strea
   if (rows == 0 || problem.channels == 0) return;
   int teamBits = 0;
   while (1 << teamBits < std::min(problem.channels / P::kLanes, kWarpSize)) ++teamBits;
-  auto const kernel = deformableAttentionKernel<P>;
+  auto const kernel = problem.positions.precision == Precision::Half
+                          ? deformableAttentionKernel<P, __half>
+                          : deformableAttentionKernel<P, float>;
   kernel<<<blocksFor(rows * kWarpSize, kThreads), kThreads, 0, stream>>>(
       problem, static_cast<P*>(output), teamBits, rows);
 }

@@ -8,7 +8,7 @@
 namespace trtsurgeon {
 namespace {
 
-class DeformableAttention final : public Op {
+class DeformableAttention : public Op {
   std::vector<int> points_;
 
   void declare(AttributeTable& table) override {
@@ -21,11 +21,13 @@ class DeformableAttention final : public Op {
     return {{inputs[0][0], inputs[1][1], inputs[0][2], inputs[0][3]}};
   }
 
+  virtual DataType positionType() const { return DataType::Float; }
+
   bool acceptsLast(Tensors const& tensors) const override {
     switch (tensors.size() - 1) {
       case 0: return tensors[0].isLinearFloats();
       case 1:
-      case 2: return tensors.back().is(DataType::Float);
+      case 2: return tensors.back().is(positionType());
       case 3: return tensors.back().is(DataType::Int32);
       default: return tensors.back().isLike(tensors[0]);
     }
@@ -43,8 +45,8 @@ class DeformableAttention final : public Op {
   cudaError_t launch(Launch const& launch) const override {
     Tensors const& inputs = launch.inputs;
     kernels::DeformableAttention problem{.values = inputs[0].floats(),
-                                         .grid = inputs[1].as<float>(),
-                                         .weights = inputs[2].as<float>(),
+                                         .positions = inputs[1].floats(),
+                                         .weights = inputs[2].floats(),
                                          .sizes = inputs[3].as<int>(),
                                          .batch = inputs[0].dim(0),
                                          .pixels = inputs[0].dim(1),
@@ -58,7 +60,13 @@ class DeformableAttention final : public Op {
   }
 };
 
-CatalogEntry const entry(describe<DeformableAttention>("SurgeonDeformableAttention"));
+// An op of its own, since TensorRT 8 would round an FP32 grid for one that took either type.
+class HalfDeformableAttention final : public DeformableAttention {
+  DataType positionType() const override { return DataType::Half; }
+};
+
+CatalogEntry const single(describe<DeformableAttention>("SurgeonDeformableAttention"));
+CatalogEntry const half(describe<HalfDeformableAttention>("SurgeonHalfDeformableAttention"));
 
 }  // namespace
 }  // namespace trtsurgeon

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.support.deformable import deform_sample, deformable_attention
+from tests.support.deformable import deform_sample, deformable_attention, half_deformable_attention
 from tests.support.drawing import boxes, features, flag, float_type, pick, scores
 from tests.support.frame_cases import (
     letterbox,
@@ -283,5 +283,5 @@ GENERATORS = [
     *(leaky_relu, max_pool, spp, roi_align, pyramid_roi_align, distribute),
     *(nms, grouped_nms, nms_at_the_threshold, detection_nms, top_k, trim, paste_masks, keypoints),
     *(pyramid_top_k, half_roi_align, letterbox, prototype_masks, pyramid_nms, rotated_nms),
-    *(letterbox_to_half, deform_sample, deformable_attention),
+    *(letterbox_to_half, deform_sample, deformable_attention, half_deformable_attention),
 ]

@@ -31,3 +31,9 @@ def deformable_attention(rng):
     grid = rng.uniform(-1.3, 1.3, (*points, 2)).astype(np.float32)
     weights = rng.random(points, np.float32) / sum(op.points)
     return op, [values.astype(float_type(rng)), grid, weights, sizes]
+
+
+def half_deformable_attention(rng):
+    op, (values, grid, weights, sizes) = deformable_attention(rng)
+    inputs = [values, np.float16((grid + 1) / 2), np.float16(weights), sizes]
+    return ops.HalfDeformableAttention(**vars(op)), inputs

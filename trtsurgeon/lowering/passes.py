@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 
-import numpy as np
-
-from trtsurgeon import ops
 from trtsurgeon.graph import Model
 from trtsurgeon.graph.folding import fold
 from trtsurgeon.lowering.attention import limit_masks
+from trtsurgeon.lowering.half_operands import read_half_locations, read_half_rois
 from trtsurgeon.lowering.head_decoding import decode_in_nms
 from trtsurgeon.lowering.job import Job
 from trtsurgeon.lowering.level_top_k import join_level_top_ks
@@ -37,16 +35,6 @@ from trtsurgeon.lowering.tensorrt10 import scale_half_gemms, sum_in_parallel, tr
 from trtsurgeon.rules.batch_loops import unroll_batch_loops
 
 _LARGEST_FOLDED = 1 << 21
-
-
-def read_half_rois(job: Job) -> None:
-    """Spare the engine a cast of ROIs that the model has in half."""
-    for node in ops.plugin_nodes(job.model):
-        if node.is_op(ops.RoiAlign.kind()):
-            features, rois, _ = node.inputs
-            cast = rois.made_by("Cast")
-            if cast and features.dtype == np.float16 and cast.inputs[0].dtype == np.float16:
-                node.op, node.inputs[1] = ops.HalfRoiAlign.op_type, cast.inputs[0]
 
 
 def unroll_loops(job: Job) -> None:
@@ -90,6 +78,7 @@ BEFORE_HALF: tuple[Pass, ...] = (
     join_level_top_ks,
     read_half_rois,
     fold_constants,
+    read_half_locations,
     rejoin_splits,
     merge_parallel_convs,
     sum_in_parallel,

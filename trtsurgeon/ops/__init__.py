@@ -3,7 +3,7 @@
 from trtsurgeon.ops.base import DOMAIN, OPS, PluginOp
 from trtsurgeon.ops.catalog import expand, open_model, plugin_nodes, plugin_of
 from trtsurgeon.ops.deform_sample import DeformSample
-from trtsurgeon.ops.deformable_attention import DeformableAttention
+from trtsurgeon.ops.deformable_attention import DeformableAttention, HalfDeformableAttention
 from trtsurgeon.ops.detection_nms import DetectionNms
 from trtsurgeon.ops.distribute import DistributeFpnProposals
 from trtsurgeon.ops.grouped_nms import GroupedNms
@@ -31,6 +31,7 @@ __all__ = [
     "DetectionNms",
     "DistributeFpnProposals",
     "GroupedNms",
+    "HalfDeformableAttention",
     "HalfRoiAlign",
     "Keypoints",
     "LeakyRelu",

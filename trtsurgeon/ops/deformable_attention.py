@@ -48,3 +48,15 @@ class DeformableAttention(PluginOp):
         sums = b.reduce("ReduceSum", b.op("Mul", b.concat(samples, 3), weights), 3)
         result = b.transpose(b.reshape(sums, images, heads, depth, queries), 0, 3, 1, 2)
         return [b.cast(result, values.dtype)]
+
+
+class HalfDeformableAttention(DeformableAttention):
+    """For half weights, and half locations from 0 to 1 in place of the grid."""
+
+    op_type = "SurgeonHalfDeformableAttention"
+
+    def define(self, b: Builder, inputs: Sequence[Value]) -> Sequence[Value]:
+        values, locations, weights, sizes = inputs
+        doubled = b.op("Mul", b.cast(locations, np.float32), b.constant(2, np.float32))
+        grid = b.op("Sub", doubled, b.constant(1, np.float32))
+        return super().define(b, [values, grid, b.cast(weights, np.float32), sizes])
