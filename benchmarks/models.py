@@ -116,6 +116,7 @@ def feed_of(case: Case) -> Arrays:
 
 def build(root: Path, cache: Path, level: int | None, name: str) -> None:
     os.chdir(root / name)
+    Path("verdict.txt").unlink(missing_ok=True)  # it was that of the last engine
     case = CASES[name]
     ours = partial(trtsurgeon.build, fp16=True, optimization_level=level, timing_cache=cache)
     if case.peer == OUR_FP16:
@@ -150,6 +151,8 @@ def profile_of(execution: Execution) -> dict[str, Any]:
 
 def measure(folder: Path, torch_python: str) -> dict[str, dict[str, Any]]:
     os.chdir(folder)
+    if not Path("verdict.txt").exists():
+        sys.exit(f"The engine of {folder.name} is not checked. Add check to --steps.")
     case, verdict = CASES[folder.name], Path("verdict.txt").read_text()
     feed = peer_feed = feed_of(case)
     ours = timing.load(Path("ours.engine"), feed)
