@@ -55,14 +55,14 @@ def test_a_model_without_plugins_gets_none():
     assert not ops.plugin_nodes(staged(export("tv_retinanet_op17")[0]))
 
 
-def selected(name, choices):
+def selected(name, choices, **half_regions):
     trt, rounded = SimpleNamespace(IAlgorithmSelector=object, float16="half"), []
     layer = SimpleNamespace(name=name, num_inputs=2, num_outputs=1)
     algorithms = [
         SimpleNamespace(get_algorithm_io_info=[SimpleNamespace(dtype=t) for t in ends].__getitem__)
         for ends in choices
     ]
-    return region_selector(trt, rounded).select_algorithms(layer, algorithms), rounded
+    return region_selector(trt, rounded, half_regions).select_algorithms(layer, algorithms), rounded
 
 
 @given(st.lists(st.tuples(*[st.sampled_from(["half", "float", "int"])] * 3), min_size=1))
@@ -71,6 +71,19 @@ def test_a_region_has_no_half_border_or_is_reported(choices):
     exact = [place for place in everything if "half" not in choices[place]]
     assert selected(REGION, choices) == ((exact, []) if exact else (everything, [REGION]))
     assert selected("conv", choices) == (everything, [])
+
+
+@pytest.mark.parametrize(
+    ("name", "half_regions", "places"),
+    [
+        (REGION, {"last": 3}, [0, 1]),
+        ("{ForeignNode[weights + first...(Unnamed Layer* 7) [Shuffle]]}", {"first": 4}, [0, 1]),
+        (REGION, {"last": 2}, [0]),  # something else was fused with it
+        (REGION, {"las": 3}, [0]),
+    ],
+)
+def test_a_region_that_is_half_throughout_may_have_half_borders(name, half_regions, places):
+    assert selected(name, [["float"] * 3, ["half"] * 3], **half_regions) == (places, [])
 
 
 def test_a_half_region_that_does_not_build_has_its_own_cure():

@@ -8,9 +8,9 @@ from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 import trtsurgeon
-from tests.support.graphs import run, save
+from tests.support.graphs import assert_same, run, save
 from tests.support.lowering import lowered
-from tests.support.networks import GELUS, MASKS, NORMS, named, transformer
+from tests.support.networks import GELUS, MASKS, NORMS, named, small_detr, transformer
 from trtsurgeon.graph.convert import to_proto
 
 ATTENTION = {"qk", "logits", "masked", "p", "a"}
@@ -92,3 +92,47 @@ def test_a_row_that_is_all_masked_is_zero_also_where_softmax_gives_no_nan(target
         tensor.CopyFrom(numpy_helper.from_array(np.array(-3e38, np.float32), tensor.name))
     is_right = np.allclose(run(proto, feed)["y"], run(model, feed)["y"], atol=1e-5)
     assert is_right == (target == "8.6")
+
+
+@pytest.mark.parametrize("target", ["8.6", "rtx"])
+@pytest.mark.parametrize("hidden", [0, 3])
+def test_constant_positions_are_folded_and_a_mask_stays_only_if_it_hides(hidden, target):
+    model, feed = small_detr(hidden)
+    expected = run(model, feed)
+    proto = to_proto(lowered(model, target).model)
+    names = {node.name for node in proto.graph.node}
+    assert not names & {"places", "positions", "mask"}
+    assert names & {"masked", "lost", "w"} == ({"masked", "lost", "w"} if hidden else set())
+    assert_same(run(proto, feed), expected)
+
+
+def test_a_guard_stays_where_the_input_decides_the_mask():
+    assert {"lost", "w"} <= half_nodes(transformer("infinite")[0])
+
+
+@pytest.mark.parametrize("name", ["positions", "lost"])
+def test_keep_fp32_still_finds_a_node_that_would_go(name):
+    job = lowered(small_detr()[0], fp16=True, keep_fp32=(name,))
+    assert name in {node.name for node in job.model.graph.nodes}
+
+
+def fenced(target="8.6", keep_fp32=(), **options):
+    trtsurgeon.replace(save(small_detr(**options)[0]), "rewritten.onnx", all=True)
+    job = lowered("rewritten.onnx", target, fp16=True, keep_fp32=keep_fp32)
+    fences = [node for node in job.model.graph.nodes if node.op == "SurgeonLeakyRelu"]
+    return sorted(fence.inputs[0].producer.name for fence in fences), job.half_regions
+
+
+def test_tensorrt_8_gets_a_half_transformer_apart_from_the_boxes():
+    fences, regions = fenced()
+    assert fences == ["b", "c"]
+    assert {"flat", "p", "n", "b", "c"} <= regions.keys()
+    assert not {"projected", "sides", "boxes", "logits"} & regions.keys()
+    assert set(regions.values()) == {3}
+
+
+@pytest.mark.parametrize(
+    "options", [{"target": "rtx"}, {"refines": True}, {"pooled": False}, {"keep_fp32": ("q",)}]
+)
+def test_other_transformers_are_not_fenced(options):
+    assert fenced(**options) == ([], {})

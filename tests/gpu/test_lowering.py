@@ -38,6 +38,15 @@ def test_a_transformer_in_fp16(spelling):
     assert_passes(inputs=feed)
 
 
+def test_a_half_transformer_gives_fp32_boxes():
+    model, feed = networks.small_detr()
+    trtsurgeon.replace(save(model), all=True)
+    engine = build(fp16=True).engine
+    assert_passes(inputs=feed)
+    boxes = trtsurgeon.Engine(engine)(feed)["boxes"]
+    assert np.mean(boxes == np.float16(boxes)) < 0.5, "rounded to half"
+
+
 @pytest.mark.parametrize("fp16", [False, True])
 def test_a_quantized_model(fp16):
     trtsurgeon.replace(networks.quantized(nodes_to_exclude=["y"], **networks.SYMMETRIC))

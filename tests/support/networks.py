@@ -67,6 +67,40 @@ def transformer(mask="infinite", norm="fused", gelu="erf"):
     return model, {"x": f32(random.normal(size=(2, TOKENS, WIDTH))), "keep": keep}
 
 
+def small_detr(hidden=0, pooled=True, refines=False):
+    """As transformers exports it for a fixed size: positions, a mask that hides so many tokens, and
+    a guard. With `refines`, its boxes go back into it."""
+    random = np.random.default_rng(0)
+    pool = "MaxPool" if pooled else "AveragePool"
+    back = "at = MatMul(boxes, wp) again = Add(at, n) last = MatMul(again, wo)" * refines
+    body = f"""
+        features = Conv<strides=[2,2]>(x, wx)
+        maps = {pool}<kernel_shape=[2,2], strides=[2,2]>(features)
+        projected = Conv(maps, wm) flat = Reshape(projected, rows) t = Transpose<perm=[0,2,1]>(flat)
+        places = CumSum(ones, axis) angles = Mul(places, rates) positions = Sin(angles)
+        placed = Add(t, positions) q = MatMul(placed, wq) k0 = MatMul(placed, wk) v = MatMul(t, wv)
+        k = Transpose<perm=[0,2,1]>(k0) qk = MatMul(q, k) scaled = Div(qk, four)
+        hide = LessOrEqual(places, hidden) mask = Where(hide, minus_inf, zero)
+        masked = Add(scaled, mask) p = Softmax(masked) lost = IsNaN(p) w = Where(lost, zero, p)
+        a = MatMul(w, v) r = Add(a, t) n = LayerNormalization(r, gain, shift)
+        b = MatMul(n, wb) sides = Add(b, bb) boxes = Sigmoid(sides) {back}
+        c = MatMul({"last" if refines else "n"}, wc) logits = Add(c, bc)"""
+    shapes = {f"w{name}": (WIDTH, WIDTH) for name in "qkvo"} | {"wm": (WIDTH, WIDTH, 1, 1)}
+    shapes |= {"wx": (WIDTH, 3, 2, 2), "wb": (WIDTH, 4), "wc": (WIDTH, 5), "wp": (4, WIDTH)}
+    shapes |= {"rates": WIDTH, "shift": WIDTH, "bb": 4, "bc": 5}
+    constants = {name: random.normal(0, WIDTH**-0.5, shape) for name, shape in shapes.items()}
+    constants |= {
+        "ones": np.ones((64, 1)),
+        "axis": 0,
+        "rows": [1, WIDTH, 64],
+        "gain": np.ones(WIDTH),
+    }
+    constants |= {"four": 4.0, "zero": 0.0, "hidden": float(hidden), "minus_inf": -np.inf}
+    text = f"(float[1,3,32,32] x) => (float[1,64,5] logits, float[1,64,4] boxes) {{ {body} }}"
+    model = named(text, **{name: value for name, value in constants.items() if name in body})
+    return model, {"x": f32(random.random((1, 3, 32, 32)))}
+
+
 IMAGE = {"x": f32(np.random.default_rng(1).random((1, 16, 16, 16)))}
 SYMMETRIC = {"op_types_to_quantize": ["Conv"], "extra_options": {"ActivationSymmetric": True}}
 

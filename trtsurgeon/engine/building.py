@@ -32,6 +32,7 @@ class BuildRequest:
     single_tensors: Collection[str] = ()
     int8_tensors: Collection[str] = ()  # inside regions that run in INT8, whatever their type
     timing_cache: TimingCache | None = None
+    half_regions: Mapping[str, int] = field(default_factory=dict)  # as in lowering.Job
 
 
 def runtime_version(session: Session) -> str:
@@ -64,7 +65,8 @@ def build_engine(session: Session, request: BuildRequest) -> list[str]:
             types = request.single_tensors, request.half_tensors, request.int8_tensors
             tensorrt8.pin_layers(trt, network, config, *types)
             if tensorrt8.can_select(config):
-                config.algorithm_selector = _selector = tensorrt8.region_selector(trt, rounded)
+                selector = tensorrt8.region_selector(trt, rounded, request.half_regions)
+                config.algorithm_selector = selector
             else:
                 warnings.append(tensorrt8.UNSELECTED_WARNING)
     warnings += serialize(session, builder, network, config, request, rounded)

@@ -87,6 +87,7 @@ def make_engine(
             plugins=note.plugins,
             node_names=[node.name for node in nodes],
             half_tensors=halves,
+            half_regions=job.half_regions,
             single_tensors={value.name for value in values if value.dtype == np.float32},
             int8_tensors={
                 value.name

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from trtsurgeon.lowering.settings import BuildSettings
@@ -111,11 +112,13 @@ def pin_layers(
             layer.set_output_type(index, dtype)
 
 
-def region_selector(trt: Any, rounded: list[str]) -> Any:
+def region_selector(trt: Any, rounded: list[str], half_regions: Mapping[str, int]) -> Any:
     """Gives FP32 inputs and outputs to each region that its graph compiler fuses.
 
     All floats at a region's border have one type, whatever is pinned, so half would round the boxes
-    and scores among them. Regions that leave no such choice are added to `rounded`.
+    and scores among them. Regions that leave no such choice are added to `rounded`. One that
+    begins or ends with a node of `half_regions` has none among them, unless it has more borders
+    than is noted there.
     """
 
     def is_exact(layer: Any, choice: Any) -> bool:
@@ -125,6 +128,9 @@ def region_selector(trt: Any, rounded: list[str]) -> Any:
     def select(_: Any, layer: Any, choices: list[Any]) -> list[int]:
         places = list(range(len(choices)))
         if not layer.name.startswith(_REGION):
+            return places
+        ends = re.split(r"\.\.\.| \+ ", layer.name.removeprefix(_REGION).removesuffix("]}"))
+        if layer.num_inputs + layer.num_outputs <= max(half_regions.get(end, 0) for end in ends):
             return places
         exact = [place for place in places if is_exact(layer, choices[place])]
         if places and not exact:

@@ -32,6 +32,8 @@ class Job:
     target: Target
     obstacles: list[Obstacle] = field(default_factory=list)
     half: HalfReport | None = None
+    # The nodes that TensorRT 8 may fuse in half, each with its region's number of borders.
+    half_regions: dict[str, int] = field(default_factory=dict)
 
     def refuse(self, node: str, problem: str, cure: str, kind: Kind = "unsupported") -> None:
         """Later passes still run, so that `inspect` can list all that is wrong."""

@@ -31,7 +31,9 @@ from trtsurgeon.lowering.tensorrt8.nodes import (
     warn_of_cubic_sampling,
     zero_hidden_rows,
 )
+from trtsurgeon.lowering.tensorrt8.transformers import free_transformers
 from trtsurgeon.lowering.tensorrt10 import scale_half_gemms, sum_in_parallel, trim_as_integers
+from trtsurgeon.lowering.transformer_tables import drop_idle_masks, fold_tables
 from trtsurgeon.rules.batch_loops import unroll_batch_loops
 
 _LARGEST_FOLDED = 1 << 21
@@ -83,6 +85,8 @@ BEFORE_HALF: tuple[Pass, ...] = (
     merge_parallel_convs,
     sum_in_parallel,
     check_data_dependence,
+    fold_tables,
+    drop_idle_masks,
     zero_hidden_rows,
     limit_masks,
     name_nodes,
@@ -94,6 +98,7 @@ PASSES = (
     cast_frames_once,
     scale_half_gemms,
     add_fences,
+    free_transformers,
     warn_of_data_dependence,
     use_old_grid_modes,
 )

@@ -16,7 +16,7 @@ from trtsurgeon.graph import Builder, Graph, Node, Value
 from trtsurgeon.graph.evaluate import MOVES, moved_inputs
 from trtsurgeon.lowering.job import Job
 
-_IDENTITY = ops.LeakyRelu(1.0)
+FENCE = ops.LeakyRelu(1.0)
 _BROADCASTING = ("Add", "Sub", "Mul", "Div", "Min", "Max")
 
 
@@ -35,7 +35,7 @@ def add_fences(job: Job) -> None:
     for value, readers in fenced.items():
         if readers:
             b = Builder.replacing(value.producer or readers[0])
-            (same,) = _IDENTITY.add(b, b.unsqueeze(value, 0) if value.shape == () else value)
+            (same,) = FENCE.add(b, b.unsqueeze(value, 0) if value.shape == () else value)
             for reader in readers:
                 reader.rewire(value, same)
     graph.tidy()

@@ -1,0 +1,93 @@
+"""Computes a transformer's position embeddings and masks, which a fixed image size makes constant.
+
+TensorRT would fold them too, but only after it has been told their types and given their readers.
+Known here, they need no FP32 layers, and a mask that hides nothing can go.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from trtsurgeon.graph import Builder, Node, Value
+from trtsurgeon.graph.evaluate import EXACT
+from trtsurgeon.graph.probing import Probe, ProbeFailed
+from trtsurgeon.lowering.attention import Attention, find_attention
+from trtsurgeon.lowering.job import Job
+from trtsurgeon.lowering.precision import is_named
+
+_ON_TABLES = EXACT | {"Sin", "Cos", "Log", "Exp", "Sqrt", "Pow", "CumSum", "Einsum", "Resize"}
+_LARGEST_TABLE = 1 << 22
+_LARGEST_HARMLESS = 1e30  # added to logits or multiplied with them, it leaves them finite
+
+
+def fold_tables(job: Job) -> None:
+    graph = job.model.graph
+    if not any(find_attention(graph)):
+        return
+    weights: dict[Value, None] = {}  # that are too large for the analysis to have read
+    tables: dict[Value, None] = {}
+
+    def is_known(value: Value) -> bool:
+        is_weight = value.stored is not None and value.is_float and value not in graph.inputs
+        return value.constant is not None or value in tables or is_weight
+
+    for node in graph.nodes:
+        if _may_fold(job, node) and all(is_known(value) for value in node.inputs if value):
+            tables |= dict.fromkeys(node.outputs)
+            weights |= {v: None for v in node.inputs if v.stored is not None and v.constant is None}
+    read = [v for v in tables if any(not tables.keys() & n.outputs for n in v.consumers)]
+    if not read:
+        return
+    stored = [job.model.read(value.stored) for value in weights if value.stored is not None]
+    try:
+        contents = Probe(list(weights), read).run(*stored)
+    except ProbeFailed:  # such as for half, in which onnxruntime lacks some ops
+        return
+    for value, content in zip(read, contents, strict=True):
+        assert value.producer is not None
+        b = Builder.replacing(value.producer)
+        b.replace(value, b.constant(content))
+    graph.tidy()
+
+
+def _may_fold(job: Job, node: Node) -> bool:
+    return (
+        node.kind in _ON_TABLES - {"Constant"}
+        and not is_named(node, job.settings.keep_fp32)
+        and all(v.size is not None and v.size <= _LARGEST_TABLE for v in node.outputs)
+        and not any(n.is_op("QuantizeLinear") for v in node.outputs for n in v.consumers)
+    )
+
+
+def drop_idle_masks(job: Job) -> None:
+    """Also PyTorch's guard for rows that are all masked. Between the Softmax and the product with
+    the values, it keeps TensorRT from fusing the attention."""
+    for attention in list(find_attention(job.model.graph)):
+        if any(is_named(node, job.settings.keep_fp32) for node in attention.nodes):
+            continue
+        if _hides_no_row(attention):
+            for node in attention.nodes:
+                test = node.inputs[0].made_by("IsNaN") if node.is_op("Where") else None
+                if test in attention.nodes and test and node.inputs[2] is test.inputs[0]:
+                    _skip(node, node.inputs[2])
+        for node in attention.on_logits:
+            for logits, mask in (node.inputs, node.inputs[::-1]) if node.is_op("Add") else ():
+                content = job.model.content(mask)
+                if content is not None and not content.any():
+                    _skip(node, logits)
+    job.model.graph.tidy()
+
+
+def _hides_no_row(attention: Attention) -> bool:
+    for source, node in zip(attention.on_logits, attention.on_logits[1:], strict=False):
+        for value in node.inputs:
+            if value.is_float and value.producer is not source:
+                content = node.graph.model.content(value)
+                if content is None or not (np.abs(content) < _LARGEST_HARMLESS).all():
+                    return False
+    return True
+
+
+def _skip(node: Node, value: Value) -> None:
+    if value.shape is not None and value.shape == node.output.shape:  # or it would broadcast
+        Builder.replacing(node).replace(node.output, value)
