@@ -136,3 +136,17 @@ def test_tensorrt_8_gets_a_half_transformer_apart_from_the_boxes():
 )
 def test_other_transformers_are_not_fenced(options):
     assert fenced(**options) == ([], {})
+
+
+def test_large_embeddings_are_folded_and_transposed_weights_are_not():
+    random = np.random.default_rng(0)
+    model = named(
+        """(float[1,160,160] x) => (float[1,160,160] y) {
+            positions = Sin(learned) placed = Add(x, positions) turned = Transpose(w)
+            q = MatMul(placed, turned) qk = MatMul(q, x) p = Softmax(qk) y = MatMul(p, x) }""",
+        **{name: random.normal(0, 0.1, (160, 160)) for name in ("learned", "w")},
+    )
+    feed = {"x": np.float32(random.normal(0, 0.3, (1, 160, 160)))}
+    expected, proto = run(model, feed), to_proto(lowered(model).model)
+    assert {node.name for node in proto.graph.node} & {"positions", "turned"} == {"turned"}
+    assert_same(run(proto, feed), expected)

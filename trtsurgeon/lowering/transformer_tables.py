@@ -11,6 +11,7 @@ import numpy as np
 from trtsurgeon.graph import Builder, Node, Value
 from trtsurgeon.graph.evaluate import EXACT
 from trtsurgeon.graph.probing import Probe, ProbeFailed
+from trtsurgeon.graph.quantization import LAYERS
 from trtsurgeon.lowering.attention import Attention, find_attention
 from trtsurgeon.lowering.job import Job
 from trtsurgeon.lowering.precision import is_named
@@ -24,23 +25,25 @@ def fold_tables(job: Job) -> None:
     graph = job.model.graph
     if not any(find_attention(graph)):
         return
-    weights: dict[Value, None] = {}  # that are too large for the analysis to have read
-    tables: dict[Value, None] = {}
-
-    def is_known(value: Value) -> bool:
-        is_weight = value.stored is not None and value.is_float and value not in graph.inputs
-        return value.constant is not None or value in tables or is_weight
-
+    # Each with the weights behind it that are too large for the analysis to have read.
+    tables: dict[Value, list[Value]] = {}
     for node in graph.nodes:
-        if _may_fold(job, node) and all(is_known(value) for value in node.inputs if value):
-            tables |= dict.fromkeys(node.outputs)
-            weights |= {v: None for v in node.inputs if v.stored is not None and v.constant is None}
-    read = [v for v in tables if any(not tables.keys() & n.outputs for n in v.consumers)]
+        unknown = [value for value in node.inputs if value and value.constant is None]
+        if _may_fold(job, node) and all(v in tables or _is_weight(job, v) for v in unknown):
+            behind = {weight: None for value in unknown for weight in tables.get(value, [value])}
+            tables |= {value: list(behind) for value in node.outputs}
+    read = [
+        value
+        for value in tables
+        if any(not tables.keys() & reader.outputs for reader in value.consumers)
+        and not any(_takes_as_weights(reader, value) for reader in value.consumers)
+    ]
     if not read:
         return
+    weights = list({weight: None for value in read for weight in tables[value]})
     stored = [job.model.read(value.stored) for value in weights if value.stored is not None]
     try:
-        contents = Probe(list(weights), read).run(*stored)
+        contents = Probe(weights, read).run(*stored)
     except ProbeFailed:  # such as for half, in which onnxruntime lacks some ops
         return
     for value, content in zip(read, contents, strict=True):
@@ -55,8 +58,16 @@ def _may_fold(job: Job, node: Node) -> bool:
         node.kind in _ON_TABLES - {"Constant"}
         and not is_named(node, job.settings.keep_fp32)
         and all(v.size is not None and v.size <= _LARGEST_TABLE for v in node.outputs)
-        and not any(n.is_op("QuantizeLinear") for v in node.outputs for n in v.consumers)
     )
+
+
+def _is_weight(job: Job, value: Value) -> bool:
+    return value.stored is not None and value.is_float and value not in job.model.graph.inputs
+
+
+def _takes_as_weights(node: Node, value: Value) -> bool:
+    """Some exports transpose or cast all of them, and folding those would copy the whole model."""
+    return node.is_op("QuantizeLinear") or (node.is_op(*LAYERS) and value in node.inputs[1:])
 
 
 def drop_idle_masks(job: Job) -> None:
