@@ -79,9 +79,9 @@ def _table(
     setups: dict[str, list[str]] = {}
     for name, result in shown.items():
         setups.setdefault(_setup(result), []).append(name)
-    notes = [
-        f"{s}: {_quoted(cases)}." if len(setups) > 1 else f"{s}." for s, cases in setups.items()
-    ]
+    by_use = sorted(setups, key=lambda setup: -len(setups[setup]))
+    notes = [f"{setup}." for setup in by_use[:1]]
+    notes += [f"For {_quoted(setups[setup])}: {setup}." for setup in by_use[1:]]
     if missing := [name for name in names if name not in results]:
         notes.append(f"No time is recorded for {_quoted(missing)}.")
     lines = [f"| {' | '.join(cells)} |" for cells in (titles, rule, *rows)]
@@ -121,7 +121,7 @@ def draw_chart(target: Path) -> None:
     axes.set_xticks((1, 2, 5, 10, 20, 50, 100), ("1", "2", "5", "10", "20", "50", "100"))
     axes.set_xlabel("Times as fast as the fastest peer (whole models in orange)")
     setups = dict.fromkeys(map(_setup, results.values()))
-    axes.set_title("; ".join(setups), fontsize=10, loc="left")
+    axes.set_title("\n".join(setups), fontsize=9, loc="left")
     axes.spines[["top", "right"]].set_visible(False)
     # The same results give the same bytes.
     with matplotlib.rc_context({"svg.hashsalt": "", "svg.fonttype": "none"}):
