@@ -71,8 +71,7 @@ def _takes_as_weights(node: Node, value: Value) -> bool:
 
 
 def drop_idle_masks(job: Job) -> None:
-    """Also PyTorch's guard for rows that are all masked. Between the Softmax and the product with
-    the values, it keeps TensorRT from fusing the attention."""
+    """Also PyTorch's guard for rows that are all masked, to leave plain attention to fuse."""
     for attention in list(find_attention(job.model.graph)):
         if any(is_named(node, job.settings.keep_fp32) for node in attention.nodes):
             continue
