@@ -150,3 +150,18 @@ def test_large_embeddings_are_folded_and_transposed_weights_are_not():
     expected, proto = run(model, feed), to_proto(lowered(model).model)
     assert {node.name for node in proto.graph.node} & {"positions", "turned"} == {"turned"}
     assert_same(run(proto, feed), expected)
+
+
+def test_a_transformer_that_a_branch_reads_keeps_fp32_borders():
+    """The branch computes boxes, and may be fused with it."""
+    model = named(
+        """(float[1,16,16] x, bool flag) => (float[1,16,16] y) {
+            t = MatMul(x, w) n = LayerNormalization(t, gain) h = MatMul(n, w)
+            y = If(flag) <
+                then_branch = boxes () => (float[1,16,16] a) { b = MatMul(h, w) a = Exp(b) },
+                else_branch = others () => (float[1,16,16] c) { d = MatMul(h, w) c = Sin(d) }
+            > }""",
+        w=np.eye(16),
+        gain=np.ones(16),
+    )
+    assert lowered(model, "8.6", fp16=True).half_regions == {}

@@ -18,9 +18,10 @@ from trtsurgeon.lowering.tensorrt8.fences import FENCE
 
 
 def free_transformers(job: Job) -> None:
-    if job.target.strongly_typed:
-        return
     graph = job.model.graph
+    # It may fuse an If or a Loop with all around it, and so with any FP32 arithmetic inside.
+    if job.target.strongly_typed or any(node.bodies for node in graph.nodes):
+        return
     graph.tidy()
     seen: set[Node] = set()
     for start in list(graph.nodes):
