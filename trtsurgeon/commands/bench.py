@@ -85,7 +85,7 @@ def _timed(
     timing = process.call(time_engine, file, feed, profile)
     if profile and not timing.layers:
         log.warning(
-            "TensorRT gave no layer's time for %s. 8.6 gives none for an engine with auxiliary "
+            "TensorRT gave no layer's time for %s. 8.6 can do that for an engine with auxiliary "
             "streams; Nsight Systems shows its kernels.",
             file.path.name,
         )
