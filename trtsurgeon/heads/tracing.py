@@ -14,6 +14,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trtsurgeon.graph import Dim, Graph, Node, Value
+from trtsurgeon.graph.neighbours import reach, readers_of
 
 SELECTING = ("NonMaxSuppression", "TopK")
 _KEEPING = (
@@ -319,12 +320,4 @@ def _taken_places(node: Node, value: Value, rank: int) -> dict[int, Sequence[int
 
 
 def feeds_a_layer(node: Node) -> bool:
-    seen, pending = {node}, [node]
-    while pending:
-        for reader in (reader for value in pending.pop().outputs for reader in value.consumers):
-            if reader.is_op("MatMul", "Gemm"):
-                return True
-            if reader not in seen:
-                seen.add(reader)
-                pending.append(reader)
-    return False
+    return any(later.is_op("MatMul", "Gemm") for later in reach([node], readers_of))

@@ -7,12 +7,11 @@ once plugins keep the FP32 arithmetic behind it out of its region.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-
 import numpy as np
 
 from trtsurgeon import ops
 from trtsurgeon.graph import Builder, Node
+from trtsurgeon.graph.neighbours import reach, readers_of, sources_of
 from trtsurgeon.lowering.job import Job
 from trtsurgeon.lowering.tensorrt8.fences import FENCE
 
@@ -27,13 +26,13 @@ def free_transformers(job: Job) -> None:
     for start in list(graph.nodes):
         if start in seen or not start.is_op("LayerNormalization") or not _is_half(start):
             continue
-        region = {start} | _reach([start], _half_neighbours)
+        region = {start} | reach([start], _half_neighbours)
         seen |= region
-        around = {n for node in region for n in (*_sources(node), *_readers(node))} - region
+        around = {n for node in region for n in (*sources_of(node), *readers_of(node))} - region
         singles = [node for node in graph.nodes if node in around and _is_fused(node)]
         exits = [node for node in singles if not _narrows_an_input(node)]
         # What leaves and comes back would cut it into regions whose borders are not known here.
-        is_whole = _reach(region, _sources) & _reach(region, _readers) <= region
+        is_whole = reach(region, sources_of) & reach(region, readers_of) <= region
         # A model without plugins must give an engine that loads without our library.
         can_fence = not exits or bool(ops.plugin_nodes(job.model))
         if is_whole and can_fence and all(_widens(cast, region) for cast in exits):
@@ -44,7 +43,7 @@ def free_transformers(job: Job) -> None:
 
 
 def _narrows_an_input(node: Node) -> bool:
-    return node.is_op("Cast") and not _sources(node) and node.output.dtype == np.float16
+    return node.is_op("Cast") and not sources_of(node) and node.output.dtype == np.float16
 
 
 def _widens(node: Node, region: set[Node]) -> bool:
@@ -67,23 +66,5 @@ def _is_half(node: Node) -> bool:
     return all(value.dtype != np.float32 or value.constant is not None for value in values)
 
 
-def _sources(node: Node) -> list[Node]:
-    return [value.producer for value in node.reads() if value.producer]
-
-
-def _readers(node: Node) -> list[Node]:
-    return [reader for value in node.outputs for reader in value.consumers]
-
-
 def _half_neighbours(node: Node) -> list[Node]:
-    return [n for n in (*_sources(node), *_readers(node)) if _is_fused(n) and _is_half(n)]
-
-
-def _reach(starts: Iterable[Node], step: Callable[[Node], list[Node]]) -> set[Node]:
-    found: set[Node] = set()
-    pending = list(starts)
-    while pending:
-        new = set(step(pending.pop())) - found
-        found |= new
-        pending += new
-    return found
+    return [n for n in (*sources_of(node), *readers_of(node)) if _is_fused(n) and _is_half(n)]
