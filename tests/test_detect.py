@@ -16,6 +16,7 @@ from tests.support.families import TASKS, frame, ultralytics
 from tests.support.frames import EndToEnd, assert_same, photos, plainly
 from trtsurgeon.engine import cuda, detection
 from trtsurgeon.engine.running import EngineTensor
+from trtsurgeon.heads.resizing import resize, rows_read
 from trtsurgeon.lowering.profiles import Profile
 
 
@@ -35,7 +36,7 @@ class Execution:
     """It runs the restored model, and counts the bytes that are copied."""
 
     def __init__(self, model, least, most):
-        profile = Profile((least, 1, 1, 3), (most, 90, 90, 3), (most, 90, 90, 3))
+        profile = Profile((least, 1, 1, 3), (most, 90, 90, 3), (most, 400, 600, 3))
         model.pipeline.write(metadata := {})
         frames = EngineTensor("frames", "uint8", (-1, -1, -1, 3), profile)
         self.info = SimpleNamespace(note=SimpleNamespace(metadata=metadata), inputs=[frames])
@@ -57,6 +58,10 @@ class Execution:
         self.copied += size
         ctypes.memmove(target, source, size)
 
+    def upload_runs(self, target, source, size, pitch, count):
+        for start in range(0, count * pitch, pitch):
+            self.copy(target + start, source + start, size)
+
     def wait(self):
         pass
 
@@ -67,7 +72,6 @@ def model(monkeypatch, request):
         monkeypatch.setattr(cuda, name, Memory)
     monkeypatch.setattr(cuda, "is_on_this_gpu", bool)
     monkeypatch.setattr(cuda, "wait_for", bool)
-    monkeypatch.setattr(detection, "_PART_BYTES", 500)
     task, flags = getattr(request, "param", ("segment", {}))
     return EndToEnd(ultralytics(task, batch="n"), max_detections=60, **flags)
 
@@ -78,7 +82,9 @@ def model(monkeypatch, request):
 @settings(max_examples=6)
 @given(
     groups=st.lists(
-        st.tuples(st.sampled_from([(40, 60), (90, 7)]), st.integers(0, 3), st.booleans()),
+        st.tuples(
+            st.sampled_from([(40, 60), (90, 7), (192, 200)]), st.integers(0, 3), st.booleans()
+        ),
         max_size=3,
     ),
     batches=st.sampled_from([(1, 1), (1, 2), (3, 3)]),
@@ -104,9 +110,29 @@ def test_only_the_rows_that_count_come_back(model):
 
 
 @pytest.mark.parametrize(
+    ("size", "share"), [((192, 288), 1 / 3), ((256, 90), 1 / 2), ((384, 576), 1 / 3)]
+)
+def test_only_the_rows_that_the_resize_reads_go_up(model, size, share):
+    execution, pixels = Execution(model, 1, 1), frame(*size)
+    (found,) = detection.Detector(execution).detect(pixels)
+    assert_same(found, model.detect(pixels))
+    assert execution.copied == pixels.size * share + 4 + len(found) * (6 * 4 + 2 * 64 * 96)
+
+
+@settings(max_examples=300)
+@given(period=st.integers(1, 40), taps=st.integers(1, 9), repeats=st.integers(1, 400))
+def test_the_other_rows_have_no_weight(period, taps, repeats):
+    pixels = np.random.default_rng(period).integers(0, 256, (period * repeats, 1, 3), np.uint8)
+    length, rows = rows_read(len(pixels), taps * repeats)
+    is_read = np.isin(np.arange(len(pixels)) % length, rows)
+    spoilt = np.where(is_read[:, None, None], pixels, ~pixels)
+    np.testing.assert_array_equal(*(resize(p, taps * repeats, 1) for p in (spoilt, pixels)))
+
+
+@pytest.mark.parametrize(
     ("frames", "message"),
     [
-        (frame(91, 5), "is 91x5, and the engine takes 1x1 to 90x90"),
+        (frame(401, 5), "is 401x5, and the engine takes 1x1 to 400x600"),
         (frame(9, 9) / 255, "This is float64"),
         (frame(9, 9)[..., 0], r"uint8 \[9, 9\]"),
         (None, "A frame is uint8"),

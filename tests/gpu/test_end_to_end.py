@@ -44,6 +44,12 @@ def test_frames_of_any_size_in_fp32(caplog):
     assert "is 50x8000, and the engine takes 1x1 to 4320x7680" in caplog.text
     engine = trtsurgeon.Engine(built.engine)
     assert [len(found) for found in engine.detect(np.full((9, 9, 3), 114, np.uint8))] == [0]
+    pipeline = Pipeline.read(engine.note.metadata)
+    for seed, size in enumerate([(192, 288), (256, 90), (384, 576), (333, 500), (4000, 2)]):
+        pixels = frame(*size, seed)  # of the first three, only some rows are uploaded
+        (found,) = engine.detect(pixels)
+        assert_same(found, *unpack(engine({"frames": pixels[None]}), pipeline))
+        assert len(found) > 0 or size == (4000, 2)
     with pytest.raises(trtsurgeon.BadInput, match="takes 1x1 to 4320x7680"):
         engine.detect(frame(4321, 8))
 

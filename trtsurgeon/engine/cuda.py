@@ -17,6 +17,7 @@ from trtsurgeon.graph import Array, DType
 
 _CAPTURE_THIS_THREAD = 1
 _POINTER_DEVICE = 9
+_HOST_MEMORY, _DEVICE_MEMORY = 1, 2
 DEFAULT_STREAM = 1
 
 
@@ -140,6 +141,13 @@ class Stream:
         """Between any two of the GPU's memory and page-locked memory, without waiting."""
         if size:
             call("cuMemcpyAsync", c_void_p(target), c_void_p(source), c_size_t(size), self.handle)
+
+    def upload_runs(self, target: int, source: int, size: int, pitch: int, count: int) -> None:
+        """`count` runs of `size` bytes, which start `pitch` apart on both sides."""
+        # CUDA_MEMCPY2D gives each side an x, y, kind, host and device address, array and pitch.
+        host = 0, 0, _HOST_MEMORY, source, 0, 0, pitch
+        device = 0, 0, _DEVICE_MEMORY, 0, target, 0, pitch
+        call("cuMemcpy2DAsync_v2", (c_size_t * 16)(*host, *device, size, count), self.handle)
 
     def capture(self, enqueue: Callable[[], bool]) -> Replay | None:
         """What `enqueue` launches as a CUDA graph, or None if it fails or waits on the host."""

@@ -14,10 +14,8 @@ from trtsurgeon.engine.frames import Frame, batches, split_frames
 from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Array
 from trtsurgeon.heads.pipeline import FRAMES, Pipeline
-from trtsurgeon.heads.resizing import place
+from trtsurgeon.heads.resizing import Placement, place, rows_read
 from trtsurgeon.heads.results import COUNT, Detections
-
-_PART_BYTES = 1 << 20  # one part of a frame travels while the next is being staged
 
 
 class Detector:
@@ -46,32 +44,43 @@ class Detector:
             cuda.wait_for(stream)
         found: list[Detections] = []
         for batch in batches(frames, self._profile.max[0]):
-            self._upload(batch)
+            placement = place(batch[0].shape[0], batch[0].shape[1], self._pipeline.preparation)
+            _sources = self._upload(batch, placement)
             self._execution.launch()
-            found += self._download(batch)
+            found += self._download(len(batch), placement)
         return found
 
-    def _upload(self, batch: Sequence[Frame]) -> None:
-        """Where the engine needs a larger batch, the rest is whatever the memory holds."""
+    def _upload(self, batch: Sequence[Frame], placement: Placement) -> list[Array]:
+        """Returns the arrays that the copies may still be reading.
+
+        The rows that the resize skips, and any further frames that the engine's least batch needs,
+        are whatever the memory holds.
+        """
         shape = max(len(batch), self._profile.min[0]), *batch[0].shape
         size, line = math.prod(shape[1:]), math.prod(shape[2:])
         if self._frames.size < math.prod(shape):
             self._frames = cuda.Buffer(math.prod(shape))
         self._execution.bind({FRAMES: cuda.DeviceArray(self._frames, shape, np.dtype(np.uint8))})
+        period, rows = rows_read(shape[1], placement.size[1])
+        start, sources = rows.start * line, []
         for index, frame in enumerate(batch):
+            target = self._frames.address + index * size
             if frame.pixels is None:
-                self._stream.copy(self._frames.address + index * size, frame.address, size)
+                self._stream.copy(target, frame.address, size)
                 continue
-            staging, rows = self._host(FRAMES, len(batch) * size), max(_PART_BYTES // line, 1)
-            for row in range(0, len(frame.pixels), rows):
-                part, start = frame.pixels[row : row + rows], index * size + row * line
-                staging.bytes[start : start + part.size].reshape(part.shape)[...] = part
-                self._stream.copy(self._frames.address + start, staging.address + start, part.size)
+            sources.append(pixels := np.ascontiguousarray(frame.pixels))
+            self._stream.upload_runs(
+                target + start,
+                pixels.ctypes.data + start,
+                size=len(rows) * line,
+                pitch=period * line,
+                count=shape[1] // period,
+            )
+        return sources
 
-    def _download(self, batch: Sequence[Frame]) -> list[Detections]:
+    def _download(self, images: int, placement: Placement) -> list[Detections]:
         outputs = self._execution.outputs()
-        (counts,) = self._fetch({COUNT: outputs.pop(COUNT)}, 0, len(batch)).values()
-        placement = place(batch[0].shape[0], batch[0].shape[1], self._pipeline.preparation)
+        (counts,) = self._fetch({COUNT: outputs.pop(COUNT)}, 0, images).values()
         return [
             Detections.of(self._fetch(outputs, image, count), self._pipeline, placement)
             for image, count in enumerate(counts.tolist())

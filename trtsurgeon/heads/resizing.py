@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -65,6 +66,16 @@ def resize(frame: Array, height: int, width: int) -> Array:
         line = sum(lines[:, c] * w[:, None] for c, w in zip(columns, across, strict=True))
         total += weight[:, None, None] * (line >> 4) >> 16
     return (total >> 2).astype(np.uint8)
+
+
+def rows_read(source: int, target: int) -> tuple[int, range]:
+    """A resize's taps repeat. Their period, and the rows of each period that can have a weight.
+
+    From 1080 rows to 360, only the middle one of every three counts.
+    """
+    period = source // math.gcd(source, target)
+    margin = max((source - target) // (2 * target), 0)
+    return period, range(margin, period - margin)
 
 
 def _taps(source: int, target: int, flat_ends: bool) -> tuple[Array, Array]:
