@@ -9,11 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import trtsurgeon
-from tests.support.graphs import assert_same, export, save, single
+from tests.support import networks
+from tests.support.graphs import assert_same, export, save, shape_flags, single
 from tests.support.lowering import lowered
 from trtsurgeon import ops
 from trtsurgeon.engine.building import BuildRequest, _failure
-from trtsurgeon.engine.tensorrt8 import region_selector
+from trtsurgeon.engine.process import TensorRtProcess
+from trtsurgeon.engine.tensorrt8 import allow_varying_images, region_selector
 from trtsurgeon.graph.storage import read_proto
 from trtsurgeon.lowering.tensorrt8.fences import add_fences
 from trtsurgeon.ops.cpu import cpu_runner
@@ -53,6 +55,39 @@ def test_the_clip_limits_and_scales_of_a_varying_image_size_are_fenced(static):
 
 def test_a_model_without_plugins_gets_none():
     assert not ops.plugin_nodes(staged(export("tv_retinanet_op17")[0]))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "shape", "has_products", "switched"),
+    [
+        ("float", (1, 3, -1, -1), False, [("dynamic shapes", False)]),
+        ("half", (1, 3, 64, -1), False, [("dynamic shapes", False)]),
+        ("float", (1, 3, -1, -1), True, []),
+        ("float", (-1, 3, 64, 64), False, []),
+        ("uint8", (-1, -1, -1, 3), False, []),
+    ],
+)
+def test_varying_images_stay_out_of_the_graph_compiler(dtype, shape, has_products, switched):
+    features = SimpleNamespace(FASTER_DYNAMIC_SHAPES_0805="dynamic shapes")
+    trt, calls = SimpleNamespace(uint8="uint8", PreviewFeature=features), []
+    inputs = [SimpleNamespace(dtype=dtype, shape=shape)]
+    network = SimpleNamespace(num_inputs=1, get_input=inputs.__getitem__)
+    config = SimpleNamespace(set_preview_feature=lambda *call: calls.append(call))
+    allow_varying_images(trt, network, config, has_products)
+    assert calls == switched
+
+
+@pytest.mark.parametrize("fp16", [False, True])
+def test_the_builder_is_told_of_attention_and_not_of_a_box_head(fp16, monkeypatch):
+    requests, call = [], TensorRtProcess.call
+    monkeypatch.setattr(
+        TensorRtProcess, "call", lambda *args: requests.extend(args[2:]) or call(*args)
+    )
+    path, feed = export("variants/maskrcnn_dynhw_op17")
+    trtsurgeon.replace(path, static=True)
+    trtsurgeon.build(fp16=fp16, runtime="rtx", **shape_flags(path, feed))
+    trtsurgeon.build(save(networks.small_detr()[0]), "detr.engine", fp16=fp16, runtime="rtx")
+    assert [request.has_products for request in requests] == [False, True]
 
 
 def selected(name, choices, **half_regions):

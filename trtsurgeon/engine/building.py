@@ -33,6 +33,7 @@ class BuildRequest:
     int8_tensors: Collection[str] = ()  # inside regions that run in INT8, whatever their type
     timing_cache: TimingCache | None = None
     half_regions: Mapping[str, int] = field(default_factory=dict)  # as in lowering.Job
+    has_products: bool = False  # of two computed tensors, as attention has
 
 
 def runtime_version(session: Session) -> str:
@@ -59,6 +60,7 @@ def build_engine(session: Session, request: BuildRequest) -> list[str]:
     if request.int8_tensors:  # so that the engine can tell which layers really run in INT8
         config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
     if session.is_legacy:
+        tensorrt8.allow_varying_images(trt, network, config, request.has_products)
         if request.int8_tensors:
             config.set_flag(trt.BuilderFlag.INT8)
         if request.half_tensors or (request.int8_tensors and request.settings.fp16):

@@ -23,6 +23,7 @@ from trtsurgeon.graph.quantization import has_int8, in_int8_region
 from trtsurgeon.graph.storage import save
 from trtsurgeon.heads.pipeline import NAMES_KEY
 from trtsurgeon.heads.results import computes_in_half
+from trtsurgeon.lowering.attention import is_product
 from trtsurgeon.lowering.passes import lower
 from trtsurgeon.lowering.precision import HalfReport
 from trtsurgeon.lowering.settings import BuildSettings
@@ -88,6 +89,7 @@ def make_engine(
             node_names=[node.name for node in nodes],
             half_tensors=halves,
             half_regions=job.half_regions,
+            has_products=any(map(is_product, nodes)),
             single_tensors={value.name for value in values if value.dtype == np.float32},
             int8_tensors={
                 value.name

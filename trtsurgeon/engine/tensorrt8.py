@@ -35,6 +35,17 @@ def configure(trt: Any, builder: Any, config: Any, settings: BuildSettings) -> N
         config.add_optimization_profile(builder.create_optimization_profile())
 
 
+def allow_varying_images(trt: Any, network: Any, config: Any, has_products: bool) -> None:
+    """8.6 hands a head of varying size to its graph compiler, which fails on those of torchvision.
+
+    A transformer builds only with that compiler. Behind a letterbox, only the batch varies.
+    """
+    inputs = map(network.get_input, range(network.num_inputs))
+    varies = any(tensor.dtype != trt.uint8 and -1 in tuple(tensor.shape)[2:] for tensor in inputs)
+    if varies and not has_products:
+        config.set_preview_feature(trt.PreviewFeature.FASTER_DYNAMIC_SHAPES_0805, False)
+
+
 def is_false_alarm(complaint: str) -> bool:
     """8.5 can refuse its graph compiler's part of a timing cache that it wrote.
 

@@ -34,7 +34,7 @@ def find_attention(graph: Graph) -> Iterator[Attention]:
                 yield Attention((*before, node), frozenset((*before, node, *after)))
 
 
-def _is_product(node: Node) -> bool:
+def is_product(node: Node) -> bool:
     """Of two computed tensors: with weights, it is a linear layer."""
     return node.is_op(*_PRODUCTS) and all(value.stored is None for value in node.inputs)
 
@@ -43,7 +43,7 @@ def _path_from_product(value: Value, room: int) -> list[Node] | None:
     node = value.producer
     if node is None or not room or not value.is_float:
         return None
-    if _is_product(node):
+    if is_product(node):
         return [node]
     if not node.is_op(*_ON_LOGITS):
         return None
@@ -56,7 +56,7 @@ def _to_product(node: Node) -> list[Node]:
     """PyTorch's export puts Where(IsNaN(p), 0, p) on this way."""
     found = []
     for reader in node.output.consumers:
-        if _is_product(reader):
+        if is_product(reader):
             found.append(reader)
         elif reader.is_op(*_VIEWS, "Where") and (rest := _to_product(reader)):
             test = reader.inputs[0].made_by("IsNaN")
