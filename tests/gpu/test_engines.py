@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import numpy as np
+import onnxruntime
 import pytest
 
 import trtsurgeon
@@ -85,6 +86,15 @@ def test_one_static_engine_takes_several_image_sizes(name, fp16, caplog):
     assert_passes(inputs=feed)
     assert_passes(inputs={"images": np.tile(feed["images"], (1, 1, 2, 1))[..., :100, :77]})
     check_replay(built.engine, feed)
+
+
+def test_engine_runs_data_dependent_shapes_for_a_range_of_sizes():
+    """`compare` runs engines through Polygraphy, so it does not show this."""
+    path, feed = export("tv_fasterrcnn_dynhw_op17")
+    (expected,) = onnxruntime.InferenceSession(path).run(["scores"], feed)
+    trtsurgeon.replace(path, all=True)
+    found = trtsurgeon.Engine(build(**shape_flags(path, feed)).engine)(feed)
+    np.testing.assert_allclose(found["scores"], expected, atol=1e-4)
 
 
 def test_a_dynamic_retinanet_builds_in_fp16_for_one_size(caplog):
