@@ -129,7 +129,7 @@ def test_a_half_region_that_does_not_build_has_its_own_cure():
     assert "--fp16" not in str(_failure("build", log, request, ["{ForeignNode[other]}"]))
 
 
-def test_a_region_that_loses_its_row_count_has_its_own_cure():
+def test_the_failure_to_run_a_range_of_sizes_has_its_own_cure():
     said = "2: [runner.cpp::graphIndexFromBinding::207] Error Code 2: Internal Error"
     assert "replace --static" in str(run_failure(said))
     assert "memory free" in str(run_failure("Cuda Runtime (out of memory)"))
