@@ -15,7 +15,6 @@ from tests.support.lowering import lowered
 from trtsurgeon import ops
 from trtsurgeon.engine.building import BuildRequest, _failure
 from trtsurgeon.engine.process import TensorRtProcess
-from trtsurgeon.engine.running import run_failure
 from trtsurgeon.engine.tensorrt8 import allow_varying_images, region_selector
 from trtsurgeon.graph.storage import read_proto
 from trtsurgeon.lowering.tensorrt8.fences import add_fences
@@ -127,12 +126,6 @@ def test_a_half_region_that_does_not_build_has_its_own_cure():
     log = f"Could not find any implementation for node {REGION}."
     assert "without --fp16" in str(_failure("build", log, request, [REGION]))
     assert "--fp16" not in str(_failure("build", log, request, ["{ForeignNode[other]}"]))
-
-
-def test_the_failure_to_run_a_range_of_sizes_has_its_own_cure():
-    said = "2: [runner.cpp::graphIndexFromBinding::207] Error Code 2: Internal Error"
-    assert "replace --static" in str(run_failure(said))
-    assert "memory free" in str(run_failure("Cuda Runtime (out of memory)"))
 
 
 @pytest.mark.parametrize(

@@ -37,6 +37,7 @@ class Execution:
         self._allocator = self._make_allocator()
         self._bound: list[tuple[int, tuple[int, ...]]] | None = None
         self._launches = 0  # with the present addresses and shapes
+        self._is_data_dependent = False  # as far as is known
         self._can_capture = True
         self._replay: cuda.Replay | None = None
 
@@ -79,27 +80,41 @@ class Execution:
         if bound == self._bound:
             return
         self._bound, self._launches, self._replay = None, 0, None
+        self._set_inputs(bound)
+        if not self._is_data_dependent:
+            self._set_outputs()
+            if self._is_data_dependent:  # so the context is a new one
+                self._set_inputs(bound)
+        self._bound = bound
+
+    def _set_inputs(self, bound: list[tuple[int, tuple[int, ...]]]) -> None:
         for tensor, (address, shape) in zip(self.info.inputs, bound, strict=True):
             self.context.set_input_shape(tensor.name, shape)
             self.context.set_tensor_address(tensor.name, address)
+
+    def _set_outputs(self) -> None:
         shapes = current_shapes(self._session, self.context, self.info)
         if isinstance(shapes, str):
             raise BadInput(
                 "The inputs' shapes do not fit each other. Give the axes that they share, such as "
                 f"the batch, one length. TensorRT said:\n{shapes}"
             )
+        self._shapes.update(shapes)
+        if any(-1 in shape for shape in shapes.values()):
+            self._leave_outputs_to_the_allocator()
+            return
         for tensor in self.info.outputs:
-            self._shapes[tensor.name] = shape = shapes[tensor.name]
-            if -1 in shape:
-                self._can_capture = False
-                self._buffer(tensor.name, 0)
-                self.context.set_output_allocator(tensor.name, self._allocator)
-            else:
-                size = math.prod(shape) * np.dtype(tensor.dtype).itemsize
-                self.context.set_tensor_address(
-                    tensor.name, self._buffer(tensor.name, size).address
-                )
-        self._bound = bound
+            size = math.prod(shapes[tensor.name]) * np.dtype(tensor.dtype).itemsize
+            self.context.set_tensor_address(tensor.name, self._buffer(tensor.name, size).address)
+
+    def _leave_outputs_to_the_allocator(self) -> None:
+        """TensorRT 8.6 can fail to run a context that was asked for a data-dependent shape."""
+        self._is_data_dependent, self._can_capture = True, False
+        del self.context  # there, only one context at a time can hold a profile
+        self.context = create_context(self._session, self.engine)
+        for tensor in self.info.outputs:
+            self._buffer(tensor.name, 0)
+            self.context.set_output_allocator(tensor.name, self._allocator)
 
     def launch(self) -> None:
         # TensorRT finishes setting up in the first launch, so the second is the one to capture.

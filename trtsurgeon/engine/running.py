@@ -211,11 +211,7 @@ def run_engine(session: Session, file: EngineFile, feed: dict[str, Array]) -> di
 
 
 def run_failure(said: str) -> BadInput:
-    cure = (
-        "TensorRT 8.6 can fail on data-dependent shapes with a range of image sizes. Rewrite the "
-        "model with `trtsurgeon replace --static`, and build again."
-        if "graphIndexFromBinding" in said
-        else "Check that the model takes these inputs in onnxruntime, and that the GPU has memory "
-        "free."
+    return BadInput(
+        "The engine failed to run. Check that the model takes these inputs in onnxruntime, and "
+        f"that the GPU has memory free. TensorRT said:\n{said}"
     )
-    return BadInput(f"The engine failed to run. {cure} TensorRT said:\n{said}")
