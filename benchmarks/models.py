@@ -2,9 +2,8 @@
 
     python -m benchmarks.models [CASE...] --torch-python PYTHON [--timing-cache FILE]
 
-Engines are built one at a time, since builders slow each other down, and share a timing cache, so
-that a layer which two have in common gets the same kernel. With --folder, exports and engines are
-kept, and --steps can run apart: `prepare` needs no GPU.
+Engines are built one at a time, since builders slow each other down, and share a timing cache.
+With --folder, exports and engines are kept, and --steps can run apart: `prepare` needs no GPU.
 """
 
 from __future__ import annotations
