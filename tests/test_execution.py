@@ -11,10 +11,12 @@ from hypothesis import strategies as st
 
 from trtsurgeon.engine import cuda, execution
 from trtsurgeon.engine.running import EngineInfo, EngineTensor
+from trtsurgeon.errors import BadInput
 from trtsurgeon.lowering.profiles import Profile
 
+MISFIT = 10  # a length that the profile takes, and the network does not
 INFO = EngineInfo(
-    (EngineTensor("scores", "float32", (-1,), Profile((1,), (4,), (9,))),),
+    (EngineTensor("scores", "float32", (-1,), Profile((1,), (4,), (MISFIT,))),),
     (EngineTensor("copy", "float32", (-1,)), EngineTensor("kept", "float32", (-1,))),
     note=None,
     has_int64=False,
@@ -23,10 +25,10 @@ lengths = st.lists(st.integers(1, 9), min_size=1, max_size=6)
 
 
 class Context:
-    """As on TensorRT 8.6, it does not run once it was asked for a shape that the data decides."""
+    """On TensorRT 8.6, it does not run once it was asked for a shape that the data decides."""
 
-    def __init__(self, is_data_dependent):
-        self._is_data_dependent, self._was_asked = is_data_dependent, False
+    def __init__(self, is_data_dependent, session):
+        self._is_data_dependent, self._session, self._was_asked = is_data_dependent, session, False
         self._length, self._addresses, self._allocators = None, {}, {}
 
     def set_input_shape(self, name, shape):
@@ -39,8 +41,10 @@ class Context:
         self._allocators[name] = allocator
 
     def get_tensor_shape(self, name):
+        if self._length == MISFIT:
+            self._session.errors.append("dimensions must be equal")
         if name == "kept" and self._is_data_dependent:
-            self._was_asked = True
+            self._was_asked = self._session.is_legacy
             return (-1,)
         return (self._length,)
 
@@ -55,12 +59,16 @@ class Context:
 
 
 class Engine:
-    def __init__(self, is_data_dependent):
+    def __init__(self, is_data_dependent, is_legacy):
         self._is_data_dependent, self._contexts = is_data_dependent, weakref.WeakSet()
+        trt, errors = SimpleNamespace(IOutputAllocator=object), []
+        self.session = SimpleNamespace(
+            trt=trt, errors=errors, take_errors=lambda: "\n".join(errors), is_legacy=is_legacy
+        )
 
     def create_execution_context(self):
         assert not self._contexts, "TensorRT 8.6 gives a profile to one context at a time"
-        self._contexts.add(context := Context(self._is_data_dependent))
+        self._contexts.add(context := Context(self._is_data_dependent, self.session))
         return context
 
 
@@ -71,9 +79,7 @@ def execution_of(monkeypatch):
     monkeypatch.setattr(cuda, "wait_for", bool)
     monkeypatch.setattr(execution, "load_engine", lambda _, engine: engine)
     monkeypatch.setattr(execution, "engine_info", lambda *_: INFO)
-    trt = SimpleNamespace(IOutputAllocator=object)
-    session = SimpleNamespace(trt=trt, errors=[], take_errors=str)
-    return lambda engine: execution.Execution(session, engine)
+    return lambda engine: execution.Execution(engine.session, engine)
 
 
 def shapes_after(running, length):
@@ -82,18 +88,30 @@ def shapes_after(running, length):
     return {name: array.shape for name, array in running.outputs().items()}
 
 
-@given(lengths=lengths)
-def test_data_dependent_shapes_follow_each_input(execution_of, lengths):
-    running = execution_of(Engine(is_data_dependent=True))
+@given(lengths=lengths, is_legacy=st.booleans())
+def test_data_dependent_shapes_follow_each_input(execution_of, lengths, is_legacy):
+    running = execution_of(Engine(is_data_dependent=True, is_legacy=is_legacy))
     for length in lengths:
         for _ in range(2):
             assert shapes_after(running, length) == {"copy": (length,), "kept": (length // 2,)}
         assert not running.replays_graph
 
 
-@given(lengths=lengths)
-def test_other_shapes_replay_from_the_second_launch(execution_of, lengths):
-    running = execution_of(Engine(is_data_dependent=False))
+@given(lengths=lengths, is_legacy=st.booleans())
+def test_other_shapes_replay_from_the_second_launch(execution_of, lengths, is_legacy):
+    running = execution_of(Engine(is_data_dependent=False, is_legacy=is_legacy))
     for last, length in zip([None, *lengths], lengths, strict=False):
         assert shapes_after(running, length) == {"copy": (length,), "kept": (length,)}
         assert running.replays_graph == (length == last)
+
+
+@pytest.mark.parametrize("is_data_dependent", [False, True])
+def test_tensorrt_10_keeps_its_context_and_names_a_misfit_on_any_call(
+    execution_of, is_data_dependent
+):
+    running = execution_of(Engine(is_data_dependent, is_legacy=False))
+    context = weakref.ref(running.context)
+    shapes_after(running, 4)
+    assert running.context is context()
+    with pytest.raises(BadInput, match="do not fit each other"):
+        shapes_after(running, MISFIT)

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from trtsurgeon.engine import cuda
+from trtsurgeon.engine import cuda, tensorrt8
 from trtsurgeon.engine.device_inputs import DeviceInput
 from trtsurgeon.engine.running import (
     EngineFile,
@@ -82,9 +82,9 @@ class Execution:
         self._bound, self._launches, self._replay = None, 0, None
         self._set_inputs(bound)
         if not self._is_data_dependent:
-            self._set_outputs()
-            if self._is_data_dependent:  # so the context is a new one
-                self._set_inputs(bound)
+            self._set_outputs(bound)
+        elif tensorrt8.may_ask_for_data_dependent_shapes(self._session):
+            self._output_shapes()  # for its error, which says more than a failed launch
         self._bound = bound
 
     def _set_inputs(self, bound: list[tuple[int, tuple[int, ...]]]) -> None:
@@ -92,15 +92,22 @@ class Execution:
             self.context.set_input_shape(tensor.name, shape)
             self.context.set_tensor_address(tensor.name, address)
 
-    def _set_outputs(self) -> None:
+    def _output_shapes(self) -> dict[str, tuple[int, ...]]:
         shapes = current_shapes(self._session, self.context, self.info)
         if isinstance(shapes, str):
             raise BadInput(
                 "The inputs' shapes do not fit each other. Give the axes that they share, such as "
                 f"the batch, one length. TensorRT said:\n{shapes}"
             )
-        self._shapes.update(shapes)
+        return shapes
+
+    def _set_outputs(self, bound: list[tuple[int, tuple[int, ...]]]) -> None:
+        self._shapes.update(shapes := self._output_shapes())
         if any(-1 in shape for shape in shapes.values()):
+            if not tensorrt8.may_ask_for_data_dependent_shapes(self._session):
+                del self.context  # only one at a time can hold a profile
+                self.context = create_context(self._session, self.engine)
+                self._set_inputs(bound)
             self._leave_outputs_to_the_allocator()
             return
         for tensor in self.info.outputs:
@@ -108,10 +115,7 @@ class Execution:
             self.context.set_tensor_address(tensor.name, self._buffer(tensor.name, size).address)
 
     def _leave_outputs_to_the_allocator(self) -> None:
-        """TensorRT 8.6 can fail to run a context that was asked for a data-dependent shape."""
         self._is_data_dependent, self._can_capture = True, False
-        del self.context  # there, only one context at a time can hold a profile
-        self.context = create_context(self._session, self.engine)
         for tensor in self.info.outputs:
             self._buffer(tensor.name, 0)
             self.context.set_output_allocator(tensor.name, self._allocator)

@@ -1,4 +1,4 @@
-"""What only TensorRT 8's builder needs. The changes to the graph are in lowering/tensorrt8."""
+"""What only TensorRT 8 needs. The changes to the graph are in lowering/tensorrt8."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
+from trtsurgeon.engine.session import Session
 from trtsurgeon.lowering.settings import BuildSettings
 
 _REGION = "{ForeignNode["
@@ -52,6 +53,11 @@ def is_false_alarm(complaint: str) -> bool:
     It then says that the cache will not be used, and still takes every layer's time from it.
     """
     return "myelinCache" in complaint
+
+
+def may_ask_for_data_dependent_shapes(session: Session) -> bool:
+    """8.6 can fail to run a context that was asked for one."""
+    return not session.is_legacy
 
 
 def can_select(config: Any) -> bool:
