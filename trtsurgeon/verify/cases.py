@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from itertools import islice
 
 from trtsurgeon.graph import Array, Tensors
 from trtsurgeon.verify.candidates import Candidate
@@ -109,20 +111,28 @@ class Trial:
 
 
 def _remembering(start: Rounded) -> Rounded:
-    remembered: dict[tuple[str, frozenset[str]], list[Rerun]] = {}
+    """The runs are seeded, so a new series goes on where the remembered one was left."""
+    remembered: dict[tuple[str, frozenset[str], bool], list[Rerun]] = defaultdict(list)
+    whole = set()
 
-    def reruns(precision: str, unwanted: frozenset[str]) -> Reruns:
-        if (precision, unwanted) in remembered:
-            yield from remembered[precision, unwanted]
+    def reruns(precision: str, unwanted: frozenset[str], is_search: bool) -> Reruns:
+        key = precision, unwanted, is_search
+        kept = remembered[key]
+        yield from kept
+        if key in whole:
             return
-        kept, size = [], 0
-        with closing(start(precision, unwanted)) as runs:
-            for rerun in runs:
-                size += sum(array.nbytes for array in rerun.outputs.values())
+        size = sum(map(_bytes, kept))
+        with closing(start(*key)) as runs:
+            for rerun in islice(runs, len(kept), None):
+                size += _bytes(rerun)
                 if size <= _MOST_REMEMBERED_BYTES:  # full-size masks are computed again instead
                     kept.append(rerun)
                 yield rerun
         if size <= _MOST_REMEMBERED_BYTES:
-            remembered[precision, unwanted] = kept
+            whole.add(key)
 
     return reruns
+
+
+def _bytes(rerun: Rerun) -> int:
+    return sum(array.nbytes for array in rerun.outputs.values())

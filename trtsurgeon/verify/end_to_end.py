@@ -84,7 +84,9 @@ class FrameReference:
             is_half=raw.is_half,
             chosen=frozenset(outputs),
             close_calls=partial(_reruns, finish, raw.close_calls),
-            rounded=lambda precision, _: _reruns(finish, raw.rounded, precision, frozenset()),
+            rounded=lambda precision, _, is_search: _reruns(
+                finish, raw.rounded, precision, frozenset(), is_search
+            ),
         )
 
     def _with_boolean_masks(self, outputs: Mapping[str, Array]) -> Tensors:

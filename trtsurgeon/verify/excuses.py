@@ -16,12 +16,11 @@ from trtsurgeon.verify.gauge import Gauge, Reading
 from trtsurgeon.verify.padding import rows_by_image
 from trtsurgeon.verify.paired_rows import PairedRows
 from trtsurgeon.verify.pairing import SAME_BOX, SAME_OBJECT, as_arrays, match_rows, rest, rivals
-from trtsurgeon.verify.results import (
-    are_too_many,
-)
+from trtsurgeon.verify.results import are_too_many
 from trtsurgeon.verify.tables import Table
 
 _FOLLOWS = "at the last place, after those"
+_FEW_ROWS = 2
 _WIDEST_SORTED = 16
 _FURTHEST_AFTER_NMS = 2  # tolerances
 
@@ -39,6 +38,7 @@ class Excuses:
         self._is_shown = self._surplus == 0
         self._is_full = np.ones(self._images, bool)
         self._shaken: list[int] = []  # how many rows each run with noise has changed
+        self._has_early_choices = False
         self._best_flip = -np.inf  # the highest score among those, in a model of two stages
 
     def _counts(self, table: Table) -> Array:
@@ -48,7 +48,7 @@ class Excuses:
         ours, theirs = (side.within(rerun.outputs) for side in (self._rows.ours, self._rows.theirs))
         if not ours.head.fields:
             return
-        other = self._rows.padding.real_rows(Table.of(ours.head, {**ours.tensors, **rerun.outputs}))
+        other = self._rows.table_of(rerun.outputs)
         if not rerun.is_noisy and _hold_the_same_numbers(ours, other):
             return
         gauge = Gauge(ours, other, self._rows.terms)
@@ -59,6 +59,7 @@ class Excuses:
             if self._rows.terms.tolerance.is_given and 10 * len(gone) > len(ours):
                 return  # its noise is beyond what the user allows
             self._shaken.append(len(gone))
+            self._has_early_choices = rerun.has_early_choices
             if rerun.has_early_choices and ours.confidence is not None:
                 self._best_flip = ours.confidence[gone].max(initial=self._best_flip)
         surplus = self._counts(other) - self._counts(ours)
@@ -141,6 +142,13 @@ class Excuses:
         return set(self._rows.lost.tolist()) - set(lost), set(self._rows.extra.tolist()) - set(
             extra
         )
+
+    def may_miss_a_proposal(self) -> bool:
+        """Whether the rows that are left are as few as a flip in a first stage would leave."""
+        lost, extra = self.unexplained()
+        if not self._has_early_choices or not extra or self._rows.errors.score == 0:
+            return False
+        return max(len(lost), len(extra)) <= max(*self._shaken, _FEW_ROWS)
 
     def why_unsettled(self) -> str | None:
         """A few reruns cannot show every flip of a network that rounding shakes."""

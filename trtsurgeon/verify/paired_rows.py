@@ -67,6 +67,11 @@ class PairedRows:
 
         return faint(self.ours), faint(self.theirs)
 
+    def table_of(self, outputs: Mapping[str, Array]) -> Table:
+        """The rows of a rerun, in those fields that its outputs hold."""
+        ours = self.ours.within(outputs)
+        return self.padding.real_rows(Table.of(ours.head, {**ours.tensors, **outputs}))
+
     @property
     def detections(self) -> int:
         """The reference's."""

@@ -84,11 +84,13 @@ class Reference:
             )
             yield Rerun(detect(moved, tensors, nudge.jitter, seed), nudge.cause)
 
-    def _rounded(self, feed: Tensors, precision: str, unwanted: frozenset[str]) -> Reruns:
+    def _rounded(
+        self, feed: Tensors, precision: str, unwanted: frozenset[str], is_search: bool
+    ) -> Reruns:
         model, strength = self._with_noise(precision, unwanted)
         if strength is None:
             return
-        with closing(rounded_differently(model, strength, feed)) as runs:
+        with closing(rounded_differently(model, strength, feed, is_search)) as runs:
             for outputs in runs:
                 yield Rerun(self._finish(outputs), ROUNDED, self._choices.has_early_choices)
 

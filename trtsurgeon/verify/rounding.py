@@ -21,6 +21,7 @@ from trtsurgeon.verify.tolerance import DEFAULTS
 _INEXACT = ("Exp", "Log", "Sigmoid", "Softmax", "Tanh", "Pow", "Resize", "RoiAlign")
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div")
 _MULTIPLES = (4.0, 8.0)  # TensorRT 8 sums in half, and loses about four units
+_SEARCH = (2.0, 4.0) * 32  # for proposals.py
 
 
 def is_exact(model: Model) -> bool:
@@ -47,15 +48,15 @@ def add_noise(model: Model, precision: str, unwanted: Set[str]) -> Value | None:
 
 
 def rounded_differently(
-    model: Model, strength: Value, feed: Mapping[str, Array]
+    model: Model, strength: Value, feed: Mapping[str, Array], is_search: bool
 ) -> Generator[Tensors, None, None]:
     """Seeded runs of a model with noise."""
     # A new session draws the same noise. With the other sign, a close call falls the other way.
-    for sign in (1, -1):
+    for multiples in [_SEARCH] if is_search else np.outer((1, -1), _MULTIPLES):
         with cpu_runner(model, "the reference with noise") as run:
-            for multiple in _MULTIPLES:
+            for multiple in multiples:
                 log.info("Checking whether rounding explains the difference")
-                yield run({**feed, strength.name: np.array(sign * multiple, np.float32)})
+                yield run({**feed, strength.name: np.array(multiple, np.float32)})
 
 
 def _noisy_values(node: Node, precision: str) -> Iterator[tuple[Value, float, bool]]:

@@ -15,6 +15,7 @@ from trtsurgeon.verify.gauge import Terms
 from trtsurgeon.verify.padding import count_fault
 from trtsurgeon.verify.paired_rows import PairedRows
 from trtsurgeon.verify.pairing import as_arrays
+from trtsurgeon.verify.proposals import ProposalSearch
 from trtsurgeon.verify.results import (
     Findings,
     OutputResult,
@@ -37,6 +38,7 @@ class RowsInquiry:
     ) -> None:
         self._rows, self._found = PairedRows(head, expected, found, terms), found
         self._excuses = Excuses(self._rows)
+        self._search: ProposalSearch | None = None
 
     @property
     def errors(self) -> Errors:
@@ -62,6 +64,12 @@ class RowsInquiry:
     def consider(self, rerun: Rerun) -> None:
         self._excuses.consider(rerun)
 
+    def start_search(self) -> ProposalSearch | None:
+        """Unless the verdict is settled without one."""
+        if self._excuses.may_miss_a_proposal() and not self._excuses.why_unsettled():
+            self._search = ProposalSearch(self._rows, *self._excuses.unexplained())
+        return self._search
+
     def findings(self) -> Findings:
         excuses, (lost, extra) = self._excuses.granted(), self._excuses.unexplained()
         detections = self._rows.detections
@@ -70,7 +78,7 @@ class RowsInquiry:
         reading, points = self._rows.matches.reading, self._rows.head.field("peak")
         if points and are_too_many(reading.tied_points // 2, points.width * len(self._rows.pairs)):
             findings.doubts.append(f"{reading.tied_points} keypoints moved to an equal peak")
-        if why := self._excuses.why_unsettled():
+        if why := (self._search or self._excuses).why_unsettled():
             findings.is_unsettled = True
             findings.doubts.append(why)
         faults, blamed = self._faults(lost, extra)

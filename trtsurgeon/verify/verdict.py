@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Generator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from trtsurgeon.verify.anchors import AnchorsInquiry
 from trtsurgeon.verify.evidence import Margins, Rerun
 from trtsurgeon.verify.gauge import Terms
 from trtsurgeon.verify.padding import Padding, count_fault
+from trtsurgeon.verify.proposals import ProposalSearch
 from trtsurgeon.verify.results import Findings, OutputResult
 from trtsurgeon.verify.rows import RowsInquiry
 from trtsurgeon.verify.tables import Table
@@ -21,9 +23,10 @@ from trtsurgeon.verify.tolerance import Tolerance
 from trtsurgeon.verify.values import ValuesInquiry
 
 Reruns = Generator[Rerun, None, None]
-Rounded = Callable[[str, frozenset[str]], Reruns]  # in a precision, and without some outputs
+# In a precision, without some outputs, and whether as a search.
+Rounded = Callable[[str, frozenset[str], bool], Reruns]
 Inquiry = RowsInquiry | AnchorsInquiry | ValuesInquiry
-# Reruns of the last choices end after so many in a row have explained nothing. Each shows a given
+# Reruns end after so many in a row have explained nothing. Each shows a given
 # tie about every third time, so of many ties it would show some at once.
 _PATIENCE, _PATIENCE_WITH_MANY, _MANY = 24, 6, 32
 
@@ -63,9 +66,12 @@ def examine(
     margins = Margins.of([inquiry.errors for inquiry in inquiries], tolerance, expected.is_exact)
     if not broken:
         _question(inquiries, expected, lambda: expected.close_calls(margins))
-        lists = (inquiry for inquiry in inquiries if isinstance(inquiry, RowsInquiry))
+        lists = [inquiry for inquiry in inquiries if isinstance(inquiry, RowsInquiry)]
         unwanted = frozenset(name for inquiry in lists for name in inquiry.settled_masks)
-        _question(inquiries, expected, lambda: expected.rounded(tolerance.precision, unwanted))
+        rounded = partial(expected.rounded, tolerance.precision, unwanted)
+        _question(inquiries, expected, partial(rounded, False))
+        searches = [search for inquiry in lists if (search := inquiry.start_search())]
+        _question(searches, expected, partial(rounded, True))
     findings = Findings(list(broken.values()))
     for inquiry in inquiries:
         findings.add(inquiry.findings())
@@ -83,7 +89,7 @@ def _shaped(expected: Expected, name: str, found: Array) -> Array:
 
 
 def _question(
-    inquiries: Sequence[Inquiry], expected: Expected, start: Callable[[], Reruns]
+    inquiries: Sequence[Inquiry | ProposalSearch], expected: Expected, start: Callable[[], Reruns]
 ) -> None:
     """Reruns are made only while a difference is unexplained."""
     doubts, fruitless = [inquiry.doubts for inquiry in inquiries], 0

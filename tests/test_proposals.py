@@ -1,0 +1,86 @@
+"""Verdicts on a two-stage detector whose last proposal is a close call among several."""
+
+import numpy as np
+import pytest
+
+import trtsurgeon
+from tests.support.graphs import f32, parse, save
+from trtsurgeon.verify import rounding
+from trtsurgeon.verify.cases import _remembering
+from trtsurgeon.verify.evidence import ROUNDED, Rerun
+
+SURE, TIED, HOPELESS = range(10), range(10, 18), range(18, 21)
+ANCHORS, CHANNELS = HOPELESS.stop, 16
+CORNERS = 30.3 + 40 * np.arange(ANCHORS)[:, None] * [1, 0.5]
+FEED = {
+    "boxes": f32(np.hstack([CORNERS, CORNERS + 20])),
+    "objectness": f32([[3]] * len(SURE) + [[2]] * len(TIED) + [[1]] * len(HOPELESS)).repeat(
+        CHANNELS, 1
+    ),
+    "features": f32(np.linspace(0, 2, ANCHORS)[:, None]).repeat(CHANNELS, 1),
+}
+
+
+def detector(name, winner, gain=1.0):
+    text = f"""(float[{ANCHORS},4] boxes, float[{ANCHORS},{CHANNELS}] objectness,
+            float[{ANCHORS},{CHANNELS}] features) => (float[M,5] y) {{
+        first = MatMul(objectness, one)  lifted = Add(first, lift)  line = Reshape(lifted, flat)
+        best, proposals = TopK(line, k)  rois = Gather(boxes, proposals)
+        pooled = Gather(features, proposals)  logits = MatMul(pooled, gain)  s = Sigmoid(logits)
+        all = Unsqueeze(rois, zero)  ranked = Reshape(s, classes)
+        picks = NonMaxSuppression(all, ranked, most, iou, threshold)
+        keep = Gather<axis=1>(picks, two)  table = Concat<axis=1>(rois, s)  y = Gather(table, keep) }}"""
+    lift = np.zeros((ANCHORS, 1), np.float32)
+    lift[winner] = 1e-5 if winner in TIED else 1.5
+    shapes = {"zero": [0], "flat": [-1], "classes": [1, 1, -1], "two": 2, "k": [len(SURE) + 1]}
+    mean = np.full((CHANNELS, 1), 1 / CHANNELS)
+    weights = {"one": f32(mean), "gain": f32(gain * mean), "lift": lift}
+    return save(parse(text, most=[99], iou=[0.5], threshold=[0.25], **shapes, **weights), name)
+
+
+def compared(winner, gain=1.001):
+    files = detector("a.onnx", TIED[0]), detector("b.onnx", winner, gain)
+    return trtsurgeon.compare(*files, inputs=FEED, precision="fp16")
+
+
+@pytest.fixture
+def runs(monkeypatch):
+    made, real = [], rounding.rounded_differently
+    monkeypatch.setattr(
+        "trtsurgeon.verify.reference.rounded_differently",
+        lambda *arguments: (made.append(1) or outputs for outputs in real(*arguments)),
+    )
+    return made
+
+
+def test_a_flip_that_only_the_search_finds_is_neither_wrong_nor_excused(runs):
+    searched = 0
+    for winner in TIED[1:]:
+        runs.clear()
+        result = compared(winner)
+        assert result.verdict == ("pass" if len(runs) <= 4 else "inconclusive")
+        searched += "proposals that rounding flipped" in (result.reason or "")
+    assert searched
+
+
+@pytest.mark.parametrize("winner", HOPELESS)
+def test_a_proposal_that_no_rounding_gives_is_wrong(winner):
+    assert compared(winner).verdict == "differ"
+
+
+def test_a_candidate_that_rounds_nothing_gets_no_search(runs):
+    assert compared(HOPELESS[-1], gain=1).verdict == "differ"
+    assert len(runs) == 4
+
+
+def test_remembered_runs_go_on_where_they_were_left():
+    starts = []
+
+    def start(*key):
+        starts.append(key)
+        yield from (Rerun({"y": np.array(number)}, ROUNDED) for number in range(5))
+
+    reruns, key = _remembering(start), ("fp16", frozenset(), True)
+    for count, started in (2, 1), (2, 1), (9, 2), (9, 2):
+        taken = [int(run.outputs["y"]) for _, run in zip(range(count), reruns(*key), strict=False)]
+        assert (taken, len(starts)) == (list(range(min(count, 5))), started)

@@ -1,0 +1,45 @@
+"""Whether rows without a cause may come from proposals that rounding flipped.
+
+A first stage has close calls among thousands of proposals, and the four runs with noise show only
+some. A longer search can also hit on a wrong row, so what it finds is no excuse: it only keeps the
+candidate from being called wrong.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Set
+
+import numpy as np
+
+from trtsurgeon.verify.evidence import Rerun
+from trtsurgeon.verify.gauge import Gauge
+from trtsurgeon.verify.paired_rows import PairedRows
+from trtsurgeon.verify.pairing import match_rows, rest
+
+
+class ProposalSearch:
+    def __init__(self, rows: PairedRows, lost: Set[int], extra: Set[int]) -> None:
+        self._rows, self._lost, self._extra = rows, set(lost), set(extra)
+        self._sought = np.array(sorted(extra), int)
+
+    @property
+    def doubts(self) -> int:
+        return len(self._lost) + len(self._extra)
+
+    def consider(self, rerun: Rerun) -> None:
+        """A run counts only where it has a row of the candidate's that the reference lacks."""
+        ours, theirs = (side.within(rerun.outputs) for side in (self._rows.ours, self._rows.theirs))
+        other = self._rows.table_of(rerun.outputs)
+        kept = match_rows(Gauge(ours, other, self._rows.terms)).pairs
+        new = other.take(rest(len(other), kept.values()))
+        if twins := match_rows(Gauge(new, theirs.take(self._sought), self._rows.terms)).pairs:
+            self._extra -= set(self._sought[list(twins.values())].tolist())
+            self._lost &= set(kept)
+
+    def why_unsettled(self) -> str | None:
+        if self.doubts:
+            return None
+        return (
+            f"{len(self._sought)} rows may come from proposals that rounding flipped, "
+            "as further runs of the reference with noise give them too"
+        )
