@@ -11,11 +11,21 @@ import pytest
 import trtsurgeon
 from benchmarks.replay import check_replay
 from tests.gpu.building import build
-from tests.support.graphs import ROOT, export, exports, shape_flags
+from tests.support.graphs import ROOT, export, exports, shape_flags, trained_export
 
 pytestmark = pytest.mark.gpu
 
 both_precisions = pytest.mark.parametrize("fp16", [False, True], ids=["fp32", "fp16"])
+# With their random weights, the verdict in FP16 hangs on which kernels the builder picks.
+TRAINED_IN_FP16 = "tv_fasterrcnn_op17", "tv_fasterrcnn_dynhw_op17"
+
+
+def model_for(name, fp16):
+    """Its file, its input, and how to make an image of another size from that."""
+    if fp16 and name in TRAINED_IN_FP16:
+        path, feed = trained_export(name, "clear")
+        return path, feed, lambda images: images[..., :212, :].repeat(2, 2).repeat(2, 3)
+    return *export(name), lambda images: np.tile(images, (1, 1, 2, 2))[..., :480, :400]
 
 
 def assert_passes(**options):
@@ -46,20 +56,20 @@ def test_the_sample_as_typed(flags):
 @both_precisions
 @pytest.mark.parametrize("name", [n for n in exports("*") if "crop_and_resize" not in n])
 def test_export(name, fp16):
-    path, feed = export(name)
+    path, feed, resized = model_for(name, fp16)
     trtsurgeon.replace(path, all=True)
     build(fp16=fp16, **shape_flags(path, feed))
     assert_passes(inputs=feed)
     if not name.startswith("tv_"):
         assert_passes()
     if "dynhw" in name:
-        assert_passes(inputs={"images": np.tile(feed["images"], (1, 1, 2, 2))[..., :480, :400]})
+        assert_passes(inputs={"images": resized(feed["images"])})
 
 
 @both_precisions
 @pytest.mark.parametrize("name", exports("tv_*", "paddle_*", "ops_nms_ts*", "variants/fcos5*"))
 def test_static_export_replays_from_a_cuda_graph(name, fp16):
-    path, feed = export(name)
+    path, feed, _ = model_for(name, fp16)
     trtsurgeon.replace(path, static=True)
     built = build(fp16=fp16, **shape_flags(path, feed))
     assert_passes(inputs=feed)

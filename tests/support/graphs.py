@@ -129,6 +129,15 @@ def export(name):
         return Path(shutil.copy(EXPORTS / f"{name}.onnx", "model.onnx")), dict(arrays)
 
 
+def trained_export(name, image):
+    """The same for a Faster R-CNN, with trained weights. `image` is "any" or "clear"."""
+    trained = dict(np.load(EXPORTS / "trained_fasterrcnn.npz"))
+    model = onnx.load(EXPORTS / f"{name}.onnx")
+    for weights in model.graph.initializer:
+        weights.CopyFrom(numpy_helper.from_array(trained[weights.name], weights.name))
+    return save(model), {"images": trained[image]}
+
+
 def shape_flags(path, feed):
     """Profiles for a model whose inputs vary: from three quarters of the feed's sides to double."""
     flags = {"min_shapes": {}, "opt_shapes": {}, "max_shapes": {}}
