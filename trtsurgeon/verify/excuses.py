@@ -143,12 +143,12 @@ class Excuses:
             extra
         )
 
-    def may_miss_a_proposal(self) -> bool:
-        """Whether the rows that are left are as few as a flip in a first stage would leave."""
+    def may_miss_a_flip(self) -> bool:
+        """Whether a few rows are left, in a network whose rows rounding can change."""
         lost, extra = self.unexplained()
-        if not self._has_early_choices or not extra or self._rows.errors.score == 0:
-            return False
-        return max(len(lost), len(extra)) <= max(*self._shaken, _FEW_ROWS)
+        can_flip = self._has_early_choices or any(self._shaken)
+        are_few = 0 < len(extra) <= _FEW_ROWS and len(lost) <= _FEW_ROWS
+        return can_flip and are_few and self._rows.errors.score != 0
 
     def why_unsettled(self) -> str | None:
         """A few reruns cannot show every flip of a network that rounding shakes."""

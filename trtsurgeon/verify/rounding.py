@@ -1,8 +1,8 @@
 """What else the reference could have given, had its layers rounded differently.
 
-It runs four more times, with noise of the size of rounding errors after each op that runtimes
-round differently. That shows what no measurement at the outputs can: a proposal that flips in an
-earlier stage, or a row that the network amplifies errors in.
+It runs four more times, or more in a search, with noise of the size of rounding errors after each
+op that runtimes round differently. That shows what no measurement at the outputs can: a proposal
+that flips in an earlier stage, or a row that the network amplifies errors in.
 """
 
 from __future__ import annotations
@@ -21,7 +21,7 @@ from trtsurgeon.verify.tolerance import DEFAULTS
 _INEXACT = ("Exp", "Log", "Sigmoid", "Softmax", "Tanh", "Pow", "Resize", "RoiAlign")
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div")
 _MULTIPLES = (4.0, 8.0)  # TensorRT 8 sums in half, and loses about four units
-_SEARCH = (2.0, 4.0) * 32  # for proposals.py
+_SEARCH = (2.0, 4.0) * 32  # for rare_flips.py
 
 
 def is_exact(model: Model) -> bool:

@@ -15,7 +15,7 @@ from trtsurgeon.verify.gauge import Terms
 from trtsurgeon.verify.padding import count_fault
 from trtsurgeon.verify.paired_rows import PairedRows
 from trtsurgeon.verify.pairing import as_arrays
-from trtsurgeon.verify.proposals import ProposalSearch
+from trtsurgeon.verify.rare_flips import FlipSearch
 from trtsurgeon.verify.results import (
     Findings,
     OutputResult,
@@ -38,7 +38,7 @@ class RowsInquiry:
     ) -> None:
         self._rows, self._found = PairedRows(head, expected, found, terms), found
         self._excuses = Excuses(self._rows)
-        self._search: ProposalSearch | None = None
+        self._search: FlipSearch | None = None
 
     @property
     def errors(self) -> Errors:
@@ -64,10 +64,10 @@ class RowsInquiry:
     def consider(self, rerun: Rerun) -> None:
         self._excuses.consider(rerun)
 
-    def start_search(self) -> ProposalSearch | None:
+    def start_search(self) -> FlipSearch | None:
         """Unless the verdict is settled without one."""
-        if self._excuses.may_miss_a_proposal() and not self._excuses.why_unsettled():
-            self._search = ProposalSearch(self._rows, *self._excuses.unexplained())
+        if self._excuses.may_miss_a_flip() and not self._excuses.why_unsettled():
+            self._search = FlipSearch(self._rows, *self._excuses.unexplained())
         return self._search
 
     def findings(self) -> Findings:

@@ -15,7 +15,7 @@ from trtsurgeon.verify.anchors import AnchorsInquiry
 from trtsurgeon.verify.evidence import Margins, Rerun
 from trtsurgeon.verify.gauge import Terms
 from trtsurgeon.verify.padding import Padding, count_fault
-from trtsurgeon.verify.proposals import ProposalSearch
+from trtsurgeon.verify.rare_flips import FlipSearch
 from trtsurgeon.verify.results import Findings, OutputResult
 from trtsurgeon.verify.rows import RowsInquiry
 from trtsurgeon.verify.tables import Table
@@ -26,7 +26,7 @@ Reruns = Generator[Rerun, None, None]
 # In a precision, without some outputs, and whether as a search.
 Rounded = Callable[[str, frozenset[str], bool], Reruns]
 Inquiry = RowsInquiry | AnchorsInquiry | ValuesInquiry
-# Reruns end after so many in a row have explained nothing. Each shows a given
+# Reruns end after so many in a row have explained nothing. One of the last choices shows a given
 # tie about every third time, so of many ties it would show some at once.
 _PATIENCE, _PATIENCE_WITH_MANY, _MANY = 24, 6, 32
 
@@ -89,7 +89,7 @@ def _shaped(expected: Expected, name: str, found: Array) -> Array:
 
 
 def _question(
-    inquiries: Sequence[Inquiry | ProposalSearch], expected: Expected, start: Callable[[], Reruns]
+    inquiries: Sequence[Inquiry | FlipSearch], expected: Expected, start: Callable[[], Reruns]
 ) -> None:
     """Reruns are made only while a difference is unexplained."""
     doubts, fruitless = [inquiry.doubts for inquiry in inquiries], 0

@@ -1,13 +1,16 @@
-"""Verdicts on a two-stage detector whose last proposal is a close call among several."""
+"""Verdicts where a detector's last proposal is a close call among several."""
 
 import numpy as np
 import pytest
 
 import trtsurgeon
 from tests.support.graphs import f32, parse, save
+from trtsurgeon.heads import Field, Head
 from trtsurgeon.verify import rounding
-from trtsurgeon.verify.cases import _remembering
+from trtsurgeon.verify.cases import Case, _remembering
 from trtsurgeon.verify.evidence import ROUNDED, Rerun
+from trtsurgeon.verify.tolerance import Tolerance
+from trtsurgeon.verify.verdict import Expected, examine
 
 SURE, TIED, HOPELESS = range(10), range(10, 18), range(18, 21)
 ANCHORS, CHANNELS = HOPELESS.stop, 16
@@ -59,7 +62,7 @@ def test_a_flip_that_only_the_search_finds_is_neither_wrong_nor_excused(runs):
         runs.clear()
         result = compared(winner)
         assert result.verdict == ("pass" if len(runs) <= 4 else "inconclusive")
-        searched += "proposals that rounding flipped" in (result.reason or "")
+        searched += "only a longer search" in (result.reason or "")
     assert searched
 
 
@@ -71,6 +74,27 @@ def test_a_proposal_that_no_rounding_gives_is_wrong(winner):
 def test_a_candidate_that_rounds_nothing_gets_no_search(runs):
     assert compared(HOPELESS[-1], gain=1).verdict == "differ"
     assert len(runs) == 4
+
+
+@pytest.mark.parametrize(("appears", "verdict"), [(4, "inconclusive"), (None, "differ")])
+@pytest.mark.parametrize("is_shaken", [True, False])
+def test_one_stage_gets_a_search_if_noise_changes_its_rows(appears, verdict, is_shaken):
+    rows = f32(np.hstack([FEED["boxes"], np.linspace(0.5, 0.9, ANCHORS)[:, None]]))
+    head = Head(
+        (Field("y", "box", 0, 4), Field("y", "score", 4, 5)),
+        row_axes=1,
+        selection="nms",
+        box_format="xyxy",
+    )
+
+    def rounded(precision, unwanted, is_search):
+        for run in range(8 if is_search else 4):
+            first = 0 if is_search and run == appears else 1 + is_shaken
+            yield Rerun({"y": rows[first:]}, ROUNDED)
+
+    expected = Expected({"y": rows[1:]}, [head], rounded=rounded)
+    findings = examine(expected, {"y": rows + f32([0, 0, 0, 0, 1e-3])}, Tolerance("fp16"))
+    assert Case.of("", findings).verdict == (verdict if is_shaken else "differ")
 
 
 def test_remembered_runs_go_on_where_they_were_left():

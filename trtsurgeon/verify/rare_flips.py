@@ -1,8 +1,8 @@
-"""Whether rows without a cause may come from proposals that rounding flipped.
+"""Whether rows without a cause may come from a flip that rounding seldom makes.
 
-A first stage has close calls among thousands of proposals, and the four runs with noise show only
-some. A longer search can also hit on a wrong row, so what it finds is no excuse: it only keeps the
-candidate from being called wrong.
+Four runs with noise show few of the close calls among a first stage's proposals, and few rows that
+need two close calls at once. A longer search can also hit on a wrong row, so what it finds is no
+excuse: it only keeps the candidate from being called wrong.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from trtsurgeon.verify.paired_rows import PairedRows
 from trtsurgeon.verify.pairing import match_rows, rest
 
 
-class ProposalSearch:
+class FlipSearch:
     def __init__(self, rows: PairedRows, lost: Set[int], extra: Set[int]) -> None:
         self._rows, self._lost, self._extra = rows, set(lost), set(extra)
         self._sought = np.array(sorted(extra), int)
@@ -40,6 +40,6 @@ class ProposalSearch:
         if self.doubts:
             return None
         return (
-            f"{len(self._sought)} rows may come from proposals that rounding flipped, "
-            "as further runs of the reference with noise give them too"
+            f"{len(self._sought)} rows may come from rounding, "
+            "but only a longer search among runs of the reference with noise gives them"
         )
