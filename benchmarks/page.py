@@ -56,8 +56,9 @@ def _model_cells(result: dict[str, Any]) -> list[str]:
 
 
 def _setup(result: dict[str, Any]) -> str:
-    level = result.get("optimization_level")
-    built = "" if level is None else f" at optimization level {level}"
+    level = result.get("optimization_level", "")  # kernels record none
+    words = {"": "", None: " at the default optimization level"}
+    built = words.get(level, f" at optimization level {level}")
     return f"{result['gpu'].partition(' (')[0]}, TensorRT {result['tensorrt']}{built}"
 
 
