@@ -40,7 +40,8 @@ lint: $(INSTALLED)
 # These work on whole detectors, start many processes, or fuzz.
 NOT_QUICK = added_nms bad_models baseline build compare cures damaged detectors end_to_end evaluate \
 	exports faults fidelity field field_frames fuzzed_plugins head_decoding injected_faults inspect \
-	legacy_types level_top_k locate onnx_cases padding quantize quantized samples terminal vendors
+	legacy_types level_top_k locate onnx_cases padding quantize quantized rare_flips samples terminal \
+	vendors
 
 quick: $(INSTALLED)
 	$(PYTHON) -m ruff check .

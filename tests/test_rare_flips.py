@@ -1,14 +1,19 @@
-"""Verdicts where a detector's last proposal is a close call among several."""
+"""Verdicts on rows that rounding gives too seldom for four runs with noise to show them."""
+
+from functools import partial
 
 import numpy as np
 import pytest
 
 import trtsurgeon
-from tests.support.graphs import f32, parse, save
+from tests.support.graphs import f32, parse, save, trained_export
 from trtsurgeon.heads import Field, Head
+from trtsurgeon.ops.cpu import cpu_runner
+from trtsurgeon.rules.standard import standard_model
 from trtsurgeon.verify import rounding
 from trtsurgeon.verify.cases import Case, _remembering
 from trtsurgeon.verify.evidence import ROUNDED, Rerun
+from trtsurgeon.verify.reference import open_reference
 from trtsurgeon.verify.tolerance import Tolerance
 from trtsurgeon.verify.verdict import Expected, examine
 
@@ -95,6 +100,21 @@ def test_one_stage_gets_a_search_if_noise_changes_its_rows(appears, verdict, is_
     expected = Expected({"y": rows[1:]}, [head], rounded=rounded)
     findings = examine(expected, {"y": rows + f32([0, 0, 0, 0, 1e-3])}, Tolerance("fp16"))
     assert Case.of("", findings).verdict == (verdict if is_shaken else "differ")
+
+
+def test_rounding_does_not_make_a_trained_faster_rcnn_wrong(monkeypatch):
+    path, feed = trained_export("tv_fasterrcnn_dynhw_op17", "any")
+    feed = {"images": feed["images"][..., :212, :].repeat(2, 2).repeat(2, 3)}
+    load, add_to = partial(standard_model, path), rounding._add_to
+    with monkeypatch.context() as patch:  # the engine's stand-in draws noise of its own
+        patch.setattr(rounding, "_add_to", lambda *given: add_to(*given[:-1], given[-1] + 10000))
+        strength = rounding.add_noise(engine := load(), "fp16", set())
+    with cpu_runner(engine, "the engine") as run, open_reference(load, "the model", {}) as truth:
+        expected = truth.run(feed)
+        found = [run({**feed, strength.name: f32(2)}) for _ in range(4)]
+        cases = [Case.of("", examine(expected, each, Tolerance("fp16"))) for each in found]
+    assert "differ" not in [case.verdict for case in cases]
+    assert any("only a longer search" in (case.reason or "") for case in cases)
 
 
 def test_remembered_runs_go_on_where_they_were_left():
