@@ -56,9 +56,12 @@ def _model_cells(result: dict[str, Any]) -> list[str]:
 
 
 def _setup(result: dict[str, Any]) -> str:
-    level = result.get("optimization_level", "")  # kernels record none
-    words = {"": "", None: " at the default optimization level"}
-    built = words.get(level, f" at optimization level {level}")
+    if "optimization_level" not in result:  # kernels record none
+        built = ""
+    elif (level := result["optimization_level"]) is None:
+        built = " at the default optimization level"
+    else:
+        built = f" at optimization level {level}"
     return f"{result['gpu'].partition(' (')[0]}, TensorRT {result['tensorrt']}{built}"
 
 

@@ -6,6 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from trtsurgeon.engine.machine import find_gpu
+from trtsurgeon.verify import reference
 
 settings.register_profile(
     "seeded",
@@ -79,3 +80,15 @@ def pytest_runtest_setup(item):
 def empty_folder(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def noisy_runs(monkeypatch):
+    """Grows by one with each run of the whole reference with noise."""
+    runs, real = [], reference.rounded_differently
+    monkeypatch.setattr(
+        reference,
+        "rounded_differently",
+        lambda *arguments: (runs.append(1) or outputs for outputs in real(*arguments)),
+    )
+    return runs

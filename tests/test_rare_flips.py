@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import trtsurgeon
-from tests.support.graphs import f32, parse, save, trained_export
+from tests.support.graphs import enlarged_top, f32, parse, save, trained_export
 from trtsurgeon.heads import Field, Head
 from trtsurgeon.ops.cpu import cpu_runner
 from trtsurgeon.rules.standard import standard_model
@@ -51,22 +51,12 @@ def compared(winner, gain=1.001):
     return trtsurgeon.compare(*files, inputs=FEED, precision="fp16")
 
 
-@pytest.fixture
-def runs(monkeypatch):
-    made, real = [], rounding.rounded_differently
-    monkeypatch.setattr(
-        "trtsurgeon.verify.reference.rounded_differently",
-        lambda *arguments: (made.append(1) or outputs for outputs in real(*arguments)),
-    )
-    return made
-
-
-def test_a_flip_that_only_the_search_finds_is_neither_wrong_nor_excused(runs):
+def test_a_flip_that_only_the_search_finds_is_neither_wrong_nor_excused(noisy_runs):
     searched = 0
     for winner in TIED[1:]:
-        runs.clear()
+        noisy_runs.clear()
         result = compared(winner)
-        assert result.verdict == ("pass" if len(runs) <= 4 else "inconclusive")
+        assert result.verdict == ("pass" if len(noisy_runs) <= 4 else "inconclusive")
         searched += "only a longer search" in (result.reason or "")
     assert searched
 
@@ -76,9 +66,9 @@ def test_a_proposal_that_no_rounding_gives_is_wrong(winner):
     assert compared(winner).verdict == "differ"
 
 
-def test_a_candidate_that_rounds_nothing_gets_no_search(runs):
+def test_a_candidate_that_rounds_nothing_gets_no_search(noisy_runs):
     assert compared(HOPELESS[-1], gain=1).verdict == "differ"
-    assert len(runs) == 4
+    assert len(noisy_runs) == 4
 
 
 @pytest.mark.parametrize(("appears", "verdict"), [(4, "inconclusive"), (None, "differ")])
@@ -104,7 +94,7 @@ def test_one_stage_gets_a_search_if_noise_changes_its_rows(appears, verdict, is_
 
 def test_rounding_does_not_make_a_trained_faster_rcnn_wrong(monkeypatch):
     path, feed = trained_export("tv_fasterrcnn_dynhw_op17", "any")
-    feed = {"images": feed["images"][..., :212, :].repeat(2, 2).repeat(2, 3)}
+    feed = {"images": enlarged_top(feed["images"])}
     load, add_to = partial(standard_model, path), rounding._add_to
     with monkeypatch.context() as patch:  # the engine's stand-in draws noise of its own
         patch.setattr(rounding, "_add_to", lambda *given: add_to(*given[:-1], given[-1] + 10000))

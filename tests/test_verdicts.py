@@ -15,7 +15,7 @@ from tests.support.graphs import f32, parse, run, save
 from tests.test_cli import cli
 from trtsurgeon.engine import machine
 from trtsurgeon.heads import Field, Head
-from trtsurgeon.verify import heatmaps, masks, rounding
+from trtsurgeon.verify import heatmaps, masks
 from trtsurgeon.verify.cases import Case
 from trtsurgeon.verify.tables import settled
 from trtsurgeon.verify.tolerance import Tolerance
@@ -99,14 +99,9 @@ def test_a_full_list_that_is_cut_short_fails_even_among_ties():
     assert result.verdict == "differ"
 
 
-def test_the_whole_reference_runs_only_a_few_more_times(monkeypatch):
-    runs, real = [], rounding.rounded_differently
-    monkeypatch.setattr(
-        "trtsurgeon.verify.reference.rounded_differently",
-        lambda *arguments: (runs.append(1) or outputs for outputs in real(*arguments)),
-    )
-    assert (shifted([0] * 6).verdict, len(runs)) == ("pass", 0)
-    assert (shifted([9] * 6).verdict, len(runs)) == ("differ", 4)
+def test_the_whole_reference_runs_only_a_few_more_times(noisy_runs):
+    assert (shifted([0] * 6).verdict, len(noisy_runs)) == ("pass", 0)
+    assert (shifted([9] * 6).verdict, len(noisy_runs)) == ("differ", 4)
 
 
 @pytest.mark.parametrize(

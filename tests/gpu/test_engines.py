@@ -11,7 +11,7 @@ import pytest
 import trtsurgeon
 from benchmarks.replay import check_replay
 from tests.gpu.building import build
-from tests.support.graphs import ROOT, export, exports, shape_flags, trained_export
+from tests.support.graphs import ROOT, enlarged_top, export, exports, shape_flags, trained_export
 
 pytestmark = pytest.mark.gpu
 
@@ -23,8 +23,7 @@ TRAINED_IN_FP16 = "tv_fasterrcnn_op17", "tv_fasterrcnn_dynhw_op17"
 def model_for(name, fp16):
     """Its file, its input, and how to make an image of another size from that."""
     if fp16 and name in TRAINED_IN_FP16:
-        path, feed = trained_export(name, "clear")
-        return path, feed, lambda images: images[..., :212, :].repeat(2, 2).repeat(2, 3)
+        return *trained_export(name, "clear"), enlarged_top
     return *export(name), lambda images: np.tile(images, (1, 1, 2, 2))[..., :480, :400]
 
 

@@ -138,6 +138,11 @@ def trained_export(name, image):
     return save(model), {"images": trained[image]}
 
 
+def enlarged_top(images):
+    """The upper two of a trained image's three rows of objects, at twice the size."""
+    return images[..., :212, :].repeat(2, 2).repeat(2, 3)
+
+
 def shape_flags(path, feed):
     """Profiles for a model whose inputs vary: from three quarters of the feed's sides to double."""
     flags = {"min_shapes": {}, "opt_shapes": {}, "max_shapes": {}}

@@ -65,10 +65,7 @@ class Excuses:
         surplus = self._counts(other) - self._counts(ours)
         self._is_shown |= np.sign(surplus) == np.sign(self._surplus)
         self._is_full &= surplus == 0
-        twins = match_rows(
-            Gauge(other.take(new), theirs.take(self._rows.extra), self._rows.terms)
-        ).pairs
-        twin_of = {int(self._rows.extra[row]): int(new[twin]) for twin, row in twins.items()}
+        twin_of = self._rows.twins(theirs, self._rows.extra, other, new)
         shared, lost = set(twin_of.values()), set(self._rows.lost.tolist())
 
         wanted = np.intersect1d(gone, self._rows.lost)

@@ -72,6 +72,11 @@ class PairedRows:
         ours = self.ours.within(outputs)
         return self.padding.real_rows(Table.of(ours.head, {**ours.tensors, **outputs}))
 
+    def twins(self, theirs: Table, extra: Array, other: Table, new: Array) -> dict[int, int]:
+        """For the candidate's `extra` rows, the `new` rows of a rerun that they match."""
+        pairs = match_rows(Gauge(other.take(new), theirs.take(extra), self.terms)).pairs
+        return {int(extra[row]): int(new[twin]) for twin, row in pairs.items()}
+
     @property
     def detections(self) -> int:
         """The reference's."""

@@ -31,9 +31,8 @@ class FlipSearch:
         ours, theirs = (side.within(rerun.outputs) for side in (self._rows.ours, self._rows.theirs))
         other = self._rows.table_of(rerun.outputs)
         kept = match_rows(Gauge(ours, other, self._rows.terms)).pairs
-        new = other.take(rest(len(other), kept.values()))
-        if twins := match_rows(Gauge(new, theirs.take(self._sought), self._rows.terms)).pairs:
-            self._extra -= set(self._sought[list(twins.values())].tolist())
+        if twins := self._rows.twins(theirs, self._sought, other, rest(len(other), kept.values())):
+            self._extra -= set(twins)
             self._lost &= set(kept)
 
     def why_unsettled(self) -> str | None:
