@@ -59,7 +59,7 @@ def test_another_decoding_is_left_alone(fault):
 def test_fp16_reads_the_maps_in_half(target):
     trtsurgeon.replace(save(yolo_maps()), "rewritten.onnx", add_nms=True)
     op, _, types = nms_of("rewritten.onnx", images(1), target, fp16=True)
-    assert (op, types) == ("SurgeonPyramidNms", [np.float16] * 4)
+    assert (op, types) == ("SurgeonHalfPyramidNms", [np.float16] * 4)
 
 
 @pytest.mark.parametrize(("target", "op"), [("8.6", "DetectionNms"), ("rtx", "PyramidNms")])
@@ -76,7 +76,8 @@ def test_a_map_that_is_kept_in_fp32_is_not_rounded(target, op):
 def test_rtx_builds_it_for_an_open_batch(fp16):
     trtsurgeon.replace(save(yolo_maps(batch="n")), end_to_end=True)
     built = trtsurgeon.build(fp16=fp16, runtime="rtx", opt_shapes="frames:2x100x100x3")
-    assert built.plugins == {"SurgeonLetterbox": 1, "SurgeonPyramidNms": 1}
+    nms = "SurgeonHalfPyramidNms" if fp16 else "SurgeonPyramidNms"
+    assert built.plugins == {"SurgeonLetterbox": 1, nms: 1}
 
 
 @pytest.mark.skipif(not FIELD.exists(), reason="needs the trained models")

@@ -1,6 +1,7 @@
 """The plugin library on the host: all that a builder asks of it, and its refusals."""
 
 import ctypes
+import dataclasses
 import subprocess
 import sys
 
@@ -32,6 +33,8 @@ def test_python_and_both_interfaces_have_the_same_ops():
 def test_types_and_shapes_are_the_definitions(generate, seed):
     op, arrays = generate(np.random.default_rng(seed))
     plugin, inputs = host.plugin_of(op), host.tensors_like(arrays)
+    usual = host.usual_format(op)
+    inputs = [dataclasses.replace(tensor, format=usual) for tensor in inputs]
     outputs = plugin.outputs(inputs)
     assert plugin.supports(inputs, outputs)
     _, values = scratch(*arrays)
@@ -43,6 +46,16 @@ def test_types_and_shapes_are_the_definitions(generate, seed):
     ):
         assert tensor.dtype == result.dtype == dtype
         assert tensor.shape[rows] == result.shape[rows] == tuple(shape)[rows]
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32"])
+@pytest.mark.parametrize("format_", [host.LINEAR, host.HWC8, host.HWC, host.CHW2])
+def test_a_half_head_leaves_the_builder_no_choice_of_format(dtype, format_):
+    plugin = host.plugin_of(ops.HalfPyramidNms((8.0,), 10, 0.25, 0.5))
+    maps = [host.Tensor(dtype, (1, 8, 4, 4), format_)] * 2
+    assert plugin.supports(maps, plugin.outputs(maps)) == (
+        (dtype, format_) == ("float16", host.HWC8)
+    )
 
 
 @every_op

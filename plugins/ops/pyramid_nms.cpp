@@ -6,7 +6,7 @@
 namespace trtsurgeon {
 namespace {
 
-class PyramidNms final : public DetectionOp {
+class PyramidNms : public DetectionOp {
  public:
   PyramidNms() : DetectionOp(4) {}
 
@@ -25,11 +25,12 @@ class PyramidNms final : public DetectionOp {
     return output == kOutBoxes || output == kOutScores ? DataType::Float : DataType::Int32;
   }
 
+  virtual bool reads(Tensor const& map) const { return map.isFeatures(); }
+
   bool acceptsLast(Tensors const& tensors) const override {
     Tensor const& last = tensors.back();
     int const output = static_cast<int>(tensors.size()) - 1 - inputCount();
-    return output < 0 ? last.isFeatures() && last.isLike(tensors[0])
-                      : last.is(outputType(output, {}));
+    return output < 0 ? reads(last) && last.isLike(tensors[0]) : last.is(outputType(output, {}));
   }
 
   void checkShapes(Tensors const& inputs) const override {
@@ -72,7 +73,16 @@ class PyramidNms final : public DetectionOp {
   }
 };
 
+// Takes the maps only as half convolutions write them. TensorRT would time a choice on blank maps,
+// where every score passes, and that work hides the cost of reformatting.
+class HalfPyramidNms final : public PyramidNms {
+  bool reads(Tensor const& map) const override {
+    return map.type == DataType::Half && map.format == Format::Hwc8;
+  }
+};
+
 CatalogEntry const entry(describe<PyramidNms>("SurgeonPyramidNms"));
+CatalogEntry const half(describe<HalfPyramidNms>("SurgeonHalfPyramidNms"));
 
 }  // namespace
 }  // namespace trtsurgeon

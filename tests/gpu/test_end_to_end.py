@@ -87,5 +87,5 @@ def test_detect_bench_inspect_and_triton():
 def test_a_head_that_the_nms_decodes(fp16):
     trtsurgeon.replace(save(yolo_maps(bins=16, batch="n")), end_to_end=True)
     built = build(fp16=fp16, opt_shapes="frames:2x400x500x3")
-    assert "SurgeonPyramidNms" in built.plugins
+    assert ("SurgeonHalfPyramidNms" if fp16 else "SurgeonPyramidNms") in built.plugins
     assert_passes(images=photos())

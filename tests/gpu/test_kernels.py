@@ -87,9 +87,10 @@ def check(op, arrays, context=None):
     formats = [(format_, None) for format_ in (host.LINEAR, *VECTORS, *CHANNELS_LAST)]
     formats += [(format_, host.LINEAR) for format_ in CHANNELS_LAST]
     formats += [(host.LINEAR, format_) for format_ in (*VECTORS, *CHANNELS_LAST)]
+    usual = host.usual_format(op)
     for format_, output_format in formats:
         found = launch(op, arrays, format_, context, output_format)
-        assert found is not None or (format_, output_format) != (host.LINEAR, None)
+        assert found is not None or (format_, output_format) != (usual, None)
         for ours, theirs in zip(found or (), expected, strict=False):
             if isinstance(op, ops.Trim) and ours.ndim:
                 ours = ours[: found[-1]]

@@ -114,3 +114,8 @@ def pyramid_nms(rng):
 
     dtype = float_type(rng)
     return op, [make(*size).astype(dtype) for make in (sides, logits) for size in sizes]
+
+
+def half_pyramid_nms(rng):
+    op, maps = pyramid_nms(rng)
+    return ops.HalfPyramidNms(**vars(op)), [values.astype(np.float16) for values in maps]

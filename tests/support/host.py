@@ -242,3 +242,8 @@ def plugin_of(op):
 
 def tensors_like(arrays):
     return [Tensor(a.dtype.name, a.shape) for a in arrays]
+
+
+def usual_format(op):
+    """The one that a plugin must take for its feature maps."""
+    return HWC8 if op.op_type == "SurgeonHalfPyramidNms" else LINEAR

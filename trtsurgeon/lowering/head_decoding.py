@@ -7,6 +7,7 @@ are smooth everywhere, and such a function that agrees with ours on random maps 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import astuple
 
 import numpy as np
 
@@ -34,9 +35,10 @@ def decode_in_nms(job: Job) -> None:
             if job.settings.fp16 and not is_half and not job.target.strongly_typed:
                 continue  # it would be free to round the maps on their way to us
             b = Builder.replacing(node)
-            results = op.add(
-                b, *(value if is_half else b.cast(value, np.float32) for value in maps)
-            )
+            if is_half:
+                results = ops.HalfPyramidNms(*astuple(op)).add(b, *maps)
+            else:
+                results = op.add(b, *(b.cast(value, np.float32) for value in maps))
             for old, new in zip(list(node.outputs), results, strict=True):
                 b.replace(old, new)
             graph.tidy()

@@ -14,7 +14,7 @@ from trtsurgeon.ops.max_pool import MaxPool
 from trtsurgeon.ops.nms import Nms
 from trtsurgeon.ops.paste_masks import PasteMasks
 from trtsurgeon.ops.prototype_masks import PrototypeMasks
-from trtsurgeon.ops.pyramid_nms import PyramidNms
+from trtsurgeon.ops.pyramid_nms import HalfPyramidNms, PyramidNms
 from trtsurgeon.ops.pyramid_roi_align import PyramidRoiAlign
 from trtsurgeon.ops.pyramid_top_k import PyramidTopK
 from trtsurgeon.ops.roi_align import HalfRoiAlign, RoiAlign
@@ -32,6 +32,7 @@ __all__ = [
     "DistributeFpnProposals",
     "GroupedNms",
     "HalfDeformableAttention",
+    "HalfPyramidNms",
     "HalfRoiAlign",
     "Keypoints",
     "LeakyRelu",

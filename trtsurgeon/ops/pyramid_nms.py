@@ -53,6 +53,12 @@ class PyramidNms(PluginOp):
         return [corners, b.op("Sigmoid", logits)]
 
 
+class HalfPyramidNms(PyramidNms):
+    """For half maps, which its plugin takes channels-last alone."""
+
+    op_type = "SurgeonHalfPyramidNms"
+
+
 def _rows(b: Builder, level: Value) -> Value:
     """[B, pixels, channels] in FP32"""
     pixels = b.op("Mul", b.length(level, 2), b.length(level, 3))
