@@ -39,6 +39,23 @@ def test_both_must_be_of_the_channels(axes, read):
     assert joined("abcm", *axes) == read
 
 
+@given(scales=st.lists(st.sampled_from([0.02, 0.02, 0.02, 0.07]), min_size=5, max_size=5))
+@example(scales=[0.02] * 5)
+def test_quantized_parts_are_the_whole_only_on_its_scale(scales):
+    constants = " ".join(f"s{i} = Constant<value=float{{{s}}}>()" for i, s in enumerate(scales))
+    model = parse(f"""(float[1,3,3,3] x) => (float[1,?,3,3] y) {{
+        {constants} zero = Constant<value=int8{{0}}>() cut = Constant<value=int64[2]{{1, 2}}>()
+        xq = QuantizeLinear(x, s0, zero) whole = DequantizeLinear(xq, s0, zero)
+        first, second = Split<axis=1>(whole, cut)
+        aq = QuantizeLinear(first, s1, zero) a = DequantizeLinear(aq, s2, zero)
+        bq = QuantizeLinear(second, s3, zero) b = DequantizeLinear(bq, s4, zero)
+        y = Concat<axis=1>(a, b, x) }}""")
+    proto = to_proto(lowered(model).model)
+    assert_same(run(proto, FEED), run(model, FEED))
+    (concat,) = (node for node in proto.graph.node if node.op_type == "Concat")
+    assert concat.input == (["whole", "x"] if len(set(scales)) == 1 else ["a", "b", "x"])
+
+
 @pytest.mark.skipif(not FIELD.exists(), reason="needs the trained models")
 @pytest.mark.parametrize(("name", "spared"), [("yolo11", 8), ("yolo11_qdq", 0)])
 def test_a_trained_model_keeps_its_bits(name, spared):

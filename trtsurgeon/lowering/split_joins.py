@@ -21,14 +21,27 @@ def rejoin_splits(job: Job) -> None:
 def _rejoined(concat: Node) -> list[Value]:
     joined, rest = list[Value](), list(concat.inputs)
     while rest:
-        split = rest[0].made_by("Split")
+        unrounded = list(map(_before_idle_pair, rest))
+        split = unrounded[0].made_by("Split")
         parts = list(split.outputs) if split and _are_of_channels(split, concat) else []
-        if split and parts and rest[: len(parts)] == parts:
+        if split and parts and unrounded[: len(parts)] == parts:
             joined.append(split.inputs[0])
             del rest[: len(parts)]
         else:
             joined.append(rest.pop(0))
     return joined
+
+
+def _before_idle_pair(value: Value) -> Value:
+    """The part behind a Q/DQ pair that rounds it as the whole was rounded already."""
+    back = value.made_by("DequantizeLinear")
+    forth = back.inputs[0].made_by("QuantizeLinear") if back else None
+    split = forth.inputs[0].made_by("Split") if forth else None
+    whole = split.inputs[0].made_by("DequantizeLinear") if split else None
+    if not (back and forth and whole) or back.inputs[0].dtype != whole.inputs[0].dtype:
+        return value
+    steps = {tuple(factor.scalar for factor in node.inputs[1:]) for node in (back, forth, whole)}
+    return forth.inputs[0] if len(steps) == 1 and None not in steps.pop() else value
 
 
 def _are_of_channels(split: Node, concat: Node) -> bool:
