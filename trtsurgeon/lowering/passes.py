@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from trtsurgeon.graph import Model
 from trtsurgeon.graph.folding import fold
 from trtsurgeon.lowering.attention import limit_masks
+from trtsurgeon.lowering.early_gathers import gather_rows_first, skip_stacks
 from trtsurgeon.lowering.half_operands import read_half_locations, read_half_rois
 from trtsurgeon.lowering.head_decoding import decode_in_nms
 from trtsurgeon.lowering.job import Job
@@ -83,6 +84,8 @@ BEFORE_HALF: tuple[Pass, ...] = (
     read_half_locations,
     rejoin_splits,
     merge_parallel_convs,
+    skip_stacks,
+    gather_rows_first,
     sum_in_parallel,
     check_data_dependence,
     fold_tables,
