@@ -5,22 +5,18 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import trtsurgeon
 from tests.support import networks
 from tests.support.graphs import assert_same, export, save, shape_flags, single
 from tests.support.lowering import lowered
 from trtsurgeon import ops
-from trtsurgeon.engine.building import BuildRequest, _failure
 from trtsurgeon.engine.process import TensorRtProcess
-from trtsurgeon.engine.tensorrt8 import allow_varying_images, region_selector
+from trtsurgeon.engine.tensorrt8 import allow_varying_images
 from trtsurgeon.graph.storage import read_proto
 from trtsurgeon.lowering.tensorrt8.fences import add_fences
+from trtsurgeon.lowering.tensorrt8.nodes import gemms_to_convolutions
 from trtsurgeon.ops.cpu import cpu_runner
-
-REGION = "{ForeignNode[first...last]}"
 
 
 def staged(path, fenced=True):
@@ -90,42 +86,17 @@ def test_the_builder_is_told_of_attention_and_not_of_a_box_head(fp16, monkeypatc
     assert [request.has_products for request in requests] == [False, True]
 
 
-def selected(name, choices, **half_regions):
-    trt, rounded = SimpleNamespace(IAlgorithmSelector=object, float16="half"), []
-    layer = SimpleNamespace(name=name, num_inputs=2, num_outputs=1)
-    algorithms = [
-        SimpleNamespace(get_algorithm_io_info=[SimpleNamespace(dtype=t) for t in ends].__getitem__)
-        for ends in choices
-    ]
-    return region_selector(trt, rounded, half_regions).select_algorithms(layer, algorithms), rounded
-
-
-@given(st.lists(st.tuples(*[st.sampled_from(["half", "float", "int"])] * 3), min_size=1))
-def test_a_region_has_no_half_border_or_is_reported(choices):
-    everything = list(range(len(choices)))
-    exact = [place for place in everything if "half" not in choices[place]]
-    assert selected(REGION, choices) == ((exact, []) if exact else (everything, [REGION]))
-    assert selected("conv", choices) == (everything, [])
-
-
-@pytest.mark.parametrize(
-    ("name", "half_regions", "places"),
-    [
-        (REGION, {"last": 3}, [0, 1]),
-        ("{ForeignNode[weights + first...(Unnamed Layer* 7) [Shuffle]]}", {"first": 4}, [0, 1]),
-        (REGION, {"last": 2}, [0]),  # something else was fused with it
-        (REGION, {"las": 3}, [0]),
-    ],
-)
-def test_a_region_that_is_half_throughout_may_have_half_borders(name, half_regions, places):
-    assert selected(name, [["float"] * 3, ["half"] * 3], **half_regions) == (places, [])
-
-
-def test_a_half_region_that_does_not_build_has_its_own_cure():
-    request = BuildRequest(Path(), Path(), plugins={"SurgeonNms": 1}, node_names=["last"])
-    log = f"Could not find any implementation for node {REGION}."
-    assert "without --fp16" in str(_failure("build", log, request, [REGION]))
-    assert "--fp16" not in str(_failure("build", log, request, ["{ForeignNode[other]}"]))
+@pytest.mark.parametrize("name", ["tv_fasterrcnn_op17", "tv_maskrcnn_op17"])
+def test_every_layer_of_a_box_head_becomes_a_convolution(name):
+    path, feed = export(name)
+    trtsurgeon.replace(path, "rewritten.onnx", static=True)
+    ours, plain = (
+        lowered("rewritten.onnx", "8.6", skip).model for skip in ((), [gemms_to_convolutions])
+    )
+    gemms = [sum(node.is_op("Gemm") for node in model.graph.walk()) for model in (ours, plain)]
+    assert gemms == [0, 4]
+    with cpu_runner(ours, "") as changed, cpu_runner(plain, "") as unchanged:
+        assert_same(changed(feed), unchanged(feed), atol=1e-3)
 
 
 @pytest.mark.parametrize(

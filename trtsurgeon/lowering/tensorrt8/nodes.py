@@ -9,6 +9,7 @@ import numpy as np
 from trtsurgeon import ops
 from trtsurgeon.graph import Builder, Node, Value
 from trtsurgeon.graph.inference import analyse
+from trtsurgeon.graph.neighbours import reach, readers_of
 from trtsurgeon.lowering.attention import find_attention
 from trtsurgeon.lowering.job import Job, Obstacle
 from trtsurgeon.lowering.quantized import dequantized
@@ -119,12 +120,10 @@ def gemms_to_convolutions(job: Job) -> None:
     graph = job.model.graph
     if job.target.strongly_typed:
         return
-    on_rois: set[Value] = set()
+    on_rois = reach((node for node in graph.walk() if "RoiAlign" in node.op), readers_of)
     for node in graph.walk():
-        if "RoiAlign" in node.op or not on_rois.isdisjoint(node.inputs):
-            on_rois.update(value for value in node.outputs if value)
-            if node.is_op("Gemm"):
-                _as_convolution(node)
+        if node.is_op("Gemm") and node in on_rois:
+            _as_convolution(node)
     graph.tidy()
 
 
