@@ -1,5 +1,7 @@
 """What the lowering hands to a real TensorRT gives the results of the original."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from onnx.reference import ReferenceEvaluator
@@ -8,7 +10,12 @@ import trtsurgeon
 from tests.gpu.building import build
 from tests.gpu.test_engines import assert_passes
 from tests.support import networks, new_ops
-from tests.support.graphs import save
+from tests.support.field import FIELD
+from tests.support.graphs import parse, save
+from trtsurgeon.engine import making
+from trtsurgeon.engine.building import build_engine
+from trtsurgeon.engine.machine import pick_runtime
+from trtsurgeon.engine.session import session_of
 
 pytestmark = pytest.mark.gpu
 
@@ -38,13 +45,47 @@ def test_a_transformer_in_fp16(spelling):
     assert_passes(inputs=feed)
 
 
-def test_a_half_transformer_gives_fp32_boxes():
-    model, feed = networks.small_detr()
+@pytest.mark.parametrize("refines", [False, True])
+def test_a_half_transformer_gives_fp32_boxes(refines):
+    model, feed = networks.small_detr(refines=refines)
     trtsurgeon.replace(save(model), all=True)
     engine = build(fp16=True).engine
     assert_passes(inputs=feed)
     boxes = trtsurgeon.Engine(engine)(feed)["boxes"]
     assert np.mean(boxes == np.float16(boxes)) < 0.5, "rounded to half"
+
+
+# Not rtdetr_v2: its untrained maps are too faint for half, also on the CPU.
+@pytest.mark.skipif(not FIELD.exists(), reason="needs the exported models")
+@pytest.mark.parametrize("name", ["graphs/detr", "shapes/rtdetr"])
+def test_an_exported_detr_in_fp16(name):
+    trtsurgeon.replace(FIELD / f"{name}.onnx", "rewritten.onnx")
+    build(fp16=True)
+    assert_passes(inputs=FIELD / f"{name}.npz")
+
+
+def convolutions_timed(session, request):
+    messages = []
+    with session.heard_by(messages.append):
+        build_engine(session, request)
+    # A format that has no kernel is announced on every build.
+    return [
+        text
+        for text, following in pairwise(messages)
+        if "Timing Runner" in text and "Convolution" in text and "no valid tactics" not in following
+    ]
+
+
+def test_a_second_fp16_build_times_no_convolution(monkeypatch, caplog):
+    if not session_of(pick_runtime(None)).is_legacy:
+        pytest.skip("Only TensorRT 8 gets a selector, which can keep them out of the cache.")
+    monkeypatch.setattr(making, "build_engine", convolutions_timed)  # its result is logged
+    text = "(float[1,16,8,8] x) => (float[1,16,6,6] y) { y = Conv(x, w) }"
+    model = save(parse(text, w=np.ones((16, 16, 3, 3))))
+    for is_first in (True, False):
+        caplog.clear()
+        build(model, fp16=True, timing_cache="own.cache")
+        assert ("Timing Runner" in caplog.text) == is_first
 
 
 @pytest.mark.parametrize("fp16", [False, True])

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -36,47 +36,77 @@ class BuildRequest:
     has_products: bool = False  # of two computed tensors, as attention has
 
 
+@dataclass(frozen=True)
+class Draft:
+    """A network that is ready to build."""
+
+    builder: Any
+    network: Any
+    parser: Any  # which owns the weights
+    config: Any
+
+
 def runtime_version(session: Session) -> str:
     return session.version
 
 
 def build_engine(session: Session, request: BuildRequest) -> list[str]:
     """Returns warnings for the user."""
-    trt = session.trt
     if reason := why_it_cannot_build(session.runtime):
         raise MachineLacks(reason)
     session.load_plugins()
+    draft = _draft(session, request)
+    if not _needs_pins(session, request):
+        return serialize(session, draft, request)
+    if not tensorrt8.can_select(draft.config):
+        return [tensorrt8.UNSELECTED_WARNING, *serialize(session, draft, request)]
+
+    borders = tensorrt8.RegionBorders(request.half_regions)
+    # With a selector, TensorRT 8 adds no layer to the timing cache. So the first try has none.
+    if request.timing_cache is not None:
+        try:
+            with session.heard_by(borders.hear):
+                warnings = serialize(session, draft, request, is_fit=borders.were_kept)
+            if borders.were_kept():
+                return warnings
+        except BadInput as error:
+            if tensorrt8.REGION not in str(error):  # else the selector may show why
+                raise
+        draft = _draft(session, request)
+    draft.config.algorithm_selector = _selector = borders.selector(session.trt)
+    warnings = serialize(session, draft, request, borders.rounded)
+    return [*tensorrt8.rounding_warnings(session.version, borders.rounded), *warnings]
+
+
+def _needs_pins(session: Session, request: BuildRequest) -> bool:
+    has_halves = request.half_tensors or (request.int8_tensors and request.settings.fp16)
+    return session.is_legacy and bool(has_halves)
+
+
+def _draft(session: Session, request: BuildRequest) -> Draft:
+    trt = session.trt
     builder = trt.Builder(session.logger)
     network = session.create_network(builder)
-    _parser = parse(session, network, request)
+    parser = parse(session, network, request)
     _confirm_plugins(network, request.plugins)
     network.name = request.name
 
     config = configure(session, builder, request.settings, request.settings.varying)
     if hasattr(trt.BuilderFlag, "TF32"):
         config.clear_flag(trt.BuilderFlag.TF32)  # it would keep 10 bits of each FP32 operand
-    rounded: list[str] = []
-    warnings: list[str] = []
     if request.int8_tensors:  # so that the engine can tell which layers really run in INT8
         config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
     if session.is_legacy:
         tensorrt8.allow_varying_images(trt, network, config, request.has_products)
         if request.int8_tensors:
             config.set_flag(trt.BuilderFlag.INT8)
-        if request.half_tensors or (request.int8_tensors and request.settings.fp16):
-            types = request.single_tensors, request.half_tensors, request.int8_tensors
-            tensorrt8.pin_layers(trt, network, config, *types)
-            if tensorrt8.can_select(config):
-                selector = tensorrt8.region_selector(trt, rounded, request.half_regions)
-                config.algorithm_selector = selector
-            else:
-                warnings.append(tensorrt8.UNSELECTED_WARNING)
-    warnings += serialize(session, builder, network, config, request, rounded)
-    return [*tensorrt8.rounding_warnings(session.version, rounded), *warnings]
+    if _needs_pins(session, request):
+        types = request.single_tensors, request.half_tensors, request.int8_tensors
+        tensorrt8.pin_layers(trt, network, config, *types)
+    return Draft(builder, network, parser, config)
 
 
 def parse(session: Session, network: Any, request: BuildRequest) -> Any:
-    """Returns the parser, which owns the weights until the build ends."""
     parser = session.trt.OnnxParser(network, session.logger)
     if session.is_legacy:
         tensorrt8.configure_parser(session.trt, parser)
@@ -88,14 +118,13 @@ def parse(session: Session, network: Any, request: BuildRequest) -> Any:
 
 def serialize(
     session: Session,
-    builder: Any,
-    network: Any,
-    config: Any,
+    draft: Draft,
     request: BuildRequest,
     half_only: Collection[str] = (),
+    is_fit: Callable[[], bool] = lambda: True,
 ) -> list[str]:
-    """Build the network into the request's file. Returns warnings about the timing cache."""
-    trt, warnings = session.trt, list[str]()
+    """Build it, into the request's file if it is fit. Returns warnings about the timing cache."""
+    trt, config, warnings = session.trt, draft.config, list[str]()
     if hasattr(trt, "IProgressMonitor"):
         config.progress_monitor = _monitor = progress_monitor(trt)
     cache = request.timing_cache and request.timing_cache.load(config, warnings)
@@ -103,11 +132,12 @@ def serialize(
     # Without a GPU nothing is timed, and TensorRT-RTX says that it found none.
     if complaint and cache is not None and find_gpu() and not tensorrt8.is_false_alarm(complaint):
         warnings.append(f"TensorRT did not use the timing cache. It said:\n{complaint}")
-    engine = builder.build_serialized_network(network, config)
+    engine = draft.builder.build_serialized_network(draft.network, config)
     if engine is None:
         raise _failure("build", session.take_errors(), request, half_only)
-    with atomic_write(request.engine) as file:
-        file.write(engine)
+    if is_fit():
+        with atomic_write(request.engine) as file:
+            file.write(engine)
     if request.timing_cache is not None:
         request.timing_cache.save(config, cache, warnings)
     return warnings

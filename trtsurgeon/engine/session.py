@@ -6,6 +6,8 @@ import ctypes
 import importlib
 import os
 import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -35,6 +37,7 @@ class Session:
         self.is_legacy = is_legacy(runtime, self.version)
         self.errors: list[str] = []
         self.verbose = False
+        self.listeners: list[Callable[[str], None]] = []
         self.logger = _make_logger(self)
         if hasattr(self.trt, "init_libnvinfer_plugins"):
             self.trt.init_libnvinfer_plugins(self.logger, "")
@@ -47,6 +50,15 @@ class Session:
         flags = self.trt.NetworkDefinitionCreationFlag
         typing = flags.EXPLICIT_BATCH if self.is_legacy else getattr(flags, "STRONGLY_TYPED", None)
         return builder.create_network(0 if typing is None else 1 << int(typing))
+
+    @contextmanager
+    def heard_by(self, listener: Callable[[str], None]) -> Iterator[None]:
+        """It gets every message of the log, the verbose ones too."""
+        self.listeners.append(listener)
+        try:
+            yield
+        finally:
+            self.listeners.remove(listener)
 
     def take_errors(self) -> str:
         errors, self.errors = self.errors, []
@@ -64,6 +76,8 @@ def _make_logger(session: Session) -> Any:
     def log(self: Any, severity: Any, message: str) -> None:
         if int(severity) <= int(base.Severity.ERROR):
             session.errors.append(message.strip())
+        for listener in session.listeners:
+            listener(message)
         if session.verbose and int(severity) <= int(base.Severity.INFO):
             print(f"[TensorRT] {message}", file=sys.stderr, flush=True)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from trtsurgeon.engine.building import BuildRequest, configure, parse, serialize
+from trtsurgeon.engine.building import BuildRequest, Draft, configure, parse, serialize
 from trtsurgeon.engine.session import Session
 from trtsurgeon.engine.timing_cache import TimingCache
 from trtsurgeon.lowering.settings import BuildSettings
@@ -26,10 +26,10 @@ def build_stock_engine(
     is_weak = has_fp16_flag(session)
     is_its_default = session.is_legacy or not is_weak
     network = session.create_network(builder) if is_its_default else builder.create_network(0)
-    _parser = parse(session, network, request)
+    parser = parse(session, network, request)
     config = configure(session, builder, settings, settings.profiles)
     if is_weak and settings.fp16:
         config.set_flag(trt.BuilderFlag.FP16)
     if is_weak and any(layer.type.name == "QUANTIZE" for layer in network):
         config.set_flag(trt.BuilderFlag.INT8)
-    return serialize(session, builder, network, config, request)
+    return serialize(session, Draft(builder, network, parser, config), request)

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from trtsurgeon.engine.session import Session
 from trtsurgeon.lowering.settings import BuildSettings
 
-_REGION = "{ForeignNode["
+REGION = "{ForeignNode["
+_SUMMARY = "Engine Layer Information:"
+_TYPE_IN_SUMMARY = re.compile(r" \((\w+)\[")  # as in "boxes (Float[1,300,4])"
 _CONTROL_FLOW = ("TRIP_LIMIT", "ITERATOR", "RECURRENCE", "CONDITION", "ASSERTION")
 _TRANSFORMER_LAYERS = ("MATRIX_MULTIPLY", "EINSUM", "NORMALIZATION")
 HALF_ONLY_CURE = (
@@ -97,6 +100,7 @@ def pin_layers(
     layers = [network.get_layer(index) for index in range(network.num_layers)]
     # Its graph compiler fuses these with all around them, and fails on a region that has pins of
     # both types. With the FP32 pins alone it builds, and is free to take half for the rest.
+    # Pinning just the products to half also builds, but gives wrong results.
     pins_halves = not any(layer.type.name in _TRANSFORMER_LAYERS for layer in layers)
     for layer in layers:
         if layer.type.name in _CONTROL_FLOW:
@@ -129,30 +133,50 @@ def pin_layers(
             layer.set_output_type(index, dtype)
 
 
-def region_selector(trt: Any, rounded: list[str], half_regions: Mapping[str, int]) -> Any:
+@dataclass
+class RegionBorders:
     """Gives FP32 inputs and outputs to each region that its graph compiler fuses.
 
     All floats at a region's border have one type, whatever is pinned, so half would round the boxes
-    and scores among them. Regions that leave no such choice are added to `rounded`. One that
-    begins or ends with a node of `half_regions` has none among them, unless it has more borders
-    than is noted there.
+    and scores among them. A region that begins or ends with a node of `half_regions` has none among
+    them, unless it has more borders than is noted there.
     """
 
-    def is_exact(layer: Any, choice: Any) -> bool:
-        ends = map(choice.get_algorithm_io_info, range(layer.num_inputs + layer.num_outputs))
-        return all(end.dtype != trt.float16 for end in ends)
+    half_regions: Mapping[str, int]
+    rounded: list[str] = field(default_factory=list)  # the regions that left no such choice
+    summary: str = ""  # the builder's list of the engine's layers
 
-    def select(_: Any, layer: Any, choices: list[Any]) -> list[int]:
-        places = list(range(len(choices)))
-        if not layer.name.startswith(_REGION):
-            return places
-        ends = re.split(r"\.\.\.| \+ ", layer.name.removeprefix(_REGION).removesuffix("]}"))
-        if layer.num_inputs + layer.num_outputs <= max(half_regions.get(end, 0) for end in ends):
-            return places
-        exact = [place for place in places if is_exact(layer, choices[place])]
-        if places and not exact:
-            rounded.append(layer.name)
-        return exact or places
+    def hear(self, message: str) -> None:
+        if message.startswith(_SUMMARY):
+            self.summary += message
 
-    methods = {"select_algorithms": select, "report_algorithms": lambda *_: None}
-    return type("Selector", (trt.IAlgorithmSelector,), methods)()
+    def were_kept(self) -> bool:
+        """Whether a build with no selector came out so. A log that cannot be read shows nothing."""
+        layers = [entry.partition("): ")[2] for entry in self.summary.split("\nLayer(")[1:]]
+        for region in (layer for layer in layers if layer.startswith(REGION)):
+            name, _, ends = region.partition(", Tactic: ")
+            types = _TYPE_IN_SUMMARY.findall(ends)
+            if not types or ("Half" in types and not self._may_be_half(name, len(types))):
+                return False
+        return bool(layers)
+
+    def selector(self, trt: Any) -> Any:
+        def select(_: Any, layer: Any, choices: list[Any]) -> list[int]:
+            places, borders = list(range(len(choices))), layer.num_inputs + layer.num_outputs
+            if not layer.name.startswith(REGION) or self._may_be_half(layer.name, borders):
+                return places
+            exact = [
+                place
+                for place, choice in enumerate(choices)
+                if all(choice.get_algorithm_io_info(i).dtype != trt.float16 for i in range(borders))
+            ]
+            if places and not exact:
+                self.rounded.append(layer.name)
+            return exact or places
+
+        methods = {"select_algorithms": select, "report_algorithms": lambda *_: None}
+        return type("Selector", (trt.IAlgorithmSelector,), methods)()
+
+    def _may_be_half(self, region: str, borders: int) -> bool:
+        ends = re.split(r"\.\.\.| \+ ", region.removeprefix(REGION).removesuffix("]}"))
+        return borders <= max(self.half_regions.get(end, 0) for end in ends)

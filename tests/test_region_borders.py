@@ -1,0 +1,164 @@
+"""How TensorRT 8's fused regions get FP32 borders, against a stand-in for its builder."""
+
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from trtsurgeon import BadInput
+from trtsurgeon.engine import building
+from trtsurgeon.engine.building import BuildRequest, Draft, build_engine
+from trtsurgeon.engine.session import Session
+from trtsurgeon.engine.tensorrt8 import UNSELECTED_WARNING, RegionBorders
+
+REGION = "{ForeignNode[first...last]}"
+TRT = SimpleNamespace(IAlgorithmSelector=object, float16="Half")
+borders = st.tuples(*[st.sampled_from(["Half", "Float", "Int32"])] * 3)
+
+
+def choose(selector, name, choices):
+    layer = SimpleNamespace(name=name, num_inputs=2, num_outputs=1)
+    algorithms = [
+        SimpleNamespace(get_algorithm_io_info=[SimpleNamespace(dtype=t) for t in ends].__getitem__)
+        for ends in choices
+    ]
+    return selector.select_algorithms(layer, algorithms)
+
+
+def selected(name, choices, **half_regions):
+    guard = RegionBorders(half_regions)
+    return choose(guard.selector(TRT), name, choices), guard.rounded
+
+
+def summary(name, types):
+    """As 8.6 logs it."""
+    return (
+        "Engine Layer Information:\n"
+        "Layer(CaskConvolution): c, Tactic: 0x1f, x (Half[1,8:8,4,4]) -> a (Half[1,8:8,4,4])\n"
+        f"Layer(Myelin): {name}, Tactic: 0x0000000000000000, a ({types[0]}[1,8:8,4,4]), "
+        f"(Unnamed Layer* 7) [Softmax]_output ({types[1]}[-1,4]) -> boxes ({types[2]}[3,4])"
+    )
+
+
+def were_kept(*messages, **half_regions):
+    guard = RegionBorders(half_regions)
+    for message in messages:
+        guard.hear(message)
+    return guard.were_kept()
+
+
+@given(st.lists(borders, min_size=1))
+def test_a_region_has_no_half_border_or_is_reported(choices):
+    everything = list(range(len(choices)))
+    exact = [place for place in everything if "Half" not in choices[place]]
+    assert selected(REGION, choices) == ((exact, []) if exact else (everything, [REGION]))
+    assert selected("conv", choices) == (everything, [])
+
+
+@given(borders)
+def test_the_log_shows_a_half_border(types):
+    assert were_kept("Parsing", summary(REGION, types), "Done") == ("Half" not in types)
+    assert were_kept(summary("conv", types))
+
+
+@pytest.mark.parametrize(
+    "message",
+    [
+        "Total Activation Memory: 0",
+        "Engine Layer Information:",
+        f"Engine Layer Information:\nLayer(Myelin): {REGION}, Tactic: 0, a[Half(4)] -> b[Half(4)]",
+    ],
+)
+def test_a_log_in_another_form_shows_nothing(message):
+    assert not were_kept(message)
+
+
+@pytest.mark.parametrize(
+    ("name", "half_regions", "may"),
+    [
+        (REGION, {"last": 3}, True),
+        ("{ForeignNode[weights + first...(Unnamed Layer* 7) [Shuffle]]}", {"first": 4}, True),
+        (REGION, {"last": 2}, False),  # something else was fused with it
+        (REGION, {"las": 3}, False),
+    ],
+)
+def test_a_region_that_is_half_throughout_may_have_half_borders(name, half_regions, may):
+    places, rounded = selected(name, [["Float"] * 3, ["Half"] * 3], **half_regions)
+    assert (places, rounded) == ([0, 1] if may else [0], [])
+    assert were_kept(summary(name, ["Half"] * 3), **half_regions) == may
+
+
+class Legacy(Session):
+    """Its builder has one region, and takes the first of the types that it is left."""
+
+    def __init__(self, monkeypatch, types, level=3, failing=None):
+        self.trt, self.runtime, self.version, self.is_legacy = TRT, "tensorrt", "8.6.0", True
+        self.errors, self.listeners, self.steps = [], [], []
+        self.types, self.level, self.failing = types, level, failing
+        monkeypatch.setattr(building, "why_it_cannot_build", lambda _: None)
+        monkeypatch.setattr(building, "_draft", self.draft)
+
+    def draft(self, *_):
+        config = SimpleNamespace(algorithm_selector=None, builder_optimization_level=self.level)
+        return Draft(self, None, None, config)
+
+    def build_serialized_network(self, _, config):
+        selector, choices = config.algorithm_selector, [[dtype] * 3 for dtype in self.types]
+        chosen = choices[choose(selector, REGION, choices)[0] if selector else 0]
+        self.steps.append("selected" if selector else "free")
+        if self.failing and (selector or "selected" not in self.failing):
+            self.errors.append(f"Could not find any implementation for node {self.failing}.")
+            return None
+        for listener in self.listeners:
+            listener(summary(REGION, chosen))
+        return chosen[0].encode()
+
+    def build(self, caches=True):
+        cache = SimpleNamespace(load=lambda *_: None, save=lambda *_: self.steps.append("saved"))
+        request = BuildRequest(
+            Path(), Path("a.engine"), half_tensors={"a"}, timing_cache=cache if caches else None
+        )
+        return build_engine(self, request), request.engine.read_text()
+
+
+@pytest.mark.parametrize(
+    ("types", "caches", "steps"),
+    [
+        (["Float", "Half"], True, ["free", "saved"]),
+        (["Half", "Float"], True, ["free", "saved", "selected", "saved"]),
+        (["Half", "Float"], False, ["selected"]),
+    ],
+)
+def test_a_build_without_the_selector_fills_the_cache(monkeypatch, types, caches, steps):
+    session = Legacy(monkeypatch, types)
+    assert session.build(caches) == ([], "Float")
+    assert session.steps == steps
+
+
+def test_half_borders_come_with_a_warning(monkeypatch):
+    (warning,), engine = Legacy(monkeypatch, ["Half"]).build()
+    assert REGION in warning and engine == "Half"
+    unselected = Legacy(monkeypatch, ["Half", "Float"], level=0).build()
+    assert unselected == ([UNSELECTED_WARNING], "Half")
+
+
+def test_a_first_try_that_rounds_never_reaches_the_file(monkeypatch):
+    Path("a.engine").write_text("earlier")
+    with pytest.raises(BadInput):
+        Legacy(monkeypatch, ["Half", "Float"], failing="that is selected").build()
+    assert Path("a.engine").read_text() == "earlier"
+
+
+@pytest.mark.parametrize(
+    ("types", "failing", "tries", "is_half_only"),
+    [(["Half"], REGION, 2, True), (["Float"], REGION, 2, False), (["Half"], "conv", 1, False)],
+)
+def test_a_half_region_that_does_not_build_has_its_own_cure(
+    monkeypatch, types, failing, tries, is_half_only
+):
+    session = Legacy(monkeypatch, types, failing=failing)
+    with pytest.raises(BadInput) as failure:
+        session.build()
+    assert (len(session.steps), "without --fp16" in str(failure.value)) == (tries, is_half_only)
