@@ -7,6 +7,7 @@ EXTRAS ?= rtx,dev
 INSTALLED ?= $(VENV)/installed-$(EXTRAS)
 JOBS ?= auto
 TORCH_PYTHON ?=
+MODEL_FLAGS ?=
 PYTEST = $(PYTHON) -m pytest -n $(JOBS) --dist worksteal
 CLANG_FORMAT ?= $(dir $(PYTHON))clang-format
 CPP_SOURCES = $(shell find plugins tests -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
@@ -74,7 +75,7 @@ benchmark: $(INSTALLED)
 	mkdir -p build
 	$(PYTHON) -m benchmarks.run --sweep $(if $(TORCH_PYTHON),--torch-python $(TORCH_PYTHON))
 	$(if $(TORCH_PYTHON),$(PYTHON) -m benchmarks.models --torch-python $(TORCH_PYTHON) \
-		--timing-cache build/benchmarks.cache)
+		--timing-cache build/benchmarks.cache $(MODEL_FLAGS))
 	$(PYTHON) -m benchmarks.page
 
 # For CUDA 13, or for that of the nvcc that CUDACXX names. TensorRT-RTX's library is the user's own.

@@ -2,7 +2,8 @@
 
     python -m benchmarks.models [CASE...] --torch-python PYTHON [--timing-cache FILE]
 
-Engines are built one at a time, since builders slow each other down, and share a timing cache.
+Engines share a timing cache. They are built one at a time, since builders disturb each other's
+timing; from a cache that holds their layers already, --builders can be raised.
 With --folder, exports and engines are kept, and --steps can run apart: `prepare` needs no GPU.
 """
 
@@ -113,18 +114,22 @@ def feed_of(case: Case) -> Arrays:
     return {"images": as_images(scenes(case.batch))}
 
 
-def build(root: Path, cache: Path, level: int | None, name: str) -> None:
+def engines_of(name: str) -> list[str]:
+    return [f"{name}/{side}" for side in (("peer", "ours") if CASES[name].peer else ("ours",))]
+
+
+def build(root: Path, cache: Path, level: int | None, engine: str) -> None:
+    name, side = engine.split("/")
     os.chdir(root / name)
     Path("verdict.txt").unlink(missing_ok=True)  # it was that of the last engine
     case = CASES[name]
-    ours = partial(trtsurgeon.build, fp16=True, optimization_level=level, timing_cache=cache)
-    if case.peer == OUR_FP16:
-        ours("peer.onnx", "peer.engine")
-    elif case.peer:
+    if side == "peer" and case.peer != OUR_FP16:
         model = Path("model.onnx" if case.peer == STOCK else "peer.onnx")
         timing.build_stock(model, Path("peer.engine"), cache, level)
+        return
     shapes = {FRAMES: (case.batch, *FULL_HD, 3)} if case.rewrite == "frames" else None
-    ours("ours.onnx", "ours.engine", opt_shapes=shapes)
+    settings: dict[str, Any] = {"optimization_level": level, "timing_cache": cache}
+    trtsurgeon.build(f"{side}.onnx", f"{side}.engine", fp16=True, opt_shapes=shapes, **settings)
 
 
 def check(root: Path, name: str) -> None:
@@ -203,6 +208,7 @@ def main() -> int:
     )
     parser.add_argument("--timing-cache", type=Path, help="one to start from and add to")
     parser.add_argument("--optimization-level", type=int, help="for both sides")
+    parser.add_argument("--builders", type=int, default=1, help="how many work at once")
     parser.add_argument("--folder", type=Path, help="where exports and engines are kept")
     parser.add_argument("--steps", nargs="+", choices=STEPS, default=STEPS)
     parser.add_argument("-o", "--output", type=Path, default=Path("benchmarks/models.json"))
@@ -220,7 +226,9 @@ def main() -> int:
             ready = list(in_parallel(partial(prepare, root, options.torch_python), ready))
         if "build" in options.steps:
             work = partial(build, root, cache, options.optimization_level)
-            ready = list(in_parallel(work, ready, workers=1))
+            engines = [engine for name in ready for engine in engines_of(name)]
+            built = in_parallel(work, engines, options.builders)
+            ready = [name for name in ready if built.keys() >= set(engines_of(name))]
         if "check" in options.steps:
             ready = list(in_parallel(partial(check, root), ready))
         for name in ready if "measure" in options.steps else ():
