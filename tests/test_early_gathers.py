@@ -30,7 +30,7 @@ def picked(steps, batch=1, spread="Tile(rows, repeats)", outputs="", **settings)
     sizes |= {"anchors": (1, PIXELS, 4), "flat": (PIXELS, 4), "gain": (1, 1, 4)}
     model = named(
         f"""(float[{batch},{PIXELS},{WIDTH}] x, float[{batch},{PIXELS},1] scores)
-            => (float[{batch},{KEPT},?] y {outputs}) {{
+            => (float[{batch},?,?] y {outputs}) {{
             k = Constant<value=int64[1]{{{KEPT}}}>() repeats = Constant<value=int64[3]{{1,1,4}}>()
             fewer = Constant<value=int64[3]{{1,1,2}}>()
             best, rows = TopK<axis=1>(scores, k) {steps}
@@ -71,6 +71,12 @@ def test_what_needs_all_rows_keeps_them(steps, options):
     assert picked(steps, **options)["d"][1] == PIXELS
 
 
+def test_rows_that_repeat_are_not_computed_again():
+    many = f"times = Constant<value=int64[3]{{1,{PIXELS},1}}>() many = Tile(rows, times)"
+    shapes = picked(f"{HEAD} boxes = Relu(d) {many}", spread="Tile(many, repeats)")
+    assert shapes["d"][1] == PIXELS
+
+
 def test_the_rows_are_taken_behind_the_last_layer_that_others_read():
     shapes = picked(f"{HEAD} boxes = Relu(d)", outputs=f", float[1,{PIXELS},{WIDTH}] b")
     assert [shapes[name][1] for name in "abcd"] == [PIXELS, PIXELS, KEPT, KEPT]
@@ -84,7 +90,8 @@ def stacked(index, stack_axis=1, gather_axis=1, **settings):
         stack = Concat<axis={stack_axis}>(p, q, r)
         y = Gather<axis={gather_axis}>(stack, index) }}""")
     feed = {"x": f32(np.random.default_rng(0).normal(size=(3, 3)))}
-    return "".join(name for name in "abc" if name in after(model, feed, **settings))
+    left = after(model, feed, **settings)
+    return "".join(name for name in "abc" if name in left)
 
 
 @given(index=st.integers(-3, 2), stack_axis=st.integers(-3, 2), gather_axis=st.integers(-3, 2))

@@ -63,8 +63,10 @@ def _rows_taken(gather: Node) -> Value | None:
     table, spread = gather.inputs[0], gather.inputs[1].made_by("Tile", "Expand")
     if spread is None or table.rank != 3 or gather.attrs.get("axis", 0) not in (1, -2):
         return None
-    rows, (images, _, width) = spread.inputs[0], table.shape or ()
+    rows, (images, given, width) = spread.inputs[0], table.shape or ()
     count = (gather.output.shape or (0, 0))[1]
+    if isinstance(given, int) and isinstance(count, int) and count >= given:
+        return None  # with repeats, there would be more work
     is_whole = rows.shape == (images, count, 1) and gather.output.shape == (images, count, width)
     return rows if is_whole else None
 
