@@ -19,16 +19,17 @@ def rejoin_splits(job: Job) -> None:
 
 
 def _rejoined(concat: Node) -> list[Value]:
-    joined, rest = list[Value](), list(concat.inputs)
-    while rest:
-        unrounded = list(map(_before_idle_pair, rest))
-        split = unrounded[0].made_by("Split")
+    unrounded = list(map(_before_idle_pair, concat.inputs))
+    joined, at = list[Value](), 0
+    while at < len(unrounded):
+        split = unrounded[at].made_by("Split")
         parts = list(split.outputs) if split and _are_of_channels(split, concat) else []
-        if split and parts and unrounded[: len(parts)] == parts:
+        if split and parts and unrounded[at : at + len(parts)] == parts:
             joined.append(split.inputs[0])
-            del rest[: len(parts)]
+            at += len(parts)
         else:
-            joined.append(rest.pop(0))
+            joined.append(concat.inputs[at])
+            at += 1
     return joined
 
 
