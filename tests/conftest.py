@@ -5,7 +5,8 @@ import onnxruntime
 import pytest
 from hypothesis import HealthCheck, settings
 
-from trtsurgeon.engine.machine import find_gpu
+from trtsurgeon.engine.machine import find_gpu, pick_runtime
+from trtsurgeon.engine.session import session_of
 from trtsurgeon.verify import reference
 
 settings.register_profile(
@@ -92,3 +93,9 @@ def noisy_runs(monkeypatch):
         lambda *arguments: (runs.append(1) or outputs for outputs in real(*arguments)),
     )
     return runs
+
+
+@pytest.fixture
+def tensorrt_8():
+    if not session_of(pick_runtime(None)).is_legacy:
+        pytest.skip("Only TensorRT 8 carries all of NVIDIA's plugins, and gets a selector.")

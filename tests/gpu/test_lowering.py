@@ -14,8 +14,6 @@ from tests.support.field import FIELD
 from tests.support.graphs import parse, save
 from trtsurgeon.engine import making
 from trtsurgeon.engine.building import build_engine
-from trtsurgeon.engine.machine import pick_runtime
-from trtsurgeon.engine.session import session_of
 
 pytestmark = pytest.mark.gpu
 
@@ -76,9 +74,7 @@ def convolutions_timed(session, request):
     ]
 
 
-def test_a_second_fp16_build_times_no_convolution(monkeypatch, caplog):
-    if not session_of(pick_runtime(None)).is_legacy:
-        pytest.skip("Only TensorRT 8 gets a selector, which can keep them out of the cache.")
+def test_a_second_fp16_build_times_no_convolution(monkeypatch, caplog, tensorrt_8):
     monkeypatch.setattr(making, "build_engine", convolutions_timed)  # its result is logged
     text = "(float[1,16,8,8] x) => (float[1,16,6,6] y) { y = Conv(x, w) }"
     model = save(parse(text, w=np.ones((16, 16, 3, 3))))

@@ -12,16 +12,9 @@ from tests.support.field import FIELD, field_model
 from tests.support.foreign import examples
 from tests.support.graphs import assert_same, save
 from trtsurgeon.engine import cuda
-from trtsurgeon.engine.machine import pick_runtime
 from trtsurgeon.engine.session import session_of
 
 pytestmark = pytest.mark.gpu
-
-
-@pytest.fixture
-def tensorrt_8():
-    if not session_of(pick_runtime(None)).is_legacy:
-        pytest.skip("Only TensorRT 8 carries all of NVIDIA's plugins.")
 
 
 @pytest.mark.parametrize("name", [name for name in examples() if name != "leaky_relu"])
