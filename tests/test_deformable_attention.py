@@ -7,6 +7,7 @@ import onnx
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from onnx.reference import ReferenceEvaluator
 
 import trtsurgeon
 from tests.support.attention import attention
@@ -79,6 +80,43 @@ def test_other_sampling_is_kept_with_the_reason(how):
     surgery = Surgery(attention("split", SIZES, [3, 6, 3], sampling=f"<{how}>")[0])
     assert not surgery.plugins
     assert "samples bilinearly" in surgery.reasons
+
+
+def in_double(kind="float", sampling=""):
+    """As torch's tracer writes Deformable DETR's encoder at a fixed size."""
+    text = f"""({kind}[2,4,6,7] x, float[2,5,3,2] offsets, {kind}[2,1,5,3] w) => ({kind}[2,4,5] y) {{
+        centre = Constant<value=double{{0.1}}>() wide = Cast<to=11>(offsets) grid = Add(centre, wide)
+        samples = GridSample{sampling}(x, grid) weighted = Mul(samples, w)
+        y = ReduceSum<keepdims=0>(weighted, axis)
+    }}"""
+    model, rng = parse(text, 20, axis=[3]), np.random.default_rng(0)
+    dtype = {"float": "f4", "float16": "f2", "double": "f8"}[kind]
+    shapes = {"x": (2, 4, 6, 7), "offsets": (2, 5, 3, 2), "w": (2, 1, 5, 3)}
+    feed = {name: rng.uniform(-1, 1, shape).astype(dtype) for name, shape in shapes.items()}
+    feed["offsets"] = np.float32(feed["offsets"])
+    return model, feed
+
+
+@pytest.mark.parametrize(
+    ("kind", "atol", "sampling", "plugins"),
+    [("float", 1e-5, "", 1), ("float16", 4e-3, "", 1), ("float", 1e-5, "<align_corners=1>", 0)],
+)
+def test_a_grid_in_float64(kind, atol, sampling, plugins):
+    model, feed = in_double(kind, sampling)
+    surgery = Surgery(model)
+    assert surgery.ops["SurgeonDeformableAttention"] == plugins
+    (expected,) = ReferenceEvaluator(model).run(None, feed)
+    np.testing.assert_allclose(surgery.run(feed)["y"], expected, atol=atol)
+    assert trtsurgeon.compare(surgery.source, "rewritten.onnx", inputs=feed).verdict == "pass"
+    assert sum(trtsurgeon.build(fp16=True, runtime="rtx").plugins.values()) == plugins
+
+
+def test_maps_in_float64_keep_their_grid():
+    model, feed = in_double("double")
+    surgery = Surgery(model)
+    surgery.check(feed)
+    assert not surgery.plugins
+    assert "float64" in surgery.reasons
 
 
 def test_in_fp16_only_the_values_are_half():

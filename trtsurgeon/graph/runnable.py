@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 import onnx
 from onnx import helper, version_converter
 
+from trtsurgeon.graph.builder import Builder
 from trtsurgeon.graph.convert import to_proto
 from trtsurgeon.graph.ir import Model
 
@@ -16,6 +18,7 @@ _WIDELY_READ_IR = 10
 
 def runnable_proto(model: Model) -> onnx.ModelProto:
     """The model in the newest opset that onnxruntime runs it in, where ONNX can convert to one."""
+    _round_double_grids(model)
     proto = to_proto(model)
     _forget_named_lengths(proto.graph)
     has_roi_align = any(node.is_op("RoiAlign") for node in model.graph.walk())
@@ -30,6 +33,14 @@ def runnable_proto(model: Model) -> onnx.ModelProto:
     if proto.ir_version > _WIDELY_READ_IR and not _accepts(_WIDELY_RUN_OPSET, proto.ir_version):
         proto.ir_version = _WIDELY_READ_IR
     return proto
+
+
+def _round_double_grids(model: Model) -> None:
+    """onnxruntime has no kernel for them beside narrower maps, and TensorRT rounds them too."""
+    for node in model.graph.walk():
+        types = [str(value.dtype) for value in node.inputs] if node.is_op("GridSample") else []
+        if types in (["float32", "float64"], ["float16", "float64"]):
+            node.inputs[1] = Builder.replacing(node).cast(node.inputs[1], np.float32)
 
 
 def _forget_named_lengths(graph: onnx.GraphProto) -> None:

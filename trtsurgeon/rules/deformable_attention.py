@@ -63,8 +63,11 @@ def _points_of(sampler: Node) -> int:
         or attrs.get("align_corners")
     ):
         raise Refusal("the plugin samples bilinearly, with zeros and no align_corners", sampler)
-    for value in sampler.inputs:
-        require_floats(value)
+    maps, grid = sampler.inputs
+    require_floats(maps)
+    # torch's tracer makes Deformable DETR's linspace float64, which TensorRT computes in FP32 too.
+    if str(grid.dtype) != "float64":
+        require_floats(grid)
     points = dims(sampler.inputs[1], 4)[2]
     if sampler.inputs[0].rank != 4 or not isinstance(points, int) or not 0 < points <= LARGEST_SIDE:
         raise Refusal("it does not sample images at a fixed number of points", sampler)
