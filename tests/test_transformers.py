@@ -8,7 +8,7 @@ from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 import trtsurgeon
-from tests.support.graphs import assert_same, run, save
+from tests.support.graphs import assert_same, f32, parse, run, save
 from tests.support.lowering import lowered
 from tests.support.networks import GELUS, MASKS, NORMS, named, small_detr, transformer
 from trtsurgeon.graph.convert import to_proto
@@ -150,6 +150,29 @@ def test_large_embeddings_are_folded_and_transposed_weights_are_not():
     expected, proto = run(model, feed), to_proto(lowered(model).model)
     assert {node.name for node in proto.graph.node} & {"positions", "turned"} == {"turned"}
     assert_same(run(proto, feed), expected)
+
+
+@pytest.mark.parametrize("target", ["8.5", "8.6", "10.0", "rtx"])
+@pytest.mark.parametrize("source", ["learned", "given"])
+def test_antialiased_embeddings_are_folded_also_where_the_parser_lacks_that(source, target):
+    random = np.random.default_rng(0)
+    model = parse(
+        f"""(float[1,1,16,16] x, float[1,1,37,37] given) => (float[1,1,16,16] y) {{
+            positions = Resize<mode="cubic", antialias=1>({source}, , , sizes)
+            q = Add(x, positions) qk = MatMul(q, x) p = Softmax(qk) y = MatMul(p, x) }}""",
+        18,
+        learned=random.normal(size=(1, 1, 37, 37)),
+        sizes=[1, 1, 16, 16],
+    )
+    job = lowered(model, target)
+    assert any(node.is_op("Resize") for node in job.model.graph.nodes) == (source == "given")
+    if source == "learned":
+        job.raise_refusal()
+        feed = {"x": f32(random.normal(size=(1, 1, 16, 16))), "given": f32(np.ones((1, 1, 37, 37)))}
+        assert_same(run(to_proto(job.model), feed), run(model, feed), atol=1e-6)
+    elif target.startswith("8"):
+        with pytest.raises(trtsurgeon.BadInput, match="antialias"):
+            job.raise_refusal()
 
 
 def test_a_transformer_that_a_branch_reads_keeps_fp32_borders():

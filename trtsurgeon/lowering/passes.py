@@ -34,7 +34,11 @@ from trtsurgeon.lowering.tensorrt8.nodes import (
 )
 from trtsurgeon.lowering.tensorrt8.transformers import free_transformers
 from trtsurgeon.lowering.tensorrt10 import scale_half_gemms, sum_in_parallel, trim_as_integers
-from trtsurgeon.lowering.transformer_tables import drop_idle_masks, fold_tables
+from trtsurgeon.lowering.transformer_tables import (
+    drop_idle_masks,
+    fold_antialiased_tables,
+    fold_tables,
+)
 from trtsurgeon.rules.batch_loops import unroll_batch_loops
 
 _LARGEST_FOLDED = 1 << 21
@@ -72,6 +76,7 @@ BEFORE_HALF: tuple[Pass, ...] = (
     spell_out_layer_norms,
     expand_missing_ops,
     avoid_misreadings,
+    fold_antialiased_tables,
     lower_opset,
     warn_of_cubic_sampling,
     quantize_weights_in_graph,

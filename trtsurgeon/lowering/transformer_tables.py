@@ -53,6 +53,12 @@ def fold_tables(job: Job) -> None:
     graph.tidy()
 
 
+def fold_antialiased_tables(job: Job) -> None:
+    """RF-DETR resizes its position embeddings so, which an older opset cannot spell."""
+    if job.target.opset < 18 and any(node.attrs.get("antialias") for node in job.model.graph.nodes):
+        fold_tables(job)
+
+
 def _may_fold(job: Job, node: Node) -> bool:
     return (
         node.kind in _ON_TABLES - {"Constant"}
