@@ -3,6 +3,9 @@
 # To use an environment that is set up already: make test-gpu PYTHON=python INSTALLED=
 VENV ?= .venv
 PYTHON ?= $(abspath $(VENV))/bin/python
+ifneq ($(filter benchmark,$(MAKECMDGOALS)),)
+EXTRAS ?= rtx,dev,benchmark
+endif
 EXTRAS ?= rtx,dev
 INSTALLED ?= $(VENV)/installed-$(EXTRAS)
 JOBS ?= auto
@@ -77,6 +80,7 @@ benchmark: $(INSTALLED)
 	$(if $(TORCH_PYTHON),$(PYTHON) -m benchmarks.models --torch-python $(TORCH_PYTHON) \
 		--timing-cache build/benchmarks.cache $(MODEL_FLAGS))
 	$(PYTHON) -m benchmarks.page
+	$(if $(TORCH_PYTHON),,@echo "The whole models and the peers on torch did not run. Set TORCH_PYTHON for them.")
 
 # For CUDA 13, or for that of the nvcc that CUDACXX names. TensorRT-RTX's library is the user's own.
 WHEEL_CUDA = $(if $(CUDACXX),$(shell $(CUDACXX) --version | sed -n 's/.*release \([0-9]*\).*/\1/p'),13)
