@@ -154,13 +154,19 @@ def test_large_embeddings_are_folded_and_transposed_weights_are_not():
 
 @pytest.mark.parametrize("target", ["8.5", "8.6", "10.0", "rtx"])
 @pytest.mark.parametrize("source", ["learned", "given"])
-def test_antialiased_embeddings_are_folded_also_where_the_parser_lacks_that(source, target):
+@pytest.mark.parametrize(
+    ("opset", "attention"),
+    [(18, "qk = MatMul(q, x) p = Softmax(qk) y = MatMul(p, x)"), (23, "y = Attention(q, x, x)")],
+)
+def test_antialiased_embeddings_are_folded_also_where_the_parser_lacks_that(
+    opset, attention, source, target
+):
     random = np.random.default_rng(0)
     model = parse(
         f"""(float[1,1,16,16] x, float[1,1,37,37] given) => (float[1,1,16,16] y) {{
             positions = Resize<mode="cubic", antialias=1>({source}, , , sizes)
-            q = Add(x, positions) qk = MatMul(q, x) p = Softmax(qk) y = MatMul(p, x) }}""",
-        18,
+            q = Add(x, positions) {attention} }}""",
+        opset,
         learned=random.normal(size=(1, 1, 37, 37)),
         sizes=[1, 1, 16, 16],
     )

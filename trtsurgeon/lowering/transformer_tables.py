@@ -22,9 +22,21 @@ _LARGEST_HARMLESS = 1e30  # added to logits or multiplied with them, it leaves t
 
 
 def fold_tables(job: Job) -> None:
+    if any(find_attention(job.model.graph)):
+        _fold(job)
+
+
+def fold_antialiased_tables(job: Job) -> None:
+    """RF-DETR resizes its position embeddings so, which an older opset cannot spell.
+
+    It is too early for `fold_tables`: an expanded Attention is found only once it is simplified.
+    """
+    if job.target.opset < 18 and any(node.attrs.get("antialias") for node in job.model.graph.nodes):
+        _fold(job)
+
+
+def _fold(job: Job) -> None:
     graph = job.model.graph
-    if not any(find_attention(graph)):
-        return
     # Each with the weights behind it that are too large for the analysis to have read.
     tables: dict[Value, list[Value]] = {}
     for node in graph.nodes:
@@ -51,12 +63,6 @@ def fold_tables(job: Job) -> None:
         b = Builder.replacing(value.producer)
         b.replace(value, b.constant(content))
     graph.tidy()
-
-
-def fold_antialiased_tables(job: Job) -> None:
-    """RF-DETR resizes its position embeddings so, which an older opset cannot spell."""
-    if job.target.opset < 18 and any(node.attrs.get("antialias") for node in job.model.graph.nodes):
-        fold_tables(job)
 
 
 def _may_fold(job: Job, node: Node) -> bool:
