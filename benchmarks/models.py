@@ -81,8 +81,10 @@ def prepare(root: Path, torch_python: str, name: str) -> None:
     folder.mkdir(exist_ok=True)
     if not (folder / "model.onnx").exists():
         export = [torch_python, "-Wignore", "-m", "benchmarks.networks", case.network]
+        # Exports run side by side, where threads that spin would starve each other.
+        env = os.environ | {"OMP_WAIT_POLICY": "passive"}
         subprocess.run(
-            [*export, str(case.batch), folder], check=True, cwd=Path(__file__).parents[1]
+            [*export, str(case.batch), folder], check=True, cwd=Path(__file__).parents[1], env=env
         )
     os.chdir(folder)
     options = REWRITES[case.rewrite]
