@@ -99,7 +99,12 @@ def in_double(kind="float", sampling=""):
 
 @pytest.mark.parametrize(
     ("kind", "atol", "sampling", "plugins"),
-    [("float", 1e-5, "", 1), ("float16", 4e-3, "", 1), ("float", 1e-5, "<align_corners=1>", 0)],
+    [
+        ("float", 1e-5, "", 1),
+        ("float16", 4e-3, "", 1),
+        ("float", 1e-5, "<align_corners=1>", 0),
+        ("float16", 4e-3, "<align_corners=1>", 0),
+    ],
 )
 def test_a_grid_in_float64(kind, atol, sampling, plugins):
     model, feed = in_double(kind, sampling)

@@ -118,6 +118,23 @@ def test_no_parser_is_given_a_grid_mode_that_it_takes_for_nearest(target):
     assert modes == ["bilinear", "bicubic"]
 
 
+@pytest.mark.parametrize(
+    ("maps", "grid"), [("float16", "float"), ("float16", "double"), ("float", "float16")]
+)
+def test_a_grid_of_another_type_than_its_maps(maps, grid):
+    text = f"""({maps}[2,4,5,7] x, float[2,5,3,2] at) => ({maps}[2,4,5,3] y) {{
+        grid = Cast<to={getattr(onnx.TensorProto, grid.upper())}>(at)  y = GridSample(x, grid) }}"""
+    model, rng = parse(text, 20), np.random.default_rng(0)
+    x = np.float16(rng.normal(size=(2, 4, 5, 7))).astype("f4" if maps == "float" else "f2")
+    at = np.float32(np.float16(rng.uniform(-1, 1, (2, 5, 3, 2))))  # the same in every type
+    plain = "(float[2,4,5,7] x, float[2,5,3,2] at) => (float[2,4,5,3] y) { y = GridSample(x, at) }"
+    expected = run(parse(plain, 20), {"x": np.float32(x), "at": at})["y"].astype(x.dtype)
+    proto = to_proto(lowered(model, "11", without=[use_old_grid_modes]).model)
+    np.testing.assert_array_equal(run(proto, {"x": x, "at": at})["y"], expected, strict=True)
+    for fp16 in (False, True):
+        assert trtsurgeon.build(save(model), fp16=fp16, runtime="rtx").engine.exists()
+
+
 def test_tensorrt_8s_cubic_sampling_is_reported():
     model = model_of(*NEW_OPS["cubic GridSample"])
     assert [(o.effect, o.node) for o in lowered(model, "8.6").obstacles] == [("corrupts", "y")]

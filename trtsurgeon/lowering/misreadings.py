@@ -30,6 +30,8 @@ def avoid_misreadings(job: Job) -> None:
             node.attrs.pop("antialias", None)
         elif node.is_op("RoiAlign"):
             node.attrs.setdefault("sampling_ratio", 0)  # they would take 1
+        elif node.is_op("GridSample"):
+            _sample_in_one_type(node)
         elif node.is_op("ScatterND", "ScatterElements"):
             _check_reduction(job, node)
         elif node.is_op("RNN", "GRU", "LSTM") and node.attrs.get("layout"):
@@ -83,6 +85,15 @@ def _reduce_booleans_as_numbers(node: Node) -> None:
         b = Builder.replacing(node)
         numbers = b.copy(node, [b.cast(node.inputs[0], np.int32), *node.inputs[1:]])
         b.replace(node.output, b.cast(numbers.output, np.bool_))
+
+
+def _sample_in_one_type(node: Node) -> None:
+    """ONNX lets the maps and the grid differ in type, and TensorRT does not."""
+    types = {str(value.dtype) for value in node.inputs}
+    if "float16" in types and types & {"float32", "float64"}:
+        b = Builder.replacing(node)
+        samples = b.copy(node, [b.cast(value, np.float32) for value in node.inputs])
+        b.replace(node.output, b.cast(samples.output, node.inputs[0].dtype))
 
 
 def _check_reduction(job: Job, node: Node) -> None:
