@@ -75,10 +75,10 @@ fuzz: $(INSTALLED)
 	TRTSURGEON_FUZZ_ROUNDS=240 $(PYTEST) --all-models tests/test_damaged.py tests/test_fuzzed_plugins.py
 
 benchmark: $(INSTALLED)
-	mkdir -p build
+	rm -rf build/benchmarks
 	$(PYTHON) -m benchmarks.run --sweep $(if $(TORCH_PYTHON),--torch-python $(TORCH_PYTHON))
 	$(if $(TORCH_PYTHON),$(PYTHON) -m benchmarks.models --torch-python $(TORCH_PYTHON) \
-		--timing-cache build/benchmarks.cache $(MODEL_FLAGS))
+		--folder build/benchmarks --timing-cache build/benchmarks.cache $(MODEL_FLAGS))
 	$(PYTHON) -m benchmarks.page
 	$(if $(TORCH_PYTHON),,@echo "The whole models and the peers on torch did not run. Set TORCH_PYTHON for them.")
 

@@ -4,7 +4,8 @@
 
 Engines share a timing cache. They are built one at a time, since builders disturb each other's
 timing; from a cache that holds their layers already, --builders can be raised.
-With --folder, exports and engines are kept, and --steps can run apart: `prepare` needs no GPU.
+With --folder, a later run reuses the exports and stock's engines, and --steps can run apart:
+`prepare` needs no GPU.
 """
 
 from __future__ import annotations

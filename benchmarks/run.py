@@ -132,6 +132,8 @@ def main() -> int:
     )
     parser.add_argument("-o", "--output", type=Path, default=Path("benchmarks/results.json"))
     options = parser.parse_args()
+    if unknown := set(options.cases) - CASES.keys():
+        parser.error(f"There is no case '{min(unknown)}'. Whole models are in benchmarks.models.")
     names = (options.cases or list(USUAL)) + (list(AWAY) if options.sweep else [])
 
     with tempfile.TemporaryDirectory() as temporary:

@@ -6,6 +6,7 @@ import ctypes
 import json
 import statistics
 import subprocess
+import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -14,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from trtsurgeon.engine import cuda
+from trtsurgeon.engine.building import runtime_version
 from trtsurgeon.engine.execution import Execution
 from trtsurgeon.engine.machine import find_gpu, pick_runtime
 from trtsurgeon.engine.process import TensorRtProcess
@@ -22,16 +24,28 @@ from trtsurgeon.engine.session import session_of
 from trtsurgeon.engine.stock import build_stock_engine
 from trtsurgeon.engine.timing_cache import TimingCache
 from trtsurgeon.lowering.settings import BuildSettings
+from trtsurgeon.state import digest
 
 RUNS, CALLS = 7, 20
 COLD_BYTES = 200 << 20  # several times any L2 cache
 
 
 def build_stock(model: Path, engine: Path, cache: Path, level: int | None) -> None:
-    """The untouched file, with TensorRT's own FP16 flag."""
+    """The untouched file, with TensorRT's own FP16 flag.
+
+    No timing cache spares TensorRT 8 the compiling of a transformer, so an engine that was built
+    from the same file, TensorRT, GPU and level is kept.
+    """
+    stamp = engine.with_suffix(".stamp")
     with TensorRtProcess(pick_runtime(None)) as process:
+        origin = json.dumps([digest(model), process.call(runtime_version), str(find_gpu()), level])
+        if engine.exists() and stamp.exists() and stamp.read_text() == origin:
+            print(f"{engine.absolute()} is up to date", file=sys.stderr)
+            return
+        stamp.unlink(missing_ok=True)
         settings = BuildSettings(fp16=True, optimization_level=level)
         process.call(build_stock_engine, model, engine, settings, TimingCache(cache, True))
+    stamp.write_text(origin)
 
 
 def load(engine: Path, inputs: Mapping[str, np.ndarray]) -> Execution:

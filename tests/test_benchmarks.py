@@ -7,7 +7,7 @@ import pytest
 
 import trtsurgeon
 from benchmarks import models, page, run, timing
-from tests.support.graphs import save
+from tests.support.graphs import parse, save
 from tests.support.yolo_maps import yolo_maps
 from trtsurgeon.engine.note import EngineNote
 from trtsurgeon.engine.timing import LayerTime
@@ -53,3 +53,30 @@ def test_what_is_measured_of_a_model_reaches_the_page(name, monkeypatch):
     text = page.with_tables("<!-- models -->\n\n\n")
     assert f"| `{name}` | 2.0 | {case.peer} 3.0 | 1.5x | 100% | 0% | 0.0 | pass |" in text
     assert "at optimization level 1.\nNo time is recorded for " in text
+
+
+def test_stocks_engine_is_kept_until_what_it_came_from_changes(monkeypatch):
+    engine = Path("peer.engine")
+
+    def is_built(op="Relu", level=1):
+        if engine.exists():
+            engine.write_bytes(b"old")
+        model = save(parse(f"(float[4] x) => (float[4] y) {{ y = {op}(x) }}"))
+        timing.build_stock(model, engine, Path("timing.cache"), level)
+        return engine.read_bytes() != b"old"
+
+    assert [is_built(), is_built()] == [True, False]
+    assert is_built(level=2)
+    assert is_built("Neg", level=2)
+    monkeypatch.setattr(timing, "find_gpu", lambda: "Another card")
+    assert [is_built("Neg", level=2), is_built("Neg", level=2)] == [True, False]
+    engine.unlink()
+    assert is_built("Neg", level=2)
+
+
+@pytest.mark.parametrize("program", [run, models])
+def test_an_unknown_case_is_refused(program, monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", ["benchmark", "yolo_farme", "--torch-python", "python"])
+    with pytest.raises(SystemExit):
+        program.main()
+    assert "There is no case 'yolo_farme'" in capsys.readouterr().err
