@@ -12,7 +12,9 @@ from trtsurgeon.engine import building
 from trtsurgeon.engine.building import BuildRequest, Draft, build_engine
 from trtsurgeon.engine.session import Session
 from trtsurgeon.engine.tensorrt8 import UNSELECTED_WARNING, RegionBorders
+from trtsurgeon.engine.timing_cache import TimingCache
 
+CACHE = Path("timings")
 REGION = "{ForeignNode[first...last]}"
 TRT = SimpleNamespace(IAlgorithmSelector=object, float16="Half")
 borders = st.tuples(*[st.sampled_from(["Half", "Float", "Int32"])] * 3)
@@ -101,7 +103,13 @@ class Legacy(Session):
         monkeypatch.setattr(building, "_draft", self.draft)
 
     def draft(self, *_):
-        config = SimpleNamespace(algorithm_selector=None, builder_optimization_level=self.level)
+        timings = SimpleNamespace(combine=lambda *_: None, serialize=self.saved)
+        config = SimpleNamespace(
+            algorithm_selector=None,
+            builder_optimization_level=self.level,
+            create_timing_cache=lambda data: None if data == b"junk" else timings,
+            set_timing_cache=lambda *_, **__: True,
+        )
         return Draft(self, None, None, config)
 
     def build_serialized_network(self, _, config):
@@ -115,10 +123,14 @@ class Legacy(Session):
             listener(summary(REGION, chosen))
         return chosen[0].encode()
 
-    def build(self, caches=True):
-        cache = SimpleNamespace(load=lambda *_: None, save=lambda *_: self.steps.append("saved"))
+    def saved(self):
+        self.steps.append("saved")
+        return b"timings"
+
+    def build(self, caches=True, name="a"):
+        cache = TimingCache(CACHE, False) if caches else None
         request = BuildRequest(
-            Path(), Path("a.engine"), half_tensors={"a"}, timing_cache=cache if caches else None
+            Path(), Path("a.engine"), name, half_tensors={"a"}, timing_cache=cache
         )
         return build_engine(self, request), request.engine.read_text()
 
@@ -135,6 +147,40 @@ def test_a_build_without_the_selector_fills_the_cache(monkeypatch, types, caches
     session = Legacy(monkeypatch, types)
     assert session.build(caches) == ([], "Float")
     assert session.steps == steps
+
+
+def tries_of(monkeypatch, types=("Half", "Float"), name="a"):
+    session = Legacy(monkeypatch, types)
+    assert session.build(name=name)[1] == "Float"
+    return [step for step in session.steps if step != "saved"]
+
+
+def test_a_build_that_needed_the_selector_starts_with_it_next_time(monkeypatch):
+    for name in "ab":
+        assert tries_of(monkeypatch, name=name) == ["free", "selected"]
+    for name in "aba":
+        assert tries_of(monkeypatch, name=name) == ["selected"]
+
+
+def test_a_build_that_needed_no_selector_leaves_no_mark(monkeypatch):
+    for _ in range(2):
+        assert tries_of(monkeypatch, ["Float", "Half"]) == ["free"]
+    assert list(Path().glob(f"{CACHE}*")) == [CACHE]
+
+
+@pytest.mark.parametrize("content", [None, b"", b"junk"])
+@pytest.mark.parametrize("first", ["a", "b"])
+def test_a_cache_that_was_lost_is_filled_again(monkeypatch, content, first):
+    tries_of(monkeypatch)
+    CACHE.unlink() if content is None else CACHE.write_bytes(content)
+    tries = [*tries_of(monkeypatch, name=first), *tries_of(monkeypatch)]
+    assert tries.count("free") == len({first, "a"})
+
+
+def test_marks_that_cannot_be_kept_cost_only_a_try(monkeypatch):
+    Path(f"{CACHE}.trtsurgeon-builds").mkdir()
+    for _ in range(2):
+        assert tries_of(monkeypatch) == ["free", "selected"]
 
 
 def test_half_borders_come_with_a_warning(monkeypatch):

@@ -61,14 +61,15 @@ def build_engine(session: Session, request: BuildRequest) -> list[str]:
     if not tensorrt8.can_select(draft.config):
         return [tensorrt8.UNSELECTED_WARNING, *serialize(session, draft, request)]
 
-    borders = tensorrt8.RegionBorders(request.half_regions)
+    borders, cache = tensorrt8.RegionBorders(request.half_regions), request.timing_cache
     # With a selector, TensorRT 8 adds no layer to the timing cache. So the first try has none.
-    if request.timing_cache is not None:
+    if cache is not None and not cache.was_filled_by(request.name):
         try:
             with session.heard_by(borders.hear):
                 warnings = serialize(session, draft, request, is_fit=borders.were_kept)
             if borders.were_kept():
                 return warnings
+            cache.mark_filled_by(request.name)  # so that the next build can skip this try
         except BadInput as error:
             if tensorrt8.REGION not in str(error):  # else the selector may show why
                 raise

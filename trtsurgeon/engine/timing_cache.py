@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -26,9 +28,8 @@ class TimingCache:
     def named(cls, path: Path, others: Sequence[Path]) -> TimingCache:
         """It is overwritten after the build, and TensorRT-RTX takes any file for an empty cache."""
         check_output(path, others, "--timing-cache")
-        holds_something = path.exists() and path.stat().st_size > 0
         # Caches start as engines do.
-        if holds_something and (not has_engine_header(path) or EngineNote.from_file(path)):
+        if _holds_something(path) and (not has_engine_header(path) or EngineNote.from_file(path)):
             raise BadInput(
                 f"{path} is not a timing cache, and would be overwritten. Name another file."
             )
@@ -45,7 +46,11 @@ class TimingCache:
     def load(self, config: Any, warnings: list[str]) -> Any:
         """Give the builder what the file holds."""
         cache = self._read(config)
-        if cache is not None and config.set_timing_cache(cache, ignore_mismatch=False):
+        is_usable = cache is not None and config.set_timing_cache(cache, ignore_mismatch=False)
+        with suppress(OSError):
+            if not (is_usable and _holds_something(self.path)):
+                self._builds.unlink()  # they filled a cache that is gone
+        if is_usable:
             return cache
         problem = f"{self.path} is not a timing cache of this TensorRT and GPU."
         if self.is_named:
@@ -66,6 +71,21 @@ class TimingCache:
                 f"({error.__cause__}). Point XDG_CACHE_HOME elsewhere, or add --no-timing-cache."
             )
 
+    def mark_filled_by(self, build: str) -> None:
+        """`build` names the model and all its settings. A mark that is lost costs only time."""
+        with suppress(OSError), self._builds.open("ab") as file:
+            file.write(_mark(build))
+
+    def was_filled_by(self, build: str) -> bool:
+        with suppress(OSError):
+            return _holds_something(self.path) and _mark(build) in self._builds.read_bytes()
+        return False
+
+    @property
+    def _builds(self) -> Path:
+        """TensorRT's own file has no room for the marks."""
+        return self.path.with_name(f"{self.path.name}.trtsurgeon-builds")
+
     def _merge(self, config: Any, cache: Any) -> None:
         try:
             self.path.parent.mkdir(parents=True, exist_ok=True)
@@ -84,3 +104,11 @@ class TimingCache:
             return config.create_timing_cache(b"")
         except OSError:
             return None
+
+
+def _holds_something(path: Path) -> bool:
+    return path.exists() and path.stat().st_size > 0
+
+
+def _mark(build: str) -> bytes:
+    return f"{hashlib.sha256(build.encode()).hexdigest()}\n".encode()
