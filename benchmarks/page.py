@@ -30,9 +30,15 @@ def _time(microseconds: float | None) -> str:
     return "" if microseconds is None else f"{microseconds:,.{int(microseconds < 1000)}f}"
 
 
+def _ratio(result: dict[str, Any]) -> str:
+    """One decimal would hide which side of a close race is ahead."""
+    ratio = result["peer_us"] / result["ours_us"]
+    return f"{ratio:.{2 if ratio < 2 else 1}f}x"
+
+
 def _against_peers(result: dict[str, Any]) -> list[str]:
     peers = sorted(result["peers"].items(), key=lambda peer: peer[1])
-    ratio = f"{result['peer_us'] / result['ours_us']:.1f}x" if peers else ""
+    ratio = _ratio(result) if peers else ""
     return [_time(result["ours_us"]), ", ".join(f"{n} {_time(us)}" for n, us in peers), ratio]
 
 
@@ -111,7 +117,7 @@ def draw_chart(target: Path) -> None:
     kernels = {name: r for name, r in recorded("results").items() if name not in AWAY}
     results = {name: r for name, r in (recorded("models") | kernels).items() if r["peer"]}
     ratios = [r["peer_us"] / r["ours_us"] for r in results.values()]
-    labels = [f"{x:.1f}x {r['peer']}" for x, r in zip(ratios, results.values(), strict=True)]
+    labels = [f"{_ratio(r)} {r['peer']}" for r in results.values()]
     colours = ["#3b6ea5" if name in kernels else "#c2662d" for name in results]
 
     figure = Figure(figsize=(8, 0.27 * len(results) + 1), layout="constrained")

@@ -51,7 +51,7 @@ def test_what_is_measured_of_a_model_reaches_the_page(name, monkeypatch):
     assert fed["peer"] == {"images": np.float32}
     monkeypatch.setattr(page, "recorded", {"models": results, "results": {}}.get)
     text = page.with_tables("<!-- models -->\n\n\n")
-    assert f"| `{name}` | 2.0 | {case.peer} 3.0 | 1.5x | 100% | 0% | 0.0 | pass |" in text
+    assert f"| `{name}` | 2.0 | {case.peer} 3.0 | 1.50x | 100% | 0% | 0.0 | pass |" in text
     assert "at optimization level 1.\nNo time is recorded for " in text
 
 
