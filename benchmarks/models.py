@@ -30,6 +30,7 @@ import trtsurgeon
 from benchmarks import timing
 from benchmarks.cases import Arrays, with_efficient_nms
 from benchmarks.jobs import in_parallel
+from benchmarks.keeping import make_unless_kept
 from benchmarks.layers import count_layers, engine_layers
 from benchmarks.replay import check_replay
 from benchmarks.scenes import FULL_HD, as_images, scenes
@@ -39,7 +40,10 @@ from trtsurgeon.engine.session import session_of
 from trtsurgeon.engine.timing import profile_layers
 from trtsurgeon.heads.pipeline import FRAMES, Pipeline
 from trtsurgeon.heads.plain import network_feed
+from trtsurgeon.state import digest
 
+REPOSITORY = Path(__file__).parents[1]
+EXPORTERS = ("benchmarks/networks.py", "benchmarks/scenes.py", "samples/torchvision_rcnn.py")
 STEPS = ("prepare", "build", "check", "measure")
 NMS: dict[str, Any] = {"score_threshold": 0.25, "iou_threshold": 0.45, "max_detections": 100}
 STOCK, EFFICIENT_NMS, OUR_FP16 = "stock", "EfficientNMS_TRT", "our FP16"
@@ -80,13 +84,7 @@ def prepare(root: Path, torch_python: str, name: str) -> None:
     """Writes ours.onnx and peer.onnx into a folder of the case's own."""
     case, folder = CASES[name], root / name
     folder.mkdir(exist_ok=True)
-    if not (folder / "model.onnx").exists():
-        export = [torch_python, "-Wignore", "-m", "benchmarks.networks", case.network]
-        # Exports run side by side, where threads that spin would starve each other.
-        env = os.environ | {"OMP_WAIT_POLICY": "passive"}
-        subprocess.run(
-            [*export, str(case.batch), folder], check=True, cwd=Path(__file__).parents[1], env=env
-        )
+    export(case, folder, torch_python)
     os.chdir(folder)
     options = REWRITES[case.rewrite]
     if case.peer == OUR_FP16:
@@ -95,6 +93,18 @@ def prepare(root: Path, torch_python: str, name: str) -> None:
     elif case.peer == EFFICIENT_NMS:
         onnx.save(with_efficient_nms(onnx.load("model.onnx"), **NMS), "peer.onnx")
     trtsurgeon.replace(reference_of(case), "ours.onnx", **options)
+
+
+def export(case: Case, folder: Path, torch_python: str) -> None:
+    network = [case.network, str(case.batch)]
+    command = [torch_python, "-Wignore", "-m", "benchmarks.networks", *network, str(folder)]
+    # Exports run side by side, where threads that spin would starve each other.
+    env = os.environ | {"OMP_WAIT_POLICY": "passive"}
+    make_unless_kept(
+        folder / "model.onnx",
+        [*network, *(digest(REPOSITORY / source) for source in EXPORTERS)],
+        partial(subprocess.run, command, check=True, cwd=REPOSITORY, env=env),
+    )
 
 
 def quantize(case: Case) -> None:

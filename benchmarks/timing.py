@@ -6,14 +6,15 @@ import ctypes
 import json
 import statistics
 import subprocess
-import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from benchmarks.keeping import make_unless_kept
 from trtsurgeon.engine import cuda
 from trtsurgeon.engine.building import runtime_version
 from trtsurgeon.engine.execution import Execution
@@ -36,16 +37,15 @@ def build_stock(model: Path, engine: Path, cache: Path, level: int | None) -> No
     No timing cache spares TensorRT 8 the compiling of a transformer, so an engine that was built
     from the same file, TensorRT, GPU and level is kept.
     """
-    stamp = engine.with_suffix(".stamp")
+    settings = BuildSettings(fp16=True, optimization_level=level)
     with TensorRtProcess(pick_runtime(None)) as process:
-        origin = json.dumps([digest(model), process.call(runtime_version), str(find_gpu()), level])
-        if engine.exists() and stamp.exists() and stamp.read_text() == origin:
-            print(f"{engine.absolute()} is up to date", file=sys.stderr)
-            return
-        stamp.unlink(missing_ok=True)
-        settings = BuildSettings(fp16=True, optimization_level=level)
-        process.call(build_stock_engine, model, engine, settings, TimingCache(cache, True))
-    stamp.write_text(origin)
+        make_unless_kept(
+            engine,
+            [digest(model), process.call(runtime_version), str(find_gpu()), level],
+            partial(
+                process.call, build_stock_engine, model, engine, settings, TimingCache(cache, True)
+            ),
+        )
 
 
 def load(engine: Path, inputs: Mapping[str, np.ndarray]) -> Execution:

@@ -1,4 +1,5 @@
 import json
+import subprocess
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -72,6 +73,25 @@ def test_stocks_engine_is_kept_until_what_it_came_from_changes(monkeypatch):
     assert [is_built("Neg", level=2), is_built("Neg", level=2)] == [True, False]
     engine.unlink()
     assert is_built("Neg", level=2)
+
+
+def test_an_export_is_kept_only_if_it_ended_well_and_its_sources_are_the_same(monkeypatch):
+    source, python, folder = Path("networks.py").absolute(), Path("python").absolute(), Path.cwd()
+    monkeypatch.setattr(models, "EXPORTERS", [source])
+
+    def is_exported(code="a", batch=1, status=0):
+        source.write_text(code)
+        python.write_text(f'#!/bin/sh\necho new > "$6/model.onnx"\nexit {status}\n')
+        python.chmod(0o700)
+        Path("model.onnx").write_text("old")
+        models.export(models.Case("yolo11n", batch), folder, str(python))
+        return Path("model.onnx").read_text() != "old"
+
+    assert [is_exported(), is_exported()] == [True, False]
+    assert [is_exported("b"), is_exported("b", 2), is_exported("b", 2)] == [True, True, False]
+    with pytest.raises(subprocess.CalledProcessError):
+        is_exported("c", 2, status=1)
+    assert is_exported("b", 2)
 
 
 @pytest.mark.parametrize("program", [run, models])
