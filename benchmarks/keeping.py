@@ -9,7 +9,7 @@ from pathlib import Path
 
 
 def make_unless_kept(file: Path, origin: Sequence[object], make: Callable[[], object]) -> None:
-    """`origin` is all that the file depends on. A file whose making was cut short is made again."""
+    """It is made again if `origin` has changed, or if its making was cut short."""
     stamp, text = file.with_suffix(".stamp"), json.dumps(origin)
     if file.exists() and stamp.exists() and stamp.read_text() == text:
         print(f"{file.absolute()} is up to date", file=sys.stderr)
