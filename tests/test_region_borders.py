@@ -177,6 +177,13 @@ def test_a_cache_that_was_lost_is_filled_again(monkeypatch, content, first):
     assert tries.count("free") == len({first, "a"})
 
 
+@pytest.mark.parametrize("lose", [Path.unlink, lambda path: path.write_bytes(b"")])
+def test_marks_beside_no_timings_are_not_trusted(monkeypatch, lose):
+    tries_of(monkeypatch)
+    lose(CACHE)
+    assert tries_of(monkeypatch) == ["free", "selected"]
+
+
 def test_marks_that_cannot_be_kept_cost_only_a_try(monkeypatch):
     Path(f"{CACHE}.trtsurgeon-builds").mkdir()
     for _ in range(2):
