@@ -106,6 +106,31 @@ def test_constant_positions_are_folded_and_a_mask_stays_only_if_it_hides(hidden,
     assert_same(run(proto, feed), expected)
 
 
+@given(
+    st.sampled_from([np.int64, np.int32, np.bool_]),
+    st.sampled_from([16, 160]),  # the analysis reads only the smaller
+    st.integers(1, 16),
+    st.sampled_from(["8.6", "rtx"]),
+)
+def test_a_stored_pixel_mask_is_folded_with_its_valid_share(dtype, side, shown, target):
+    """As the dynamo exporter writes RF-DETR and Deformable DETR."""
+    is_shown = np.arange(side) < shown * side // 16
+    model = named(
+        """(float[1,1,16,16] x) => (float[1,1,16,16] y) {
+            pixels = Cast<to=1>(pixel_mask) small = Resize(pixels, , , sizes)
+            valid = Cast<to=9>(small) ones = Cast<to=7>(valid) width = ReduceSum(ones, last)
+            real = Cast<to=1>(width) share = Div(real, sixteen) q = Mul(x, share)
+            qk = MatMul(q, x) p = Softmax(qk) v = Where(valid, x, zero) y = MatMul(p, v) }""",
+        pixel_mask=np.broadcast_to(is_shown, (1, 1, side, side)).astype(dtype),
+        **{"sizes": [1, 1, 16, 16], "last": [3], "sixteen": 16.0, "zero": 0.0},
+    )
+    feed = {"x": f32(np.random.default_rng(0).normal(size=(1, 1, 16, 16)))}
+    proto = to_proto(lowered(model, target).model)
+    left = [node.name for node in proto.graph.node if node.op_type != "Constant"]
+    assert left == ["q", "qk", "p", "v", "y"]
+    assert_same(run(proto, feed), run(model, feed))
+
+
 def test_a_guard_stays_where_the_input_decides_the_mask():
     assert {"lost", "w"} <= half_nodes(transformer("infinite")[0])
 

@@ -16,7 +16,11 @@ from trtsurgeon.lowering.attention import Attention, find_attention
 from trtsurgeon.lowering.job import Job
 from trtsurgeon.lowering.precision import is_named
 
-_ON_TABLES = EXACT | {"Sin", "Cos", "Log", "Exp", "Sqrt", "Pow", "CumSum", "Einsum", "Resize"}
+_ON_TABLES = EXACT | {
+    *("Sin", "Cos", "Log", "Exp", "Sqrt", "Pow"),
+    *("CumSum", "ReduceSum", "Einsum", "Resize"),
+}
+_MASK_TYPES = (np.bool_, np.int32, np.int64)  # the dynamo exporter stores a pixel mask of ones
 _LARGEST_TABLE = 1 << 22
 _LARGEST_HARMLESS = 1e30  # added to logits or multiplied with them, it leaves them finite
 
@@ -74,7 +78,8 @@ def _may_fold(job: Job, node: Node) -> bool:
 
 
 def _is_weight(job: Job, value: Value) -> bool:
-    return value.stored is not None and value.is_float and value not in job.model.graph.inputs
+    is_stored = value.stored is not None and value not in job.model.graph.inputs
+    return is_stored and (value.is_float or value.dtype in _MASK_TYPES)
 
 
 def _takes_as_weights(node: Node, value: Value) -> bool:
