@@ -49,6 +49,23 @@ def test_the_clip_limits_and_scales_of_a_varying_image_size_are_fenced(static):
             assert_same(ours(inputs), plain(inputs))
 
 
+@pytest.mark.parametrize(
+    ("numbers", "target", "fenced"), [(4, "8.6", ["embedded"]), (2, "8.6", []), (4, "rtx", [])]
+)
+def test_the_sines_of_a_box_are_fenced_and_those_of_a_point_are_not(numbers, target, fenced):
+    model, feed = networks.box_embedding(numbers)
+    trtsurgeon.replace(save(model), "rewritten.onnx", all=True)
+    model, plain = (
+        lowered("rewritten.onnx", target, without, fp16=True).model
+        for without in ((), [add_fences])
+    )
+    fences = [node for node in ops.plugin_nodes(model) if node.op == "SurgeonLeakyRelu"]
+    singles = [fence for fence in fences if fence.output.dtype == np.float32]
+    assert [fence.inputs[0].producer.name for fence in singles] == fenced
+    with cpu_runner(model, "") as ours, cpu_runner(plain, "") as theirs:
+        assert_same(ours(feed), theirs(feed))
+
+
 def test_a_model_without_plugins_gets_none():
     assert not ops.plugin_nodes(staged(export("tv_retinanet_op17")[0]))
 

@@ -1,5 +1,6 @@
 """How TensorRT 8's fused regions get FP32 borders, against a stand-in for its builder."""
 
+from itertools import product
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -42,6 +43,15 @@ def summary(name, types):
         f"Layer(Myelin): {name}, Tactic: 0x0000000000000000, a ({types[0]}[1,8:8,4,4]), "
         f"(Unnamed Layer* 7) [Softmax]_output ({types[1]}[-1,4]) -> boxes ({types[2]}[3,4])"
     )
+
+
+def timing(name, dtype):
+    """As 8.6 logs it."""
+    formats = f"{dtype}(3200,32,1), Bool(1024,1) -> {dtype}(400,4,4,1)"
+    return [
+        f"*************** Autotuning format combination: {formats} ***************",
+        f"--------------- Timing Runner: {name} (Myelin[0x80000023])",
+    ]
 
 
 def were_kept(*messages, **half_regions):
@@ -95,10 +105,10 @@ def test_a_region_that_is_half_throughout_may_have_half_borders(name, half_regio
 class Legacy(Session):
     """Its builder has one region, and takes the first of the types that it is left."""
 
-    def __init__(self, monkeypatch, types, level=3, failing=None):
+    def __init__(self, monkeypatch, types, level=3, failing=None, compiles=True):
         self.trt, self.runtime, self.version, self.is_legacy = TRT, "tensorrt", "8.6.0", True
         self.errors, self.listeners, self.steps = [], [], []
-        self.types, self.level, self.failing = types, level, failing
+        self.types, self.level, self.failing, self.compiles = types, level, failing, compiles
         monkeypatch.setattr(building, "why_it_cannot_build", lambda _: None)
         monkeypatch.setattr(building, "_draft", self.draft)
 
@@ -114,7 +124,11 @@ class Legacy(Session):
 
     def build_serialized_network(self, _, config):
         selector, choices = config.algorithm_selector, [[dtype] * 3 for dtype in self.types]
-        chosen = choices[choose(selector, REGION, choices)[0] if selector else 0]
+        timed = [(REGION, dtype) for dtype in self.types] + [("{ForeignNode[other]}", "Half")]
+        for listener, (name, dtype) in product(self.listeners, timed):
+            for message in timing(name, dtype):
+                listener(message)
+        chosen = choices[choose(selector, REGION, choices)[0] if selector and self.compiles else 0]
         self.steps.append("selected" if selector else "free")
         if self.failing and (selector or "selected" not in self.failing):
             self.errors.append(f"Could not find any implementation for node {self.failing}.")
@@ -206,12 +220,18 @@ def test_a_first_try_that_rounds_never_reaches_the_file(monkeypatch):
 
 @pytest.mark.parametrize(
     ("types", "failing", "tries", "is_half_only"),
-    [(["Half"], REGION, 2, True), (["Float"], REGION, 2, False), (["Half"], "conv", 1, False)],
+    [
+        (["Half"], REGION, 2, True),
+        (["Float"], REGION, 2, False),
+        (["Float", "Half"], REGION, 2, False),
+        (["Half"], "conv", 1, False),
+    ],
 )
+@pytest.mark.parametrize("compiles", [True, False])
 def test_a_half_region_that_does_not_build_has_its_own_cure(
-    monkeypatch, types, failing, tries, is_half_only
+    monkeypatch, types, failing, tries, is_half_only, compiles
 ):
-    session = Legacy(monkeypatch, types, failing=failing)
+    session = Legacy(monkeypatch, types, failing=failing, compiles=compiles)
     with pytest.raises(BadInput) as failure:
         session.build()
     assert (len(session.steps), "without --fp16" in str(failure.value)) == (tries, is_half_only)

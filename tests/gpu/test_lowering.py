@@ -53,6 +53,15 @@ def test_a_half_transformer_gives_fp32_boxes(refines):
     assert np.mean(boxes == np.float16(boxes)) < 0.5, "rounded to half"
 
 
+def test_boxes_behind_their_own_sines_stay_fp32():
+    model, feed = networks.box_embedding()
+    trtsurgeon.replace(save(model), "rewritten.onnx", all=True)
+    engine = build(fp16=True).engine
+    assert_passes(inputs=feed)
+    boxes = trtsurgeon.Engine(engine)(feed)["y0"]
+    assert np.mean(boxes == np.float16(boxes)) < 0.5, "rounded to half"
+
+
 # Not rtdetr_v2: its untrained maps are too faint for half, also on the CPU.
 @pytest.mark.skipif(not FIELD.exists(), reason="needs the exported models")
 @pytest.mark.parametrize("name", ["graphs/detr", "shapes/rtdetr"])

@@ -101,6 +101,32 @@ def small_detr(hidden=0, pooled=True, refines=False):
     return model, {"x": f32(random.random((1, 3, 32, 32)))}
 
 
+def box_embedding(numbers=4, heads=8):
+    """A sine and a cosine of each of a box's numbers, as in RF-DETR, before so many heads."""
+    random = np.random.default_rng(0)
+    body = "pooled = MaxPool<kernel_shape=[2,2], strides=[2,2]>(x)"
+    constants = {"rates": [1.0, 5.0], "last": [3], "rows": [1, 16, 4]}
+    for i in range(numbers):
+        body += f"""
+            number{i} = Gather<axis=2>(boxes, at{i}) angles{i} = Mul(number{i}, rates)
+            sin{i} = Sin(angles{i}) cos{i} = Cos(angles{i})
+            even{i} = Unsqueeze(sin{i}, last) odd{i} = Unsqueeze(cos{i}, last)
+            stack{i} = Concat<axis=3>(even{i}, odd{i}) pair{i} = Reshape(stack{i}, rows)"""
+        constants[f"at{i}"] = [i]
+    body += f" embedded = Concat<axis=2>({', '.join(f'pair{i}' for i in range(numbers))})"
+    body += " h = MatMul(embedded, w) n = LayerNormalization(h, gain)"
+    constants |= {"w": random.normal(0, 0.25, (4 * numbers, 16)), "gain": np.ones(16)}
+    for i in range(heads):
+        body += f" shift{i} = MatMul(n, w{i}) y{i} = Add(boxes, shift{i})"
+        constants[f"w{i}"] = random.normal(0, 0.01, (16, 4))
+    outputs = "".join(f", float[1,16,4] y{i}" for i in range(heads))
+    model = named(
+        f"(float[1,16,4] boxes, float[1,4,8,8] x) => (float[1,4,4,4] pooled{outputs}) {{ {body} }}",
+        **constants,
+    )
+    return model, {"boxes": f32(random.random((1, 16, 4))), "x": f32(random.random((1, 4, 8, 8)))}
+
+
 IMAGE = {"x": f32(np.random.default_rng(1).random((1, 16, 16, 16)))}
 SYMMETRIC = {"op_types_to_quantize": ["Conv"], "extra_options": {"ActivationSymmetric": True}}
 

@@ -75,7 +75,8 @@ def build_engine(session: Session, request: BuildRequest) -> list[str]:
                 raise
         draft = _draft(session, request)
     draft.config.algorithm_selector = _selector = borders.selector(session.trt)
-    warnings = serialize(session, draft, request, borders.rounded)
+    with session.heard_by(borders.hear):
+        warnings = serialize(session, draft, request, borders.half_only)
     return [*tensorrt8.rounding_warnings(session.version, borders.rounded), *warnings]
 
 
@@ -121,7 +122,7 @@ def serialize(
     session: Session,
     draft: Draft,
     request: BuildRequest,
-    half_only: Collection[str] = (),
+    half_only: Callable[[], Collection[str]] = tuple,
     is_fit: Callable[[], bool] = lambda: True,
 ) -> list[str]:
     """Build it, into the request's file if it is fit. Returns warnings about the timing cache."""
@@ -135,7 +136,7 @@ def serialize(
         warnings.append(f"TensorRT did not use the timing cache. It said:\n{complaint}")
     engine = draft.builder.build_serialized_network(draft.network, config)
     if engine is None:
-        raise _failure("build", session.take_errors(), request, half_only)
+        raise _failure("build", session.take_errors(), request, half_only())
     if is_fit():
         with atomic_write(request.engine) as file:
             file.write(engine)

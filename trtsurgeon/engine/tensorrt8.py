@@ -13,6 +13,8 @@ from trtsurgeon.lowering.settings import BuildSettings
 REGION = "{ForeignNode["
 _SUMMARY = "Engine Layer Information:"
 _TYPE_IN_SUMMARY = re.compile(r" \((\w+)\[")  # as in "boxes (Float[1,300,4])"
+_FORMATS = "Autotuning format combination:"  # then each runner that is timed in those
+_TIMED_REGION = re.compile(r"Timing Runner: (\{ForeignNode\[.*\]\})")
 _CONTROL_FLOW = ("TRIP_LIMIT", "ITERATOR", "RECURRENCE", "CONDITION", "ASSERTION")
 _TRANSFORMER_LAYERS = ("MATRIX_MULTIPLY", "EINSUM", "NORMALIZATION")
 HALF_ONLY_CURE = (
@@ -145,10 +147,21 @@ class RegionBorders:
     half_regions: Mapping[str, int]
     rounded: list[str] = field(default_factory=list)  # the regions that left no such choice
     summary: str = ""  # the builder's list of the engine's layers
+    formats: str = ""  # those that it is timing
+    offers: dict[str, list[str]] = field(default_factory=dict)  # the formats, by region
 
     def hear(self, message: str) -> None:
         if message.startswith(_SUMMARY):
             self.summary += message
+        elif _FORMATS in message:
+            self.formats = message
+        elif timed := _TIMED_REGION.search(message):
+            self.offers.setdefault(timed[1], []).append(self.formats)
+
+    def half_only(self) -> list[str]:
+        """A region that compiles in no format never reaches the selector, but is in the log."""
+        logged = (name for name, each in self.offers.items() if all("Half(" in f for f in each))
+        return [*self.rounded, *logged]
 
     def were_kept(self) -> bool:
         """Whether a build with no selector came out so. A log that cannot be read shows nothing."""

@@ -1,8 +1,8 @@
 """Keeps the regions that TensorRT 8 fuses small enough to have FP32 borders.
 
 A region with over 16 inputs and outputs is offered in half alone. A detector's box arithmetic gets
-that many if it also holds the head's levels, or the arithmetic on a varying image size. No region
-reaches across a plugin.
+that many if it also holds the head's levels, the arithmetic on a varying image size, or the sines
+that embed a DETR's boxes. No region reaches across a plugin.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ from trtsurgeon.lowering.job import Job
 
 FENCE = ops.LeakyRelu(1.0)
 _BROADCASTING = ("Add", "Sub", "Mul", "Div", "Min", "Max")
+_MOST_BORDERS = 16
 
 
 def add_fences(job: Job) -> None:
@@ -30,7 +31,7 @@ def add_fences(job: Job) -> None:
     if not has_halves or not ops.plugin_nodes(model):
         return
     fenced = _numbers_from_shapes(graph)
-    for join in _joins_of_half_values(graph):
+    for join in (*_joins_of_half_values(graph), *_joins_of_sines(graph)):
         fenced[join.output] = [node for node in join.output.consumers if node is not graph.sink]
     for value, readers in fenced.items():
         if readers:
@@ -72,3 +73,17 @@ def _joins_of_half_values(graph: Graph) -> Iterator[Node]:
                 yield node
             else:
                 widened.update(node.outputs)
+
+
+def _joins_of_sines(graph: Graph) -> Iterator[Node]:
+    """It fuses no Sin or Cos, so each is an input of the region behind it."""
+    sines: dict[Value, set[Node]] = {}
+    for node in graph.nodes:
+        if node.is_op("Sin", "Cos") and node.output.dtype == np.float32:
+            sines[node.output] = {node}
+        elif node.kind in MOVES and all(value in sines for value in moved_inputs(node)):
+            joined = set().union(*(sines[value] for value in moved_inputs(node)))
+            if len(joined) >= _MOST_BORDERS // 2:
+                yield node
+            else:
+                sines |= dict.fromkeys(node.outputs, joined)
