@@ -116,6 +116,45 @@ def test_a_grid_in_float64(kind, atol, sampling, plugins):
     assert sum(trtsurgeon.build(fp16=True, runtime="rtx").plugins.values()) == plugins
 
 
+def summed_in_fp32(after, outputs="float16[2,4,5] y", keep=0):
+    """As the dynamo exporter writes a half model's sum."""
+    text = f"""(float16[2,4,6,7] x, float16[2,5,3,2] grid, float16[2,1,5,3] w) => ({outputs}) {{
+        samples = GridSample(x, grid) weighted = Mul(samples, w) terms = Cast<to=1>(weighted)
+        sums = ReduceSum<keepdims={keep}>(terms, axis) {after}
+    }}"""
+    shapes = {"x": (2, 4, 6, 7), "grid": (2, 5, 3, 2), "w": (2, 1, 5, 3)}
+    rng = np.random.default_rng(0)
+    feed = {name: rng.uniform(-1, 1, shape).astype("f2") for name, shape in shapes.items()}
+    return parse(text, axis=[3]), feed
+
+
+@pytest.mark.parametrize(("shape", "keep"), [("2,4,5", 0), ("2,4,5,1", 1)])
+def test_a_half_sum_by_way_of_fp32(shape, keep):
+    model, feed = summed_in_fp32("y = Cast<to=10>(sums)", f"float16[{shape}] y", keep)
+    surgery = Surgery(model)
+    assert surgery.plugins == {"DeformableAttention": 1}
+    assert surgery.ops["GridSample"] == surgery.ops["ReduceSum"] == 0
+    np.testing.assert_allclose(
+        surgery.run(feed)["y"], run(model, feed)["y"], atol=2e-3, strict=True
+    )
+    assert sum(trtsurgeon.build(fp16=True, runtime="rtx").plugins.values()) == 1
+
+
+@pytest.mark.parametrize(
+    ("after", "outputs"),
+    [
+        ("", "float[2,4,5] sums"),
+        ("y = Relu(sums)", "float[2,4,5] y"),
+        ("y = Cast<to=11>(sums)", "double[2,4,5] y"),
+        ("y = Cast<to=10>(sums)", "float16[2,4,5] y, float[2,4,5] sums"),
+    ],
+)
+def test_a_sum_that_stays_wider_than_its_maps_is_kept_with_the_reason(after, outputs):
+    surgery = Surgery(summed_in_fp32(after, outputs)[0])
+    assert not surgery.plugins
+    assert "would round them" in surgery.reasons
+
+
 def test_maps_in_float64_keep_their_grid():
     model, feed = in_double("double")
     surgery = Surgery(model)

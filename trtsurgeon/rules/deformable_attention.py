@@ -35,7 +35,31 @@ def _sums_after(value: Value) -> Iterator[Node]:
         if node.is_op("Concat", *RESHAPES):
             yield from _sums_after(node.output)
         elif node.is_op("Mul"):
-            yield from (later for later in readers(node.output) if later.is_op("ReduceSum"))
+            casts = [later.output for later in readers(node.output) if _widens(later)]
+            for terms in (node.output, *casts):
+                yield from (later for later in readers(terms) if later.is_op("ReduceSum"))
+
+
+def _widens(node: Node) -> bool:
+    """The dynamo exporter casts a half model's terms to FP32, and their sums back."""
+    is_cast = node.is_op("Cast") and node.output.dtype == np.float32
+    return is_cast and node.inputs[0].dtype == np.float16
+
+
+def _terms_of(total: Node) -> Value:
+    cast = produced_by(total.inputs[0], "Cast")
+    return cast.inputs[0] if cast and _widens(cast) else total.inputs[0]
+
+
+def _sums_of(total: Node) -> Value:
+    """In the type of the terms, as the plugin gives them."""
+    dtype = _terms_of(total).dtype
+    if total.output.dtype == dtype:
+        return total.output
+    later = readers(total.output)
+    if len(later) != 1 or not later[0].is_op("Cast") or later[0].output.dtype != dtype:
+        raise Refusal("its sums stay FP32, and the plugin would round them to half", total)
+    return later[0].output
 
 
 def _samplers_behind(value: Value) -> list[Node]:
@@ -117,6 +141,7 @@ class DeformableAttention(Rule):
 
     op: ops.DeformableAttention
     weights: Value
+    sums: Value
     nodes: list[Node]  # the GridSamples, then the ReduceSum
 
     @classmethod
@@ -124,18 +149,18 @@ class DeformableAttention(Rule):
         for total in _sums_after(node.output):
             if total.inputs[0].rank != 4 or total.integers("axes", 1) not in ([-1], [_POINTS]):
                 continue
-            for samples, weights in either_way(produced_by(total.inputs[0], "Mul")):
+            for samples, weights in either_way(produced_by(_terms_of(total), "Mul")):
                 samplers = _samplers_behind(samples) if samples.rank == 4 else []
                 is_shared_by_channels = dims(weights, 4)[1] == 1
                 if node in samplers and is_shared_by_channels and total.graph is node.graph:
                     if len(samplers) > MOST_LEVELS:
                         raise Refusal(f"it has over {MOST_LEVELS} levels")
                     op = ops.DeformableAttention(tuple(map(_points_of, samplers)))
-                    return cls(op, weights, [*samplers, total])
+                    return cls(op, weights, _sums_of(total), [*samplers, total])
         return None
 
     def rewrite(self, b: Builder) -> str:
-        *samplers, total = self.nodes
+        samplers = self.nodes[:-1]
         maps, grids = ([sampler.inputs[i] for sampler in samplers] for i in (0, 1))
         values = _Operand(maps, 2, (0, 3, 1, 2))
         source, heads, shape = next(values.sources(), (None, 1, ()))
@@ -153,10 +178,10 @@ class DeformableAttention(Rule):
             else b.cast(sizes, np.int32),
         )
         if source:
-            _skip_transposes(b, total, result, shape[0])
+            _skip_transposes(b, self.sums, result, shape[0])
         turned = b.transpose(result, 0, 2, 3, 1)
         sums = b.reshape(turned, -1, b.length(result, 3), b.length(result, 1))
-        b.replace(total.output, b.unsqueeze(sums, _POINTS) if total.output.rank == 4 else sums)
+        b.replace(self.sums, b.unsqueeze(sums, _POINTS) if self.sums.rank == 4 else sums)
         return self.op.op_type
 
     def _whole_weights(self, b: Builder, grid: Value) -> Value:
@@ -171,13 +196,13 @@ class DeformableAttention(Rule):
         )
 
 
-def _skip_transposes(b: Builder, total: Node, result: Value, images: int) -> None:
+def _skip_transposes(b: Builder, sums: Value, result: Value, images: int) -> None:
     """Exporters go on to put the sums into the order that the plugin gives them in."""
     fixed = [dim for dim in dims(result, 4)[1:] if isinstance(dim, int)]
     if len(fixed) < 3:
         return
     places = np.arange(images * np.prod(fixed)).reshape(images, *fixed).transpose(0, 2, 3, 1)
-    for later, moved in later_forms(total.output, places.reshape(shape_operand(total.output))):
+    for later, moved in later_forms(sums, places.reshape(shape_operand(sums))):
         if is_in_order(moved):
             b.replace(later, b.reshape(result, *shape_operand(later)))
             return
