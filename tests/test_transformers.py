@@ -206,6 +206,24 @@ def test_antialiased_embeddings_are_folded_also_where_the_parser_lacks_that(
             job.raise_refusal()
 
 
+@pytest.mark.parametrize("target", ["8.6", "10.0", "11", "rtx"])
+def test_antialiased_embeddings_of_a_half_export_are_folded(target):
+    random = np.random.default_rng(0)
+    model = parse(
+        """(float16[1,1,16,16] x) => (float16[1,1,16,16] y) {
+            wide = Cast<to=1>(learned) small = Resize<mode="cubic", antialias=1>(wide, , , sizes)
+            positions = Cast<to=10>(small) q = Add(x, positions)
+            qk = MatMul(q, x) p = Softmax(qk) y = MatMul(p, x) }""",
+        18,
+        learned=np.float16(random.normal(size=(1, 1, 137, 137))),
+        sizes=[1, 1, 16, 16],
+    )
+    proto = to_proto(lowered(model, target).model)
+    assert "Resize" not in {node.op_type for node in proto.graph.node}
+    feed = {"x": np.float16(random.normal(size=(1, 1, 16, 16)))}
+    assert_same(run(proto, feed), run(model, feed), atol=4e-3)
+
+
 def test_a_transformer_that_a_branch_reads_keeps_fp32_borders():
     """The branch computes boxes, and may be fused with it."""
     model = named(

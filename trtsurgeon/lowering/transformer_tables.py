@@ -31,11 +31,11 @@ def fold_tables(job: Job) -> None:
 
 
 def fold_antialiased_tables(job: Job) -> None:
-    """RF-DETR resizes its position embeddings so, which an older opset cannot spell.
+    """RF-DETR resizes its position embeddings so, which TensorRT's parsers refuse.
 
-    It is too early for `fold_tables`: an expanded Attention is found only once it is simplified.
+    `fold_tables` comes too late for an older opset, and finds no attention in a half export.
     """
-    if job.target.opset < 18 and any(node.attrs.get("antialias") for node in job.model.graph.nodes):
+    if any(node.attrs.get("antialias") for node in job.model.graph.nodes):
         _fold(job)
 
 
