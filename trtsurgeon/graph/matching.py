@@ -58,6 +58,11 @@ def produced_by(value: Value, *ops: str) -> Node | None:
     return origin(value).made_by(*ops)
 
 
+def half_before_cast(value: Value) -> Value | None:
+    cast = value.made_by("Cast")
+    return cast.inputs[0] if cast and cast.inputs[0].dtype == np.float16 else None
+
+
 def readers(value: Value) -> list[Node]:
     """The nodes that do something with the value."""
     found = []

@@ -7,21 +7,16 @@ import numpy as np
 from trtsurgeon import ops
 from trtsurgeon.graph import Builder, Value
 from trtsurgeon.graph.evaluate import RESHAPES
-from trtsurgeon.graph.matching import uniform, with_number
+from trtsurgeon.graph.matching import half_before_cast, uniform, with_number
 from trtsurgeon.lowering.job import Job
 from trtsurgeon.ops.base import dims
-
-
-def _before_cast(value: Value) -> Value | None:
-    cast = value.made_by("Cast")
-    return cast.inputs[0] if cast and cast.inputs[0].dtype == np.float16 else None
 
 
 def read_half_rois(job: Job) -> None:
     for node in ops.plugin_nodes(job.model):
         if node.is_op(ops.RoiAlign.kind()):
             features, rois, _ = node.inputs
-            if features.dtype == np.float16 and (half := _before_cast(rois)):
+            if features.dtype == np.float16 and (half := half_before_cast(rois)):
                 node.op, node.inputs[1] = ops.HalfRoiAlign.op_type, half
 
 
@@ -40,7 +35,7 @@ def read_half_locations(job: Job) -> None:
     for node in ops.plugin_nodes(job.model):
         if not node.is_op(ops.DeformableAttention.kind()):
             continue
-        grid, weights = map(_before_cast, node.inputs[1:3])
+        grid, weights = map(half_before_cast, node.inputs[1:3])
         locations = grid and _locations_of(grid)
         shape = [dim for dim in dims(node.inputs[1], 5)[1:] if isinstance(dim, int)]
         if locations and weights and len(shape) == 4:

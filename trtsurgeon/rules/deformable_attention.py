@@ -15,7 +15,7 @@ import numpy as np
 from trtsurgeon import ops
 from trtsurgeon.graph import Array, Builder, Node, Value
 from trtsurgeon.graph.evaluate import RESHAPES
-from trtsurgeon.graph.matching import either_way, origin, produced_by, readers
+from trtsurgeon.graph.matching import either_way, half_before_cast, origin, produced_by, readers
 from trtsurgeon.graph.rearranging import (
     common_sources,
     is_in_order,
@@ -35,20 +35,14 @@ def _sums_after(value: Value) -> Iterator[Node]:
         if node.is_op("Concat", *RESHAPES):
             yield from _sums_after(node.output)
         elif node.is_op("Mul"):
-            casts = [later.output for later in readers(node.output) if _widens(later)]
-            for terms in (node.output, *casts):
+            casts = [later.output for later in readers(node.output) if later.is_op("Cast")]
+            for terms in (node.output, *(cast for cast in casts if cast.dtype == np.float32)):
                 yield from (later for later in readers(terms) if later.is_op("ReduceSum"))
 
 
-def _widens(node: Node) -> bool:
-    """The dynamo exporter casts a half model's terms to FP32, and their sums back."""
-    is_cast = node.is_op("Cast") and node.output.dtype == np.float32
-    return is_cast and node.inputs[0].dtype == np.float16
-
-
 def _terms_of(total: Node) -> Value:
-    cast = produced_by(total.inputs[0], "Cast")
-    return cast.inputs[0] if cast and _widens(cast) else total.inputs[0]
+    """The dynamo exporter casts a half model's terms to FP32, and their sums back."""
+    return half_before_cast(origin(total.inputs[0])) or total.inputs[0]
 
 
 def _sums_of(total: Node) -> Value:
