@@ -9,7 +9,7 @@ import sys
 
 import onnx
 
-from trtsurgeon.verify.small_detector import make_model
+from trtsurgeon.diagnose.small_detector import make_model
 
 if __name__ == "__main__":
     onnx.save(make_model(), sys.argv[1] if len(sys.argv) > 1 else "model.onnx")

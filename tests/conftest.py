@@ -5,9 +5,9 @@ import onnxruntime
 import pytest
 from hypothesis import HealthCheck, settings
 
+from trtsurgeon.compare import reference
 from trtsurgeon.engine.machine import find_gpu, pick_runtime
 from trtsurgeon.engine.session import session_of
-from trtsurgeon.verify import reference
 
 settings.register_profile(
     "seeded",

@@ -7,10 +7,10 @@ import pytest
 
 from tests.support.graphs import export
 from trtsurgeon import ops
+from trtsurgeon.diagnose.obstacles import EVERY_KIND
 from trtsurgeon.graph import inference
 from trtsurgeon.graph.storage import read_proto
 from trtsurgeon.rules.driver import rewrite
-from trtsurgeon.verify.obstacles import EVERY_KIND
 
 
 def known(model):

@@ -11,11 +11,11 @@ from polygraphy.json import to_json
 import trtsurgeon
 from tests.support.graphs import export, exports, f32, parse, save
 from trtsurgeon import ops
+from trtsurgeon.compare.tolerance import Tolerance
+from trtsurgeon.compare.verdict import Expected, examine
 from trtsurgeon.graph import storage
 from trtsurgeon.heads import Field, Head
 from trtsurgeon.lowering.precision import to_half
-from trtsurgeon.verify.tolerance import Tolerance
-from trtsurgeon.verify.verdict import Expected, examine
 
 FOUND = {
     "boxes": f32([[0, 0, 300, 300], [50, 60, 90, 99]]),

@@ -15,11 +15,11 @@ from tests.support import families
 from tests.support.families import FAMILIES, FRAME_SIZES, HEIGHT, TASKS, WIDTH, frame, ultralytics
 from tests.support.frames import EndToEnd, assert_as_predicted, assert_same, photos, plainly
 from tests.support.graphs import EXPORTS, run, save
+from trtsurgeon.compare.masks import iou_if_cropped_apart
 from trtsurgeon.heads import plain
 from trtsurgeon.heads.pipeline import Pipeline
 from trtsurgeon.inputs.frames import photo_frames
 from trtsurgeon.lowering.profiles import Profile
-from trtsurgeon.verify.masks import iou_if_cropped_apart
 
 PREDICTIONS = dict(np.load(EXPORTS / "ultralytics_predictions.npz"))
 

@@ -8,11 +8,11 @@ import pytest
 
 from tests.support.graphs import f32, save, session
 from tests.support.scenes import IOU, KINDS, OBJECTS, THRESHOLD, head_model, logit, scene
+from trtsurgeon.compare.cases import Case
+from trtsurgeon.compare.reference import open_reference
+from trtsurgeon.compare.tolerance import Tolerance
+from trtsurgeon.compare.verdict import examine
 from trtsurgeon.rules.standard import standard_model
-from trtsurgeon.verify.cases import Case
-from trtsurgeon.verify.reference import open_reference
-from trtsurgeon.verify.tolerance import Tolerance
-from trtsurgeon.verify.verdict import examine
 
 ROUNDS = int(os.environ.get("TRTSURGEON_FAULT_ROUNDS", "1"))
 SCENES = [(256, 4), (4096, 4), (640, 30), (1344, 9), (4096, 300)]  # the image's side, the boxes'

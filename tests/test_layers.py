@@ -10,7 +10,7 @@ import trtsurgeon
 from tests.support.graphs import ROOT
 
 PACKAGE = ROOT / "trtsurgeon"
-LAYERS = ["cli", "commands", "verify", "accuracy", "inputs", "engine", "lowering", "heads", "rules", "ops", "graph"]  # fmt: skip
+LAYERS = ["cli", "commands", "diagnose", "compare", "accuracy", "inputs", "engine", "lowering", "heads", "rules", "ops", "graph"]  # fmt: skip
 SHARED = ["state", "files", "progress", "errors"]
 MODULES = sorted(p for p in PACKAGE.rglob("*.py") if p.parent != PACKAGE or p.stem[0] != "_")
 
@@ -29,7 +29,7 @@ def test_imports_point_down(layer):
     order = LAYERS + SHARED
     above = {f"trtsurgeon.{name}" for name in order[: order.index(layer)]}
     if layer != "cli":
-        above |= {f"trtsurgeon.{name}" for name in trtsurgeon.__all__}
+        above |= {f"trtsurgeon.{name}" for name in trtsurgeon.__all__ if name not in order}
     for path in MODULES:
         if path.relative_to(PACKAGE).with_suffix("").parts[0] == layer:
             assert not above & {".".join(name.split(".")[:2]) for name in imports(path)}, path

@@ -7,15 +7,15 @@ import pytest
 
 import trtsurgeon
 from tests.support.graphs import enlarged_top, f32, parse, save, trained_export
+from trtsurgeon.compare import rounding
+from trtsurgeon.compare.cases import Case, _remembering
+from trtsurgeon.compare.evidence import ROUNDED, Rerun
+from trtsurgeon.compare.reference import open_reference
+from trtsurgeon.compare.tolerance import Tolerance
+from trtsurgeon.compare.verdict import Expected, examine
 from trtsurgeon.heads import Field, Head
 from trtsurgeon.ops.cpu import cpu_runner
 from trtsurgeon.rules.standard import standard_model
-from trtsurgeon.verify import rounding
-from trtsurgeon.verify.cases import Case, _remembering
-from trtsurgeon.verify.evidence import ROUNDED, Rerun
-from trtsurgeon.verify.reference import open_reference
-from trtsurgeon.verify.tolerance import Tolerance
-from trtsurgeon.verify.verdict import Expected, examine
 
 SURE, TIED, HOPELESS = range(10), range(10, 18), range(18, 21)
 ANCHORS, CHANNELS = HOPELESS.stop, 16

@@ -11,11 +11,11 @@ from PIL import Image
 import trtsurgeon
 from tests.support.graphs import f32, parse, save
 from tests.test_cli import LEAKY, cli
+from trtsurgeon.compare.report import draw
+from trtsurgeon.compare.tolerance import Tolerance
+from trtsurgeon.compare.verdict import Expected, examine
 from trtsurgeon.heads import Field, Head
 from trtsurgeon.inputs.samples import Picture
-from trtsurgeon.verify.report import draw
-from trtsurgeon.verify.tolerance import Tolerance
-from trtsurgeon.verify.verdict import Expected, examine
 
 BOXES = f32([[4, 2, 30, 20], [10, 25, 60, 31], [40, 1, 50, 9]])
 PICTURES = [Picture(title, np.zeros((32, 64, 3), np.uint8)) for title in "ab"]

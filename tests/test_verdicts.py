@@ -13,13 +13,13 @@ from polygraphy.comparator import Comparator, RunResults
 import trtsurgeon
 from tests.support.graphs import f32, parse, run, save
 from tests.test_cli import cli
+from trtsurgeon.compare import heatmaps, masks
+from trtsurgeon.compare.cases import Case
+from trtsurgeon.compare.tables import settled
+from trtsurgeon.compare.tolerance import Tolerance
+from trtsurgeon.compare.verdict import Expected, examine
 from trtsurgeon.engine import machine
 from trtsurgeon.heads import Field, Head
-from trtsurgeon.verify import heatmaps, masks
-from trtsurgeon.verify.cases import Case
-from trtsurgeon.verify.tables import settled
-from trtsurgeon.verify.tolerance import Tolerance
-from trtsurgeon.verify.verdict import Expected, examine
 
 
 def detector(name, change="y = Identity(rows)", threshold=0.25, **constants):

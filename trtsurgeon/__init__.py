@@ -62,6 +62,11 @@ _MODULES = {
     "compare_func": "compare",
 }
 
+# `trtsurgeon.compare` is the function. Python binds a subpackage to its name on the first import
+# alone, so the folder of that name is imported here and unbound.
+importlib.import_module("trtsurgeon.compare")
+globals().pop("compare", None)
+
 
 def __getattr__(name: str) -> Any:
     if name not in __all__:

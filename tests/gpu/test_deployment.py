@@ -16,12 +16,12 @@ import trtsurgeon
 from tests.gpu.building import build
 from tests.support.detectors import four_ops
 from tests.support.graphs import ROOT, f32, parse, save
+from trtsurgeon.diagnose.locating.recipe import Recipe
+from trtsurgeon.diagnose.locating.search import run_probes
+from trtsurgeon.diagnose.locating.steps import add_probes, first_wrong_step
 from trtsurgeon.engine import cuda
 from trtsurgeon.engine.note import EngineNote
 from trtsurgeon.engine.running import EngineInfo
-from trtsurgeon.verify.locating.recipe import Recipe
-from trtsurgeon.verify.locating.search import run_probes
-from trtsurgeon.verify.locating.steps import add_probes, first_wrong_step
 
 pytestmark = pytest.mark.gpu
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from trtsurgeon import ops
+from trtsurgeon.diagnose.obstacles import with_advice_on_replace
 from trtsurgeon.engine.machine import library_path, pick_runtime
 from trtsurgeon.engine.making import make_engine
 from trtsurgeon.engine.timing_cache import TimingCache
@@ -18,7 +19,6 @@ from trtsurgeon.lowering.profiles import Profile, ShapesLike, make_profiles
 from trtsurgeon.lowering.settings import BuildSettings
 from trtsurgeon.progress import log
 from trtsurgeon.state import Snapshot, State, last_state, state_if_readable
-from trtsurgeon.verify.obstacles import with_advice_on_replace
 
 
 @dataclass(frozen=True)

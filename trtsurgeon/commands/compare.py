@@ -6,6 +6,27 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from trtsurgeon.compare import polygraphy_files
+from trtsurgeon.compare.candidates import (
+    Candidate,
+    common_precision,
+    recorded_candidate,
+)
+from trtsurgeon.compare.cases import Case, Tally, Trial, judge
+from trtsurgeon.compare.end_to_end import FrameReference
+from trtsurgeon.compare.polygraphy_func import CompareFunc
+from trtsurgeon.compare.reference import open_reference
+from trtsurgeon.compare.results import Verdict
+from trtsurgeon.compare.tolerance import Tolerance
+from trtsurgeon.diagnose.locating import search
+from trtsurgeon.diagnose.locating.search import Fault
+from trtsurgeon.diagnose.sides import (
+    choose_sides,
+    open_candidate,
+    read_recorded,
+    shapes_of_idle_engine,
+    why_skipped,
+)
 from trtsurgeon.errors import BadInput
 from trtsurgeon.files import PathLike, check_output, require_file
 from trtsurgeon.heads import Overrides
@@ -18,27 +39,6 @@ from trtsurgeon.lowering.profiles import Lengths, ShapesLike
 from trtsurgeon.progress import log
 from trtsurgeon.rules.half_boxes import LIFTED_KEY
 from trtsurgeon.rules.standard import standard_model
-from trtsurgeon.verify import polygraphy_files
-from trtsurgeon.verify.candidates import (
-    Candidate,
-    common_precision,
-    recorded_candidate,
-)
-from trtsurgeon.verify.cases import Case, Tally, Trial, judge
-from trtsurgeon.verify.end_to_end import FrameReference
-from trtsurgeon.verify.locating import search
-from trtsurgeon.verify.locating.search import Fault
-from trtsurgeon.verify.polygraphy_func import CompareFunc
-from trtsurgeon.verify.reference import open_reference
-from trtsurgeon.verify.results import Verdict
-from trtsurgeon.verify.sides import (
-    choose_sides,
-    open_candidate,
-    read_recorded,
-    shapes_of_idle_engine,
-    why_skipped,
-)
-from trtsurgeon.verify.tolerance import Tolerance
 
 
 @dataclass(frozen=True)
@@ -125,7 +125,7 @@ def compare(
     read += [inputs_file] if inputs_file else []
     outputs_file = _check_target(save_outputs, "--save-outputs", (".json",), read)
     if page is not None:
-        from trtsurgeon.verify.report import draw, write_report  # slow to import
+        from trtsurgeon.compare.report import draw, write_report  # slow to import
 
     with ExitStack() as stack:
         log.info("Loading %s", other)

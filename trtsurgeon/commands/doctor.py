@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import trtsurgeon
+from trtsurgeon.diagnose.self_test import Trial, run_trials
 from trtsurgeon.engine import machine, packages
 from trtsurgeon.engine.architectures import compiled_for, compiled_with
 from trtsurgeon.engine.process import TensorRtProcess
 from trtsurgeon.engine.running import check_installation
 from trtsurgeon.engine.targets import target_of
 from trtsurgeon.errors import SurgeonError
-from trtsurgeon.verify.self_test import Trial, run_trials
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,9 @@ from typing import Any
 import onnx
 
 from trtsurgeon import ops
+from trtsurgeon.diagnose import obstacles
+from trtsurgeon.diagnose.raising import raise_if_old
+from trtsurgeon.diagnose.ranges import overflows
 from trtsurgeon.engine import machine
 from trtsurgeon.engine.engine_files import find_engine, model_of
 from trtsurgeon.engine.note import EngineNote
@@ -40,9 +43,6 @@ from trtsurgeon.progress import log
 from trtsurgeon.rules.base import Kept, Replaced
 from trtsurgeon.rules.driver import ANCHORS, rewrite
 from trtsurgeon.rules.padding.remaining import inner_data_dependence
-from trtsurgeon.verify import obstacles
-from trtsurgeon.verify.raising import raise_if_old
-from trtsurgeon.verify.ranges import overflows
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from typing import Any
 import onnx
 
 from trtsurgeon import ops
+from trtsurgeon.diagnose.raising import raise_if_old
 from trtsurgeon.errors import BadInput
 from trtsurgeon.files import PathLike, taking_turns
 from trtsurgeon.graph import Model
@@ -25,7 +26,6 @@ from trtsurgeon.rules.padding import DATA_DEPENDENT
 from trtsurgeon.rules.padding.remaining import why_not_static
 from trtsurgeon.rules.standard import standard_model
 from trtsurgeon.state import Snapshot, State
-from trtsurgeon.verify.raising import raise_if_old
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Whether a candidate gives the results of the reference model."""

@@ -1,0 +1,84 @@
+"""Our judgement, called by Polygraphy on two runners' outputs of one iteration."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
+from os import PathLike
+from pathlib import Path
+from typing import Any
+from weakref import finalize
+
+from polygraphy.logger import G_LOGGER
+
+from trtsurgeon.compare.candidates import recorded_candidate
+from trtsurgeon.compare.cases import Case, judge
+from trtsurgeon.compare.polygraphy_files import as_tensors
+from trtsurgeon.compare.reference import open_reference
+from trtsurgeon.compare.results import wrong_outputs
+from trtsurgeon.compare.tolerance import Tolerance
+from trtsurgeon.compare.verdict import Expected, examine
+from trtsurgeon.errors import BadInput
+from trtsurgeon.graph import Tensors
+from trtsurgeon.heads import Overrides
+from trtsurgeon.inputs.input_files import conform, given_inputs
+from trtsurgeon.inputs.samples import Inputs
+from trtsurgeon.rules.standard import standard_model
+
+
+class CompareFunc:
+    def __init__(
+        self,
+        path: Path,
+        inputs: Inputs | Iterable[Mapping[str, Any]],
+        tolerance: Tolerance,
+        overrides: Overrides,
+    ) -> None:
+        self._path, self._tolerance = path, tolerance
+        stack = ExitStack()
+        finalize(self, stack.close)
+        self._truth = stack.enter_context(
+            open_reference(lambda: standard_model(path), str(path), {}, overrides)
+        )
+        wanted = self._truth.model.graph.fed_inputs
+        if isinstance(inputs, Mapping | str | PathLike):
+            self._feeds = list(given_inputs(inputs, None, wanted).values())
+        else:
+            self._feeds = [conform(feed, wanted, "the inputs") for feed in inputs or ()]
+        self._next = 0
+
+    def __call__(self, first: Any, second: Any) -> Mapping[str, bool]:
+        ours, theirs = as_tensors(first), as_tensors(second)
+        names = [value.name for value in self._truth.model.graph.outputs]
+        if missing := [name for name in names if name not in ours]:
+            raise BadInput(
+                f"The first runner has no output {missing[0]!r}. It must run {self._path}."
+            )
+        expected = self._expected({name: ours[name] for name in names})
+        side = recorded_candidate(self._path, [theirs])
+        case = Case.of("", judge(expected, theirs, side, self._tolerance))
+        wrong = {output.name: output.detail for output in wrong_outputs(case.outputs)}
+        for line in (found.summary for found in case.detections):
+            G_LOGGER.info(line)
+        for name, detail in wrong.items():
+            G_LOGGER.error(f"FAILED | Output: {name!r} | {detail}")
+        if case.reason:
+            G_LOGGER.error(f"INCONCLUSIVE | {case.reason}")
+        return OrderedDict((name, name not in wrong and not case.reason) for name in names)
+
+    def _expected(self, outputs: Tensors) -> Expected:
+        """Polygraphy does not pass the inputs on, so they are told by the outputs they give."""
+        for step in range(len(self._feeds)):
+            place = (self._next + step) % len(self._feeds)
+            expected = self._truth.run(self._feeds[place])
+            findings = examine(expected, outputs, Tolerance(self._tolerance.precision))
+            if not wrong_outputs(findings.outputs):
+                self._next = place + 1
+                return expected
+        if self._feeds:
+            raise BadInput(
+                f"The first runner's outputs match those of {self._path} on none of the inputs. "
+                "Put that model's runner first, and pass the inputs that the runners got."
+            )
+        return self._truth.read(outputs, {})

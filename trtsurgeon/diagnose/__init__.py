@@ -1,0 +1,1 @@
+"""Finds causes: what stops TensorRT, where a difference starts, and whether this machine works."""

@@ -1,0 +1,79 @@
+"""FP16 on the CPU, with a switch on each node, and the search for the nodes that must stay FP32.
+
+The model stays FP32, and what a half node reads and writes is rounded to half. That gives half's
+range and its rounding of stored values. It does not give sums that a GPU also keeps in half.
+"""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+
+import numpy as np
+
+from trtsurgeon.compare.candidates import Candidate
+from trtsurgeon.graph import Builder, Model, Value
+from trtsurgeon.graph.convert import element_type
+from trtsurgeon.lowering.half_region import data_inputs
+from trtsurgeon.ops.cpu import cpu_runner
+
+_SINGLE_PICKS = 4  # after these the search takes a whole run of nodes, in one more bisection
+
+
+@contextmanager
+def simulate_half(
+    model: Model, labels: Sequence[str]
+) -> Iterator[Callable[[Collection[str]], Candidate]]:
+    """Yields a function from the nodes to keep in FP32 to a candidate. The model is used up."""
+    switches = Value(model.new_name("in_half"))
+    switches.dtype, switches.shape = np.dtype(np.bool_), (len(labels),)
+    model.graph.inputs.append(switches)
+    places = {label: place for place, label in enumerate(labels)}
+    for node in model.graph.walk():
+        if node.label not in places:
+            continue
+        b = Builder(node.graph, "half")
+        is_half = b.take(switches, 0, places[node.label])
+        for index in data_inputs(node):
+            node.inputs[index] = _rounded(b, node.inputs[index], is_half)
+        for value in list(node.outputs):
+            if value.dtype == np.float32:
+                readers = value.consumers
+                b.replace(value, _rounded(b, value, is_half), readers)
+
+    with cpu_runner(model, "the model in FP16") as run:
+
+        def keeping(kept: Collection[str]) -> Candidate:
+            setting = {switches.name: np.array([label not in kept for label in labels], np.bool_)}
+            return Candidate(lambda feed: run({**feed, **setting}), "fp16", model.metadata)
+
+        yield keeping
+
+
+def _rounded(b: Builder, value: Value, is_half: Value) -> Value:
+    half = b.op("Cast", value, to=element_type(np.float16))
+    return b.op("Where", is_half, b.op("Cast", half, to=element_type(np.float32)), value)
+
+
+def nodes_to_keep(
+    labels: Sequence[str], known: Collection[str], passes: Callable[[set[str]], bool]
+) -> list[str]:
+    """Few nodes, beside the `known` ones, with which `passes` holds. It must hold with them all.
+
+    Each round finds the node at which the start of the graph, in half, first fails.
+    """
+    kept = set(known)
+    rest = [label for label in labels if label not in kept]
+    for _ in range(_SINGLE_PICKS):
+        if not rest or passes(kept):
+            break
+        first = bisect_left(
+            range(len(rest) - 1), True, key=lambda i: not passes({*kept, *rest[i + 1 :]})
+        )
+        kept.add(rest[first])
+        rest = rest[first + 1 :]
+    else:
+        count = bisect_left(range(len(rest)), True, key=lambda n: passes({*kept, *rest[:n]}))
+        kept.update(rest[:count])
+    return [label for label in labels if label in kept]

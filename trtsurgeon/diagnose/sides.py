@@ -1,0 +1,122 @@
+"""Which two files a comparison is of, and opening the candidate."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from trtsurgeon.compare import polygraphy_files
+from trtsurgeon.compare.candidates import (
+    Candidate,
+    engine_candidate,
+    onnx_candidate,
+)
+from trtsurgeon.diagnose.locating.half import simulate_half
+from trtsurgeon.diagnose.locating.recipe import Recipe
+from trtsurgeon.engine.engine_files import find_engine
+from trtsurgeon.engine.machine import installed_runtimes, why_it_cannot_run
+from trtsurgeon.engine.note import EngineNote
+from trtsurgeon.engine.running import is_engine
+from trtsurgeon.errors import BadInput, MachineLacks
+from trtsurgeon.files import PathLike, require_file
+from trtsurgeon.graph import Tensors
+from trtsurgeon.lowering.profiles import Lengths
+from trtsurgeon.state import last_state
+
+
+@dataclass(frozen=True)
+class Sides:
+    reference: Path
+    candidate: Path
+    idle_engine: Path | None = None  # of the last build, if the candidate stands in for it
+    why_idle: str | None = None
+
+
+def choose_sides(
+    reference: PathLike | None, candidate: PathLike | None, runtime: str | None
+) -> Sides:
+    if reference is not None and candidate is not None:
+        return Sides(Path(reference), Path(candidate))
+    state = last_state()
+    if state is None:
+        raise BadInput(
+            "Nothing has been rewritten or built in this folder. "
+            "Name a reference model and a candidate."
+        )
+    source, model = state.fresh_models()
+    if reference is not None and not state.source.is_of(Path(reference)):
+        raise BadInput(
+            f"The last step in this folder started from {source}. "
+            f"Name a candidate after {reference}."
+        )
+    if candidate is not None:
+        return Sides(source, Path(candidate))
+    if state.engine is None:
+        return Sides(source, model)
+    engine = state.engine.fresh_path("trtsurgeon build")
+    needed = runtime or state.runtime or ""
+    obstacle = why_it_cannot_run(needed)
+    if obstacle is None and needed not in installed_runtimes():
+        obstacle = "The TensorRT that built it is not installed."
+    if obstacle is None:
+        return Sides(source, engine)
+    if source == model:
+        raise MachineLacks(f"{engine} cannot run here. {obstacle}")
+    return Sides(source, model, engine, f"{engine} was not run. {obstacle}")
+
+
+@contextmanager
+def open_candidate(
+    files: Sides, locate: bool, runtime: str | None, trusted: bool
+) -> Iterator[tuple[Candidate, Recipe | None]]:
+    """With `locate`, also the recipe of the engine, whose FP16 is simulated if it cannot run."""
+    path = files.candidate
+    if is_engine(path):
+        with engine_candidate(*find_engine(path, runtime, trusted)) as side:
+            yield side, Recipe.of(path, side.engine, files.reference) if locate else None
+        return
+    idle = files.idle_engine if locate else None
+    recipe = Recipe.of(idle, None, files.reference) if idle else None
+    if recipe is not None and recipe.half:
+        with simulate_half(recipe.staged(), recipe.half) as keeping:
+            yield keeping(()), recipe
+    else:
+        with onnx_candidate(path) as side:
+            yield side, recipe
+
+
+def why_skipped(files: Sides, recipe: Recipe | None) -> str | None:
+    if files.why_idle is None or recipe is None or not recipe.half:
+        return files.why_idle
+    caveat = (
+        ", without any --keep-fp32 that it was built with" if recipe.note.keep_fp32 is None else ""
+    )
+    return f"{files.why_idle} Its FP16 was simulated{caveat}."
+
+
+def read_recorded(
+    path: Path, runner: str | None, locate: bool, has_inputs: bool
+) -> list[Tensors] | None:
+    """None if the candidate is something to run."""
+    if not path.is_dir() or not polygraphy_files.is_results(path):
+        require_file(path, "an engine or an ONNX model")
+    if not polygraphy_files.is_results(path):
+        if runner is not None:
+            raise BadInput("--runner only applies to Polygraphy's saved outputs. Leave it out.")
+        return None
+    if locate:
+        raise BadInput(
+            f"--locate has to run the candidate, and {path} is only its outputs. Name the engine "
+            "or the model, or leave out --locate."
+        )
+    if not has_inputs:
+        raise BadInput(f"{path} holds only outputs. Give the --inputs that they were made from.")
+    return polygraphy_files.read_results(path, runner)
+
+
+def shapes_of_idle_engine(files: Sides) -> dict[str, Lengths]:
+    note = EngineNote.from_file(files.idle_engine) if files.idle_engine else None
+    profiles = note.build_settings().profiles if note else {}
+    return {name: profile.opt for name, profile in profiles.items()}

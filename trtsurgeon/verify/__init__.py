@@ -1,1 +1,0 @@
-"""Inputs for a model, and the verdict on two sets of its outputs."""
