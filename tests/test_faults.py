@@ -20,7 +20,7 @@ from trtsurgeon.engine.host_code import holds_host_library
 from trtsurgeon.engine.process import TensorRtProcess
 from trtsurgeon.engine.running import EngineFile, describe_engine
 from trtsurgeon.files import atomic_write, atomic_writes, taking_turns
-from trtsurgeon.state import last_state
+from trtsurgeon.state import STATE_FILE, last_state
 
 X = {"x": f32([[-2, 3]])}
 
@@ -31,6 +31,11 @@ def with_weights(name="model.onnx", weight=1.0):
     model = parse(text, w=np.full((2, 10_000), weight))
     onnx.save(model, name, save_as_external_data=True, location=f"{name}.weights")
     return name
+
+
+def all_but_the_record():
+    """A failed build changes the record of the last step, and nothing else."""
+    return {path: data for path, data in folder_content().items() if path != STATE_FILE}
 
 
 @pytest.fixture
@@ -53,9 +58,9 @@ def scratch(tmp_path_factory, monkeypatch):
 def test_a_full_disk_keeps_the_earlier_files(line, room, message, scratch):
     trtsurgeon.replace(with_weights())
     Path("model.engine").write_text("earlier")
-    before = folder_content()
+    before = all_but_the_record()
     assert message in finish(start(*line.split(), file_size=room), 4)
-    assert folder_content() == before
+    assert all_but_the_record() == before
 
 
 def test_a_read_only_folder(tmp_path_factory):
@@ -92,13 +97,14 @@ def test_weights_that_may_not_be_read():
 def test_a_build_that_is_stopped_keeps_the_earlier_files(stop, code, message, scratch):
     trtsurgeon.replace(export("variants/fasterrcnn_op11_slim")[0])
     Path("model.engine").write_text("earlier")
-    before = folder_content()
+    before = all_but_the_record()
     command = start("build", "--runtime", "rtx")
     assert command.stderr.readline().startswith("Building")
     builder = int(Path(f"/proc/{command.pid}/task/{command.pid}/children").read_text())
     stop(command.pid, builder)
     assert message in finish(command, code)
-    assert folder_content() == before
+    assert all_but_the_record() == before
+    assert last_state().failed_build
     assert not Path(f"/proc/{builder}").exists()
 
 
@@ -190,10 +196,10 @@ def test_only_a_trusted_engine_may_hold_a_library(embedded):
 def test_a_timing_cache_overwrites_no_other_file(victim):
     trtsurgeon.replace(with_weights())
     trtsurgeon.build(None, "earlier.engine", runtime="rtx")
-    before = folder_content()
+    before = all_but_the_record()
     with pytest.raises(trtsurgeon.BadInput, match="is not a timing cache"):
         trtsurgeon.build(runtime="rtx", timing_cache=victim)
-    assert folder_content() == before
+    assert all_but_the_record() == before
 
 
 @pytest.mark.parametrize("flags", [[], ["--json"]])

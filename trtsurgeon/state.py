@@ -5,8 +5,9 @@ from __future__ import annotations
 import hashlib
 import json
 import shlex
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -54,10 +55,11 @@ class Snapshot:
 @dataclass(frozen=True)
 class State:
     source: Snapshot  # the original model
-    model: Snapshot  # what `replace` made of it, or what `build` was given
+    model: Snapshot  # what `replace` made of it; the same after `quantize`, or a named `build`
     engine: Snapshot | None = None
     runtime: str | None = None
     engine_identity: str | None = None  # as it was when this was saved
+    failed_build: str | None = None  # why, if the last build gave no engine
 
     def vouches_for(self, engine: Path) -> bool:
         """Whether it is the very file recorded. Anyone may have written a copy's record."""
@@ -74,15 +76,35 @@ class State:
         return self.source.fresh_path(cure), self.model.fresh_path(cure)
 
     def save(self) -> None:
-        identity = self.engine and _identity(Path(self.engine.path))
-        content = {"version": _VERSION, **asdict(self), "engine_identity": identity}
+        identity = _identity(Path(self.engine.path)) if self.engine else None
         try:
-            with atomic_write(STATE_FILE) as file:
-                file.write(json.dumps(content, indent=2).encode())
+            _write(replace(self, engine_identity=identity))
         except SurgeonError as error:
             log.warning(
                 "This step was not recorded, so name the files in the next command. %s", error
             )
+
+
+def _write(state: State) -> None:
+    with atomic_write(STATE_FILE) as file:
+        file.write(json.dumps({"version": _VERSION, **asdict(state)}, indent=2).encode())
+
+
+@contextmanager
+def recording_failure() -> Iterator[None]:
+    """Around a build. It counts as failed until it saves its own state, since it may be killed."""
+    _record_failure("It was stopped, or is still running.")
+    try:
+        yield
+    except SurgeonError as error:
+        _record_failure(error.cause or str(error))
+        raise
+
+
+def _record_failure(cause: str) -> None:
+    if state := state_if_readable():
+        with suppress(SurgeonError):  # the build's own error, or its warning, is the one to show
+            _write(replace(state, failed_build=cause))
 
 
 def _identity(file: Path) -> str:
@@ -103,7 +125,8 @@ def last_state() -> State | None:
         engine = None if stored["engine"] is None else _snapshot(stored["engine"])
         runtime = None if stored["runtime"] is None else str(stored["runtime"])
         source, model = _snapshot(stored["source"]), _snapshot(stored["model"])
-        return State(source, model, engine, runtime, stored.get("engine_identity"))
+        failure = None if stored.get("failed_build") is None else str(stored["failed_build"])
+        return State(source, model, engine, runtime, stored.get("engine_identity"), failure)
     except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
         raise BadInput(f"{STATE_FILE} is damaged. Delete it, or name the files.") from error
 

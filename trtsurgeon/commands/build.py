@@ -18,7 +18,7 @@ from trtsurgeon.lowering.precision import HalfReport
 from trtsurgeon.lowering.profiles import Profile, ShapesLike, make_profiles
 from trtsurgeon.lowering.settings import BuildSettings
 from trtsurgeon.progress import log
-from trtsurgeon.state import Snapshot, State, last_state, state_if_readable
+from trtsurgeon.state import Snapshot, State, last_state, recording_failure, state_if_readable
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,7 @@ class BuildResult:
     timing_cache: Path | None = None
 
 
+@recording_failure()
 def build(
     model: PathLike | None = None,
     output: PathLike | None = None,
@@ -52,7 +53,7 @@ def build(
     embed_plugins: bool = False,
     runtime: str | None = None,
 ) -> BuildResult:
-    """Build a TensorRT engine. With no model, take the last that `replace` wrote in this folder.
+    """Build a TensorRT engine. With no model, take the last that was written in this folder.
 
     Shapes are "name:1x3x640x640" or {"name": (1, 3, 640, 640)}. `workspace` is in MiB, or a size
     such as "2G". `keep_fp32` takes patterns for the names of nodes that `fp16` must leave alone.

@@ -19,6 +19,7 @@ from trtsurgeon.graph.raising import opset_of
 from trtsurgeon.graph.storage import check_target, files_of, read_proto, save
 from trtsurgeon.heads.choices import Choices, Numbers, Size, flag
 from trtsurgeon.progress import log
+from trtsurgeon.state import Snapshot, State
 
 _HEAD_CHOICES = ("head", "box_format", "box_units", "score_activation", "background_class")
 _TAKEN_BACK = "went back to float for --max-drop"
@@ -123,7 +124,8 @@ def quantize(
         taken_back, after = _within_limit(quantizer, trial, list(errors), before, max_drop)
     log.info("Writing %s", target)
     with taking_turns(target.parent):
-        save(quantizer.quantized(taken_back), target)
+        written = Snapshot.of(save(quantizer.quantized(taken_back), target))
+        State(written, written).save()  # an engine is held to the INT8 model, not to the float one
     left = [*quantizer.left, *((quantizer.label(layer), _TAKEN_BACK) for layer in taken_back)]
     return QuantizeResult(
         model=source,

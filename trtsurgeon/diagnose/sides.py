@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -53,6 +54,14 @@ def choose_sides(
         )
     if candidate is not None:
         return Sides(source, Path(candidate))
+    if state.failed_build is not None:
+        cure = "Mend that, and build again."
+        if source != model:
+            command = shlex.join(["trtsurgeon", "compare", str(source), str(model)])
+            cure += f" To check the rewritten model alone, run `{command}`."
+        raise BadInput.of(f"The last build in this folder failed. {state.failed_build}", cure)
+    if state.engine is None and source == model:
+        raise BadInput(f"{model} has not been built yet. Run `trtsurgeon build`.")
     if state.engine is None:
         return Sides(source, model)
     engine = state.engine.fresh_path("trtsurgeon build")
