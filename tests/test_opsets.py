@@ -5,12 +5,12 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from onnx import defs
 
 import trtsurgeon
-from tests.support.graphs import Surgery, assert_same, parse, run, save, walk
+from tests.support.graphs import Surgery, assert_same, f32, parse, run, save, single, walk
 from tests.support.lowering import TARGETS, lowered
 from tests.support.new_ops import FEED, NEW_OPS, all_in_one, model_of
 from tests.test_cli import cli
@@ -115,7 +115,7 @@ def test_no_parser_is_given_a_grid_mode_that_it_takes_for_nearest(target):
         for node in lowered(model_of(*NEW_OPS[name]), target).model.graph.nodes
         if node.op == "GridSample"
     ]
-    assert modes == ["bilinear", "bicubic"]
+    assert modes == ["bilinear", *(["nearest"] * 16 if target.startswith("8") else ["bicubic"])]
 
 
 @pytest.mark.parametrize(
@@ -135,10 +135,22 @@ def test_a_grid_of_another_type_than_its_maps(maps, grid):
         assert trtsurgeon.build(save(model), fp16=fp16, runtime="rtx").engine.exists()
 
 
-def test_tensorrt_8s_cubic_sampling_is_reported():
-    model = model_of(*NEW_OPS["cubic GridSample"])
-    assert [(o.effect, o.node) for o in lowered(model, "8.6").obstacles] == [("corrupts", "y")]
-    assert lowered(model, "11").obstacles == []
+@given(
+    st.tuples(st.integers(2, 9), st.integers(1, 9)),
+    st.sampled_from(["zeros", "border", "reflection"]),
+    st.integers(0, 1),
+    st.integers(0, 99),
+)
+def test_cubic_sampling_is_spelled_out_for_tensorrt_8(size, padding, aligned, seed):
+    assume(size[1] > 1 or not aligned or padding != "reflection")  # that has no width to mirror in
+    random = np.random.default_rng(seed)
+    feed = {"x": f32(random.normal(size=(2, 3, *size))), "at": f32(random.uniform(-1.6, 1.6, (2, 4, 5, 2)))}  # fmt: skip
+    model = single(
+        "GridSample", feed, 20, mode="cubic", padding_mode=padding, align_corners=aligned
+    )
+    expected, job = run(model, feed), lowered(model, "8.6")
+    assert job.obstacles == []
+    assert_same(run(to_proto(job.model), feed), expected, atol=2e-5)
 
 
 def test_rtx_builds_them_all():

@@ -12,7 +12,7 @@ from trtsurgeon import BadInput
 from trtsurgeon.engine import building
 from trtsurgeon.engine.building import BuildRequest, Draft, build_engine
 from trtsurgeon.engine.session import Session
-from trtsurgeon.engine.tensorrt8 import UNSELECTED_WARNING, RegionBorders
+from trtsurgeon.engine.tensorrt8 import RegionBorders
 from trtsurgeon.engine.timing_cache import TimingCache
 
 CACHE = Path("timings")
@@ -124,6 +124,7 @@ class Legacy(Session):
 
     def build_serialized_network(self, _, config):
         selector, choices = config.algorithm_selector, [[dtype] * 3 for dtype in self.types]
+        assert config.builder_optimization_level or not selector, "level 0 offers it no choice"
         timed = [(REGION, dtype) for dtype in self.types] + [("{ForeignNode[other]}", "Half")]
         for listener, (name, dtype) in product(self.listeners, timed):
             for message in timing(name, dtype):
@@ -204,11 +205,20 @@ def test_marks_that_cannot_be_kept_cost_only_a_try(monkeypatch):
         assert tries_of(monkeypatch) == ["free", "selected"]
 
 
-def test_half_borders_come_with_a_warning(monkeypatch):
-    (warning,), engine = Legacy(monkeypatch, ["Half"]).build()
-    assert REGION in warning and engine == "Half"
-    unselected = Legacy(monkeypatch, ["Half", "Float"], level=0).build()
-    assert unselected == ([UNSELECTED_WARNING], "Half")
+@pytest.mark.parametrize("level", [0, 3])
+@pytest.mark.parametrize("caches", [True, False])
+def test_a_region_that_would_round_is_refused(monkeypatch, level, caches):
+    Path("a.engine").write_text("earlier")
+    with pytest.raises(BadInput, match=r"would round .*first\.\.\.last.* without --fp16"):
+        Legacy(monkeypatch, ["Half"], level).build(caches)
+    assert Path("a.engine").read_text() == "earlier"
+
+
+@pytest.mark.parametrize("caches", [True, False])
+def test_level_0_gives_way_to_level_1_only_where_it_rounds(monkeypatch, caches):
+    assert Legacy(monkeypatch, ["Float", "Half"], level=0).build(caches) == ([], "Float")
+    (notice,), engine = Legacy(monkeypatch, ["Half", "Float"], level=0).build(caches)
+    assert "built at level 1" in notice and engine == "Float"
 
 
 def test_a_first_try_that_rounds_never_reaches_the_file(monkeypatch):

@@ -149,3 +149,57 @@ def test_a_computed_k_stops_only_8_5():
     job.target = ANY_TENSORRT
     check_top_k(job)
     assert not job.obstacles
+
+
+INTEGERS = st.sampled_from([np.int32, np.int64])
+
+
+@given(
+    st.lists(st.tuples(st.integers(-19, 19), st.integers(-7, 7)), min_size=1, max_size=6),
+    INTEGERS,
+    INTEGERS,
+    st.sampled_from(["fed", "stored", "scalar"]),
+)
+def test_powers_of_integers_are_exact_without_pow(terms, base_type, exponent_type, how):
+    terms = [*terms, (-1, 1001), (-1, -64), (0, 64), (19, 7)]  # the last needs 30 bits
+    bases, exponents = np.array([(b or 2 if e < 0 else b, e) for b, e in terms]).T
+    exponents = (np.abs(exponents[0]) if how == "scalar" else exponents).astype(exponent_type)
+    feed, given = {"x": bases.astype(base_type)}, {"e": exponents}
+    model = single("Pow", feed | given) if how == "fed" else single("Pow", feed, constants=given)
+    job = lowered(model, "10.0")
+    assert "Pow" not in op_types(job)
+    found = run(to_proto(job.model), feed | given if how == "fed" else feed)["y"]
+    assert found.dtype == base_type
+    assert found.tolist() == [int(int(b) ** int(e)) for b, e in np.broadcast(bases, exponents)]
+
+
+@pytest.mark.parametrize("base", [np.float32, np.float16])
+def test_a_float_gets_an_exponent_of_its_own_type(base):
+    feed = {"x": base([-1.5, 0.5, 3, -1]), "e": np.int64([3, -2, 0, 2049])}
+    job = lowered(single("Pow", feed), "10.0")
+    (power,) = (node for node in job.model.graph.walk() if node.is_op("Pow"))
+    assert [value.dtype for value in power.inputs] == [np.float32] * 2
+    assert_same(run(to_proto(job.model), feed), {"y": base([-3.375, 4, 1, -1])})
+
+
+def test_a_root_of_integers_is_refused():
+    model = single("Pow", {"x": np.int64([4])}, constants={"e": f32(0.5)})
+    with pytest.raises(trtsurgeon.BadInput, match="Cast the base to float"):
+        lowered(model, "10.0").raise_refusal()
+
+
+@pytest.mark.parametrize("exported", ["float", "float16"])
+@pytest.mark.parametrize(("target", "summed"), [("8.6", "float16"), ("10.0", "float32"), ("rtx", "float32")])  # fmt: skip
+def test_a_strongly_typed_layer_norm_is_given_fp32(exported, target, summed):
+    dtype = np.float32 if exported == "float" else np.float16
+    model = parse(
+        f"""({exported}[2,16] x) => ({exported}[2,16] y) {{
+            a = MatMul(x, w) n = LayerNormalization(a, gain) y = MatMul(n, w) }}""",
+        w=np.eye(16, dtype=dtype),
+        gain=np.ones(16, dtype),
+    )
+    feed = {"x": np.random.default_rng(0).normal(0, 900, (2, 16)).astype(dtype)}
+    expected, job = run(model, feed), lowered(model, target, fp16=True)
+    types = {n.op: {v.dtype.name for v in n.inputs} for n in job.model.graph.walk()}
+    assert (types["LayerNormalization"], types["MatMul"]) == ({summed}, {"float16"})
+    assert_same(run(to_proto(job.model), feed), expected, atol=4e-3)

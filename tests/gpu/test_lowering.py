@@ -18,7 +18,7 @@ from trtsurgeon.engine.building import build_engine
 pytestmark = pytest.mark.gpu
 
 
-def test_new_ops(caplog):
+def test_new_ops():
     built = build(save(new_ops.all_in_one()))
     found = trtsurgeon.Engine(built.engine)(new_ops.FEED)
     # The onnxruntime of older Pythons does not take opset 24.
@@ -26,9 +26,6 @@ def test_new_ops(caplog):
     for name, expected in zip(
         reference.output_names, reference.run(None, new_ops.FEED), strict=True
     ):
-        if name.startswith("cubic") and "bicubic GridSample can differ" in caplog.text:
-            np.testing.assert_allclose(found[name], expected, atol=0.02 * np.abs(expected).max())
-            continue
         np.testing.assert_allclose(found[name], expected, 1e-4, 1e-4, err_msg=name, strict=True)
 
 

@@ -16,6 +16,7 @@ from trtsurgeon.graph import Graph, Node, Value
 from trtsurgeon.graph.evaluate import moved_inputs
 from trtsurgeon.graph.quantization import BETWEEN, LAYERS
 from trtsurgeon.lowering.half_region import is_dense
+from trtsurgeon.lowering.int8_borders import gelu_behind, projections
 
 _SELECTIONS = ("TopK", "NonMaxSuppression", "NonZero", "ArgMax")
 _JOINS = ("Concat", "Split", "Slice", "MaxPool")
@@ -59,6 +60,7 @@ def survey(graph: Graph, quantize_stem: bool = False) -> Survey:
     selections = [node for node in graph.nodes if node.is_op(*_SELECTIONS)]
     selected = _downstream(graph, selections)
     last = _last_layers([*graph.outputs, *(v for node in selections for v in node.inputs)])
+    beside_attention = projections(graph)
     candidates, left = [], {}
     for node in graph.walk():
         if not node.is_op(*LAYERS) or (node.is_op("MatMul") and weights_of(node) is None):
@@ -69,6 +71,8 @@ def survey(graph: Graph, quantize_stem: bool = False) -> Survey:
             left[node] = "decodes boxes"
         elif node in last:
             left[node] = "gives the head's outputs"
+        elif node in beside_attention:
+            left[node] = "is a projection of an attention"
         elif reason := _why_unfit(node, graph):
             left[node] = reason
         else:
@@ -77,6 +81,14 @@ def survey(graph: Graph, quantize_stem: bool = False) -> Survey:
     left |= dict.fromkeys(stem, "is in a narrow stem; see --quantize-stem")
     head = tuple(node for node in graph.nodes if node in last and node not in selected)
     return Survey(tuple(node for node in candidates if node not in left), left, head)
+
+
+def before_float_gelu(layers: Collection[Node]) -> set[Node]:
+    """Those of these layers that must stay float, since a float node reads their GELU."""
+    readers, int8 = {layer: gelu_behind(layer)[1] for layer in layers}, set(layers)
+    while unsafe := {layer for layer in int8 if not readers[layer] <= int8}:
+        int8 -= unsafe
+    return set(layers) - int8
 
 
 def weights_of(layer: Node) -> Value | None:

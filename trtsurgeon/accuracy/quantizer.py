@@ -12,7 +12,7 @@ import onnx
 from trtsurgeon import ops
 from trtsurgeon.accuracy.calibration import Batches, take_ranges
 from trtsurgeon.accuracy.pairs import OPSET, Ranges, insert_pairs
-from trtsurgeon.accuracy.placement import Placement, place, survey
+from trtsurgeon.accuracy.placement import Placement, before_float_gelu, place, survey
 from trtsurgeon.accuracy.sensitivity import measure_sensitivity
 from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Model, Node, Tensors
@@ -45,8 +45,10 @@ class Quantizer:
         found = survey(model.graph, quantize_stem)
         self._kept = self._places(kept)
         self._head = self._places(found.head)
-        self.layers = self._places(set(found.candidates) - kept)
+        unsafe = before_float_gelu(set(found.candidates) - kept)
+        self.layers = self._places(set(found.candidates) - kept - unsafe)
         reasons = found.left | {node: KEPT for node in found.candidates if node in kept}
+        reasons |= dict.fromkeys(unsafe, "has a GELU that is read in float")
         self.left = [(node.label, reasons[node]) for node in model.graph.walk() if node in reasons]
         self._ranges: Ranges = {}
         if not self.layers:
@@ -80,9 +82,14 @@ class Quantizer:
         shares = measure_sensitivity(model, self._place(model), head, self._ranges, feeds)
         return dict(sorted(zip(self.layers, shares, strict=True), key=lambda item: -item[1]))
 
+    def with_dependents(self, without: Collection[int]) -> list[int]:
+        """These layers, and those that can only be INT8 if these are."""
+        rest = [self._nodes[index] for index in self.layers if index not in without]
+        return [*without, *self._places(before_float_gelu(rest))]
+
     def quantized(self, without: Collection[int] = ()) -> Model:
         model = self.open()
-        insert_pairs(model.graph, self._place(model, without), self._ranges)
+        insert_pairs(model.graph, self._place(model, self.with_dependents(without)), self._ranges)
         return model
 
     def _place(self, model: Model, without: Collection[int] = ()) -> Placement:

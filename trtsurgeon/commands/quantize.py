@@ -167,17 +167,21 @@ def _within_limit(
     def measured(count: int) -> dict[str, float]:
         model = partial(quantizer.quantized, order[:count])
         start = partial(on_cpu, model, detector.path, detector.pipeline)
-        return trial.measure(f"INT8 in {len(quantizer.layers) - count} layers", start).map
+        int8 = len(quantizer.layers) - len(quantizer.with_dependents(order[:count]))
+        return trial.measure(f"INT8 in {int8} layers", start).map
 
     def drop(count: int) -> float:
         return -min(changes(before, measured(count)).values())
 
     if max_drop is None:
         return (), measured(0)
-    count = fewest_that_hold(lambda count: drop(count) <= max_drop, len(order) - 1)
+    most = len(order) - 1
+    while len(quantizer.with_dependents(order[:most])) == len(order):
+        most -= 1
+    count = fewest_that_hold(lambda count: drop(count) <= max_drop, most)
     if count is None:
         raise BadInput(
-            f"{detector.path} loses {drop(len(order) - 1):.4f} of mAP even with one layer in INT8, "
+            f"{detector.path} loses {drop(most):.4f} of mAP even with the fewest layers in INT8, "
             f"and {drop(0):.4f} with all. Raise --max-drop, or build it as it is with --fp16."
         )
-    return order[:count], measured(count)
+    return quantizer.with_dependents(order[:count]), measured(count)

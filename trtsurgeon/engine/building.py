@@ -58,26 +58,29 @@ def build_engine(session: Session, request: BuildRequest) -> list[str]:
     draft = _draft(session, request)
     if not _needs_pins(session, request):
         return serialize(session, draft, request)
-    if not tensorrt8.can_select(draft.config):
-        return [tensorrt8.UNSELECTED_WARNING, *serialize(session, draft, request)]
 
     borders, cache = tensorrt8.RegionBorders(request.half_regions), request.timing_cache
     # With a selector, TensorRT 8 adds no layer to the timing cache. So the first try has none.
-    if cache is not None and not cache.was_filled_by(request.name):
+    fills_cache = cache is not None and not cache.was_filled_by(request.name)
+    if fills_cache or not tensorrt8.can_select(draft.config):
         try:
             with session.heard_by(borders.hear):
                 warnings = serialize(session, draft, request, is_fit=borders.were_kept)
             if borders.were_kept():
                 return warnings
-            cache.mark_filled_by(request.name)  # so that the next build can skip this try
+            if cache is not None:
+                cache.mark_filled_by(request.name)  # so that the next build can skip this try
         except BadInput as error:
             if tensorrt8.REGION not in str(error):  # else the selector may show why
                 raise
         draft = _draft(session, request)
+    slower = tensorrt8.allow_selection(draft.config)
     draft.config.algorithm_selector = _selector = borders.selector(session.trt)
     with session.heard_by(borders.hear):
-        warnings = serialize(session, draft, request, borders.half_only)
-    return [*tensorrt8.rounding_warnings(session.version, borders.rounded), *warnings]
+        warnings = serialize(session, draft, request, borders.half_only, borders.are_exact)
+    if not borders.are_exact():
+        raise tensorrt8.rounding_refusal(session.version, borders.rounded[0])
+    return [*slower, *warnings]
 
 
 def _needs_pins(session: Session, request: BuildRequest) -> bool:

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from trtsurgeon.engine.session import Session
+from trtsurgeon.errors import BadInput
 from trtsurgeon.lowering.settings import BuildSettings
 
 REGION = "{ForeignNode["
@@ -70,19 +71,22 @@ def can_select(config: Any) -> bool:
     return bool(getattr(config, "builder_optimization_level", None) != 0)
 
 
-UNSELECTED_WARNING = (
-    "At --optimization-level 0, TensorRT 8 may round boxes and scores to half between its fused "
-    "layers. Build with level 1 or higher to rule that out."
-)
-
-
-def rounding_warnings(version: str, regions: Collection[str]) -> list[str]:
+def allow_selection(config: Any) -> list[str]:
+    """Returns what to tell the user."""
+    if can_select(config):
+        return []
+    config.builder_optimization_level = 1
     return [
-        f"TensorRT {version} gives the fused layer {region} only half inputs and outputs, so any "
-        "boxes and scores among them are rounded. Build without --fp16, or with TensorRT 10 or "
-        "later."
-        for region in dict.fromkeys(regions)
+        "At --optimization-level 0, TensorRT 8 rounded boxes or scores to half between its fused "
+        "layers, so the engine was built at level 1."
     ]
+
+
+def rounding_refusal(version: str, region: str) -> BadInput:
+    return BadInput.of(
+        f"TensorRT {version} would round boxes and scores in the fused layer {region}.",
+        HALF_ONLY_CURE,
+    )
 
 
 def pin_layers(
@@ -173,7 +177,13 @@ class RegionBorders:
                 return False
         return bool(layers)
 
+    def are_exact(self) -> bool:
+        """Whether a build with the selector came out so."""
+        return not self.rounded or self.were_kept()
+
     def selector(self, trt: Any) -> Any:
+        self.summary = ""  # of an earlier try
+
         def select(_: Any, layer: Any, choices: list[Any]) -> list[int]:
             places, borders = list(range(len(choices))), layer.num_inputs + layer.num_outputs
             if not layer.name.startswith(REGION) or self._may_be_half(layer.name, borders):

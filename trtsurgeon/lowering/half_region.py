@@ -113,7 +113,7 @@ def _sources(node: Node) -> list[Node | None]:
 
 
 def _is_carrier(node: Node) -> bool:
-    if node.is_op("LayerNormalization", "RMSNormalization"):  # TensorRT sums these in FP32
+    if node.is_op("LayerNormalization", "RMSNormalization"):  # their sums stay FP32
         return len(node.outputs) == 1 and node.attrs.get("stash_type", 1) == 1
     if node.is_op("Pow") or (node.is_op("Mul") and node.inputs[0] is node.inputs[1]):
         return _ends_in_tanh(node)  # as in GELU; in a variance it overflows long before its terms

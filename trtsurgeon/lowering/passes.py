@@ -16,12 +16,14 @@ from trtsurgeon.lowering.limits import check_data_dependence, check_top_k, warn_
 from trtsurgeon.lowering.misreadings import avoid_misreadings, use_old_grid_modes
 from trtsurgeon.lowering.opsets import expand_missing_ops, lower_opset
 from trtsurgeon.lowering.parallel_convs import merge_parallel_convs
+from trtsurgeon.lowering.powers import respell_powers
 from trtsurgeon.lowering.precision import to_half
 from trtsurgeon.lowering.quantized import prepare_quantization
 from trtsurgeon.lowering.settings import BuildSettings
 from trtsurgeon.lowering.shapes import fix_shapes, freeze_defaults
 from trtsurgeon.lowering.split_joins import rejoin_splits
 from trtsurgeon.lowering.target import Target
+from trtsurgeon.lowering.tensorrt8.cubic_sampling import spell_out_cubic_sampling
 from trtsurgeon.lowering.tensorrt8.fences import add_fences
 from trtsurgeon.lowering.tensorrt8.nodes import (
     cast_frames_once,
@@ -29,11 +31,15 @@ from trtsurgeon.lowering.tensorrt8.nodes import (
     gemms_to_convolutions,
     quantize_weights_in_graph,
     spell_out_layer_norms,
-    warn_of_cubic_sampling,
     zero_hidden_rows,
 )
 from trtsurgeon.lowering.tensorrt8.transformers import free_transformers
-from trtsurgeon.lowering.tensorrt10 import scale_half_gemms, sum_in_parallel, trim_as_integers
+from trtsurgeon.lowering.tensorrt10 import (
+    normalize_in_fp32,
+    scale_half_gemms,
+    sum_in_parallel,
+    trim_as_integers,
+)
 from trtsurgeon.lowering.transformer_tables import (
     drop_idle_masks,
     fold_antialiased_tables,
@@ -61,7 +67,7 @@ def name_nodes(job: Job) -> None:
 
 def use_half(job: Job) -> None:
     if job.settings.fp16:
-        job.half = to_half(job.model.graph, job.settings.keep_fp32)
+        job.half = to_half(job.model.graph, job.settings.keep_fp32, job.target.strongly_typed)
 
 
 Pass = Callable[[Job], None]
@@ -78,7 +84,8 @@ BEFORE_HALF: tuple[Pass, ...] = (
     avoid_misreadings,
     fold_antialiased_tables,
     lower_opset,
-    warn_of_cubic_sampling,
+    spell_out_cubic_sampling,
+    respell_powers,
     quantize_weights_in_graph,
     expand_trims,
     trim_as_integers,
@@ -105,6 +112,7 @@ PASSES = (
     decode_in_nms,
     cast_frames_once,
     scale_half_gemms,
+    normalize_in_fp32,
     add_fences,
     free_transformers,
     warn_of_data_dependence,

@@ -15,7 +15,9 @@ from trtsurgeon.graph.convert import element_type
 from trtsurgeon.graph.inference import analyse
 from trtsurgeon.graph.quantization import is_quantized_layer
 from trtsurgeon.lowering.attention import find_attention
+from trtsurgeon.lowering.half_pairs import LiftedPairs, lift_pairs
 from trtsurgeon.lowering.half_region import data_inputs, half_region
+from trtsurgeon.lowering.int8_borders import fp32_beside_int8
 from trtsurgeon.ops.base import HALF_MAX
 
 
@@ -25,7 +27,10 @@ class HalfReport:
     too_large: tuple[str, ...]  # that stay FP32 because their weights do not fit
 
 
-def to_half(graph: Graph, keep_fp32: Sequence[str] = ()) -> HalfReport:
+def to_half(
+    graph: Graph, keep_fp32: Sequence[str] = (), strongly_typed: bool = False
+) -> HalfReport:
+    """Only a strongly typed TensorRT has to be told the types around its INT8 layers."""
     graph.tidy()
     nodes = [node for node in graph.walk() if _computes_in_fp32(node)]
     for pattern in keep_fp32:
@@ -33,17 +38,22 @@ def to_half(graph: Graph, keep_fp32: Sequence[str] = ()) -> HalfReport:
             raise BadInput(
                 f"--keep-fp32 {pattern!r} matches no FP32 node. It takes names with * and ?."
             )
+    int8 = set(filter(is_quantized_layer, nodes))
+    kept = fp32_beside_int8(graph) if strongly_typed else set()
+    pairs = lift_pairs(graph) if strongly_typed else LiftedPairs()
     blocks = [attention.nodes for attention in find_attention(graph)]
     region = half_region(nodes, {node for block in blocks for node in block})
-    kept = {node for node in region if is_named(node, keep_fp32)}
+    kept |= pairs.unfit_readers | {node for node in region if is_named(node, keep_fp32)}
     too_large = {node for node in region if node not in kept and _overflows(node)}
     kept |= too_large
     for block in blocks:  # a cast inside one breaks its fusion, which can fail the build
-        if any(node in kept or is_quantized_layer(node) for node in block):
+        if not block.isdisjoint(kept | int8):
             kept |= block
     chosen = [node for node in region if node not in kept]
-    report = HalfReport(tuple(n.label for n in chosen), tuple(sorted(n.label for n in too_large)))
+    labels = tuple(node.label for node in chosen if node not in int8)
+    report = HalfReport(labels, tuple(sorted(node.label for node in too_large)))
     _convert(chosen)
+    pairs.put_back()
     analyse(graph)
     return report
 

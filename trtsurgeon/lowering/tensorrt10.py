@@ -9,6 +9,8 @@ from trtsurgeon.graph import Builder, Node, Value
 from trtsurgeon.graph.ir import DType
 from trtsurgeon.lowering.job import Job
 
+_NORMALIZATIONS = tuple(f"{kind}Normalization" for kind in ("Layer", "RMS", "Group", "Instance"))
+
 
 def trim_as_integers(job: Job) -> None:
     """A plugin may neither take nor give bool or uint8."""
@@ -77,4 +79,18 @@ def scale_half_gemms(job: Job) -> None:
         if alpha != 1:
             product = b.op("Mul", b.copy(node, node.inputs[:2]).output, alpha)
             b.replace(node.output, b.op("Add", product, offsets) if offsets else product)
+    job.model.graph.tidy()
+
+
+def normalize_in_fp32(job: Job) -> None:
+    """A strongly typed network promises no FP32 sums in a half layer, and 256 squared overflows."""
+    if not job.target.strongly_typed:
+        return
+    for node in job.model.graph.walk():
+        if node.is_op(*_NORMALIZATIONS) and node.inputs[0].dtype == np.float16:
+            b = Builder.replacing(node)
+            wide = b.copy(node, [b.cast(v, np.float32) if v else v for v in node.inputs])
+            for old, new in zip(node.outputs, wide.outputs, strict=True):
+                if old:
+                    b.replace(old, b.cast(new, old.dtype))
     job.model.graph.tidy()

@@ -11,7 +11,7 @@ from trtsurgeon.graph import Builder, Node, Value
 from trtsurgeon.graph.inference import analyse
 from trtsurgeon.graph.neighbours import reach, readers_of
 from trtsurgeon.lowering.attention import find_attention
-from trtsurgeon.lowering.job import Job, Obstacle
+from trtsurgeon.lowering.job import Job
 from trtsurgeon.lowering.quantized import dequantized
 
 
@@ -65,18 +65,6 @@ def cast_frames_once(job: Job) -> None:
             node.op = ops.LetterboxToHalf.op_type
             node.inputs[0] = Builder.replacing(node).cast(cast.inputs[0], np.float32)
     job.model.graph.tidy()
-
-
-def warn_of_cubic_sampling(job: Job) -> None:
-    if job.target.strongly_typed:
-        return
-    problem = "TensorRT 8's bicubic GridSample can differ from ONNX's by 2% of the largest value."
-    cure = "Sample with mode linear, or check the engine with `trtsurgeon compare`."
-    job.obstacles += [
-        Obstacle("unsupported", "corrupts", node.label, problem, cure)
-        for node in job.model.graph.walk()
-        if node.is_op("GridSample") and node.attrs.get("mode") == "bicubic"
-    ]
 
 
 def zero_hidden_rows(job: Job) -> None:
