@@ -2,6 +2,7 @@
 
 from trtsurgeon.ops.base import DOMAIN, OPS, PluginOp
 from trtsurgeon.ops.catalog import expand, open_model, plugin_nodes, plugin_of
+from trtsurgeon.ops.chain import Chain
 from trtsurgeon.ops.deform_sample import DeformSample
 from trtsurgeon.ops.deformable_attention import DeformableAttention, HalfDeformableAttention
 from trtsurgeon.ops.detection_nms import DetectionNms
@@ -26,6 +27,7 @@ from trtsurgeon.ops.trim import Trim
 __all__ = [
     "DOMAIN",
     "OPS",
+    "Chain",
     "DeformSample",
     "DeformableAttention",
     "DetectionNms",
