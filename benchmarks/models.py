@@ -38,8 +38,8 @@ from trtsurgeon.engine.execution import Execution
 from trtsurgeon.engine.machine import pick_runtime
 from trtsurgeon.engine.session import session_of
 from trtsurgeon.engine.timing import profile_layers
-from trtsurgeon.heads.pipeline import FRAMES, Pipeline
-from trtsurgeon.heads.plain import network_feed
+from trtsurgeon.pipeline import FRAMES, FramePipeline
+from trtsurgeon.pipeline.reference import network_feed
 from trtsurgeon.state import digest
 
 REPOSITORY = Path(__file__).parents[1]
@@ -182,7 +182,7 @@ def measure(folder: Path, torch_python: str) -> dict[str, dict[str, Any]]:
     if case.peer is None:
         peers = {"torchvision": timing.time_torch_peers(torch_python, [folder])[folder.name]}
     else:
-        if pipeline := Pipeline.read(note.metadata):
+        if pipeline := FramePipeline.read(note.metadata):
             peer_feed, _ = network_feed(list(feed[FRAMES]), pipeline)
         peer = timing.load(Path("peer.engine"), peer_feed)
         peers = {case.peer: timing.warm_time(peer)}

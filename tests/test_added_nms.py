@@ -60,11 +60,10 @@ def test_a_head_without_objectness_keeps_all_its_classes(channels_first):
     assert classes_of(model) == {0, 1, 2}
 
 
-def test_a_column_that_may_be_an_objectness_is_read_as_one_and_that_is_said():
+def test_a_class_is_not_taken_for_an_objectness():
     model = one_head(DECODED + "all = Concat<axis=1>(d, p)", channels_first=False)
-    assert "--layout yolov8-transposed" in trtsurgeon.replace(save(model), add_nms=True).head
-    assert classes_of(model) == {0, 1}
-    assert classes_of(model, layout="yolov8-transposed") == {0, 1, 2}
+    assert classes_of(model) == {0, 1, 2}
+    assert classes_of(model, layout="yolov5") == {0, 1}
 
 
 def test_boxes_that_are_not_decoded_are_refused_until_a_flag_vouches_for_them():
@@ -94,7 +93,11 @@ def test_keypoints_are_not_taken_for_classes():
 def test_the_flags_agree_with_a_plain_nms(best_class, class_agnostic, background_class, seed):
     flags = {"best_class": best_class, "class_agnostic": class_agnostic}
     trtsurgeon.replace(
-        raw_head("2,7,300"), add_nms=True, background_class=background_class, **flags
+        raw_head("2,7,300"),
+        add_nms=True,
+        layout="yolov8",
+        background_class=background_class,
+        **flags,
     )
     stored = {a.name: a.i for a in onnx.load("model.surgeon.onnx").graph.node[-1].attribute}
     assert stored.items() >= (flags | {"background_class": background_class}).items()

@@ -16,8 +16,8 @@ from tests.support.families import TASKS, frame, ultralytics
 from tests.support.frames import EndToEnd, assert_same, photos, plainly
 from trtsurgeon.engine import cuda, detection
 from trtsurgeon.engine.running import EngineTensor
-from trtsurgeon.heads.resizing import resize, rows_read
 from trtsurgeon.lowering.profiles import Profile
+from trtsurgeon.pipeline.resizing import resize, rows_read
 
 
 class Memory:

@@ -16,10 +16,9 @@ from tests.support.families import FAMILIES, FRAME_SIZES, HEIGHT, TASKS, WIDTH, 
 from tests.support.frames import EndToEnd, assert_as_predicted, assert_same, photos, plainly
 from tests.support.graphs import EXPORTS, run, save
 from trtsurgeon.compare.masks import iou_if_cropped_apart
-from trtsurgeon.heads import plain
-from trtsurgeon.heads.pipeline import Pipeline
 from trtsurgeon.inputs.frames import photo_frames
 from trtsurgeon.lowering.profiles import Profile
+from trtsurgeon.pipeline import Pipeline, reference
 
 PREDICTIONS = dict(np.load(EXPORTS / "ultralytics_predictions.npz"))
 
@@ -197,7 +196,7 @@ def test_a_pixel_mask_is_all_ones():
     del model.graph.node[:]
     model.graph.node.extend(nodes)
     made = EndToEnd(model, head="logits=score:5", score_activation="softmax", score_threshold=0.1)
-    feed, _ = plain.network_feed([frame(50, 70)], made.pipeline)
+    feed, _ = reference.network_feed([frame(50, 70)], made.pipeline)
     assert feed["pixel_mask"].tolist() == np.ones((1, 8, 8)).tolist()
     assert trtsurgeon.compare(images=photos()).verdict == "pass"
 
@@ -281,7 +280,7 @@ def test_its_flags_need_it_and_it_is_done_once():
         trtsurgeon.replace(save(ultralytics()), frames="bgr")
     with pytest.raises(trtsurgeon.BadInput, match="end-to-end already"):
         trtsurgeon.replace(EndToEnd(ultralytics()).result.output, end_to_end=True)
-    with pytest.raises(trtsurgeon.BadInput, match="Leave out --letterbox"):
+    with pytest.raises(trtsurgeon.BadInput, match="Leave out --resize"):
         trtsurgeon.compare(images=photos(), letterbox=True)
 
 

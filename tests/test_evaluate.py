@@ -22,9 +22,9 @@ from trtsurgeon.cli import main
 from trtsurgeon.commands import evaluate as command
 from trtsurgeon.engine.note import EngineNote
 from trtsurgeon.engine.running import EngineInfo, EngineTensor
-from trtsurgeon.heads.pipeline import Pipeline
-from trtsurgeon.heads.results import unpack
 from trtsurgeon.lowering.profiles import Profile
+from trtsurgeon.pipeline import Pipeline
+from trtsurgeon.pipeline.results import unpack
 
 SHAPES = FIELD / "shapes"
 

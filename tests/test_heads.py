@@ -22,12 +22,12 @@ def raw_head(*shapes):
 @pytest.mark.parametrize(
     ("shapes", "layout"),
     [
-        (["2,7,300"], None),
-        (["2,300,8"], None),
+        (["2,7,300"], "yolov8"),
+        (["2,300,8"], "yolov5"),
         (["2,300,7"], "yolov8-transposed"),
         (["2,9,9"], "yolov8"),
-        (["2,300,4", "2,300,3"], None),
-        (["2,3,300", "2,300,4"], None),
+        (["2,300,4", "2,300,3"], "separate"),
+        (["2,3,300", "2,300,4"], "separate-transposed"),
     ],
 )
 def test_added_nms_equals_a_plain_one(shapes, layout):
@@ -43,13 +43,13 @@ def test_added_nms_equals_a_plain_one(shapes, layout):
 
 
 def test_the_plain_nms_notices_a_wrong_threshold():
-    model = onnx.load(trtsurgeon.replace(raw_head("1,7,300"), add_nms=True).output)
+    model = onnx.load(trtsurgeon.replace(raw_head("1,7,300"), add_nms=True, layout="yolov8").output)
     next(a for a in model.graph.node[-1].attribute if a.name == "iou_threshold").f = 0.9
     assert trtsurgeon.compare("model.onnx", save(model, "wrong.onnx")).verdict == "differ"
 
 
-@pytest.mark.parametrize("shapes", [["1,84,84"], ["1,A,B"], ["1,9,4", "1,9,9"]])
-def test_an_ambiguous_layout_names_the_flag(shapes):
+@pytest.mark.parametrize("shapes", [["1,7,300"], ["1,84,84"], ["1,A,B"], ["1,9,4", "1,9,9"]])
+def test_a_shape_alone_is_refused_with_the_flag(shapes):
     with pytest.raises(trtsurgeon.BadInput, match="--layout"):
         trtsurgeon.replace(raw_head(*shapes), add_nms=True)
 

@@ -12,9 +12,10 @@ import trtsurgeon
 from tests.support.graphs import f32, parse, save
 from tests.test_cli import cli
 from trtsurgeon import ops
-from trtsurgeon.inputs.image_files import find_images, fit, read_image
-from trtsurgeon.inputs.image_inputs import Preprocessing
+from trtsurgeon.heads.choices import Choices
+from trtsurgeon.inputs.image_files import find_images, read_image
 from trtsurgeon.inputs.samples import image_samples
+from trtsurgeon.pipeline.preparation import Preparation, fit
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (4, 6, 3), np.uint8)
 GREY = PIXELS[..., 0]
@@ -31,10 +32,8 @@ def model(inputs):
 
 
 def samples(inputs, files, given=None, shapes=None, usual=None, **options):
-    flags = {"mean": None, "std": None, "pixel_max": None, "bgr": False, "letterbox": False}
     opened = ops.open_model(model(inputs), Path())
-    preprocessing = Preprocessing.of(**flags | options)
-    return list(image_samples(opened, files, preprocessing, given, shapes, usual or {}))
+    return list(image_samples(opened, files, Choices(**options), given, shapes, usual or {}))
 
 
 @pytest.mark.parametrize(
@@ -73,7 +72,7 @@ def test_exif_rotation(orientation, turns):
 
 @given(*[st.integers(1, 60)] * 4)
 def test_a_letterbox_keeps_the_aspect_and_centres(a, b, height, width):
-    canvas = fit(Image.new("RGB", (a, b), "white"), height, width, letterbox=True, grey=False)
+    canvas, _ = fit(np.full((b, a, 3), 255, np.uint8), Preparation("", height, width, "letterbox"))
     rows, columns = (np.flatnonzero((canvas[..., 0] == 255).any(axis)) for axis in (1, 0))
     assert canvas.shape == (height, width, 3)
     assert set(np.unique(canvas)) <= {114, 255}

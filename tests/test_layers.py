@@ -10,7 +10,7 @@ import trtsurgeon
 from tests.support.graphs import ROOT
 
 PACKAGE = ROOT / "trtsurgeon"
-LAYERS = ["cli", "commands", "diagnose", "compare", "accuracy", "inputs", "engine", "lowering", "heads", "rules", "ops", "graph"]  # fmt: skip
+LAYERS = ["cli", "commands", "diagnose", "compare", "accuracy", "inputs", "engine", "lowering", "heads", "rules", "ops", "graph", "pipeline"]  # fmt: skip
 SHARED = ["state", "files", "progress", "errors"]
 MODULES = sorted(p for p in PACKAGE.rglob("*.py") if p.parent != PACKAGE or p.stem[0] != "_")
 
@@ -57,3 +57,11 @@ def test_the_process_that_builds_imports_nothing_heavy():
     )
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
     assert {"trtsurgeon", "numpy", "onnx"} & set(loaded.split()) == {"trtsurgeon"}
+
+
+def test_the_pipeline_needs_numpy_alone():
+    modules = ", ".join(f"trtsurgeon.pipeline.{path.stem}" for path in PACKAGE.glob("pipeline/[!_]*.py"))  # fmt: skip
+    script = f"import sys; before = set(sys.modules); import {modules}; print(*set(sys.modules) - before)"  # fmt: skip
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    packages = {name.split(".")[0] for name in done.stdout.split()}
+    assert packages - sys.stdlib_module_names == {"trtsurgeon", "numpy"}

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from trtsurgeon.commands.quantize import QuantizeResult, quantize
     from trtsurgeon.commands.replace import ReplaceResult, replace
     from trtsurgeon.commands.restore import RestoreResult, restore
-    from trtsurgeon.heads.results import Detections
+    from trtsurgeon.pipeline import Detections
 
 __version__ = "0.1.0"
 __all__ = [

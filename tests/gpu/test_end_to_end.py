@@ -14,8 +14,8 @@ from tests.support.frames import assert_same, photos
 from tests.support.graphs import save
 from tests.support.yolo_maps import yolo_maps
 from trtsurgeon.engine import cuda
-from trtsurgeon.heads.pipeline import Pipeline
-from trtsurgeon.heads.results import unpack
+from trtsurgeon.pipeline import Pipeline
+from trtsurgeon.pipeline.results import unpack
 
 pytestmark = pytest.mark.gpu
 EIGHT_K = 4320, 7680

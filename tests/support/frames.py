@@ -9,9 +9,8 @@ from PIL import Image
 import trtsurgeon
 from tests.support.families import FRAME_SIZES, frame
 from tests.support.graphs import run, save, session
-from trtsurgeon.heads import plain
-from trtsurgeon.heads.pipeline import Pipeline
-from trtsurgeon.heads.results import unpack
+from trtsurgeon.pipeline import Pipeline, reference
+from trtsurgeon.pipeline.results import unpack
 
 
 class EndToEnd:
@@ -28,8 +27,8 @@ class EndToEnd:
 
 
 def plainly(pipeline, pixels, model="model.onnx"):
-    feed, placements = plain.network_feed([pixels], pipeline)
-    return plain.detections(run(model, feed), pipeline, placements)[0]
+    feed, placements = reference.network_feed([pixels], pipeline)
+    return reference.detections(run(model, feed), pipeline, placements)[0]
 
 
 def photos(sizes=FRAME_SIZES):

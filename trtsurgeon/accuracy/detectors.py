@@ -17,12 +17,12 @@ from trtsurgeon.errors import REPLACE_AGAIN, BadInput
 from trtsurgeon.graph import Array, Model, Tensors
 from trtsurgeon.graph.quantization import has_int8
 from trtsurgeon.graph.storage import read_proto
+from trtsurgeon.heads.assembly import computes_in_half
 from trtsurgeon.heads.choices import Choices
-from trtsurgeon.heads.pipeline import FRAMES, Pipeline, Selection
 from trtsurgeon.heads.planning import plan
-from trtsurgeon.heads.results import Detections, computes_in_half, results_head, unpack
-from trtsurgeon.ops.added_nms import AddedNms
 from trtsurgeon.ops.cpu import cpu_runner
+from trtsurgeon.pipeline import FRAMES, Detections, FramePipeline, Pipeline, Selection
+from trtsurgeon.pipeline.results import results_head, unpack
 from trtsurgeon.rules.standard import standard_model
 
 
@@ -41,7 +41,7 @@ class Detector:
     precision: str
     start: Start
     batch: int
-    pipeline: Pipeline  # the steps around its outputs, or inside it if it takes frames
+    pipeline: FramePipeline  # the steps around its outputs, or inside it if it takes frames
     classes: tuple[int, ...] | None  # the numbers that it can give, if it shows them
     takes_frames: bool = False
     has_nms: bool = False
@@ -62,7 +62,9 @@ class Detector:
 
 
 class _OnCpu:
-    def __init__(self, run: Callable[[Mapping[str, Array]], Tensors], pipeline: Pipeline) -> None:
+    def __init__(
+        self, run: Callable[[Mapping[str, Array]], Tensors], pipeline: FramePipeline
+    ) -> None:
         self._run, self._pipeline = run, pipeline
 
     def __call__(self, inputs: Mapping[str, Array]) -> Tensors:
@@ -73,7 +75,9 @@ class _OnCpu:
 
 
 @contextmanager
-def on_cpu(open_model: Callable[[], Model], path: Path, pipeline: Pipeline) -> Iterator[Runner]:
+def on_cpu(
+    open_model: Callable[[], Model], path: Path, pipeline: FramePipeline
+) -> Iterator[Runner]:
     with cpu_runner(open_model(), str(path)) as run:
         yield _OnCpu(run, pipeline)
 
@@ -84,14 +88,14 @@ def onnx_detector(path: Path, choices: Choices) -> Detector:
     lengths = (value.shape[0] for value in model.graph.fed_inputs if value.shape)
     batch = next((length for length in lengths if isinstance(length, int)), 1)
 
-    def detector(pipeline: Pipeline) -> Detector:
+    def detector(pipeline: FramePipeline) -> Detector:
         start = partial(on_cpu, partial(standard_model, path), path, pipeline)
         return Detector(path, precision, start, batch, pipeline, _class_numbers(pipeline))
 
-    if inside := Pipeline.read(model.metadata):
+    if inside := FramePipeline.read(model.metadata):
         return replace(detector(inside), takes_frames=True, fixed=inside.selection)
     model = standard_model(path, raise_old=True)
-    if added := AddedNms.read(model.metadata):
+    if added := Pipeline.read(model.metadata):
         return _behind_added_nms(detector(plan(_cut(model, added), choices, True)), added)
     raw = detector(plan(model, choices, validation=True))
     if raw.pipeline.head.selection == "nms":
@@ -108,7 +112,7 @@ def engine_detector(
     image = max(info.inputs, key=lambda tensor: len(tensor.shape))
     assert image.profile is not None
     batch = image.profile.min[0]
-    if inside := Pipeline.read(info.note.metadata if info.note else {}):
+    if inside := FramePipeline.read(info.note.metadata if info.note else {}):
         classes = _class_numbers(inside)
         return Detector(
             path, precision, start, batch, inside, classes, True, fixed=inside.selection
@@ -119,20 +123,20 @@ def engine_detector(
     return replace(source, path=path, precision=precision, start=start, batch=batch)
 
 
-def _class_numbers(pipeline: Pipeline) -> tuple[int, ...] | None:
+def _class_numbers(pipeline: FramePipeline) -> tuple[int, ...] | None:
     head, scores = pipeline.head, pipeline.head.field("score")
     if head.field("class") or scores is None:
         return tuple(range(len(head.class_names))) or None
     return tuple(number for number in range(scores.width) if number != head.background)
 
 
-def _cut(model: Model, added: AddedNms) -> Model:
+def _cut(model: Model, added: Pipeline) -> Model:
     """As it was before --add-nms."""
     values = {value.name: value for node in model.graph.nodes for value in node.outputs}
-    names = dict.fromkeys([added.boxes, added.scores])
+    names = dict.fromkeys(added.head.outputs)
     if not values.keys() >= names.keys():
         raise BadInput.of(
-            f"The head '{added.boxes}' that --add-nms read is no longer in the model.",
+            f"The head '{added.head.outputs[0]}' that --add-nms read is no longer in the model.",
             REPLACE_AGAIN,
         )
     model.graph.outputs.clear()
@@ -141,20 +145,13 @@ def _cut(model: Model, added: AddedNms) -> Model:
     return model
 
 
-def _behind_added_nms(raw: Detector, added: AddedNms) -> Detector:
+def _behind_added_nms(raw: Detector, added: Pipeline) -> Detector:
     """Its rows are final, but in the head's own units. Padding has the score 0."""
     pipeline = raw.pipeline
-    fixed = replace(
-        pipeline.selection,
-        score_threshold=added.score_threshold,
-        iou_threshold=added.iou_threshold,
-        max_detections=added.max_detections,
-        best_class=added.best_class,
-        class_agnostic=added.class_agnostic,
-    )
+    fixed = replace(added.selection, clip=pipeline.selection.clip)
     head = results_head(pipeline)
     head = replace(head, box_format="yxyx") if pipeline.head.box_format == "yxyx" else head
-    rows = Selection(0, max_detections=added.max_detections, suppression=None, clip=fixed.clip)
+    rows = Selection(0, max_detections=fixed.max_detections, suppression=None, clip=fixed.clip)
     return replace(raw, pipeline=replace(pipeline, head=head, selection=rows), fixed=fixed)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from trtsurgeon.accuracy.detectors import Detector
-from trtsurgeon.heads.pipeline import Selection
+from trtsurgeon.pipeline import Selection
 
 _HIGHEST_HARMLESS_SCORE = 0.01  # the highest that a library validates with
 

@@ -16,10 +16,9 @@ from trtsurgeon.accuracy.prefetch import prefetched
 from trtsurgeon.accuracy.run_lengths import frame_rle
 from trtsurgeon.errors import BadInput, SurgeonError
 from trtsurgeon.graph import Array, Tensors
-from trtsurgeon.heads import plain
-from trtsurgeon.heads.resizing import Placement, place
-from trtsurgeon.heads.results import Detections
 from trtsurgeon.inputs.image_files import read_image
+from trtsurgeon.pipeline import Detections, Placement, reference
+from trtsurgeon.pipeline.preparation import place
 from trtsurgeon.progress import log
 
 
@@ -88,7 +87,7 @@ class Trial:
         sized = [s.in_pixels(*frame.shape[:2]) for s, frame in zip(samples, frames, strict=True)]
         frames += frames[-1:] * (self.detector.batch - len(frames))
         if not self.detector.takes_frames:
-            return _Batch(sized, *plain.network_feed(frames, pipeline))
+            return _Batch(sized, *reference.network_feed(frames, pipeline))
         placement = place(frames[0].shape[0], frames[0].shape[1], pipeline.preparation)
         return _Batch(
             sized, [np.ascontiguousarray(pipeline.reordered(f)) for f in frames], [placement]
@@ -99,7 +98,7 @@ class Trial:
             if isinstance(batch.inputs, list):
                 return runner.detect(batch.inputs)
             placements = batch.placements[: len(batch.samples)]
-            return plain.detections(runner(batch.inputs), self.detector.pipeline, placements)
+            return reference.detections(runner(batch.inputs), self.detector.pipeline, placements)
         except SurgeonError as error:
             error.args = (f"{self.detector.path} on {batch.samples[0].image}: {error}",)
             raise

@@ -15,7 +15,7 @@ from trtsurgeon.accuracy.findings import Findings
 from trtsurgeon.accuracy.run_lengths import label_rle
 from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Array
-from trtsurgeon.heads.suppression import prob_iou
+from trtsurgeon.pipeline.suppression import prob_iou
 
 _IOU_TYPES = {"box": "bbox", "mask": "segm", "keypoints": "keypoints", "rotated": "bbox"}
 # How many detections of a class count in an image. COCO has no rule for rotated boxes.

@@ -12,9 +12,9 @@ from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Array, Model, Tensors
 from trtsurgeon.heads.choices import Choices
 from trtsurgeon.heads.network_inputs import settle_inputs
-from trtsurgeon.heads.plain import prepare
 from trtsurgeon.heads.planning import plan_preparation
 from trtsurgeon.inputs.image_files import find_images, read_image
+from trtsurgeon.pipeline.preparation import prepare
 from trtsurgeon.progress import log
 
 FEWEST_IMAGES = 8

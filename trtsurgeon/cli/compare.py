@@ -33,10 +33,15 @@ from trtsurgeon.cli.common import (
     "--pixel-max",
     type=int,
     metavar="1|255",
-    help="With --images: the value of white, before --mean.  [default: 1]",
+    help="With --images: the value of white, before --mean.",
 )
-@click.option("--bgr", is_flag=True, help="With --images: blue first, as OpenCV has it.")
-@click.option("--letterbox", is_flag=True, help="With --images: pad in place of stretching.")
+@click.option("--bgr/--rgb", default=None, help="With --images: the network's order of channels.")
+@click.option(
+    "--resize",
+    type=click.Choice(["letterbox", "top-left", "stretch"]),
+    help="With --images: how a photo is fitted.  [default: as the model's library does]",
+)
+@click.option("--letterbox", is_flag=True, help="Short for --resize letterbox.")
 @click.option(
     "--precision",
     type=click.Choice(["fp32", "fp16", "int8"]),
@@ -107,7 +112,7 @@ def compare(**options: Any) -> None:
       trtsurgeon compare
       trtsurgeon compare model.onnx model.engine --inputs batch.npz
       trtsurgeon compare model.onnx model.surgeon.onnx --seed 7
-      trtsurgeon compare --images photos --letterbox --report out.html
+      trtsurgeon compare --images photos --report out.html
       trtsurgeon compare --locate
     """
     run("compare", options)

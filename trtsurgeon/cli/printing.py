@@ -55,8 +55,6 @@ def show_replace(result: ReplaceResult) -> None:
     if result.raised_from:
         say(f"Raised from opset {result.raised_from}.")
     table(list(result.pipeline.items()))
-    if result.head and not result.pipeline:
-        say(f"Head: {result.head}")
     if result.added_outputs:
         say(f"Added outputs: {', '.join(result.added_outputs)}")
     if result.data_dependent:

@@ -16,10 +16,11 @@ from trtsurgeon.engine.timing import Timing, time_engine
 from trtsurgeon.errors import BadInput
 from trtsurgeon.files import PathLike
 from trtsurgeon.graph import Array, Value
-from trtsurgeon.heads.pipeline import FRAMES, PIPELINE_KEY
 from trtsurgeon.inputs.generate import generate_inputs
 from trtsurgeon.inputs.input_files import given_inputs
 from trtsurgeon.lowering.profiles import ShapesLike, checked_shapes
+from trtsurgeon.pipeline import FRAMES
+from trtsurgeon.pipeline.steps import END_TO_END_KEY
 from trtsurgeon.progress import log
 from trtsurgeon.rules.standard import standard_model
 from trtsurgeon.state import State, state_if_readable
@@ -106,7 +107,7 @@ def _feed(
         shapes, "--shapes", wanted
     )
     random = np.random.default_rng(0)
-    if info.note and PIPELINE_KEY in info.note.metadata:
+    if info.note and END_TO_END_KEY in info.note.metadata:
         return {FRAMES: random.integers(0, 256, sizes[FRAMES], np.uint8)}, "uniform noise"
     if state is not None:
         return generate_inputs(standard_model(state.fresh_models()[0]), sizes, 0), "generated"

@@ -13,10 +13,11 @@ from trtsurgeon.engine.timing_cache import TimingCache
 from trtsurgeon.errors import BadInput
 from trtsurgeon.files import PathLike, check_output
 from trtsurgeon.graph.storage import files_of, read_proto
-from trtsurgeon.heads.pipeline import FRAMES, PIPELINE_KEY
 from trtsurgeon.lowering.precision import HalfReport
 from trtsurgeon.lowering.profiles import Profile, ShapesLike, make_profiles
 from trtsurgeon.lowering.settings import BuildSettings
+from trtsurgeon.pipeline import FRAMES
+from trtsurgeon.pipeline.steps import END_TO_END_KEY
 from trtsurgeon.progress import log
 from trtsurgeon.state import Snapshot, State, last_state, recording_failure, state_if_readable
 
@@ -78,7 +79,7 @@ def build(
     if timing_cache is not None:
         cache = TimingCache.named(Path(timing_cache), [*files, target])
     opened = ops.open_model(proto, source.parent, inline=None)
-    frames = FRAMES if PIPELINE_KEY in opened.metadata else None
+    frames = FRAMES if END_TO_END_KEY in opened.metadata else None
     profiles = make_profiles(opened.graph.fed_inputs, min_shapes, opt_shapes, max_shapes, frames)
     settings = replace(settings, profiles=profiles)
     try:

@@ -30,12 +30,11 @@ from trtsurgeon.diagnose.sides import (
 from trtsurgeon.errors import BadInput
 from trtsurgeon.files import PathLike, check_output, require_file
 from trtsurgeon.heads import Overrides
-from trtsurgeon.heads.choices import Numbers, flag
-from trtsurgeon.heads.pipeline import FRAMES
+from trtsurgeon.heads.choices import Choices, Numbers, first_flag, flag
 from trtsurgeon.inputs.frames import photo_frames, tensor_frames
-from trtsurgeon.inputs.image_inputs import Preprocessing
 from trtsurgeon.inputs.samples import Inputs, Sample, image_samples, tensor_samples
 from trtsurgeon.lowering.profiles import Lengths, ShapesLike
+from trtsurgeon.pipeline import FRAMES
 from trtsurgeon.progress import log
 from trtsurgeon.rules.half_boxes import LIFTED_KEY
 from trtsurgeon.rules.standard import standard_model
@@ -82,7 +81,8 @@ def compare(
     mean: Numbers = None,
     std: Numbers = None,
     pixel_max: int | None = None,
-    bgr: bool = False,
+    bgr: bool | None = None,
+    resize: str | None = None,
     letterbox: bool = False,
     atol: float | None = None,
     rtol: float | None = None,
@@ -105,7 +105,8 @@ def compare(
 
     What is left out is taken from the last steps in this folder. `inputs` is a file or a mapping
     of arrays; without it, inputs are generated from `seed`, in `shapes` where the model's vary.
-    `images` is a photo or a folder of them, which the five arguments after it prepare. `locate`
+    `images` is a photo or a folder of them, which are prepared as the model's library does it,
+    unless the six arguments after it say otherwise. `locate`
     finds where a difference starts. `report` names an HTML page to write. `head` and `box_format`
     correct how the outputs are read.
     """
@@ -113,8 +114,11 @@ def compare(
         raise BadInput("--seed must be 0 or more.")
     tolerance = Tolerance(precision or "fp32", atol, rtol, box_tol, score_tol, mask_iou, min_score)
     overrides = Overrides.parse(head, box_format)
-    preprocessing = Preprocessing.of(mean, std, pixel_max, bgr, letterbox)
-    photos, strays = _find_photos(images, preprocessing)
+    if letterbox and resize not in (None, "letterbox"):
+        raise BadInput("--letterbox is short for --resize letterbox. Leave out one of the two.")
+    resize = "letterbox" if letterbox else resize
+    choices = Choices(resize=resize, bgr=bgr, pixel_max=pixel_max, mean=mean, std=std)
+    photos, strays = _find_photos(images, choices)
     files = choose_sides(reference, candidate, runtime)
     original, other = files.reference, files.candidate
     require_file(original, "the original ONNX model")
@@ -150,10 +154,10 @@ def compare(
         tolerance = replace(tolerance, precision=precision or common_precision(network.model, side))
         usual = side.shapes or shapes_of_idle_engine(files)
         if framed := FrameReference.of(network, side.metadata):
-            _refuse_for_frames(vars(preprocessing) | {"head": head, "box_format": box_format})
+            _refuse_for_frames(choices.given | {"head": head, "box_format": box_format})
             samples = _frame_samples(framed, side, photos, inputs, shapes, usual, seed)
         elif photos:
-            samples = image_samples(network.model, photos, preprocessing, inputs, shapes, usual)
+            samples = image_samples(network.model, photos, choices, inputs, shapes, usual)
         else:
             samples = tensor_samples(network.model, inputs, shapes, usual, seed)
         truth = framed or network
@@ -269,15 +273,13 @@ def _frame_samples(
     return photo_frames(photos, truth.pipeline, batch, profile)
 
 
-def _find_photos(
-    images: PathLike | None, preprocessing: Preprocessing
-) -> tuple[list[Path], list[Path]]:
+def _find_photos(images: PathLike | None, choices: Choices) -> tuple[list[Path], list[Path]]:
     if images is not None:
         from trtsurgeon.inputs.image_files import find_images  # Pillow is slow to import
 
         return find_images(Path(images))
-    if given := next((name for name, value in vars(preprocessing).items() if value), None):
-        raise BadInput(f"{flag(given)} only applies with --images. Add that.")
+    if choices.given:
+        raise BadInput(f"{first_flag(choices.given)} only applies with --images. Add that.")
     return [], []
 
 

@@ -15,7 +15,7 @@ from trtsurgeon.engine.note import EngineNote
 from trtsurgeon.engine.running import EngineTensor
 from trtsurgeon.engine.session import session_of
 from trtsurgeon.files import PathLike
-from trtsurgeon.heads.results import Detections
+from trtsurgeon.pipeline import Detections
 
 __all__ = ["Detections", "Engine", "load_plugins"]
 

@@ -31,7 +31,6 @@ from trtsurgeon.graph import Model, Value
 from trtsurgeon.graph.convert import read_type, to_proto
 from trtsurgeon.graph.raising import opset_of
 from trtsurgeon.graph.storage import read_proto
-from trtsurgeon.heads.pipeline import Pipeline
 from trtsurgeon.inputs.input_files import given_inputs
 from trtsurgeon.lowering.job import Obstacle
 from trtsurgeon.lowering.passes import BEFORE_HALF, lower
@@ -39,6 +38,7 @@ from trtsurgeon.lowering.precision import to_half
 from trtsurgeon.lowering.profiles import Profile
 from trtsurgeon.lowering.settings import BuildSettings
 from trtsurgeon.lowering.target import Target
+from trtsurgeon.pipeline import Pipeline
 from trtsurgeon.progress import log
 from trtsurgeon.rules.base import Kept, Replaced
 from trtsurgeon.rules.driver import ANCHORS, rewrite

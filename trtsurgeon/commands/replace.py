@@ -1,9 +1,8 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import onnx
 
@@ -14,18 +13,21 @@ from trtsurgeon.files import PathLike, taking_turns
 from trtsurgeon.graph import Model
 from trtsurgeon.graph.raising import opset_of
 from trtsurgeon.graph.storage import check_target, files_of, read_proto, save, save_proto
-from trtsurgeon.heads.choices import Choices, Numbers, Size, first_flag
-from trtsurgeon.heads.end_to_end import make_end_to_end
-from trtsurgeon.heads.for_nms import read_for_nms
+from trtsurgeon.heads.assembly import add_pipeline
+from trtsurgeon.heads.choices import PREPARING, Choices, Numbers, Size, first_flag
+from trtsurgeon.heads.for_nms import plan_nms
 from trtsurgeon.heads.planning import plan
+from trtsurgeon.pipeline import Pipeline
 from trtsurgeon.progress import log
-from trtsurgeon.rules.add_nms import append_nms
 from trtsurgeon.rules.base import Kept, Policy, Replaced
 from trtsurgeon.rules.driver import ANCHORS, KINDS, rewrite
 from trtsurgeon.rules.padding import DATA_DEPENDENT
 from trtsurgeon.rules.padding.remaining import why_not_static
 from trtsurgeon.rules.standard import standard_model
 from trtsurgeon.state import Snapshot, State
+
+_FOR_ADDED_NMS = ("layout", "box_coding")
+_FOR_FRAMES = (*PREPARING, "frames", "box_units", "rotated_nms", "packed_masks")
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class ReplaceResult:
     custom_nodes: dict[str, tuple[str, ...]] = field(default_factory=dict)  # left, by their op
     static_helps: bool = False  # whether `static` would leave nothing in `data_dependent`
     head: str | None = None  # how `add_nms` or `end_to_end` read it
-    pipeline: dict[str, str] = field(default_factory=dict)  # what `end_to_end` does, in words
+    pipeline: dict[str, str] = field(default_factory=dict)  # what those two do, in words
 
 
 def replace(
@@ -84,41 +86,10 @@ def replace(
     `end_to_end` makes the model take frames and give final results. Those settings and the ones
     after it then default to what the model's own library does.
     """
-    selecting = _given(
-        score_threshold=score_threshold,
-        iou_threshold=iou_threshold,
-        max_detections=max_detections,
-        best_class=best_class if end_to_end else best_class or None,
-        class_agnostic=class_agnostic if end_to_end else class_agnostic or None,
-        background_class=background_class,
-    )
-    for_nms = _given(layout=layout, box_coding=box_coding)
-    for_frames = _given(
-        frames=frames,
-        input_size=input_size,
-        resize=resize,
-        bgr=bgr,
-        pixel_max=pixel_max,
-        mean=mean,
-        std=std,
-        head=head or None,
-        box_format=box_format,
-        box_units=box_units,
-        score_activation=score_activation,
-        rotated_nms=rotated_nms,
-        packed_masks=packed_masks or None,
-    )
-    if add_nms and end_to_end:
-        raise BadInput("--end-to-end adds the NMS that a head needs. Leave out --add-nms.")
-    if for_nms and end_to_end:
-        raise BadInput(
-            f"{first_flag(for_nms)} only applies with --add-nms. With --end-to-end, use "
-            "--head and --box-format."
-        )
-    _require(selecting, add_nms or end_to_end, "--add-nms or --end-to-end")
-    _require(for_nms, add_nms, "--add-nms")
-    _require(for_frames, end_to_end, "--end-to-end")
-    choices = Choices(**selecting, **for_frames) if end_to_end else None
+    if not end_to_end:  # False is what they default to there
+        best_class, class_agnostic = best_class or None, class_agnostic or None
+    choices = Choices.among(locals() | {"packed_masks": packed_masks or None})
+    _check_mode(choices, add_nms, end_to_end)
     source = Path(model)
     policy = Policy((_kinds(only, "--only") or frozenset(KINDS)) - _kinds(skip, "--skip"), all)
     log.info("Reading %s", source)
@@ -134,15 +105,10 @@ def replace(
     opened = ops.open_model(proto, source.parent, inline=ANCHORS)
     outputs = {value.name for value in opened.graph.outputs}
     log.info("Rewriting %s", source)
-    appended, reading, steps = [], None, {}
-    if add_nms:
-        found = asdict(read_for_nms(opened, layout, box_coding, background_class))
-        reading = found.pop("description")
-        appended.append(append_nms(opened, **selecting | for_nms | found))
-    if choices is not None:
-        pipeline = plan(standard_model(source, raise_old=True), choices)
-        appended += make_end_to_end(opened, pipeline)
-        reading, steps = pipeline.head.describe(), pipeline.describe()
+    pipeline: Pipeline | None = None
+    if add_nms or end_to_end:
+        pipeline = (plan_nms if add_nms else plan)(standard_model(source, raise_old=True), choices)
+    appended = add_pipeline(opened, pipeline) if pipeline else []
     report = rewrite(opened, policy, static)
     report.replaced.extend(appended)
     added = tuple(value.name for value in opened.graph.outputs if value.name not in outputs)
@@ -165,18 +131,26 @@ def replace(
         None if opset == opened.opset else opset,
         _custom_nodes(opened),
         bool(waiting) and why_not_static(opened, report) is None,
-        reading,
-        steps,
+        pipeline.head.describe() if pipeline else None,
+        pipeline.describe() if pipeline else {},
     )
 
 
-def _given(**settings: Any) -> dict[str, Any]:
-    return {name: value for name, value in settings.items() if value is not None}
-
-
-def _require(settings: dict[str, Any], is_used: bool, mode: str) -> None:
-    if settings and not is_used:
-        raise BadInput(f"{first_flag(settings)} only applies with {mode}. Add that.")
+def _check_mode(choices: Choices, add_nms: bool, end_to_end: bool) -> None:
+    if add_nms and end_to_end:
+        raise BadInput("--end-to-end adds the NMS that a head needs. Leave out --add-nms.")
+    if end_to_end and (given := choices.given_of(_FOR_ADDED_NMS)):
+        raise BadInput(
+            f"{first_flag(given)} only applies with --add-nms. With --end-to-end, use "
+            "--head and --box-format."
+        )
+    for given, is_used, mode in (
+        (choices.given_of(_FOR_ADDED_NMS), add_nms, "--add-nms"),
+        (choices.given_of(_FOR_FRAMES), end_to_end, "--end-to-end"),
+        (choices.given, add_nms or end_to_end, "--add-nms or --end-to-end"),
+    ):
+        if given and not is_used:
+            raise BadInput(f"{first_flag(given)} only applies with {mode}. Add that.")
 
 
 def _custom_nodes(model: Model) -> dict[str, tuple[str, ...]]:

@@ -17,10 +17,11 @@ from trtsurgeon.engine.running import EngineFile, EngineInfo, describe_engine, r
 from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Array, Model, Tensors
 from trtsurgeon.graph.storage import read_proto
-from trtsurgeon.heads.results import MASKS, as_booleans, computes_in_half
+from trtsurgeon.heads.assembly import computes_in_half
 from trtsurgeon.lowering.profiles import Lengths
 from trtsurgeon.ops.counts import read_counts
 from trtsurgeon.ops.cpu import Run, cpu_runner
+from trtsurgeon.pipeline.results import MASKS, as_booleans
 
 
 @dataclass(frozen=True)

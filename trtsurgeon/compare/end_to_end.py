@@ -12,13 +12,11 @@ import numpy as np
 
 from trtsurgeon.compare.close_calls import nudges
 from trtsurgeon.compare.evidence import Margins, Rerun
-from trtsurgeon.compare.reference import Reference
+from trtsurgeon.compare.reference import Reference, nudged
 from trtsurgeon.compare.verdict import Expected, Reruns
 from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Array, Dim, Tensors
-from trtsurgeon.heads import plain, results
-from trtsurgeon.heads.pipeline import FRAMES, Pipeline
-from trtsurgeon.heads.resizing import Placement
+from trtsurgeon.pipeline import FRAMES, FramePipeline, Placement, reference, results
 
 _CROPS = "the masks' boxes"
 Finish = Callable[[Mapping[str, Array]], Tensors]
@@ -27,15 +25,15 @@ Finish = Callable[[Mapping[str, Array]], Tensors]
 @dataclass(frozen=True)
 class FrameReference:
     network: Reference
-    pipeline: Pipeline
+    pipeline: FramePipeline
     has_steps: bool  # the reference is an end-to-end model itself
 
     @classmethod
     def of(cls, network: Reference, candidate_metadata: Mapping[str, str]) -> FrameReference | None:
         """None unless one of the two sides is an end-to-end model."""
-        if own := Pipeline.read(network.model.metadata):
+        if own := FramePipeline.read(network.model.metadata):
             return cls(network, own, has_steps=True)
-        pipeline = Pipeline.read(candidate_metadata)
+        pipeline = FramePipeline.read(candidate_metadata)
         if pipeline is None:
             return None
         graph, head = network.model.graph, pipeline.head
@@ -59,15 +57,22 @@ class FrameReference:
             raw = self.network.run(feed)
             outputs = self._with_boolean_masks(raw.outputs)
             return self._expected(outputs, raw, self._with_boolean_masks, frames)
-        network_feed, placements = plain.network_feed(list(pipeline.reordered(frames)), pipeline)
+        network_feed, placements = reference.network_feed(
+            list(pipeline.reordered(frames)), pipeline
+        )
         raw = self.network.run(network_feed)
 
         def finish(changed: Mapping[str, Array]) -> Tensors:
             return self._detect({**raw.outputs, **changed}, placements)
 
-        found, boxes = zip(
-            *plain.detections_and_crops(raw.outputs, pipeline, placements), strict=True
-        )
+        found, boxes = [], []
+        for image, placement in enumerate(placements):
+            rows = reference.candidates(raw.outputs, pipeline, image)
+            picks = reference.select(rows, pipeline, placement)
+            each = reference.finish(rows, picks, pipeline, placement)
+            kept = each.are_shown()
+            found.append(each.where(kept))
+            boxes.append(rows.boxes[picks.anchors[kept]])
         expected = self._expected(results.pad(found, pipeline), raw, finish, frames)
         return replace(
             expected,
@@ -96,15 +101,8 @@ class FrameReference:
             for name, array in outputs.items()
         }
 
-    def _detect(
-        self,
-        raw: Mapping[str, Array],
-        placements: Sequence[Placement],
-        pipeline: Pipeline | None = None,
-        jitter: plain.Jitter | None = None,
-    ) -> Tensors:
-        pipeline = pipeline or self.pipeline
-        return results.pad(plain.detections(raw, pipeline, placements, jitter), pipeline)
+    def _detect(self, raw: Mapping[str, Array], placements: Sequence[Placement]) -> Tensors:
+        return results.pad(reference.detections(raw, self.pipeline, placements), self.pipeline)
 
     def _padded(self, crops: Sequence[Array]) -> Array:
         padded = np.zeros((len(crops), self.pipeline.selection.max_detections, 4))
@@ -118,16 +116,9 @@ class FrameReference:
         """Of the added steps and of the network's own last choices, in turn."""
 
         def of_the_steps() -> Iterator[Rerun]:
-            selection = self.pipeline.selection
             for seed, nudge in enumerate(nudges(margins)):
-                moved = replace(
-                    selection,
-                    score_threshold=max(selection.score_threshold - nudge.scores, 0),
-                    iou_threshold=selection.iou_threshold + nudge.iou,
-                )
-                pipeline = replace(self.pipeline, selection=moved)
-                jitter = plain.Jitter(nudge.jitter, seed)
-                yield Rerun(self._detect(raw.outputs, placements, pipeline, jitter), nudge.cause)
+                outputs = nudged(raw.outputs, self.pipeline, placements, nudge, seed)
+                yield Rerun(outputs, nudge.cause)
 
         with closing(_reruns(finish, raw.close_calls, margins)) as of_the_network:
             yield from filter(

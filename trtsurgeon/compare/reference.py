@@ -2,34 +2,26 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 
+import numpy as np
+
 from trtsurgeon.compare.candidates import precision_of
-from trtsurgeon.compare.close_calls import LastChoices, nudges
+from trtsurgeon.compare.close_calls import LastChoices, Nudge, nudges
 from trtsurgeon.compare.evidence import ROUNDED, Margins, Rerun
-from trtsurgeon.compare.plain_nms import detect
 from trtsurgeon.compare.rounding import add_noise, is_exact, rounded_differently
 from trtsurgeon.compare.tables import settled
 from trtsurgeon.compare.verdict import Expected, Reruns
 from trtsurgeon.graph import Array, Model, Tensors, Value
 from trtsurgeon.graph.walking import expose
-from trtsurgeon.heads import Field, Head, Overrides, read_heads
+from trtsurgeon.heads import Overrides, read_heads
 from trtsurgeon.heads.reading import is_peak_finder
 from trtsurgeon.inputs.image_inputs import find_image_inputs
-from trtsurgeon.ops.added_nms import OUTPUT_NAMES, AddedNms
 from trtsurgeon.ops.cpu import Run, cpu_runner
-
-_COUNT, _BOXES, _SCORES, _CLASSES = OUTPUT_NAMES
-_ADDED_NMS = Head(
-    (Field(_BOXES, "box", 0, 4), Field(_SCORES, "score", 0, 1), Field(_CLASSES, "class", 0, 1)),
-    row_axes=2,
-    selection="nms",
-    box_format="xyxy",
-    count=_COUNT,
-)
+from trtsurgeon.pipeline import Detections, Pipeline, Placement, reference, results
 
 
 @dataclass(frozen=True)
@@ -38,7 +30,7 @@ class Reference:
     _with_noise: Callable[[str, frozenset[str]], tuple[Model, Value | None]]
     _run: Run  # it also gives inner tensors
     _choices: LastChoices
-    _added: AddedNms | None
+    _added: Pipeline | None
     _overrides: Overrides
 
     def run(self, feed: Tensors) -> Expected:
@@ -46,7 +38,7 @@ class Reference:
         outputs = self._finish(
             {value.name: tensors[value.name] for value in self.model.graph.outputs}
         )
-        chosen = OUTPUT_NAMES if self._added else (value.name for value in self._choices.outputs)
+        chosen = outputs if self._added else (value.name for value in self._choices.outputs)
         return replace(
             self.read(outputs, feed),
             inner=tensors,
@@ -60,7 +52,11 @@ class Reference:
         graph = self.model.graph
         shapes = {name: array.shape for name, array in outputs.items()}
         fed = {name: array.shape for name, array in feed.items()}
-        heads = [_ADDED_NMS] if self._added else read_heads(self.model, fed | shapes)
+        heads = (
+            [results.results_head(self._added)]
+            if self._added
+            else read_heads(self.model, fed | shapes)
+        )
         images = find_image_inputs([value for value in graph.fed_inputs if value.rank == 4], fed)
         sizes = {(image.height, image.width) for image in images}
         height, width = sizes.pop() if len(sizes) == 1 else (None, None)
@@ -77,12 +73,7 @@ class Reference:
             yield from self._choices.reruns(tensors, margins)
             return
         for seed, nudge in enumerate(nudges(margins)):
-            moved = replace(
-                added,
-                score_threshold=added.score_threshold - nudge.scores,
-                iou_threshold=added.iou_threshold + nudge.iou,
-            )
-            yield Rerun(detect(moved, tensors, nudge.jitter, seed), nudge.cause)
+            yield Rerun(nudged(tensors, added, None, nudge, seed), nudge.cause)
 
     def _rounded(
         self, feed: Tensors, precision: str, unwanted: frozenset[str], is_search: bool
@@ -95,7 +86,41 @@ class Reference:
                 yield Rerun(self._finish(outputs), ROUNDED, self._choices.has_early_choices)
 
     def _finish(self, outputs: Tensors) -> Tensors:
-        return outputs if self._added is None else detect(self._added, outputs)
+        if self._added is None:
+            return outputs
+        return _padded(reference.detections(outputs, self._added), outputs, self._added)
+
+
+def nudged(
+    outputs: Mapping[str, Array],
+    pipeline: Pipeline,
+    placements: Sequence[Placement] | None,
+    nudge: Nudge,
+    seed: int,
+) -> Tensors:
+    """A pipeline's results with its thresholds moved, and with noise on the scores' ranks."""
+    selection = pipeline.selection
+    moved = replace(
+        selection,
+        score_threshold=max(selection.score_threshold - nudge.scores, 0),
+        iou_threshold=selection.iou_threshold + nudge.iou,
+    )
+    pipeline, found = replace(pipeline, selection=moved), []
+    for image, at in enumerate(placements or [None] * len(outputs[pipeline.head.outputs[0]])):
+        rows = reference.candidates(outputs, pipeline, image)
+        noise = np.random.default_rng(seed).uniform(-1, 1, rows.scores.shape) * nudge.jitter
+        picks = reference.select(rows, pipeline, at, rows.scores + noise)
+        each = reference.finish(rows, picks, pipeline, at)
+        found.append(each.where(each.are_shown()))
+    return _padded(found, outputs, pipeline)
+
+
+def _padded(found: Sequence[Detections], raw: Mapping[str, Array], pipeline: Pipeline) -> Tensors:
+    outputs = results.pad(found, pipeline)
+    if pipeline.preparation is None:
+        for name in (results.BOXES, results.SCORES):
+            outputs[name] = outputs[name].astype(raw[pipeline.head.outputs[0]].dtype)
+    return outputs
 
 
 @contextmanager
@@ -108,9 +133,10 @@ def open_reference(
     """`load` gives a fresh copy of the model in standard ONNX."""
     model = load()
     graph = model.graph
-    added = AddedNms.read(candidate_metadata)
-    if added and not {added.boxes, added.scores} <= {value.name for value in graph.outputs}:
-        added = None  # the reference is not the raw head
+    added = Pipeline.read(candidate_metadata)
+    names = {value.name for value in graph.outputs}
+    if added and (added.preparation or not names.issuperset(added.head.outputs)):
+        added = None  # it takes frames, or the reference is not the raw head
 
     @lru_cache(maxsize=1)
     def with_noise(precision: str, unwanted: frozenset[str]) -> tuple[Model, Value | None]:

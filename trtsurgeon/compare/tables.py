@@ -10,7 +10,7 @@ import numpy as np
 
 from trtsurgeon.graph import Array
 from trtsurgeon.heads import Field, Head, Role
-from trtsurgeon.heads.suppression import prob_iou
+from trtsurgeon.pipeline.suppression import prob_iou
 
 _THINNEST = 1 / 64  # of a box's longer side
 

@@ -15,9 +15,10 @@ from trtsurgeon.engine.stock import build_stock_engine, has_fp16_flag
 from trtsurgeon.engine.timing_cache import TimingCache
 from trtsurgeon.graph import Tensors
 from trtsurgeon.graph.storage import files_of, read_proto
-from trtsurgeon.heads.pipeline import FRAMES, PIPELINE_KEY, Pipeline
-from trtsurgeon.heads.plain import network_feed
 from trtsurgeon.lowering.profiles import make_profiles
+from trtsurgeon.pipeline import FRAMES, FramePipeline
+from trtsurgeon.pipeline.reference import network_feed
+from trtsurgeon.pipeline.steps import END_TO_END_KEY
 from trtsurgeon.progress import log
 from trtsurgeon.state import Snapshot
 
@@ -39,8 +40,8 @@ def make_baseline(
     # The patterns name nodes of the rewritten model, and the original needs no library.
     settings = replace(ours.build_settings(model), keep_fp32=(), embed_plugins=False)
     what = "The original"
-    pipeline = Pipeline.read(ours.note.metadata) if ours.note else None
-    if pipeline and PIPELINE_KEY not in model.metadata:
+    pipeline = FramePipeline.read(ours.note.metadata) if ours.note else None
+    if pipeline and END_TO_END_KEY not in model.metadata:
         what = "The bare network, without frame handling and NMS"
         feed, _ = network_feed(list(pipeline.reordered(feed[FRAMES])), pipeline)
         shapes = {name: array.shape for name, array in feed.items()}

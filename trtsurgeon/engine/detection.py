@@ -13,9 +13,10 @@ from trtsurgeon.engine.execution import Execution
 from trtsurgeon.engine.frames import Frame, batches, split_frames
 from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Array
-from trtsurgeon.heads.pipeline import FRAMES, Pipeline
-from trtsurgeon.heads.resizing import Placement, place, rows_read
-from trtsurgeon.heads.results import COUNT, Detections
+from trtsurgeon.pipeline import FRAMES, Detections, FramePipeline, Placement
+from trtsurgeon.pipeline.preparation import place
+from trtsurgeon.pipeline.resizing import rows_read
+from trtsurgeon.pipeline.results import COUNT
 
 
 class Detector:
@@ -23,7 +24,7 @@ class Detector:
 
     def __init__(self, execution: Execution) -> None:
         note = execution.info.note
-        pipeline = Pipeline.read(note.metadata) if note else None
+        pipeline = FramePipeline.read(note.metadata) if note else None
         profile = execution.info.inputs[0].profile
         if pipeline is None or profile is None:
             raise BadInput(

@@ -21,12 +21,12 @@ from trtsurgeon.errors import BadInput, MachineLacks
 from trtsurgeon.graph import Model
 from trtsurgeon.graph.quantization import has_int8, in_int8_region
 from trtsurgeon.graph.storage import save
-from trtsurgeon.heads.pipeline import NAMES_KEY
-from trtsurgeon.heads.results import computes_in_half
+from trtsurgeon.heads.assembly import computes_in_half
 from trtsurgeon.lowering.attention import is_product
 from trtsurgeon.lowering.passes import lower
 from trtsurgeon.lowering.precision import HalfReport
 from trtsurgeon.lowering.settings import BuildSettings
+from trtsurgeon.pipeline.steps import NAMES_KEY
 from trtsurgeon.progress import log
 from trtsurgeon.state import Snapshot
 

@@ -4,17 +4,19 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, get_args
 
 import numpy as np
 
 from trtsurgeon.errors import BadInput
-from trtsurgeon.heads.head import BOX_FORMATS
-from trtsurgeon.heads.pipeline import Resize, Suppression
 from trtsurgeon.ops.base import LARGEST_SIDE
 from trtsurgeon.ops.detection_nms import MOST_DETECTIONS
+from trtsurgeon.pipeline import BOX_FORMATS
+from trtsurgeon.pipeline.layouts import LAYOUTS
+from trtsurgeon.pipeline.preparation import Resize
+from trtsurgeon.pipeline.selection import Suppression
 
 Numbers = str | float | Sequence[float] | None  # one, or one for each channel; "0.5,0.4,0.3"
 Size = str | int | Sequence[int] | None  # "640", "384x640" or (384, 640)
@@ -23,11 +25,16 @@ WORDS: dict[str, tuple[Any, ...]] = {
     "resize": get_args(Resize),
     "pixel_max": (1, 255),
     "frames": ("rgb", "bgr"),
+    "layout": tuple(LAYOUTS),
+    "box_coding": ("corners", "center"),
     "box_format": BOX_FORMATS,
     "box_units": ("pixels", "shares"),
     "score_activation": ("none", "sigmoid", "softmax"),
     "rotated_nms": get_args(Suppression),
 }
+# The choices by the step that they are about.
+PREPARING = ("input_size", "resize", "bgr", "pixel_max", "mean", "std")
+SELECTING = ("score_threshold", "iou_threshold", "max_detections", "best_class", "class_agnostic")
 _FLAGS_FOR_FALSE = {"bgr": "--rgb", "best_class": "--every-class", "class_agnostic": "--per-class"}
 
 
@@ -43,6 +50,8 @@ class Choices:
     std: Numbers = None
     frames: str | None = None
     head: str | Iterable[str] | None = None
+    layout: str | None = None
+    box_coding: str | None = None
     box_format: str | None = None
     box_units: str | None = None
     score_activation: str | None = None
@@ -64,6 +73,14 @@ class Choices:
                 raise BadInput(f"{flag(name)} must lie from 0 to 1.")
         if self.max_detections is not None and not 1 <= self.max_detections <= MOST_DETECTIONS:
             raise BadInput(f"--max-detections must lie from 1 to {MOST_DETECTIONS}.")
+
+    @classmethod
+    def among(cls, arguments: Mapping[str, Any]) -> Choices:
+        """From a command's arguments, which may hold others too."""
+        return cls(**{f.name: arguments[f.name] for f in fields(cls) if f.name in arguments})
+
+    def given_of(self, names: Container[str]) -> dict[str, Any]:
+        return {name: value for name, value in self.given.items() if name in names}
 
     @property
     def given(self) -> dict[str, Any]:

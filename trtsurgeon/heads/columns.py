@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from trtsurgeon.graph import Node, Value
-from trtsurgeon.heads.head import BoxFormat, Role
 from trtsurgeon.heads.tracing import Origin, Tracer
+from trtsurgeon.pipeline import Role
+from trtsurgeon.pipeline.head import BoxFormat
 
 LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "Add")  # an Add is a source as a bias only
 

@@ -1,31 +1,36 @@
-"""The nodes from a network's head to final results. `plain.py` does the same in numpy."""
+"""The nodes from a network's head to final results. `pipeline.reference` does it in numpy."""
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
 from trtsurgeon import ops
 from trtsurgeon.graph import Array, Builder, Value
-from trtsurgeon.heads.head import Field, Role
-from trtsurgeon.heads.pipeline import Pipeline
-from trtsurgeon.heads.plain import cells
-from trtsurgeon.heads.results import BOXES, CLASSES, COUNT, KEYPOINTS, MASKS, SCORES
+from trtsurgeon.pipeline import Field, FramePipeline, Pipeline, Role
+from trtsurgeon.pipeline.head import OPEN_END
+from trtsurgeon.pipeline.reference import cells
+from trtsurgeon.pipeline.results import BOXES, CLASSES, COUNT, KEYPOINTS, MASKS, SCORES
 
 
 class Decoder:
     """Columns stay on the axis that the head has them on, until the rows are selected."""
 
-    def __init__(self, b: Builder, pipeline: Pipeline, placement: Value) -> None:
+    def __init__(self, b: Builder, pipeline: Pipeline, placement: Value | None) -> None:
+        """`placement` is the Letterbox's, if the pipeline has a preparation."""
         self._b, self._pipeline, self._head = b, pipeline, pipeline.head
         self._outputs = {value.name: value for value in b.graph.outputs}
-        self._corner, self._gain, self._frame = (b.slice(placement, 0, i, i + 2) for i in (0, 2, 4))
-        box = self._head.field("box")
-        assert box is not None
+        self._has_frames = placement is not None
+        if placement is not None:
+            parts = (b.slice(placement, 0, i, i + 2) for i in (0, 2, 4))
+            self._corner, self._gain, self._frame = parts
         # Only boxes that are read as they are gain from staying where they are.
-        is_decoded = self._head.box_format in ("xyxy", "cxcywh") and not pipeline.in_shares
-        self._axis = 1 if is_decoded and box.output in self._head.channels_first else 2
+        self._is_decoded = self._head.box_format in ("xyxy", "cxcywh") and not pipeline.in_shares
+        self._axis = self._own_axis(self._field("box")) if self._is_decoded else 2
+        scores = self._field("score")
+        self._score_axis = self._axis if pipeline.is_rotated else self._own_axis(scores)
 
     @cached_property
     def selector(self) -> ops.DetectionNms | ops.RotatedNms:
@@ -46,8 +51,8 @@ class Decoder:
             *common,
             center_size=head.box_format in ("cxcywh", "yolox"),
             boxes_channels_first=self._axis == 1,
-            scores_channels_first=self._axis == 1,
-            first_score=int(self._joins_objectness),
+            scores_channels_first=self._score_axis == 1,
+            first_score=self._scores[1],
             objectness=self._joins_objectness,
             background_class=background,
             class_agnostic=selection.class_agnostic,
@@ -56,13 +61,13 @@ class Decoder:
         )
 
     def results(self) -> dict[str, Value]:
-        b, head, preparation = self._b, self._head, self._pipeline.preparation
-        count, boxes, scores, classes, rows = self.selector.add(b, self._boxes(), self._scores())
+        b, head, pipeline = self._b, self._head, self._pipeline
+        count, boxes, scores, classes, rows = self.selector.add(b, self._boxes(), self._scores[0])
         masks = None
         if head.prototypes:
-            masking = ops.PrototypeMasks(
-                preparation.height, preparation.width, self._pipeline.packed_masks
-            )
+            assert isinstance(pipeline, FramePipeline)
+            size = pipeline.preparation.height, pipeline.preparation.width
+            masking = ops.PrototypeMasks(*size, pipeline.packed_masks)
             prototypes = b.cast(self._outputs[head.prototypes], np.float32)
             coefficients = self._of_rows("coefficient", rows)
             masks, count, order = masking.add(b, prototypes, coefficients, boxes, count)
@@ -74,9 +79,11 @@ class Decoder:
             classes = b.cast(b.squeeze(self._of_rows("class", rows), 2), np.int32)
         places = np.arange(self._pipeline.selection.max_detections, dtype=np.int32)
         counts = b.op("Less", b.weights(places), count)
+        if self._has_frames:
+            boxes = b.where(b.unsqueeze(counts, 2), self._boxes_in_frame(boxes), 0)
         results = {
             COUNT: count,
-            BOXES: b.where(b.unsqueeze(counts, 2), self._boxes_in_frame(boxes), 0),
+            BOXES: boxes,
             SCORES: b.where(counts, scores, 0) if masks else scores,
             CLASSES: b.where(counts, classes, 0) if masks or head.field("class") else classes,
         }
@@ -89,14 +96,31 @@ class Decoder:
         assert field is not None
         return field
 
-    def _columns(self, field: Field, axis: int) -> Value:
-        """[images, rows, columns] in FP32, or with `axis` 1, [images, columns, rows]."""
-        b, head, value = self._b, self._head, self._outputs[field.output]
-        own = 1 if field.output in head.channels_first else 2
-        width = max(other.stop for other in head.fields if other.output == field.output)
+    def _own_axis(self, field: Field) -> int:
+        return 1 if field.output in self._head.channels_first else 2
+
+    def _width(self, output: str) -> int:
+        return max(field.stop for field in self._head.fields if field.output == output)
+
+    def _holder(self, field: Field) -> tuple[Value, int, int]:
+        """The smallest tensor that has these columns, and where they start and stop in it."""
+        value, axis = self._outputs[field.output], self._own_axis(field)
         if value.rank != 3:
-            value = b.reshape(value, *((0, width, -1) if own == 1 else (0, -1, width)))
-        value = b.cast(_cut(b, value, own, field.start, field.stop), np.float32)
+            width = self._width(field.output)
+            value = self._b.reshape(value, *((0, width, -1) if axis == 1 else (0, -1, width)))
+        return _before_concat(value, axis, field.start, field.stop)
+
+    def _typed(self, value: Value) -> Value:
+        """Pixels of a frame need FP32. Without frames, results keep the head's type."""
+        return self._b.cast(value, np.float32) if self._has_frames else value
+
+    def _columns(self, field: Field, axis: int) -> Value:
+        """[images, rows, columns], or with `axis` 1, [images, columns, rows]."""
+        b, own = self._b, self._own_axis(field)
+        value, start, stop = self._holder(field)
+        if (start, stop) != (0, _length(value, own)):
+            value = b.slice(value, own, start, stop)
+        value = self._typed(value)
         return value if own == axis else b.transpose(value, 0, 2, 1)
 
     @cached_property
@@ -106,24 +130,34 @@ class Decoder:
         is_next = objectness == Field(scores.output, "objectness", scores.start - 1, scores.start)
         return is_next and not self._head.activation and not self._pipeline.is_rotated
 
-    def _scores(self) -> Value:
-        b, head, field = self._b, self._head, self._field("score")
-        if self._joins_objectness:
-            both = Field(field.output, "score", field.start - 1, field.stop)
-            return self._columns(both, self._axis)
-        scores = self._columns(field, self._axis)
+    @cached_property
+    def _scores(self) -> tuple[Value, int]:
+        """A tensor that ends in the scores, and the first one's column."""
+        b, head, field, axis = self._b, self._head, self._field("score"), self._score_axis
+        is_plain = not (head.activation or head.field("objectness") or self._pipeline.is_rotated)
+        if is_plain or self._joins_objectness:
+            before = int(self._joins_objectness)
+            field = replace(field, start=field.start - before)
+            value, start, stop = self._holder(field)
+            if stop in (_length(value, axis), OPEN_END):  # the NMS reads them in place
+                return self._typed(value), start + before
+            return self._columns(field, axis), before
+        scores = self._columns(field, axis)
         if head.activation == "sigmoid":
             scores = b.op("Sigmoid", scores)
         elif head.activation == "softmax":  # along the last axis, the same in every opset
-            order = (0, 2, 1) if self._axis == 1 else (0, 1, 2)
+            order = (0, 2, 1) if axis == 1 else (0, 1, 2)
             scores = b.transpose(b.op("Softmax", b.transpose(scores, *order), axis=2), *order)
         if objectness := head.field("objectness"):
-            scores = b.op("Mul", scores, self._columns(objectness, self._axis))
-        return scores
+            scores = b.op("Mul", scores, self._columns(objectness, axis))
+        return scores, 0
 
     def _boxes(self) -> Value:
         """In the network's pixels, or in the frame's where the overlap counts those."""
         b, head, pipeline = self._b, self._head, self._pipeline
+        holder, start, _ = self._holder(self._field("box"))
+        if self._is_decoded and not pipeline.is_rotated and start == 0:
+            return self._typed(holder)  # the NMS reads the first four columns in place
         boxes = self._columns(self._field("box"), self._axis)
         if head.box_format == "yxyx":
             boxes = b.take(boxes, 2, b.shape(1, 0, 3, 2))
@@ -143,12 +177,13 @@ class Decoder:
     @property
     def _sides(self) -> Array:
         preparation = self._pipeline.preparation
+        assert preparation is not None
         return np.array([preparation.width, preparation.height], np.float32)
 
     def _of_rows(self, role: Role, rows: Value) -> Value:
         """[images, detections, columns]"""
         field = self._field(role)
-        axis = 1 if field.output in self._head.channels_first else 2
+        axis = self._own_axis(field)
         taken = self._gather(self._columns(field, axis), rows, axis, field.width)
         return self._b.transpose(taken, 0, 2, 1) if axis == 1 else taken
 
@@ -186,15 +221,18 @@ class Decoder:
         return b.concat([points, b.slice(keypoints, 3, 2, 3)], 3) if width == 3 else points
 
 
-def _cut(b: Builder, value: Value, axis: int, start: int, stop: int) -> Value:
-    """A slice that looks through a Concat, so that a head's last copy is not made."""
+def _length(value: Value, axis: int) -> int | None:
+    length = (value.shape or [None] * 3)[axis]
+    return length if isinstance(length, int) else None
+
+
+def _before_concat(value: Value, axis: int, start: int, stop: int) -> tuple[Value, int, int]:
+    """The same columns in an input of a Concat, so that a head's last copy is not made."""
     join, offset = value.made_by("Concat"), 0
     for part in join.inputs if join and join.attrs["axis"] % 3 == axis else ():
-        length = (part.shape or [None] * 3)[axis]
-        if not isinstance(length, int):
+        if (length := _length(part, axis)) is None:
             break
         if offset <= start and stop <= offset + length:
-            return _cut(b, part, axis, start - offset, stop - offset)
+            return _before_concat(part, axis, start - offset, stop - offset)
         offset += length
-    is_whole = start == 0 and stop == (value.shape or [None] * 3)[axis]
-    return value if is_whole else b.slice(value, axis, start, stop)
+    return value, start, stop

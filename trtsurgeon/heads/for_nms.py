@@ -1,79 +1,81 @@
-"""What --add-nms makes of a model's head: the settings that the graph shows, or a refusal."""
+"""The pipeline of --add-nms, which has no preparation, or a refusal that names the flags."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import replace
 
 from trtsurgeon.errors import BadInput
-from trtsurgeon.graph import Model
-from trtsurgeon.heads.head import Head
+from trtsurgeon.graph import Model, Value
+from trtsurgeon.graph.raising import EXPORT_AGAIN, RAISED_OPSET
+from trtsurgeon.heads.choices import SELECTING, Choices
+from trtsurgeon.heads.correcting import (
+    check_columns,
+    corrected_head,
+    declared_shapes,
+    refusal,
+    with_background,
+)
 from trtsurgeon.heads.reading import read_heads
+from trtsurgeon.pipeline import Head, Pipeline, Selection
+from trtsurgeon.pipeline.head import OPEN_END, BoxFormat
+from trtsurgeon.pipeline.layouts import LAYOUTS, Layout
+from trtsurgeon.pipeline.results import BOXES, CLASSES, COUNT, SCORES
 
-_CODINGS = {"xyxy": "corners", "yxyx": "corners", "cxcywh": "center"}
+_DEFAULTS = Selection(0.25, 0.45, 100, best_class=False)
+_CODINGS: dict[str | None, BoxFormat] = {"corners": "xyxy", "center": "cxcywh"}
 _EXTRAS = {"keypoint": "keypoints", "angle": "an angle", "coefficient": "mask coefficients"}
 _END_TO_END = "Use --end-to-end in place of --add-nms."
-_BY_SHAPE = "The graph shows no sign of a head, so it was read from its shape and the flags."
-_AS_YOLOV5 = (
-    "The graph does not show whether the fifth column is an objectness. It was read as one, as in "
-    "YOLOv5. If it is a class, add --layout yolov8-transposed."
-)
+_LAYOUTS = "; ".join(f"{name} for {layout.shapes}" for name, layout in LAYOUTS.items())
 
 
-@dataclass(frozen=True)
-class NmsReading:
-    description: str
-    layout: str | None
-    background_class: int | None
-
-
-def read_for_nms(
-    model: Model, layout: str | None, box_coding: str | None, background_class: int | None
-) -> NmsReading:
-    """The flags that are given stand; the head fills in the others."""
-    heads = read_heads(model)
-    if not heads or heads[0].selection == "nms":  # `append_nms` refuses a second NMS
-        return NmsReading(_BY_SHAPE, layout, background_class)
-    head = heads[0]
-    _refuse_what_it_would_get_wrong(head, box_coding)
-    _refuse_another_coding(head, box_coding)
-    description, found = head.describe(), layout or _layout_of(head)
-    if layout is None and found == "yolov8-transposed" and not _shows_no_objectness(head):
-        description, found = _AS_YOLOV5, "yolov5"
-    return NmsReading(
-        description,
-        found,
-        head.background if background_class is None else background_class,
-    )
-
-
-def _shows_no_objectness(head: Head) -> bool:
-    """One Sigmoid may cover an objectness and the classes alike."""
-    scores = head.field("score")
-    return scores is not None and scores.width in (1, len(head.class_names))
-
-
-def _refusal(head: Head, problem: str, cure: str) -> BadInput:
-    return BadInput.of(f"The head is {head.describe()}. {problem}", cure)
-
-
-def _refuse_what_it_would_get_wrong(head: Head, box_coding: str | None) -> None:
-    if head.field("class"):
-        raise _refusal(head, "Its rows are final and need no NMS.", "Run without --add-nms.")
-    if head.activation:
-        raise _refusal(
-            head,
-            "Its scores are logits, and --add-nms takes probabilities.",
-            _END_TO_END,
+def plan_nms(model: Model, choices: Choices) -> Pipeline:
+    """`model` is in standard ONNX."""
+    _check_model(model)
+    heads, shapes = read_heads(model), declared_shapes(model)
+    choices = replace(choices, box_format=choices.box_format or _CODINGS.get(choices.box_coding))
+    if heads and not choices.head:
+        _check_kind(heads[0], choices)
+    if choices.layout:
+        named = _named_head(model.graph.outputs, choices.layout)
+        shown = heads[0] if heads else named
+        heads = [replace(named, background=shown.background, box_format=shown.box_format)]
+    elif not heads and not choices.head:
+        raise BadInput.of(
+            f"The outputs {_listed(model.graph.outputs)} show no sign of a head.",
+            f"Say what they hold with --layout: {_LAYOUTS}.",
         )
+    head = corrected_head(model, heads, shapes, choices)
+    _check_kind(head, choices)
+    head = _with_coding(head, choices)
+    check_columns(head, shapes, bool(choices.head))
+    selection = replace(_DEFAULTS, **choices.given_of(SELECTING))
+    return Pipeline(None, None, with_background(head, choices.background_class), selection)
+
+
+def _check_model(model: Model) -> None:
+    if model.opset < RAISED_OPSET:
+        raise BadInput.of(f"--add-nms cannot work at opset {model.opset}.", EXPORT_AGAIN)
+    if any("nms" in n.op.lower() or n.is_op("NonMaxSuppression") for n in model.graph.walk()):
+        raise BadInput("The model has an NMS already. Run without --add-nms.")
+    if taken := {value.name for value in model.graph.inputs} & {COUNT, BOXES, SCORES, CLASSES}:
+        raise BadInput(
+            f"The model uses the name '{min(taken)}' already, which --add-nms gives to an output. "
+            "Rename it in the export, or run without --add-nms."
+        )
+
+
+def _check_kind(head: Head, choices: Choices) -> None:
+    """What the four outputs of --add-nms cannot hold, or its NMS would get wrong."""
+    if head.field("class"):
+        raise refusal(head, "Its rows are final and need no NMS.", "Run without --add-nms.")
+    if head.activation and head.has_queries:
+        raise refusal(head, "Its rows are queries with logits, and need no NMS.", _END_TO_END)
     for field in head.fields:
         if field.role in _EXTRAS:
-            raise _refusal(
-                head,
-                f"Its rows hold {_EXTRAS[field.role]}, which --add-nms would take for scores.",
-                _END_TO_END,
-            )
-    if head.box_format in ("yolox", "encoded") and box_coding is None:
-        raise _refusal(
+            problem = f"Its rows hold {_EXTRAS[field.role]}, which --add-nms has no output for."
+            raise refusal(head, problem, _END_TO_END)
+    if head.box_format in ("yolox", "encoded") and choices.box_format is None:
+        raise refusal(
             head,
             "Its boxes come straight from a layer, and are not decoded.",
             f"{_END_TO_END if head.grids else 'Export the model with its decoding.'} If they are "
@@ -81,33 +83,53 @@ def _refuse_what_it_would_get_wrong(head: Head, box_coding: str | None) -> None:
         )
 
 
-def _refuse_another_coding(head: Head, box_coding: str | None) -> None:
-    """A size that is added to an anchor's looks like a corner, so this is the user's to settle."""
-    shown = _CODINGS.get(head.box_format or "")
+def _with_coding(head: Head, choices: Choices) -> Head:
+    """A size that is added to an anchor's looks like a corner, so that is the user's to settle."""
     usual = "center" if len(head.outputs) == 1 else "corners"
-    if box_coding is None and shown not in (None, usual):
-        raise _refusal(
+    if head.box_format is None:
+        return replace(head, box_format=_CODINGS[usual])
+    if choices.box_format is None and head.box_format != _CODINGS[usual]:
+        shown = "corners" if usual == "center" else "center"
+        raise refusal(
             head,
             f"The default for such outputs is --box-coding {usual}.",
             f"Add --box-coding {shown} if the reading is right, or else --box-coding {usual}.",
         )
+    return head
 
 
-def _layout_of(head: Head) -> str:
-    outputs = {
-        tuple(field.role for field in head.fields if field.output == name): name
-        for name in head.outputs
-    }
-    columns = {(roles, name in head.channels_first) for roles, name in outputs.items()}
-    known = {
-        "yolov8": {(("box", "score"), True)},
-        "yolov8-transposed": {(("box", "score"), False)},
-        "yolov5": {(("box", "objectness", "score"), False)},
-        "separate": {(("box",), False), (("score",), False)},
-        "separate-transposed": {(("box",), False), (("score",), True)},
-    }
-    for layout, expected in known.items():
-        if columns == expected:
-            return layout
-    cure = f"If that reading is wrong, name one with --layout: {', '.join(known)}."
-    raise _refusal(head, "--add-nms has no such layout.", cure)
+def _listed(outputs: list[Value]) -> str:
+    return ", ".join(
+        f"'{value.name}' {[d if isinstance(d, int) else '?' for d in value.shape or ()]}"
+        for value in outputs
+    )
+
+
+def _named_head(outputs: list[Value], name: str) -> Head:
+    if len(outputs) > 2 or not all(value.is_float and value.rank == 3 for value in outputs):
+        raise BadInput(
+            f"--layout needs one head, or boxes and scores, each with three axes. The outputs are "
+            f"{_listed(outputs)}. Cut the model down to those with `polygraphy surgeon extract`."
+        )
+    layout = LAYOUTS[name]
+    for boxes, scores in ((outputs[0], outputs[-1]), (outputs[-1], outputs[0])):
+        if columns := _score_columns(boxes, scores, layout):
+            return layout.head(boxes.name, scores.name, boxes is scores, columns)
+    raise BadInput(
+        f"The outputs {_listed(outputs)} do not fit --layout {name}. Choose from: {_LAYOUTS}."
+    )
+
+
+def _score_columns(boxes: Value, scores: Value, layout: Layout) -> int | None:
+    """The width of the output with the scores, if the two fit the layout."""
+    _, *lengths = scores.shape or ()
+    anchors, columns = lengths[::-1] if layout.channels_first else lengths
+    if (boxes is scores) != (layout.first_score > 0):
+        return None
+    if not isinstance(columns, int):
+        return OPEN_END
+    if boxes is scores:
+        return columns if columns > layout.first_score else None
+    _, rows, width = boxes.shape or ()
+    is_open = isinstance(rows, str) and isinstance(anchors, str)
+    return columns if width == 4 and (rows == anchors or is_open) else None

@@ -6,9 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from trtsurgeon.heads.head import Head
 from trtsurgeon.heads.metadata import Declared
-from trtsurgeon.heads.pipeline import Selection
+from trtsurgeon.pipeline import Head, Selection
 
 IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
 _EVERY_CANDIDATE = 0.001  # the threshold of a validation

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from trtsurgeon.heads.head import Role
+from trtsurgeon.pipeline import Role
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,8 @@
-"""What a network takes: its image, how that is prepared, and inputs that never change."""
+"""What a network takes: its image, and inputs that never change."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 from onnx import helper
@@ -12,21 +10,10 @@ from onnx import helper
 from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Model, Tensors, Value
 from trtsurgeon.graph.inference import analyse
-from trtsurgeon.heads.choices import Choices, read_normalisation
-from trtsurgeon.heads.libraries import IMAGENET
 from trtsurgeon.heads.metadata import Declared
-from trtsurgeon.heads.pipeline import FixedInput, Preparation
+from trtsurgeon.pipeline import FixedInput, Preparation
 
 TARGET_SIZES = "orig_target_sizes"
-_IMAGENET_FLAGS = " ".join(f"--{k} {','.join(map(str, v))}" for k, v in IMAGENET.items())
-_PREPARATION_CURE = (
-    "Add --resize letterbox, top-left or stretch, and --pixel-max 1 or 255; also --bgr, --mean "
-    "and --std if it was trained with them. For example:\n"
-    "  YOLOv5 to v7                --resize letterbox --pixel-max 1\n"
-    "  RT-DETR, D-FINE, darknet    --resize stretch --pixel-max 1\n"
-    f"  Deformable DETR, RF-DETR    --resize stretch --pixel-max 1 {_IMAGENET_FLAGS}\n"
-    "  UltraFace                   --resize stretch --pixel-max 255 --mean 127 --std 128"
-)
 
 
 @dataclass(frozen=True)
@@ -42,6 +29,14 @@ class NetworkInputs:
         """The least that it takes."""
         length = (self.image.shape or ())[0]
         return length if isinstance(length, int) else 1
+
+    @property
+    def blank(self) -> Preparation:
+        """With what the input settles, and nothing chosen yet."""
+        name, dtype = self.image.name, str(np.dtype(self.image.dtype))
+        return Preparation(
+            name, self.height, self.width, "stretch", channels_last=self.channels_last, dtype=dtype
+        )
 
     def blank_feed(self) -> Tensors:
         sides = self.height, self.width
@@ -109,36 +104,4 @@ def _fixed(value: Value, height: int, width: int) -> FixedInput:
     raise BadInput.of(
         f"Besides its image the model takes '{value.name}', which a frame does not give.",
         "Export it with the image as its only input.",
-    )
-
-
-def choose_preparation(
-    inputs: NetworkInputs, defaults: Mapping[str, Any], choices: Choices
-) -> Preparation:
-    """`defaults` are its library's, if the model shows which that is."""
-    # A graph that scales its own pixels does not take them as its library's others do.
-    if any(node.is_op("Add", "Sub", "Mul", "Div") for node in inputs.image.consumers):
-        defaults = {}
-    given = choices.given
-    pixel_max = choices.pixel_max or defaults.get("pixel_max")
-    mean, std = read_normalisation(choices.mean, choices.std, pixel_max)
-    if not defaults and not ("resize" in given and (pixel_max or mean or std)):
-        raise BadInput.of("The model does not say how its images are prepared.", _PREPARATION_CURE)
-    settings = dict(defaults) | {n: given[n] for n in ("resize", "bgr", "pixel_max") if n in given}
-    for name, numbers in (("mean", mean), ("std", std)):
-        if len(numbers) not in (0, 1, 3):
-            raise BadInput(f"--{name} has {len(numbers)} numbers. Give one, or three.")
-        if numbers:
-            settings[name] = numbers * (3 // len(numbers))
-        elif name in defaults and (pixel_max or 1) != defaults.get("pixel_max", 1):
-            raise BadInput(
-                f"The default --{name} does not fit this --pixel-max. Give --{name} too."
-            )
-    return Preparation(
-        inputs.image.name,
-        inputs.height,
-        inputs.width,
-        channels_last=inputs.channels_last,
-        dtype=str(np.dtype(inputs.image.dtype)),
-        **settings,
     )

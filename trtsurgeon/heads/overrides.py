@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 from typing import Any, get_args
 
 from trtsurgeon.errors import BadInput
-from trtsurgeon.heads.head import BOX_FORMATS, BoxFormat, Field, Head, Role
+from trtsurgeon.pipeline import BOX_FORMATS, Field, Head, Role
+from trtsurgeon.pipeline.head import BoxFormat
 
 _ROLES: tuple[Role, ...] = get_args(Role)
 _SPELLING = (

@@ -14,9 +14,10 @@ from trtsurgeon.graph import Model, Node, Shape, Value
 from trtsurgeon.heads import columns as roles
 from trtsurgeon.heads.columns import LAYERS, Column, assign, having
 from trtsurgeon.heads.grouping import Selected, selected_groups
-from trtsurgeon.heads.head import Field, Head, fields_of
 from trtsurgeon.heads.metadata import Declared
 from trtsurgeon.heads.tracing import SELECTING, Tracer, feeds_a_layer
+from trtsurgeon.pipeline import Field, Head
+from trtsurgeon.pipeline.head import fields_of
 
 _WIDEST_ROW = 4096  # wider ones are not traced column by column
 

@@ -12,15 +12,16 @@ from onnx import TensorProto, helper
 from trtsurgeon import ops
 from trtsurgeon.engine.frames import describe_range, takes_frame
 from trtsurgeon.graph import Array, Dim
-from trtsurgeon.heads.pipeline import FRAMES, Pipeline
-from trtsurgeon.heads.resizing import place, resize
 from trtsurgeon.inputs.samples import Inputs, Picture, Sample, tensor_samples
 from trtsurgeon.lowering.profiles import Lengths, Profile, ShapesLike
+from trtsurgeon.pipeline import FRAMES, FramePipeline
+from trtsurgeon.pipeline.preparation import place
+from trtsurgeon.pipeline.resizing import resize
 from trtsurgeon.progress import log
 
 
 def photo_frames(
-    files: Sequence[Path], pipeline: Pipeline, batch: int, profile: Profile | None
+    files: Sequence[Path], pipeline: FramePipeline, batch: int, profile: Profile | None
 ) -> Iterator[Sample]:
     """Each photo at its own size. The rest of a batch, which has one size, is its mirror image."""
     from trtsurgeon.inputs.image_files import read_image  # Pillow is slow to import
@@ -44,7 +45,7 @@ def photo_frames(
 
 
 def tensor_frames(
-    pipeline: Pipeline,
+    pipeline: FramePipeline,
     batch: Dim,
     inputs: Inputs,
     shapes: ShapesLike,
@@ -60,7 +61,7 @@ def tensor_frames(
         yield replace(sample, pictures=tuple(pictures))
 
 
-def _picture(title: str, pixels: Array, pipeline: Pipeline) -> Picture:
+def _picture(title: str, pixels: Array, pipeline: FramePipeline) -> Picture:
     return Picture(title, pixels, place(pixels.shape[0], pixels.shape[1], pipeline.preparation))
 
 

@@ -11,9 +11,6 @@ from PIL import Image, ImageOps
 
 from trtsurgeon.errors import BadInput
 from trtsurgeon.files import require_file
-from trtsurgeon.graph import Array
-from trtsurgeon.heads import resizing
-from trtsurgeon.heads.pipeline import Preparation
 
 _FORMATS = ("JPEG", "PNG", "BMP", "WEBP", "TIFF", "PPM", "GIF")
 
@@ -67,10 +64,3 @@ def read_image(path: Path) -> Image.Image:
             image = Image.fromarray(np.rint(deep / 257).astype(np.uint8))
         white = Image.new("RGBA", image.size, "white")
         return Image.alpha_composite(white, image.convert("RGBA")).convert("RGB")
-
-
-def fit(image: Image.Image, height: int, width: int, letterbox: bool, grey: bool) -> Array:
-    """[height, width, channels]: stretched, or else scaled whole and centred."""
-    preparation = Preparation("", height, width, "letterbox" if letterbox else "stretch")
-    pixels, _ = resizing.fit(np.asarray(image), preparation)
-    return np.asarray(Image.fromarray(pixels).convert("L"))[..., None] if grey else pixels

@@ -1,4 +1,4 @@
-"""Which inputs of a model are images, and pixels as those inputs want them."""
+"""Which inputs of a model are images."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ import numpy as np
 
 from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Array, Value
-from trtsurgeon.heads.choices import Numbers, read_normalisation
 from trtsurgeon.lowering.profiles import Lengths, describe_shape
+from trtsurgeon.pipeline import Preparation
 
 
 @dataclass(frozen=True)
@@ -36,12 +36,14 @@ class ImageInput:
                 return cls(value, True, batch, channels, first, middle)
         return None
 
-    def stack(self, pictures: Sequence[Array]) -> Array:
-        """From [height, width, channels] each."""
-        batch = (
-            np.stack(pictures) if self.channels_last else np.stack(pictures).transpose(0, 3, 1, 2)
+    def blank(self, height: int, width: int) -> Preparation:
+        """With what the input settles, and nothing chosen yet."""
+        return Preparation(
+            *(self.value.name, height, width, "stretch"),
+            channels_last=self.channels_last,
+            dtype=str(np.dtype(self.value.dtype)),
+            grey=self.channels == 1,
         )
-        return np.ascontiguousarray(batch if self.batch else batch[0], self.value.dtype)
 
     def unstack(self, array: Array) -> list[Array]:
         batch = array if self.batch else array[None]
@@ -62,48 +64,3 @@ def no_image_input(inputs: Sequence[Value]) -> BadInput:
         f"--images needs an input with 3 channels or 1, first or last, and the model takes "
         f"{listed}. If the channels are open, give them with --shapes; otherwise use --inputs."
     )
-
-
-@dataclass(frozen=True)
-class Preprocessing:
-    """(pixel / 255 * pixel_max - mean) / std, in the model's order of channels."""
-
-    mean: tuple[float, ...]
-    std: tuple[float, ...]
-    pixel_max: int | None
-    bgr: bool
-    letterbox: bool
-
-    @classmethod
-    def of(
-        cls, mean: Numbers, std: Numbers, pixel_max: int | None, bgr: bool, letterbox: bool
-    ) -> Preprocessing:
-        means, stds = read_normalisation(mean, std, pixel_max)
-        return cls(means, stds, pixel_max, bgr, letterbox)
-
-    def check(self, image: ImageInput) -> None:
-        name, dtype = image.value.name, image.value.dtype
-        for flag, numbers in (("--mean", self.mean), ("--std", self.std)):
-            if len(numbers) not in (0, 1, image.channels):
-                raise BadInput(
-                    f"{flag} has {len(numbers)} numbers. Give one, or one for each of the "
-                    f"{image.channels} channels of '{name}'."
-                )
-        if image.value.is_float:
-            return
-        if not np.can_cast(np.uint8, np.dtype(dtype)):
-            raise BadInput(f"'{name}' is {dtype}, which cannot hold pixels. Use --inputs.")
-        if self.mean or self.std or self.pixel_max == 1:
-            raise BadInput(
-                f"'{name}' is {dtype}, so it takes pixels as they are. "
-                "Leave out --mean, --std and --pixel-max."
-            )
-
-    def apply(self, pixels: Array, image: ImageInput) -> Array:
-        pixels = pixels[..., ::-1] if self.bgr else pixels
-        if not image.value.is_float:
-            return pixels
-        scaled: Array = pixels / (255 / (self.pixel_max or 1))
-        scaled -= self.mean or 0
-        scaled /= self.std or 1
-        return scaled

@@ -8,14 +8,20 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from trtsurgeon.errors import BadInput
 from trtsurgeon.files import PathLike
 from trtsurgeon.graph import Array, Model, Tensors
-from trtsurgeon.heads.resizing import Placement
+from trtsurgeon.heads import read_heads
+from trtsurgeon.heads.choices import Choices
+from trtsurgeon.heads.preparing import choose_preparation, library_preparation
 from trtsurgeon.inputs.generate import generate_inputs
-from trtsurgeon.inputs.image_inputs import Preprocessing, find_image_inputs, no_image_input
+from trtsurgeon.inputs.image_inputs import find_image_inputs, no_image_input
 from trtsurgeon.inputs.input_files import given_inputs
 from trtsurgeon.lowering.profiles import Lengths, ShapesLike, checked_shapes
+from trtsurgeon.pipeline import Placement
+from trtsurgeon.pipeline.preparation import fit, scale
 
 Inputs = PathLike | Mapping[str, Any] | None
 _SHORTEST_SIDE = 8  # anything narrower is a list, of boxes or of scores for three classes
@@ -58,20 +64,20 @@ def tensor_samples(
 def image_samples(
     model: Model,
     files: Sequence[Path],
-    preprocessing: Preprocessing,
+    choices: Choices,
     inputs: Inputs,
     shapes: ShapesLike,
     usual: Mapping[str, Lengths],
 ) -> Iterator[Sample]:
     """A batch at a time. The last is filled up with its own images again."""
-    from trtsurgeon.inputs.image_files import fit, read_image  # Pillow is slow to import
+    from trtsurgeon.inputs.image_files import read_image  # Pillow is slow to import
 
     wanted = model.graph.fed_inputs
     images = find_image_inputs(wanted, {**usual, **checked_shapes(shapes, "--shapes", wanted)})
     if not images:
         raise no_image_input(wanted)
-    for image in images:
-        preprocessing.check(image)
+    heads = read_heads(model)
+    known = {image: library_preparation(model, heads, image.value) for image in images}
     others = _other_inputs(model, {image.value.name for image in images}, inputs)
     slots = sum(image.batch or 1 for image in images)
     for start in range(0, len(files), slots):
@@ -79,13 +85,16 @@ def image_samples(
         feed, pictures = dict(others), list[Picture]()
         for image in images:
             places = range(len(pictures), len(pictures) + (image.batch or 1))
-            photos = [read_image(batch[place % len(batch)]) for place in places]
+            photos = [np.asarray(read_image(batch[place % len(batch)])) for place in places]
             size = (
-                image.height or _in_strides(photos[0].height, model),
-                image.width or _in_strides(photos[0].width, model),
+                image.height or _in_strides(photos[0].shape[0], model),
+                image.width or _in_strides(photos[0].shape[1], model),
             )
-            fitted = [fit(p, *size, preprocessing.letterbox, image.channels == 1) for p in photos]
-            feed[image.value.name] = image.stack([preprocessing.apply(p, image) for p in fitted])
+            defaults = known[image] or {"resize": "stretch"}
+            preparation = choose_preparation(image.blank(*size), defaults, choices)
+            fitted = [fit(photo, preparation)[0] for photo in photos]
+            stack = np.stack([scale(pixels, preparation) for pixels in fitted])
+            feed[image.value.name] = stack if image.batch else stack[0]
             for place, pixels in zip(places, fitted, strict=True):
                 name = batch[place % len(batch)].name
                 pictures.append(Picture(name if place < len(batch) else f"{name} (again)", pixels))

@@ -24,9 +24,9 @@ from trtsurgeon.errors import SurgeonError
 from trtsurgeon.graph import Model, Node, Tensors
 from trtsurgeon.graph.convert import to_proto
 from trtsurgeon.graph.storage import read_proto
-from trtsurgeon.heads.pipeline import PIPELINE_KEY
 from trtsurgeon.lowering.patterns import patterns_for
 from trtsurgeon.ops.base import HALF_MAX
+from trtsurgeon.pipeline.steps import END_TO_END_KEY
 from trtsurgeon.progress import log
 from trtsurgeon.rules.standard import standard_model
 from trtsurgeon.state import Snapshot
@@ -66,7 +66,7 @@ def _in_the_model(original: Path, path: Path, trial: Trial) -> Fault | None:
     if not wrong:
         return None
     not_its_own = f"Check that {path} was made from {original}."
-    if PIPELINE_KEY in side.metadata:  # its steps have no nodes in the original to be set against
+    if END_TO_END_KEY in side.metadata:  # its steps have no nodes in the original to be set against
         finding = f"{path} differs on the CPU already: in '{wrong[0].name}', {wrong[0].detail}."
         return Fault("model", (), finding, not_its_own)
     departure = first_departure(

@@ -10,7 +10,7 @@ from typing import Literal
 
 import numpy as np
 
-from trtsurgeon.graph import Array
+from trtsurgeon.pipeline.arrays import Array
 
 Role = Literal[
     "box",
@@ -29,6 +29,7 @@ Role = Literal[
 # regression that the graph does not decode.
 BoxFormat = Literal["xyxy", "yxyx", "cxcywh", "yolox", "encoded"]
 BOX_FORMATS: tuple[BoxFormat, ...] = ("xyxy", "yxyx", "cxcywh")
+OPEN_END = 2**31 - 1  # where a field stops that takes the rest of an output of unknown width
 
 
 @dataclass(frozen=True)
@@ -119,5 +120,7 @@ class Head:
     def _spelled(self, field: Field) -> str:
         if field.role == "keypoint":
             return f"keypoint:{field.width // self.keypoint_width}x{self.keypoint_width}"
+        if field.stop == OPEN_END:
+            return f"{field.role}:CLASSES"
         is_implied = field.width == 1 or field.role in ("box", "mask")
         return field.role if is_implied else f"{field.role}:{field.width}"

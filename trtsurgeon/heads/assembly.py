@@ -1,4 +1,4 @@
-"""Putting a pipeline's steps around a network, so that it goes from frames to results."""
+"""Putting a pipeline's steps around a network."""
 
 from __future__ import annotations
 
@@ -7,9 +7,12 @@ import numpy as np
 from trtsurgeon import ops
 from trtsurgeon.graph import Builder, Model, Value
 from trtsurgeon.graph.convert import value_info
+from trtsurgeon.graph.evaluate import MOVES
 from trtsurgeon.graph.inference import analyse
 from trtsurgeon.heads.decoding import Decoder
-from trtsurgeon.heads.pipeline import FILL, FRAMES, Pipeline
+from trtsurgeon.pipeline import FRAMES, FramePipeline, Pipeline
+from trtsurgeon.pipeline.preparation import FILL
+from trtsurgeon.pipeline.steps import END_TO_END_KEY
 from trtsurgeon.rules.base import Replaced
 
 _FITS = {
@@ -17,27 +20,36 @@ _FITS = {
     "top-left": ops.Letterbox.TOP_LEFT,
     "stretch": ops.Letterbox.STRETCH,
 }
+_HOLDING = (*MOVES, "Cast", "Constant", "ConstantOfShape", "Loop", "Pad", ops.PrototypeMasks.kind())
 
 
-def make_end_to_end(model: Model, pipeline: Pipeline) -> list[Replaced]:
-    graph = model.graph
-    frames, placement = _take_frames(model, pipeline)
+def add_pipeline(model: Model, pipeline: Pipeline) -> list[Replaced]:
+    graph, steps, inputs, placement = model.graph, [], {}, None
+    if isinstance(pipeline, FramePipeline):
+        inputs[FRAMES], placement = _take_frames(model, pipeline)
+        steps.append(Replaced("frames", ops.Letterbox.op_type, (pipeline.preparation.input,)))
     decoder = Decoder(Builder(graph, "results"), pipeline, placement)
     results = decoder.results()
     graph.outputs.clear()
     graph.outputs.extend(results.values())
     graph.tidy()
-    _name(model, {FRAMES: frames, **results})
+    _name(model, inputs | results)
     analyse(graph)
     pipeline.write(model.metadata)
-    steps = [Replaced("frames", ops.Letterbox.op_type, (pipeline.preparation.input,))]
     steps.append(Replaced("nms", decoder.selector.op_type, tuple(pipeline.head.outputs)))
     if pipeline.head.prototypes:
         steps.append(Replaced("masks", ops.PrototypeMasks.op_type, (pipeline.head.prototypes,)))
     return steps
 
 
-def _take_frames(model: Model, pipeline: Pipeline) -> tuple[Value, Value]:
+def computes_in_half(model: Model) -> bool:
+    """An end-to-end model's masks are stored in half at any precision."""
+    holding = _HOLDING if END_TO_END_KEY in model.metadata else ()
+    nodes = (node for node in model.graph.walk() if not node.is_op(*holding))
+    return any(value.dtype == np.float16 for node in nodes for value in node.outputs)
+
+
+def _take_frames(model: Model, pipeline: FramePipeline) -> tuple[Value, Value]:
     """The new input, and where its frames lie in the network's."""
     graph, preparation = model.graph, pipeline.preparation
     inputs = {value.name: value for value in graph.fed_inputs}

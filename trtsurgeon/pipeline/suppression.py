@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from trtsurgeon.graph import Array
+from trtsurgeon.pipeline.arrays import Array
 
 Overlap = Callable[[Array, Array], Array]
 _TINY = 1e-7

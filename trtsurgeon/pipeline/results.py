@@ -1,23 +1,21 @@
-"""An end-to-end model's outputs, and each frame's results."""
+"""The outputs of a model with a pipeline in it, and each image's results."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 
-from trtsurgeon.graph import Array, Model, Tensors
-from trtsurgeon.graph.evaluate import MOVES
-from trtsurgeon.heads.head import Field, Head
-from trtsurgeon.heads.pipeline import PIPELINE_KEY, Pipeline
-from trtsurgeon.heads.resizing import Placement
-from trtsurgeon.ops import PrototypeMasks
-from trtsurgeon.ops.added_nms import OUTPUT_NAMES
+from trtsurgeon.pipeline.arrays import Array, Tensors
+from trtsurgeon.pipeline.head import Field, Head
+from trtsurgeon.pipeline.preparation import Placement
+from trtsurgeon.pipeline.steps import Pipeline
 
-COUNT, BOXES, SCORES, CLASSES = OUTPUT_NAMES
+COUNT, BOXES = "num_detections", "detection_boxes"
+SCORES, CLASSES = "detection_scores", "detection_classes"
 KEYPOINTS, MASKS = "detection_keypoints", "detection_masks"
-_HOLDING = (*MOVES, "Cast", "Constant", "ConstantOfShape", "Loop", "Pad", PrototypeMasks.kind())
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,19 +34,33 @@ class Detections:
     def __len__(self) -> int:
         return len(self.scores)
 
+    def are_shown(self) -> Array:
+        """False for each detection with an empty mask, which a model drops."""
+        if self.masks is None:
+            return np.ones(len(self), bool)
+        return np.asarray(self.masks.any((1, 2)))
+
+    def where(self, kept: Array) -> Detections:
+        """Those for which the booleans hold."""
+        if kept.all():  # a copy of the masks is costly
+            return self
+        names = None if self.names is None else tuple(compress(self.names, kept))
+        arrays = {k: a[kept] for k, a in vars(self).items() if isinstance(a, np.ndarray)}
+        return replace(self, names=names, **arrays)  # type: ignore[arg-type]
+
     @classmethod
     def of(
         cls, rows: Mapping[str, Array], pipeline: Pipeline, placement: Placement | None = None
     ) -> Detections:
         """From one frame's rows of each output, without padding. It keeps no view of them."""
-        masks = rows.get(MASKS)
+        masks, preparation = rows.get(MASKS), pipeline.preparation
         return cls(
             rows[BOXES].copy(),
             rows[SCORES].copy(),
             rows[CLASSES].copy(),
             class_names(rows[CLASSES], pipeline.head),
             rows[KEYPOINTS].copy() if KEYPOINTS in rows else None,
-            None if masks is None else as_booleans(masks, pipeline.preparation.width),
+            as_booleans(masks, preparation.width) if masks is not None and preparation else None,
             placement.window if placement and masks is not None else None,
         )
 
@@ -76,7 +88,7 @@ def unpack(outputs: Mapping[str, Array], pipeline: Pipeline) -> list[Detections]
 
 
 def pad(found: Sequence[Detections], pipeline: Pipeline) -> Tensors:
-    """As an end-to-end model gives them, but with masks as booleans."""
+    """As a rewritten model gives them, but with masks as booleans."""
     outputs = {COUNT: np.array([[len(each)] for each in found], np.int32)}
     fields = {BOXES: "boxes", SCORES: "scores", CLASSES: "classes"}
     for name, field in (fields | {KEYPOINTS: "keypoints", MASKS: "masks"}).items():
@@ -90,14 +102,14 @@ def pad(found: Sequence[Detections], pipeline: Pipeline) -> Tensors:
 
 
 def results_head(pipeline: Pipeline) -> Head:
-    """What the columns of an end-to-end model's outputs are."""
+    """What the columns of a rewritten model's outputs are."""
     fields = [Field(BOXES, "box", 0, 4)]
     if pipeline.is_rotated:
         fields.append(Field(BOXES, "angle", 4, 5))
     fields += [Field(SCORES, "score", 0, 1), Field(CLASSES, "class", 0, 1)]
     if points := pipeline.head.field("keypoint"):
         fields.append(Field(KEYPOINTS, "keypoint", 0, points.width))
-    if pipeline.has_masks:
+    if pipeline.has_masks and pipeline.preparation:
         pixels = pipeline.preparation.height * pipeline.preparation.width
         fields.append(Field(MASKS, "mask", 0, pixels))
     return Head(
@@ -109,10 +121,3 @@ def results_head(pipeline: Pipeline) -> Head:
         count=COUNT,
         class_names=pipeline.head.class_names,
     )
-
-
-def computes_in_half(model: Model) -> bool:
-    """An end-to-end model's masks are stored in half at any precision."""
-    holding = _HOLDING if PIPELINE_KEY in model.metadata else ()
-    nodes = (node for node in model.graph.walk() if not node.is_op(*holding))
-    return any(value.dtype == np.float16 for node in nodes for value in node.outputs)

@@ -1,0 +1,225 @@
+"""A pipeline's steps in plain numpy. Rewritten models are checked against these.
+
+For one image they are `candidates`, then `select`, then `finish`. `detections` does all three.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from trtsurgeon.pipeline.arrays import Array, Tensors
+from trtsurgeon.pipeline.head import Head, Role
+from trtsurgeon.pipeline.masks import Patch, full_masks, mask_patches
+from trtsurgeon.pipeline.preparation import Placement, prepare
+from trtsurgeon.pipeline.results import Detections, class_names
+from trtsurgeon.pipeline.steps import FramePipeline, Pipeline
+from trtsurgeon.pipeline.suppression import Overlap, iou, prob_iou, suppress
+
+
+class Picks(NamedTuple):
+    """Places in `Candidates.scores`."""
+
+    anchors: Array
+    columns: Array
+
+    def at(self, places: Array | slice) -> Picks:
+        return Picks(self.anchors[places], self.columns[places])
+
+
+@dataclass(frozen=True, eq=False)
+class Candidates:
+    """Every row of one image's head, in FP32 and in the network's pixels."""
+
+    boxes: Array  # [N, 4] as corners; or [N, 5] as cx, cy, w, h, radians
+    scores: Array  # [N, C], after activation and objectness. A background column is -inf
+    labels: Array | None = None  # [N], where each row names its class; C is then 1
+    keypoints: Array | None = None  # [N, K, D]
+    coefficients: Array | None = None  # [N, P]
+    prototypes: Array | None = None  # [P, h, w]
+
+    def classes(self, picks: Picks) -> Array:
+        classes = picks.columns if self.labels is None else self.labels[picks.anchors]
+        return classes.astype(np.int32)
+
+
+def network_feed(
+    frames: Sequence[Array], pipeline: FramePipeline
+) -> tuple[Tensors, list[Placement]]:
+    images, placements = zip(*(prepare(f, pipeline.preparation) for f in frames), strict=True)
+    feed = {fixed.name: fixed.array(len(frames)) for fixed in pipeline.fixed_inputs}
+    return feed | {pipeline.preparation.input: np.stack(images)}, list(placements)
+
+
+def detections(
+    outputs: Mapping[str, Array], pipeline: Pipeline, placements: Sequence[Placement] | None = None
+) -> list[Detections]:
+    """Each image's, from the network's outputs. With `placements`, only of that many images."""
+    images = len(outputs[pipeline.head.outputs[0]])
+    found = []
+    for image, placement in enumerate(placements or [None] * images):
+        rows = candidates(outputs, pipeline, image)
+        each = finish(rows, select(rows, pipeline, placement), pipeline, placement)
+        found.append(each.where(each.are_shown()))
+    return found
+
+
+def candidates(outputs: Mapping[str, Array], pipeline: Pipeline, image: int = 0) -> Candidates:
+    head = pipeline.head
+    own = {name: outputs[name][image : image + 1] for name in head.outputs}
+
+    def optional(role: Role) -> Array | None:
+        return columns(own, head, role)[0] if head.field(role) else None
+
+    scores, labels, keypoints = class_scores(own, head)[0], optional("class"), optional("keypoint")
+    if head.background is not None:
+        scores[:, head.background] = -np.inf
+    if keypoints is not None:
+        points = keypoints.shape[1] // head.keypoint_width
+        keypoints = keypoints.reshape(-1, points, head.keypoint_width)
+        keypoints[..., :2] *= _units(pipeline)
+    return Candidates(
+        _boxes(own, pipeline),
+        scores,
+        None if labels is None else labels[:, 0],
+        keypoints,
+        optional("coefficient"),
+        outputs[head.prototypes][image].astype(np.float32) if head.prototypes else None,
+    )
+
+
+def select(
+    rows: Candidates,
+    pipeline: Pipeline,
+    placement: Placement | None = None,
+    ranks: Array | None = None,
+) -> Picks:
+    """Best first. `ranks` stand in for the scores where they are set against each other."""
+    selection, ranks = pipeline.selection, rows.scores if ranks is None else ranks
+    passes = rows.scores > np.float32(selection.score_threshold)
+    if selection.best_class:
+        passes &= np.arange(ranks.shape[1]) == np.where(passes, ranks, -np.inf).argmax(1)[:, None]
+    picks = Picks(*np.nonzero(passes))
+    picks = picks.at(np.argsort(-ranks[picks], kind="stable"))
+    if selection.suppression is None:
+        return picks.at(slice(selection.max_detections))
+    boxes, overlap = nms_geometry(rows.boxes[picks.anchors], pipeline, placement)
+    kept = suppress(
+        boxes,
+        np.zeros_like(picks.columns) if selection.class_agnostic else rows.classes(picks),
+        overlap,
+        selection.iou_threshold,
+        selection.max_detections,
+        fast=selection.suppression == "fast",
+    )
+    return picks.at(kept)
+
+
+def nms_geometry(
+    boxes: Array, pipeline: Pipeline, placement: Placement | None = None
+) -> tuple[Array, Overlap]:
+    """Candidates' boxes as the NMS sees them, and how it measures their overlap."""
+    if offset := pipeline.selection.pixel_offset:
+        return to_frame(boxes, placement, clip=False), partial(iou, pixel_offset=offset)
+    return boxes, prob_iou if pipeline.is_rotated else iou
+
+
+def finish(
+    rows: Candidates,
+    picks: Picks,
+    pipeline: Pipeline,
+    placement: Placement | None = None,
+    with_masks: bool = True,
+) -> Detections:
+    """A result for each of any picks, also for those with an empty mask, which a model drops."""
+    clip, classes, boxes = pipeline.selection.clip, rows.classes(picks), rows.boxes[picks.anchors]
+    keypoints = None if rows.keypoints is None else rows.keypoints[picks.anchors]
+    if keypoints is not None and placement:
+        keypoints[..., :2] = placement.to_frame(keypoints[..., :2], clip)
+    masks = None
+    if with_masks and pipeline.has_masks:
+        masks = full_masks(patches(rows, picks.anchors, pipeline), _size(pipeline))
+    return Detections(
+        to_frame(boxes, placement, clip),
+        rows.scores[picks],
+        classes,
+        class_names(classes, pipeline.head),
+        keypoints,
+        masks,
+        placement.window if placement and masks is not None else None,
+    )
+
+
+def patches(rows: Candidates, anchors: Array, pipeline: Pipeline, margin: float = 0) -> list[Patch]:
+    """These anchors' mask logits inside their boxes, which `margin` widens by so many pixels."""
+    assert rows.prototypes is not None
+    assert rows.coefficients is not None
+    boxes = rows.boxes[anchors] + np.array([-margin, -margin, margin, margin], np.float32)
+    return mask_patches(rows.prototypes, rows.coefficients[anchors], boxes, _size(pipeline))
+
+
+def to_frame(boxes: Array, placement: Placement | None, clip: bool) -> Array:
+    if placement is None:
+        return boxes
+    if boxes.shape[1] == 5:
+        sizes = boxes[:, 2:4] / np.array(placement.gain, np.float32)
+        return np.hstack([placement.to_frame(boxes[:, :2]), sizes, boxes[:, 4:]])
+    return placement.to_frame(boxes.reshape(-1, 2, 2), clip).reshape(-1, 4)
+
+
+def columns(outputs: Mapping[str, Array], head: Head, role: Role) -> Array:
+    """[images, rows, columns] in FP32."""
+    field = head.field(role)
+    assert field is not None
+    array = outputs[field.output]
+    matrix = head.matrix(field.output, array)[:, field.start : field.stop]
+    return matrix.reshape(len(array), -1, matrix.shape[1]).astype(np.float32)
+
+
+def class_scores(outputs: Mapping[str, Array], head: Head) -> Array:
+    scores = columns(outputs, head, "score")
+    if head.activation == "sigmoid":
+        scores = np.exp(-np.logaddexp(np.float32(0), -scores))
+    elif head.activation == "softmax":
+        powers = np.exp(scores - scores.max(-1, keepdims=True))
+        scores = powers / powers.sum(-1, keepdims=True)
+    return scores * columns(outputs, head, "objectness") if head.field("objectness") else scores
+
+
+def cells(pipeline: Pipeline) -> tuple[Array, Array]:
+    """YOLOX's anchors: the column and the row of each, and its stride."""
+    places, strides = [], []
+    for rows, across in pipeline.head.grids:
+        places.append(np.indices((rows, across))[::-1].reshape(2, -1).T)
+        strides.append(np.full((rows * across, 1), _size(pipeline)[0] / rows))
+    return np.vstack(places).astype(np.float32), np.vstack(strides).astype(np.float32)
+
+
+def _size(pipeline: Pipeline) -> tuple[int, int]:
+    """The network's height and width. Only a pipeline with a preparation has steps that ask."""
+    assert pipeline.preparation is not None
+    return pipeline.preparation.height, pipeline.preparation.width
+
+
+def _units(pipeline: Pipeline) -> Array:
+    return np.array(_size(pipeline)[::-1] if pipeline.in_shares else (1, 1), np.float32)
+
+
+def _boxes(outputs: Mapping[str, Array], pipeline: Pipeline) -> Array:
+    """One image's, in the network's pixels: corners, or centre, size and angle."""
+    head = pipeline.head
+    boxes = columns(outputs, head, "box")[0]
+    boxes = boxes[:, [1, 0, 3, 2]] if head.box_format == "yxyx" else boxes
+    first, second = boxes[:, :2] * _units(pipeline), boxes[:, 2:] * _units(pipeline)
+    if pipeline.is_rotated:
+        return np.hstack([first, second, columns(outputs, head, "angle")[0]])
+    if head.box_format == "yolox":
+        places, strides = cells(pipeline)
+        first, second = (first + places) * strides, np.exp(second) * strides
+    if head.box_format in ("cxcywh", "yolox"):
+        first, second = first - second / 2, first + second / 2
+    return np.hstack([first, second])
