@@ -108,6 +108,8 @@ class Decoder:
         if value.rank != 3:
             width = self._width(field.output)
             value = self._b.reshape(value, *((0, width, -1) if axis == 1 else (0, -1, width)))
+        if not self._has_frames:  # the head stays in the model, where `evaluate` reads its units
+            return value, field.start, field.stop
         return _before_concat(value, axis, field.start, field.stop)
 
     def _typed(self, value: Value) -> Value:
