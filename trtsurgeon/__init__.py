@@ -6,6 +6,7 @@ Everything public is listed here. It is imported on first use, so that the comma
 from __future__ import annotations
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 from trtsurgeon.errors import BadInput, MachineLacks, SurgeonError
@@ -23,6 +24,9 @@ if TYPE_CHECKING:
     from trtsurgeon.commands.replace import ReplaceResult, replace
     from trtsurgeon.commands.restore import RestoreResult, restore
     from trtsurgeon.pipeline import Detections
+
+# onnxruntime reports to Microsoft unless this is set before it is imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 __version__ = "0.1.0"
 __all__ = [
