@@ -9,17 +9,22 @@ from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
+import onnx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import trtsurgeon
+from tests.support.graphs import save, session
+from tests.support.tiles import SIDE, tile_model
 from tests.support.triton import parse_config, type_name
 from tests.test_cli import cli
 from trtsurgeon.commands import export
 from trtsurgeon.engine import engine_files, machine
+from trtsurgeon.engine.batch_mixing import why_not_apart
 from trtsurgeon.engine.note import EngineNote
-from trtsurgeon.engine.running import EngineInfo, EngineTensor, describe_engine
+from trtsurgeon.engine.running import EngineInfo, EngineTensor, describe_engine, run_engine
 from trtsurgeon.engine.triton import Batching, find_batching, model_config
 from trtsurgeon.lowering.profiles import Profile
 
@@ -42,8 +47,11 @@ def rule(boxes=lambda n: (n, 9, 4)):
 
 @pytest.fixture
 def engine(monkeypatch):
-    def write(note=NOTE, name="model.engine"):
+    def write(note=NOTE, name="model.engine", mix=lambda images: images):
         def call(function, file, *shapes):
+            if function is run_engine:
+                images = shapes[0]["in:0"]
+                return {"count": np.ones(len(images), np.int32), "boxes": mix(images)[:, 0, :9, :4]}
             return interface(note=note) if function is describe_engine else rule()(*shapes)
 
         process = nullcontext(SimpleNamespace(call=call))
@@ -132,6 +140,7 @@ def test_a_scalar_is_refused():
     [
         ("models model.engine", "exists already"),
         ("models rtx.engine", "--runtime tensorrt"),
+        ("models embedded.engine --instances 2", "Build without --embed-plugins"),
         ("models model.engine --name ../up", "--name cannot take '../up'"),
         ("models model.engine --instances 0", "1 or more"),
         ("model.engine model.engine", "is a file"),
@@ -141,6 +150,7 @@ def test_a_scalar_is_refused():
 )
 def test_refusals_change_nothing(engine, line, message):
     engine(dataclasses.replace(NOTE, runtime="rtx"), "rtx.engine")
+    engine(dataclasses.replace(NOTE, embedded=True), "embedded.engine")
     trtsurgeon.export_triton("models", engine())
     before = files()
     assert message in cli(f"export triton {line}", 2)
@@ -154,3 +164,55 @@ def test_a_full_disk_leaves_nothing(engine, monkeypatch):
     monkeypatch.setattr(shutil, "copyfile", fail)
     assert "no room" in cli(f"export triton models {engine()}", 4)
     assert files() == ["model.engine"]
+
+
+@pytest.mark.parametrize(
+    ("mix", "cause"),
+    [
+        (lambda x: x - x.mean(0), "the other images"),
+        (lambda x: x / x.max(), "the other images"),
+        (lambda x: x + 1e-5 * x.min(), "the other images"),
+        (lambda x: x.cumsum(0), "the other images"),
+        (lambda x: x[::-1], "the other images"),
+        (lambda x: x / len(x), "the number of images"),
+        (lambda x: x + np.arange(len(x))[:, None, None, None], "its place"),
+        (lambda x: x * 0, "may mix images unseen"),
+    ],
+)
+def test_an_engine_that_is_not_shown_to_keep_images_apart_is_not_batched(engine, mix, cause):
+    result = trtsurgeon.export_triton("models", engine(mix=mix))
+    config = parse_config((result.model / "config.pbtxt").read_text())
+    assert (config.max_batch_size, config.HasField("dynamic_batching")) == (0, False)
+    assert cause in result.not_batched
+
+
+@pytest.mark.parametrize("mixes", [False, True])
+@pytest.mark.parametrize("step", ["add_nms", "end_to_end"])
+def test_behind_an_nms_that_finds_nothing_the_models_scores_show_it(step, mixes):
+    """onnxruntime stands in for the engine."""
+    model = onnx.load(tile_model(batch="N"))
+    if mixes:
+        stem = next(node for node in model.graph.node if node.name == "ra")
+        stem.op_type = "Softmax"
+        stem.attribute.append(onnx.helper.make_attribute("axis", 0))
+    path = trtsurgeon.replace(save(model), score_threshold=0.9999, **{step: True}).output
+    run = session(trtsurgeon.restore(path, "plain.onnx").output)
+    name, dtype, shape = ("images", "float32", (3, SIDE, SIDE)) if step == "add_nms" else ("frames", "uint8", (40, 50, 3))  # fmt: skip
+    inputs = [
+        EngineTensor(name, dtype, (-1, *shape), Profile((1, *shape), (1, *shape), (8, *shape)))
+    ]
+    assert "Put the model" in why_not_apart(inputs, 8, run, None)
+    obstacle = why_not_apart(inputs, 8, run, path)
+    assert "the other images" in obstacle if mixes else obstacle is None
+
+
+def test_an_rtx_engine_gets_the_command_that_builds_it_again():
+    trtsurgeon.replace(tile_model(batch="N"), end_to_end=True)
+    built = trtsurgeon.build(fp16=True, max_shapes="frames:4x64x64x3", runtime="rtx")
+    with pytest.raises(trtsurgeon.BadInput) as refusal:
+        trtsurgeon.export_triton("models")
+    before = EngineNote.from_file(built.engine)
+    built.engine.unlink()
+    command = str(refusal.value).split("`trtsurgeon ")[1].partition("`")[0]
+    cli(command.replace("--runtime tensorrt", "--runtime rtx"))
+    assert EngineNote.from_file(built.engine) == before

@@ -8,11 +8,18 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from trtsurgeon.engine.engine_files import find_engine
+from trtsurgeon.engine.batch_mixing import why_not_apart
+from trtsurgeon.engine.engine_files import find_engine, model_of
 from trtsurgeon.engine.machine import how_to_install, library_path
 from trtsurgeon.engine.note import EngineNote
 from trtsurgeon.engine.process import TensorRtProcess
-from trtsurgeon.engine.running import describe_engine, output_shapes
+from trtsurgeon.engine.running import (
+    EngineFile,
+    EngineInfo,
+    describe_engine,
+    output_shapes,
+    run_engine,
+)
 from trtsurgeon.engine.triton import Batching, find_batching, model_config
 from trtsurgeon.errors import BadInput
 from trtsurgeon.files import PathLike, write_failure
@@ -43,7 +50,7 @@ def export_triton(
     """Add an engine to the Triton model repository `folder`; by default the one last built here.
 
     `instances` copies of it run on each GPU. With `batching`, Triton joins requests if the engine
-    can take that.
+    can take that, and is shown to keep their images apart.
     """
     if instances < 1:
         raise BadInput("--instances must be 1 or more.")
@@ -56,7 +63,12 @@ def export_triton(
     if runtime == "rtx" and note is not None:
         raise BadInput(
             f"{file.path} was built by TensorRT-RTX, and Triton's TensorRT backend runs TensorRT. "
-            f"{how_to_install('tensorrt')} Then run `trtsurgeon build --runtime tensorrt`."
+            f"{how_to_install('tensorrt')} Then run `{_build_command(file.path, note)}`."
+        )
+    if instances > 1 and note is not None and note.embedded and note.plugins:
+        raise BadInput(
+            f"{file.path} has the plugin library inside, which Triton's one runtime for all "
+            "instances takes only once. Build without --embed-plugins, or leave out --instances."
         )
     target = Path(folder, name or _UNFIT_FOR_A_NAME.sub("_", file.path.stem))
     _check_target(target)
@@ -66,7 +78,7 @@ def export_triton(
         info = process.call(describe_engine, file)
         joined = Batching(obstacle="It was turned off with --no-batching.")
         if batching:
-            joined = find_batching(info, lambda shapes: process.call(output_shapes, file, shapes))
+            joined = _safe_batching(process, file, info)
     note = info.note
     library = library_path() if note is None or note.needs_library else None
     _write(target, model_config(target.name, info, joined, instances), file.path, library)
@@ -80,6 +92,30 @@ def export_triton(
     return ExportResult(
         file.path, target, joined.largest, joined.obstacle, version, shlex.join(command)
     )
+
+
+def _build_command(engine: Path, note: EngineNote) -> str:
+    model = (model_of(engine, note) or Path(note.model)).absolute()
+    flags = [*note.build_settings().flags(), "--runtime", "tensorrt"]
+    return shlex.join(["trtsurgeon", "build", str(model), "-o", str(engine.absolute()), *flags])
+
+
+def _safe_batching(process: TensorRtProcess, file: EngineFile, info: EngineInfo) -> Batching:
+    fitting = find_batching(info, lambda shapes: process.call(output_shapes, file, shapes))
+    if not fitting.largest:
+        return fitting
+    log.info("Checking that %s keeps the images of a batch apart", file.path)
+    model = model_of(file.path, info.note) if info.note else None
+    try:
+        obstacle = why_not_apart(
+            info.inputs,
+            fitting.largest,
+            lambda feed: process.call(run_engine, file, {**feed}),
+            model,
+        )
+    except BadInput as error:
+        obstacle = f"It could not be shown to keep the images of a batch apart. {error}"
+    return Batching(obstacle=obstacle) if obstacle else fitting
 
 
 def _check_target(target: Path) -> None:

@@ -21,7 +21,9 @@ Run = Callable[[Mapping[str, Array]], Tensors]
 
 
 @contextmanager
-def cpu_runner(model: Model, title: str, threads: int = 0) -> Iterator[Run]:
+def cpu_runner(
+    model: Model, title: str, threads: int = 0, cure: str = "Pass valid inputs with --inputs"
+) -> Iterator[Run]:
     """Plugin nodes run as their definitions, which this puts in their place."""
     options = literal_options()
     options.intra_op_num_threads = threads  # 0 takes every core
@@ -40,9 +42,7 @@ def cpu_runner(model: Model, title: str, threads: int = 0) -> Iterator[Run]:
         with OnnxrtRunner(session) as runner:
 
             def run(feed: Mapping[str, Array]) -> Tensors:
-                with _refusals(
-                    f"onnxruntime cannot run {title}", "Pass valid inputs with --inputs"
-                ):
+                with _refusals(f"onnxruntime cannot run {title}", cure):
                     outputs = runner.infer(dict(feed), check_inputs=False)
                 return {name: np.array(array) for name, array in outputs.items()}
 
