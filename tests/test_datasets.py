@@ -2,6 +2,7 @@
 
 import json
 import re
+import shlex
 import shutil
 import sys
 from pathlib import Path
@@ -10,6 +11,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.graphs import ROOT
 from tests.support.tiles import NAMES, as_coco, tile_data
 from trtsurgeon import BadInput, MachineLacks
 from trtsurgeon.accuracy.classes import match_classes
@@ -58,6 +60,10 @@ def test_boxes_are_read_as_shares_of_the_image():
         "path: datasets/data\nval: images/val\n" + LISTED,
         "path:\nval: {root}/images/val\n" + LISTED,
         "val: ../images/val\n" + LISTED,
+        "path: /content/datasets/tiles\nval: images/val\n" + LISTED,
+        "path: ../datasets/tiles\nval: images/val\n" + LISTED,
+        "val: C:\\Users\\Zoë\\tiles\\images\\val\n" + LISTED,
+        "val: /mnt/other/foreign.txt\n" + LISTED,
         "val: [images/val/000.png, rest.txt]\n" + LISTED,
         "val: [images/val, rest.txt]\n" + LISTED,
     ],
@@ -67,6 +73,7 @@ def test_every_spelling_of_the_yaml_gives_the_same(text):
     (root / "rest.txt").write_bytes(
         f"./images/val/001.png\r\n\r\n{root}/images/val/002.png".encode()
     )
+    (root / "foreign.txt").write_text("".join(f"/mnt/other/images/val/00{n}.png\n" for n in "012"))
     (root / "images/val/._000.png").write_text("macOS leaves these")
     YAML.write_bytes(text.replace("{root}", str(root)).encode())
     assert summary() == clean
@@ -142,7 +149,7 @@ def test_a_broken_line_is_named(line, cause):
         ("val: images/val\nnames: {0: a, 2: b}", r"line 2: 'names' has no class 1"),
         ("val: images/val\nnc: 4\n" + LISTED, r"line 2: 'nc' must be 3"),
         ("val: images/gone\n" + LISTED, r"line 1: data/images/gone does not exist"),
-        ("path: /gone/data\nval: images/val\n" + LISTED, r"line 1: /gone/data is not a folder"),
+        ("path: gone\nval: images/val\n" + LISTED, r"line 1: data/gone is not a folder"),
         ("train: images/val\n" + LISTED, r"no 'val'.*--split train"),
         ("val: labels\n" + LISTED, r"holds no images"),
         ("val: labels/val/000.txt\n" + LISTED, r"000\.txt, line 1: .* is not a file"),
@@ -168,10 +175,12 @@ def test_data_without_labels_is_refused():
 
 
 @pytest.mark.parametrize("module", ["yaml", "faster_coco_eval"])
-def test_a_missing_package_names_the_extra(module, monkeypatch):
+def test_a_missing_package_is_cured_by_what_the_extra_holds(module, monkeypatch):
     monkeypatch.setitem(sys.modules, module, None)
-    with pytest.raises(MachineLacks, match=re.escape("trtsurgeon[evaluate]")):
+    with pytest.raises(MachineLacks) as refusal:
         summary()
+    packages = shlex.split(re.findall("`pip install (.*)`", str(refusal.value))[0])
+    assert f"evaluate = {json.dumps(packages)}" in (ROOT / "pyproject.toml").read_text()
 
 
 @pytest.mark.parametrize("place", ["val.json", "annotations/instances_val.json", "images/val/_annotations.coco.json"])  # fmt: skip
@@ -240,7 +249,7 @@ def test_classes_are_matched_by_name_or_else_by_count():
         (YAML, ["red", "green"], 2, r"yaml, line 5: The data has 3 classes, and m has 2"),
         (YAML, [], 80, r"yaml, line 5: .* m has 80"),
         (JSON, ["red", "green", "pink"], 3, r"json, categories\[2\]: m has no class 'blue'"),
-        (JSON, [*NAMES, "pink"], 4, r"json, categories: No category is 'pink'"),
+        (YAML, ["red", "green", "pink", "teal"], 4, r"yaml, line 5: m has no class 'blue'"),
         (JSON, [], 80, r"json, categories: There are 3"),
     ],
 )
@@ -249,3 +258,63 @@ def test_other_classes_than_the_models_are_named(path, names, count, cause):
     YAML.write_text("val: images/val\nnames:\n- red\n- green\n- blue\n")
     with pytest.raises(BadInput, match=cause):
         match_classes(read_dataset(path), "m", names, range(count))
+
+
+@pytest.mark.parametrize("name", ["001.jfif", "001.PNG", "001.download", "001"])
+def test_an_image_counts_whatever_its_suffix(name):
+    clean = summary()[1]
+    Path("data/images/val/001.png").rename(f"data/images/val/{name}")
+    Path("data/images/val/001.xml").write_text("<annotation/>")
+    LABELS.rename(LABELS.with_suffix(".TXT"))
+    assert (summary()[1][name], read_dataset(YAML).notes) == (clean["001.png"], ())
+
+
+@pytest.mark.parametrize("name", ["images/val/.001.png", "images/val/001.png.bak", "elsewhere.png"])
+def test_labels_whose_image_is_not_read_are_named(name):
+    Path("data/images/val/001.png").rename(f"data/{name}")
+    LABELS.with_name("classes.txt").write_text("red\ngreen\nblue\n")
+    assert re.search(r"no image are left out: 1, .*001\.txt", read_dataset(YAML).notes[0])
+
+
+def test_an_image_that_cannot_be_read_is_met_before_any_model_runs():
+    Path("data/images/val/002.png").rename("data/images/val/002.heic").write_text("not readable")
+    with pytest.raises(BadInput, match=r"002\.heic cannot be read"):
+        read_dataset(YAML)
+
+
+@pytest.mark.parametrize(
+    "start",
+    ["/no/such/upload/", "C:\\Users\\Zoë\\val\\", "../../media/7/", "https://example.org/a%20b/", "{old}/"],
+)  # fmt: skip
+def test_coco_finds_images_whose_paths_are_foreign(start):
+    start = start.format(old=shutil.copytree("data/images/val", Path("old").absolute()))
+
+    def move(content):
+        for image in content["images"]:
+            image["file_name"] = start + image["file_name"]
+
+    folder = Path("data/images/val")
+    samples = read_dataset(coco(move), images=folder).samples
+    assert [sample.image for sample in samples] == sorted(folder.iterdir())
+    assert summary(JSON) == summary()
+
+
+def test_two_foreign_paths_never_share_an_image():
+    def move(content):
+        content["images"][0]["file_name"] = "/left/000.png"
+        content["images"][1]["file_name"] = "/right/000.png"
+
+    folder = Path("data/images/val")
+    with pytest.raises(BadInput, match="Put each in a folder that is named like its own"):
+        read_dataset(coco(move), images=folder)
+    for side in ("left", "right"):
+        (folder / side).mkdir()
+        shutil.copy(folder / "000.png", folder / side)
+    images = [sample.image.parent.name for sample in read_dataset(JSON, images=folder).samples]
+    assert images == ["left", "right", "val"]
+
+
+def test_data_may_have_only_some_of_the_classes():
+    names = ["pink", "blue", "red", "teal", "green"]
+    for path in (YAML, coco(ids=[1, 2, 5])):
+        assert match_classes(read_dataset(path), "m", names, range(5)) == {1: 2, 2: 0, 4: 1}

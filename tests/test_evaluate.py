@@ -14,7 +14,7 @@ from PIL import Image
 
 import trtsurgeon
 from tests.support.field import FIELD
-from tests.support.graphs import session
+from tests.support.graphs import parse, save, session
 from tests.support.tiles import SIDE, as_coco, pycocotools_map, tile_data, tile_model
 from trtsurgeon import BadInput
 from trtsurgeon.accuracy.prefetch import prefetched
@@ -120,10 +120,99 @@ def test_labels_follow_a_photo_that_is_stored_turned(data):
 )
 def test_bad_input_gets_one_error_and_nothing_is_written(data, line, cause):
     tile_model("other.onnx", names=["red", "green", "pink"])
-    Path("data/images/val/003.png").write_text("damaged")
+    if "003.png" in cause:
+        Path("data/images/val/003.png").write_text("damaged")
     result = cli(f"{line} --data {data}")
     assert (result.exit_code, cause in result.stderr) == (2, True), result.output
     assert not Path("a.json").exists()
+
+
+def test_max_drop_does_not_pass_on_a_first_model_that_finds_nothing(data):
+    photos = tile_data("more", count=8).parent / "images/val"
+    for file in Path("data/labels/val").iterdir():
+        file.write_text("0 0.5 0.5 1 1")
+    with pytest.raises(BadInput, match=r"box mAP of 0\.0000 itself"):
+        trtsurgeon.evaluate(["model.onnx"] * 2, data, max_drop=0)
+    with pytest.raises(BadInput, match=r"box mAP of 0\.0000 itself"):
+        trtsurgeon.quantize("model.onnx", photos, data=data, max_drop=0.01)
+
+
+@pytest.mark.parametrize(
+    "victim", ["data/labels/val/000.txt", "data/images/val/006.png", "data/val.txt", "weights"]
+)
+def test_no_input_is_overwritten(data, victim):
+    onnx.save(onnx.load("model.onnx"), "model.onnx", save_as_external_data=True, location="weights")
+    Path("data/val.txt").write_text("images/val/000.png\nimages/val/006.png\n")
+    data.write_text(data.read_text().replace("images/val", "val.txt"))
+    photos, before = tile_data("more", count=8).parent / "images/val", Path(victim).read_bytes()
+    with pytest.raises(BadInput, match="would overwrite an input"):
+        trtsurgeon.evaluate("model.onnx", data, save_results=victim)
+    with pytest.raises(BadInput, match="would overwrite an input"):
+        trtsurgeon.quantize("model.onnx", photos, victim, data=data)
+    assert Path(victim).read_bytes() == before
+
+
+def test_ids_are_written_as_the_data_spells_them(data):
+    labels, spelled = as_coco(data, ids=["1", "2", "3"]), ["0", "01", "1", "x", "4", "5", "6"]
+    for entry in labels["images"]:
+        entry["id"] = spelled[entry["id"]]
+    for entry in labels["annotations"]:
+        entry["image_id"] = 4 if entry["image_id"] == 4 else spelled[entry["image_id"]]
+    Path("data/val.json").write_text(json.dumps(labels))
+    result = trtsurgeon.evaluate("model.onnx", "data/val.json", save_results="found.json")
+    found = json.loads(Path("found.json").read_text())
+    assert boxes(result) == pytest.approx([1])
+    assert {entry["image_id"] for entry in found} == set(spelled)
+    assert {entry["category_id"] for entry in found} == {"1", "2", "3"}
+
+
+def test_a_subset_of_the_classes_gets_their_map(data):
+    labels = as_coco(data)
+    labels["categories"] = labels["categories"][1:2]
+    labels["annotations"] = [each for each in labels["annotations"] if each["category_id"] == 1]
+    Path("data/val.json").write_text(json.dumps(labels))
+    result = trtsurgeon.evaluate("model.onnx", "data/val.json")
+    assert (boxes(result), [each.name for each in result.models[0].classes]) == ([1], ["green"])
+    assert "lacks 2 of the classes of model.onnx" in result.notes[0]
+
+
+BEST_ROWS = {
+    "argmax": """best = ReduceMax<axes=[1], keepdims=0>(all) which = ArgMax<axis=1, keepdims=0>(all)
+        top, row = TopK<axis=0>(best, eight) label = Gather(which, row)""",
+    "mod": """flat = Reshape(all, line) top, at = TopK<axis=0>(flat, eight)
+        row = Div(at, count) label = Mod(at, count)""",
+    "remainder": """flat = Reshape(all, line) top, at = TopK<axis=0>(flat, eight)
+        row = Div(at, count) whole = Mul(row, count) label = Sub(at, whole)""",
+}
+
+
+@pytest.mark.parametrize(("spelling", "end_to_end"), [*((name, False) for name in BEST_ROWS), ("argmax", True)])  # fmt: skip
+def test_final_rows_without_names_show_how_many_classes_they_choose_among(
+    data, spelling, end_to_end
+):
+    tail = parse(
+        f"""(float[1,7,16] output0) => (float[1,8,6] rows) {{
+            one = Squeeze(output0, first) turned = Transpose(one)
+            sides, all = Split<axis=1>(turned, widths) {BEST_ROWS[spelling]}
+            chosen = Gather(sides, row) number = Cast<to=1>(label) kinds = Unsqueeze(number, second)
+            s = Unsqueeze(top, second) table = Concat<axis=1>(chosen, s, kinds)
+            rows = Unsqueeze(table, first) }}""",
+        **{"first": [0], "second": [1], "widths": [4, 3], "eight": [8], "line": [-1], "count": 3},
+    )
+    model = onnx.load("model.onnx")
+    model.graph.node.extend(tail.graph.node)
+    model.graph.initializer.extend(tail.graph.initializer)
+    for node in model.graph.node:
+        node.name = ""
+    model.graph.output[0].CopyFrom(tail.graph.output[0])
+    del model.metadata_props[:]
+    Path("data/val.json").write_text(json.dumps(as_coco(data, ids=[3, 20, 90])))
+    flags = {"resize": "stretch", "pixel_max": 1, "box_format": "cxcywh", "box_units": "pixels"}
+    flags["head"], path = "rows=box,score,class", save(model)
+    if end_to_end:
+        path = trtsurgeon.replace(path, end_to_end=True, score_threshold=0.001, **flags).output
+    result = trtsurgeon.evaluate(path, "data/val.json", **{} if end_to_end else flags)
+    assert boxes(result) == pytest.approx([1])
 
 
 def test_images_are_read_only_a_few_ahead():

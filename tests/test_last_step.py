@@ -8,6 +8,7 @@ import pytest
 
 import trtsurgeon
 from tests.support.graphs import parse, save
+from tests.support.tiles import tile_data, tile_model
 from trtsurgeon.engine.engine_files import find_engine
 
 POOL = "(float[1,2,n,n] x) => (float[1,2,m,m] y) { y = MaxPool<kernel_shape=[3,3]>(x) }"
@@ -53,3 +54,13 @@ def test_a_failed_build_does_not_make_a_copied_engine_trusted(tmp_path_factory, 
     with pytest.raises(trtsurgeon.BadInput):
         build(opt_shapes="nothing:1")
     assert not find_engine(engine, None, False)[0].trusted
+
+
+def test_a_bare_build_after_quantize_takes_the_int8_model():
+    photos = tile_data(count=8).parent / "images/val"
+    trtsurgeon.replace(tile_model())
+    quantized = trtsurgeon.quantize("model.onnx", photos, sensitivity_images=0).output
+    with pytest.raises(trtsurgeon.BadInput, match="has not been built yet"):
+        trtsurgeon.compare()
+    built = trtsurgeon.build(runtime="rtx")
+    assert (built.model, built.precision) == (quantized, "int8")

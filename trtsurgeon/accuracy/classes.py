@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from trtsurgeon.accuracy.dataset import Category, Dataset
 from trtsurgeon.errors import BadInput
@@ -17,14 +17,30 @@ def match_classes(
     if numbers is not None and len(names) > max(numbers):  # a background has a name too
         names = [names[number] for number in numbers]
     labelled = {label.category for sample in dataset.samples for label in sample.labels}
-    if dataset.ids_are_classes:
+    categories = dataset.categories
+    is_subset = len(categories) < len(names) and all(each.name for each in categories)
+    if dataset.ids_are_classes and not is_subset:
         _check_order(dataset, model, names, numbers)
-        places: Sequence[int] = range(len(dataset.categories))
-    elif names:
-        places = _by_name(dataset, model, names, labelled)
-    else:
+        return dict(zip(numbers or range(len(categories)), range(len(categories)), strict=False))
+    if not names:
         return _by_id(dataset, model, numbers, labelled)
-    return dict(zip(numbers or range(len(places)), places, strict=False))
+    places = zip(
+        numbers or range(len(names)), _by_name(dataset, model, names, labelled), strict=False
+    )
+    return {number: place for number, place in places if place is not None}
+
+
+def left_out(
+    dataset: Dataset, model: str, names: Sequence[str], matched: Collection[int]
+) -> list[str]:
+    """A note, if the data has only some of the model's classes."""
+    lacking = [name for number, name in enumerate(names) if number not in matched]
+    if len(dataset.categories) >= len(names) or not lacking:
+        return []
+    return [
+        f"{dataset.path} lacks {len(lacking)} of the classes of {model}, such as {lacking[0]!r}, "
+        "so the mAP is that of the others."
+    ]
 
 
 def _is_named(category: Category, name: str) -> bool:
@@ -51,27 +67,21 @@ def _check_order(
         )
 
 
-def _by_name(dataset: Dataset, model: str, names: Sequence[str], labelled: set[int]) -> list[int]:
-    """Roboflow adds a category with no labels, which may even share a name."""
+def _by_name(
+    dataset: Dataset, model: str, names: Sequence[str], labelled: set[int]
+) -> list[int | None]:
+    """None for a class that the data lacks. Roboflow adds a category with no labels, which may even
+    share a name."""
     categories = dataset.categories
     free = sorted(range(len(categories)), key=lambda place: place not in labelled)
-    places, unknown = [], []
+    places = []
     for name in names:
-        place = next((place for place in free if _is_named(categories[place], name)), None)
-        if place is None:
-            unknown.append(name)
-        else:
-            places.append(place)
-            free.remove(place)
+        places.append(next((place for place in free if _is_named(categories[place], name)), None))
+        free = [place for place in free if place != places[-1]]
     if free and free[0] in labelled:
         category = categories[free[0]]
         raise BadInput(
             f"{dataset.path}, {category.place}: {model} has no class {category.name!r}. {_CURE}"
-        )
-    if unknown:
-        raise BadInput(
-            f"{dataset.path}, categories: No category is {unknown[0]!r}, a class of {model}. "
-            "Use the data that it was trained on, or add that category."
         )
     return places
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from trtsurgeon.accuracy.dataset import Category, Dataset, Label, Rle, Sample
+from trtsurgeon.accuracy.foreign_paths import by_its_end, exists, is_foreign
 from trtsurgeon.accuracy.run_lengths import checked_rle
 from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Array
@@ -25,29 +26,33 @@ def read_coco_data(path: Path, folder: Path | None, flag: str) -> Dataset:
     categories: dict[Any, Category] = {}
     for place, entry in _entries(content, "categories"):
         with _blaming(path, place):
-            category = Category(int(entry["id"]), str(entry["name"]), place)
+            category = Category(int(entry["id"]), str(entry["name"]), place, entry["id"])
             _add(categories, category.id, category)
     numbers = {key: number for number, key in enumerate(sorted(categories))}
 
     images: dict[Any, tuple[str, tuple[int, int]]] = {}
+    spellings: dict[int | str, list[Any]] = {}
     for place, entry in _entries(content, "images"):
         with _blaming(path, place):
             name = entry["file_name"].replace("\\", "/")
-            _add(images, _id(entry["id"]), (name, (int(entry["height"]), int(entry["width"]))))
+            _add(images, entry["id"], (name, (int(entry["height"]), int(entry["width"]))))
+            spellings.setdefault(_id(entry["id"]), []).append(entry["id"])
 
     labels: dict[Any, list[Label]] = {key: [] for key in images}
     for place, entry in _entries(content, "annotations"):
         with _blaming(path, place):
-            image, category_id = _id(entry["image_id"]), _id(entry["category_id"])
+            image, category_id = entry["image_id"], _id(entry["category_id"])
+            if len(alike := spellings.get(_id(image), [])) == 1:
+                image = alike[0]
             if image not in images:
                 raise ValueError(f"its image_id {image!r} is not among the images")
             if category_id not in numbers:
                 raise ValueError(f"its category_id {category_id!r} is not among the categories")
             labels[image].append(_label(entry, numbers[category_id], place, images[image][1]))
 
-    folder = _image_folder(path, [name for name, _ in images.values()], folder, flag)
+    files = _image_files(path, [name for name, _ in images.values()], folder, flag)
     samples = tuple(
-        Sample(key, folder / name, path, tuple(labels[key]), size)
+        Sample(key, files[name], path, tuple(labels[key]), size)
         for key, (name, size) in images.items()
     )
     return Dataset(path, tuple(categories[key] for key in numbers), samples, ids_are_classes=False)
@@ -141,14 +146,29 @@ def _outline(given: Any, size: tuple[int, int]) -> tuple[Array, ...] | Rle | Non
     return tuple(polygon for polygon in polygons if len(polygon) >= 3)  # a line covers nothing
 
 
-def _image_folder(path: Path, names: list[str], given: Path | None, flag: str) -> Path:
+def _image_files(path: Path, names: list[str], given: Path | None, flag: str) -> dict[str, Path]:
     folder = given or _usual_folder(path, names[0], flag)
-    if missing := [name for name in names if not (folder / name).is_file()]:
+    found = {name: file for name in names if (file := _in_folder(folder, name, given is not None))}
+    if missing := [name for name in names if name not in found]:
         raise BadInput(
             f"{folder} lacks {len(missing)} of the {len(names)} images of {path}, such as "
             f"{missing[0]}. Add them, or name their folder with {flag}."
         )
-    return folder
+    owners: dict[Path, str] = {}
+    for name, file in found.items():
+        if Path(owners.setdefault(file, name)) != Path(name):
+            raise BadInput(
+                f"{path} names {owners[file]} and {name}, and {file} may be either. Put each in a "
+                f"folder that is named like its own, inside {folder}."
+            )
+    return found
+
+
+def _in_folder(folder: Path, name: str, is_given: bool = False) -> Path | None:
+    """A folder that the user names comes before an absolute path."""
+    is_overruled = is_given and Path(name).is_absolute()
+    ending = by_its_end(folder, name) if is_overruled or is_foreign(folder, name) else None
+    return next((f for f in (ending, folder / name) if f and exists(f) and f.is_file()), None)
 
 
 def _usual_folder(path: Path, name: str, flag: str) -> Path:
@@ -157,7 +177,7 @@ def _usual_folder(path: Path, name: str, flag: str) -> Path:
     bases = path.parent, path.absolute().parent.parent
     for inner in (split, f"images/{split}"), ("", "images", "data"):
         places = [base / folder for base in bases for folder in inner]
-        found = {(place / name).resolve(): place for place in places if (place / name).is_file()}
+        found = {file.resolve(): place for place in places if (file := _in_folder(place, name))}
         if len(found) > 1:
             choices = " and in ".join(map(str, found.values()))
             raise BadInput(f"{path} names {name}, which is in {choices}. Choose with {flag}.")

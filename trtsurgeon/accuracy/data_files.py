@@ -9,6 +9,7 @@ from trtsurgeon.accuracy.dataset import Dataset, from_extra
 from trtsurgeon.accuracy.yolo_data import read_yolo_data
 from trtsurgeon.errors import BadInput
 from trtsurgeon.files import require_file
+from trtsurgeon.inputs.image_files import check_images
 from trtsurgeon.progress import log
 
 
@@ -28,4 +29,5 @@ def read_dataset(
         dataset = read_yolo_data(path, split or "val")
     if all(label.is_crowd for sample in dataset.samples for label in sample.labels):
         raise BadInput(f"The images of {path} have no labels, so there is no mAP. Label them.")
+    check_images(sample.image for sample in dataset.samples)
     return dataset

@@ -12,6 +12,7 @@ import numpy as np
 from trtsurgeon.errors import BadInput, MachineLacks
 from trtsurgeon.graph import Array
 
+Id = int | float | str  # as the data spells it, which a results file must repeat
 Rle = dict[str, Any]  # COCO's run lengths: "size" and "counts"
 _KEYPOINT_AREA = 0.53  # of the box, where no area is given: the usual ratio on COCO's people
 
@@ -45,7 +46,7 @@ class Label:
 
 @dataclass(frozen=True, slots=True)
 class Sample:
-    id: int | str  # in a results file
+    id: Id
     image: Path
     source: Path  # the file of its labels
     labels: tuple[Label, ...]
@@ -65,9 +66,10 @@ class Sample:
 
 @dataclass(frozen=True)
 class Category:
-    id: int  # in a results file
+    id: int
     name: str | None
     place: str  # in the data's file
+    spelled_id: Id | None = None  # where the data may have "7" for 7
 
 
 @dataclass(frozen=True)
@@ -78,6 +80,13 @@ class Dataset:
     ids_are_classes: bool  # as in data.yaml; COCO's ids may be anything
     sigmas: tuple[float, ...] | None = None  # of the keypoints
     notes: tuple[str, ...] = ()
+    listings: tuple[Path, ...] = ()  # text files that name its images
+
+    @property
+    def files(self) -> set[Path]:
+        """All that is read for it."""
+        own = (file for sample in self.samples for file in (sample.image, sample.source))
+        return {self.path, *self.listings, *own}
 
     def __post_init__(self) -> None:
         # COCO's order, which settles equal scores.
@@ -90,5 +99,6 @@ def from_extra(module: str) -> Any:
         return importlib.import_module(module)
     except ImportError as error:
         raise MachineLacks(
-            f"Measuring mAP needs the module {module}. Run `pip install 'trtsurgeon[evaluate]'`."
+            f"Measuring mAP needs the module {module}. "
+            "Run `pip install 'faster-coco-eval>=1.8.1' 'pyyaml>=6'`."
         ) from error

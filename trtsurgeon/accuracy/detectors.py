@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -12,6 +12,7 @@ from typing import Protocol
 import numpy as np
 
 from trtsurgeon import ops
+from trtsurgeon.accuracy.class_counts import count_classes
 from trtsurgeon.engine.running import EngineInfo
 from trtsurgeon.errors import REPLACE_AGAIN, BadInput
 from trtsurgeon.graph import Array, Model, Tensors
@@ -24,6 +25,8 @@ from trtsurgeon.ops.cpu import cpu_runner
 from trtsurgeon.pipeline import FRAMES, Detections, FramePipeline, Pipeline, Selection
 from trtsurgeon.pipeline.results import results_head, unpack
 from trtsurgeon.rules.standard import standard_model
+
+_SIZE_CURE = "If its size is open, give one that it was made for with --input-size"
 
 
 class Runner(Protocol):
@@ -78,7 +81,7 @@ class _OnCpu:
 def on_cpu(
     open_model: Callable[[], Model], path: Path, pipeline: FramePipeline
 ) -> Iterator[Runner]:
-    with cpu_runner(open_model(), str(path)) as run:
+    with cpu_runner(open_model(), str(path), cure=_SIZE_CURE) as run:
         yield _OnCpu(run, pipeline)
 
 
@@ -90,7 +93,7 @@ def onnx_detector(path: Path, choices: Choices) -> Detector:
 
     def detector(pipeline: FramePipeline) -> Detector:
         start = partial(on_cpu, partial(standard_model, path), path, pipeline)
-        return Detector(path, precision, start, batch, pipeline, _class_numbers(pipeline))
+        return Detector(path, precision, start, batch, pipeline, _class_numbers(pipeline, model))
 
     if inside := FramePipeline.read(model.metadata):
         return replace(detector(inside), takes_frames=True, fixed=inside.selection)
@@ -113,7 +116,10 @@ def engine_detector(
     assert image.profile is not None
     batch = image.profile.min[0]
     if inside := FramePipeline.read(info.note.metadata if info.note else {}):
-        classes = _class_numbers(inside)
+        classes = _class_numbers(inside, None)
+        if classes is None:
+            with suppress(BadInput):  # without its model, the data's ids must be its classes
+                classes = onnx_detector(model(), choices).classes
         return Detector(
             path, precision, start, batch, inside, classes, True, fixed=inside.selection
         )
@@ -123,10 +129,11 @@ def engine_detector(
     return replace(source, path=path, precision=precision, start=start, batch=batch)
 
 
-def _class_numbers(pipeline: FramePipeline) -> tuple[int, ...] | None:
+def _class_numbers(pipeline: FramePipeline, model: Model | None) -> tuple[int, ...] | None:
     head, scores = pipeline.head, pipeline.head.field("score")
     if head.field("class") or scores is None:
-        return tuple(range(len(head.class_names))) or None
+        count = len(head.class_names) or (count_classes(model, head) if model else None)
+        return tuple(range(count)) if count else None
     return tuple(number for number in range(scores.width) if number != head.background)
 
 

@@ -48,10 +48,11 @@ def write_results(file: BinaryIO, dataset: Dataset, findings: Sequence[Findings]
 
 
 def _entries(dataset: Dataset, findings: Sequence[Findings]) -> Iterator[dict[str, Any]]:
+    ids = [each.id if each.spelled_id is None else each.spelled_id for each in dataset.categories]
     for sample, found in zip(dataset.samples, findings, strict=True):
         rows = np.arange(len(found.scores))
         columns = {
-            "category_id": [dataset.categories[place].id for place in found.categories],
+            "category_id": [ids[place] for place in found.categories],
             "score": found.scores.tolist(),
             "bbox": found.bbox(rows).tolist(),
         }

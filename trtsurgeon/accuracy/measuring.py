@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 
-from trtsurgeon.accuracy.classes import match_classes
+from trtsurgeon.accuracy.classes import left_out, match_classes
 from trtsurgeon.accuracy.dataset import Dataset, Sample
 from trtsurgeon.accuracy.detectors import Detector, Runner, Start
 from trtsurgeon.accuracy.findings import Findings
@@ -57,6 +58,7 @@ class Trial:
             if kind not in self.kinds
         ]
         self.notes += limit_notes(dataset, self.kinds)
+        self.notes += left_out(dataset, str(detector.path), names, self._places)
 
     def measure(self, title: str, start: Start | None = None) -> Measurement:
         """`start` runs another model with the same inputs and outputs in the detector's place."""
@@ -119,7 +121,8 @@ class Trial:
         if not np.isfinite(found.boxes[rows]).all():
             raise BadInput(
                 f"{self.detector.path} gives boxes that are not finite for {sample.image}. "
-                "Find the cause with `trtsurgeon compare --images` on that image, and --locate."
+                "Check --mean, --std and --pixel-max. In an FP16 engine, `compare --locate` on "
+                "that image finds the node."
             )
         masks = None
         if found.masks is not None and sample.size:
@@ -141,3 +144,14 @@ def changes(first: Mapping[str, float], other: Mapping[str, float]) -> dict[str,
 def check_limit(max_drop: float | None) -> None:
     if max_drop is not None and not 0 <= max_drop < 1:
         raise BadInput("--max-drop must lie from 0 to below 1. For one point of mAP, write 0.01.")
+
+
+def check_baseline(model: Path, baseline: Mapping[str, float], max_drop: float | None) -> None:
+    """Refuse a limit that a model which finds nothing would meet too."""
+    for kind, figure in baseline.items():
+        if max_drop is not None and not figure > max_drop:
+            raise BadInput(
+                f"{model} has a {kind} mAP of {figure:.4f} itself, so no model could lose more "
+                f"than --max-drop {max_drop:g}. Check that the labels fit its classes, and that "
+                "its images are prepared as in training: `evaluate` alone prints how."
+            )

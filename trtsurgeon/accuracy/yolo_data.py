@@ -2,34 +2,34 @@
 
 from __future__ import annotations
 
-import os
 from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
 from trtsurgeon.accuracy.dataset import Category, Dataset, Sample, from_extra
-from trtsurgeon.accuracy.yolo_labels import lines_of, read_labels
+from trtsurgeon.accuracy.foreign_paths import as_path, by_its_end, exists, is_foreign
+from trtsurgeon.accuracy.yolo_files import images_of, label_file, stray_labels
+from trtsurgeon.accuracy.yolo_labels import read_labels
 from trtsurgeon.errors import BadInput
+from trtsurgeon.inputs.image_files import is_image
 
 _SPLITS = ("train", "val", "test")
-# With those that we cannot read, so that no labelled image is passed over in silence.
-_SUFFIXES = {
-    *(".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".ppm", ".gif", ".mpo"),
-    *(".avif", ".heic", ".heif", ".jp2", ".dng", ".pfm"),
-}
 
 
 def read_yolo_data(path: Path, split: str) -> Dataset:
     fields = _Fields(path)
     categories = _categories(fields)
     keypoints = _keypoint_shape(fields)
-    images = list(dict.fromkeys(_images(fields, split)))
+    notes: list[str] = []
+    root = _root(fields, notes)
+    entries = list(_entries(fields, split, root, notes))
+    images = list(dict.fromkeys(image for entry in entries for image in images_of(entry, root)))
     if not images:
         raise fields.error(split, f"'{split}' holds no images. Name the folder that has them.")
     samples, repeats = [], 0
     for image_id, image in zip(_image_ids(images), images, strict=True):
-        source = _label_file(image)
+        source = label_file(image)
         labels, repeated = read_labels(source, len(categories), keypoints)
         samples.append(Sample(image_id, image, source, labels))
         repeats += repeated
@@ -39,13 +39,15 @@ def read_yolo_data(path: Path, split: str) -> Dataset:
             f"No image of '{split}' in {path} has a label file. For {images[0]}, that would be "
             f"{missing[0]}. Put the labels there."
         )
-    notes = []
+    if strays := stray_labels(entries, {sample.source for sample in samples}):
+        notes.append(f"Label files with no image are left out: {len(strays)}, such as {strays[0]}.")
     if missing:
         notes.append(f"Images with no label file count as empty: {len(missing)} of {len(samples)}.")
     if repeats:
         notes.append(f"Lines that repeat another in their label file count once: {repeats}.")
     sigmas = _sigmas(fields, keypoints)
-    return Dataset(path, categories, tuple(samples), True, sigmas, tuple(notes))
+    listings = tuple(entry for entry in entries if entry.is_file() and not is_image(entry))
+    return Dataset(path, categories, tuple(samples), True, sigmas, tuple(notes), listings)
 
 
 class _Fields:
@@ -143,75 +145,48 @@ def _sigmas(fields: _Fields, keypoints: tuple[int, int] | None) -> tuple[float, 
     return tuple(sigmas)
 
 
-def _images(fields: _Fields, split: str) -> Iterator[Path]:
+def _entries(fields: _Fields, split: str, root: Path, notes: list[str]) -> Iterator[Path]:
+    """The folders, images and lists of images that make up the split."""
     if split not in fields.nodes:
         others = " or ".join(f"--split {name}" for name in _SPLITS if name in fields.nodes)
         cure = f"Add it, or use {others}." if others else "Add it."
         raise BadInput(f"{fields.path} has no '{split}'. {cure}")
-    root = _root(fields)
     for text in fields.texts(split):
-        entry = _as_path(text)
+        entry = as_path(text)
         places = [root / entry]
         # Roboflow writes ../valid/images for a folder that lies beside the file.
         if entry.parts[:1] == ("..",):
             places.append(root.joinpath(*entry.parts[1:]))
-        found = next((place for place in places if place.exists()), None)
+        found = next(filter(exists, places), None)
+        if found is None and _is_rooted(text) and (found := by_its_end(root, text)):
+            notes.append(f"{text} is not on this machine, so {found} was read.")
         if found is None:
             raise fields.error(split, f"{places[0]} does not exist. Correct '{split}' or 'path'.")
-        if found.is_dir():
-            yield from _images_under(found)
-        else:
-            yield from [found] if _is_image(found) else _listed_images(found, root)
+        yield found
 
 
-def _root(fields: _Fields) -> Path:
+def _root(fields: _Fields, notes: list[str]) -> Path:
     folder = fields.path.parent
     if "path" not in fields.nodes:
         return folder
-    given = _as_path(" ".join(fields.texts("path")))
-    if (folder / given).is_dir():
+    text = " ".join(fields.texts("path"))
+    given = as_path(text)
+    if exists(folder / given):
         return folder / given
-    if not given.is_absolute() and given.name == folder.resolve().name:
+    if not _is_rooted(text) and given.name == folder.resolve().name:
         return folder  # ultralytics reads it from its own folder of data sets
-    raise fields.error(
-        "path", f"{folder / given} is not a folder. Correct 'path', or remove it to mean {folder}."
-    )
+    if not _is_rooted(text) and not is_foreign(folder, text):
+        raise fields.error(
+            "path",
+            f"{folder / given} is not a folder. Correct 'path', or remove it to mean {folder}.",
+        )
+    found = by_its_end(folder, text) or folder
+    notes.append(f"{text} is not on this machine, so {found} was read.")
+    return found
 
 
-def _as_path(text: str) -> Path:
-    return Path(os.path.expanduser(text.replace("\\", "/")))  # noqa: PTH111, since Path's can raise
-
-
-def _is_image(path: Path) -> bool:
-    return path.suffix.lower() in _SUFFIXES and not path.name.startswith(".")
-
-
-def _images_under(folder: Path) -> Iterator[Path]:
-    for entry in sorted(folder.iterdir()):
-        if _is_image(entry):
-            yield entry
-        elif entry.is_dir() and not entry.name.startswith("."):
-            yield from _images_under(entry)
-
-
-def _listed_images(listing: Path, root: Path) -> Iterator[Path]:
-    for number, line in lines_of(listing):
-        places = [base / _as_path(line) for base in (listing.parent, root)]
-        image = next((place for place in places if os.path.isfile(place)), None)  # noqa: PTH113
-        if image is None:
-            raise BadInput(
-                f"{listing}, line {number}: {places[0]} is not a file. Correct or remove the line."
-            )
-        yield image
-
-
-def _label_file(image: Path) -> Path:
-    """In `labels` in place of the last folder named `images`, or else beside the image."""
-    folders = list(image.absolute().parent.parts)
-    if "images" in folders:
-        folders[len(folders) - 1 - folders[::-1].index("images")] = "labels"
-    moved, beside = Path(*folders, f"{image.stem}.txt"), image.with_suffix(".txt")
-    return beside if not moved.parent.is_dir() and beside.exists() else moved
+def _is_rooted(text: str) -> bool:
+    return as_path(text).is_absolute() or PureWindowsPath(text).is_absolute()
 
 
 def _image_ids(images: list[Path]) -> list[int | str]:

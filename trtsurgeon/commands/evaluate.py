@@ -1,9 +1,8 @@
 from __future__ import annotations
 
 import os
-import shlex
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import zip_longest
@@ -16,14 +15,15 @@ from trtsurgeon.accuracy.dataset import Dataset
 from trtsurgeon.accuracy.detectors import Detector, engine_detector, onnx_detector
 from trtsurgeon.accuracy.findings import write_results
 from trtsurgeon.accuracy.levelling import describe_settings, level
-from trtsurgeon.accuracy.measuring import Measurement, Trial, changes, check_limit
+from trtsurgeon.accuracy.measuring import Measurement, Trial, changes, check_baseline, check_limit
 from trtsurgeon.commands.engine import Engine
 from trtsurgeon.engine.engine_files import find_engine, model_of
+from trtsurgeon.engine.note import EngineNote
 from trtsurgeon.engine.process import TensorRtProcess
 from trtsurgeon.engine.running import EngineInfo, describe_engine, is_engine
 from trtsurgeon.errors import BadInput
 from trtsurgeon.files import PathLike, atomic_write, check_output, require_file
-from trtsurgeon.graph.storage import read_proto
+from trtsurgeon.graph.storage import files_of, read_proto
 from trtsurgeon.heads.choices import Choices, Numbers, Size, first_flag
 from trtsurgeon.progress import log
 
@@ -93,7 +93,7 @@ def evaluate(
     that do not show how their images are prepared or what their outputs are.
     """
     paths, targets = _paths(models), _paths(save_results)
-    _check_arguments(paths, Path(data), targets, max_drop)
+    _check_arguments(paths, targets, max_drop)
     choices = Choices(
         *(input_size, resize, bgr, pixel_max, mean, std),
         head=head,
@@ -103,6 +103,8 @@ def evaluate(
         background_class=background_class,
     )
     dataset = read_dataset(Path(data), split, None if images is None else Path(images))
+    for output in targets:
+        check_output(output, _files_read(paths, dataset), "--save-results")
     detectors, notes = level([_open(path, paths, choices, runtime, trust_engine) for path in paths])
     if choices.given and all(detector.takes_frames for detector in detectors):
         raise BadInput(
@@ -119,6 +121,8 @@ def evaluate(
     measured: list[ModelAccuracy] = []
     for trial, target in zip_longest(trials, targets):
         measurement = trial.measure(str(trial.detector.path))
+        if not measured:
+            check_baseline(paths[0], measurement.map, max_drop)
         if target is not None:
             with atomic_write(target) as file:
                 write_results(file, dataset, measurement.findings)
@@ -146,7 +150,7 @@ def _paths(given: PathLike | Iterable[PathLike]) -> list[Path]:
 
 
 def _check_arguments(
-    paths: Sequence[Path], data: Path, targets: Sequence[Path], max_drop: float | None
+    paths: Sequence[Path], targets: Sequence[Path], max_drop: float | None
 ) -> None:
     if not paths:
         raise BadInput("Name at least one ONNX model or engine.")
@@ -157,8 +161,15 @@ def _check_arguments(
         raise BadInput("--max-drop is measured from the first model. Name the original before it.")
     if targets and not len(targets) == len({t.resolve() for t in targets}) == len(paths):
         raise BadInput(f"Give --save-results once for each model: {len(paths)} different files.")
-    for target in targets:
-        check_output(target, [*paths, data], "--save-results")
+
+
+def _files_read(paths: Sequence[Path], dataset: Dataset) -> Iterator[Path]:
+    yield from (*paths, *dataset.files)
+    for path in paths:
+        note = EngineNote.from_file(path) if is_engine(path) else None
+        model = model_of(path, note, *paths) if note else path
+        if model is not None and not is_engine(model):
+            yield from files_of(model, read_proto(model))
 
 
 def _open(
@@ -187,10 +198,10 @@ def _model_behind(engine: Path, info: EngineInfo, paths: Sequence[Path]) -> Path
         if {output.name for output in outputs} == {tensor.name for tensor in info.outputs}:
             log.warning("The outputs of %s are read as those of %s.", engine, path)
             return path
-    name = info.note.model if info.note else "MODEL.onnx"
+    name = f", {info.note.model}," if info.note else ""
     raise BadInput(
-        f"{engine} does not say what its outputs mean. Name the model that it was built from too: "
-        f"trtsurgeon evaluate {shlex.quote(name)} {shlex.quote(str(engine))}"
+        f"{engine} does not say what its outputs mean. Name the model that it was built from{name} "
+        "before it."
     )
 
 

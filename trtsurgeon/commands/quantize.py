@@ -9,7 +9,7 @@ from trtsurgeon.accuracy.calibration import METHODS
 from trtsurgeon.accuracy.data_files import read_dataset
 from trtsurgeon.accuracy.detectors import on_cpu, onnx_detector
 from trtsurgeon.accuracy.fallback import fewest_that_hold
-from trtsurgeon.accuracy.measuring import Trial, changes, check_limit
+from trtsurgeon.accuracy.measuring import Trial, changes, check_baseline, check_limit
 from trtsurgeon.accuracy.pairs import OPSET
 from trtsurgeon.accuracy.photos import Photos
 from trtsurgeon.accuracy.quantizer import Quantizer
@@ -107,11 +107,12 @@ def quantize(
     patterns = [keep_float] if isinstance(keep_float, str) else list(keep_float)
     quantizer = Quantizer(proto, source, patterns, quantize_stem)
     photos = Photos(Path(images), quantizer.open(), choices)
-    check_output(target, [*photos.files, *([] if data is None else [Path(data)])])
+    check_output(target, photos.files)
     notes, trial = list(photos.notes), None
     if data is not None:
         folder = None if data_images is None else Path(data_images)
         dataset = read_dataset(Path(data), split, folder, "--data-images")
+        check_output(target, dataset.files)
         trial = Trial(onnx_detector(source, choices), dataset)
         notes += [*dataset.notes, *trial.notes]
 
@@ -121,6 +122,7 @@ def quantize(
     before = after = None
     if trial is not None:
         before = trial.measure("Float").map
+        check_baseline(source, before, max_drop)
         taken_back, after = _within_limit(quantizer, trial, list(errors), before, max_drop)
     log.info("Writing %s", target)
     with taking_turns(target.parent):
