@@ -72,6 +72,25 @@ def test_the_example_shapes_build():
     assert CliRunner().invoke(main, ["build", "model.onnx", *shlex.split(flags)]).exit_code == 0
 
 
+@pytest.mark.parametrize(
+    ("inputs", "given", "example"),
+    [
+        ("float[N,3,8,8] x, float[N,2] size", "", "x:1x3x8x8,size:1x2"),
+        ("float[A,2] size, float[B,C,H,W] x", "", "size:1x2,x:1x3x640x640"),
+        ("float[1,3,8,8] x, float[N,2] size", "", "size:1x2"),
+        ("float[A,3,8,8] x, float[B,2] size", "--opt-shapes x:4x3x8x8", "size:4x2"),
+    ],
+)
+def test_the_example_shapes_of_several_inputs_fit_each_other(inputs, given, example):
+    body = "c = Conv(x, w) p = GlobalMaxPool(c) f = Flatten(p) y = Concat<axis=1>(f, size)"
+    save(parse(f"({inputs}) => (float[?,6] y) {{ {body} }}", w=np.ones((4, 3, 1, 1))))
+    cures = {refusal("build", "model.onnx", *given.split())["cure"]}
+    if not given:
+        cures |= {each.cure for each in trtsurgeon.inspect("model.onnx").model.obstacles}
+    assert {re.search(r"--opt-shapes (\S+)", cure)[1] for cure in cures} == {example}
+    cli(f"build model.onnx {given} --opt-shapes {example}")
+
+
 def test_static_is_advised_only_where_it_works():
     export("ops_nms_ts_op17")
     assert "use --static" in cli("replace model.onnx")

@@ -44,7 +44,9 @@ class Snapshot:
     def fresh_path(self, cure: str) -> Path:
         if stale := self._stale_file():
             fate = "has changed" if stale.exists() else "has been removed"
-            raise BadInput(f"{stale} {fate} since the last step. Run `{cure}` again.")
+            raise BadInput(
+                f"{stale} {fate} since the last step. Run `{cure}` again, with the same flags."
+            )
         return Path(self.path)
 
     def _stale_file(self) -> Path | None:

@@ -86,10 +86,12 @@ def with_reasons(obstacles: Sequence[Obstacle], kept: Sequence[Kept]) -> Iterato
 
 
 def open_inputs(model: Model) -> Iterator[Obstacle]:
-    for value in model.graph.fed_inputs:
-        try:
-            make_profiles([value], None, None, None)
-        except BadInput as error:
+    """They share one cure, since their shapes must fit each other."""
+    inputs = model.graph.fed_inputs
+    try:
+        make_profiles(inputs, None, None, None)
+    except BadInput as error:
+        for value in (value for value in inputs if value.static_shape is None):
             problem = f"It is {describe_shape(value)}, and `build` needs its size."
             yield Obstacle("input", "stops", value.name, problem, error.cure or str(error))
 

@@ -144,5 +144,5 @@ def library_path() -> Path:
         if (path := Path(folder, _LIBRARY)).is_file():
             return path
     raise MachineLacks(
-        "The plugin library is missing. Install trtsurgeon again with `pip install .`"
+        "The plugin library is missing. In trtsurgeon's sources, run `pip install .`"
     )

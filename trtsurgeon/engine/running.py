@@ -63,7 +63,8 @@ def check_installation(session: Session, to_run: bool) -> tuple[str, str | None]
         session.load_plugins()
     except OSError as error:
         raise MachineLacks(
-            f"The plugin library does not load: {error}. Compile it here with `pip install .`"
+            f"The plugin library does not load: {error}. "
+            "In trtsurgeon's sources, run `pip install .` on this machine."
         ) from error
     try:
         if to_run:

@@ -95,9 +95,43 @@ def typical_shape(value: Value, side: int) -> Lengths:
     )
 
 
-def _example(value: Value, is_frames: bool) -> str:
-    shape = typical_shape(value, 640)
-    return "x".join(map(str, (shape[0], 1080, 1920, 3) if is_frames else shape))
+def _example_shapes(
+    inputs: Sequence[Value], given: Mapping[str, Lengths], frames: str | None
+) -> dict[str, Lengths]:
+    """Shapes that fit each other, and those that are given."""
+    pictures = sorted(filter(_is_picture, inputs), key=lambda value: value.name not in given)
+    known: dict[object, int] = {}
+    shapes: dict[str, Lengths] = {}
+    for value in sorted(inputs, key=lambda value: (value.name not in given, value not in pictures)):
+        guess = list(given.get(value.name) or typical_shape(value, 640))
+        if value.name in given:
+            pass
+        elif value.name == frames:
+            guess[1:3] = 1080, 1920
+        elif value.rank == 4 and value in pictures and guess[1:] == [640] * 3:
+            guess[1] = _channels(value)
+        elif guess and pictures and pictures[0].name in shapes:  # such as each image's size
+            guess[0] = shapes[pictures[0].name][0]
+        dims = zip(value.shape or (), guess, strict=False)
+        shapes[value.name] = tuple(
+            dim if isinstance(dim, int) else known.setdefault(dim, length) for dim, length in dims
+        )
+    return shapes
+
+
+def _is_picture(value: Value) -> bool:
+    """A batch of images, and not of feature maps with boxes to pool."""
+    if value.shape is None or value.rank != 4:
+        return False
+    is_open = all(isinstance(dim, str) for dim in value.shape[1:])
+    return is_open or not {1, 3}.isdisjoint(value.shape[1::2])
+
+
+def _channels(value: Value) -> int:
+    for conv in (node for node in value.consumers if node.is_op("Conv")):
+        if weights := conv.inputs[1].static_shape:
+            return int(weights[1] * conv.attrs.get("group", 1))
+    return 3
 
 
 def make_profiles(
@@ -115,7 +149,8 @@ def make_profiles(
     given = [checked_shapes(shapes, flag, inputs) for flag, shapes in flags.items()]
     dynamic = [value for value in inputs if value.static_shape is None]
     if missing := [value for value in dynamic if not any(value.name in shapes for shapes in given)]:
-        example = ",".join(f"{v.name}:{_example(v, v.name == frames)}" for v in missing)
+        shapes = _example_shapes(inputs, given[0] | given[2] | given[1], frames)
+        example = ",".join(f"{v.name}:{'x'.join(map(str, shapes[v.name]))}" for v in missing)
         raise BadInput.of(
             f"The input '{missing[0].name}' is {describe_shape(missing[0])}, so TensorRT needs its "
             "size.",
