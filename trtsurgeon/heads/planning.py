@@ -44,7 +44,7 @@ def plan(model: Model, choices: Choices, validation: bool = False) -> FramePipel
     head = _read_head(model, inputs, choices)
     library = library_of(head, Declared.read(model.metadata))
     preparation = choose_preparation(
-        inputs.blank, library_preparation(model, [head], inputs.image), choices
+        inputs.blank, library_preparation(model, [head], inputs.blank), choices
     )
     defaults = library.validates if validation else library.predicts
     if choices.packed_masks and not head.prototypes:
@@ -67,7 +67,7 @@ def plan(model: Model, choices: Choices, validation: bool = False) -> FramePipel
 def plan_preparation(model: Model, choices: Choices) -> Preparation:
     """For a model with any head, or none."""
     inputs = settle_inputs(model, choices.size)
-    defaults = library_preparation(model, read_heads(model), inputs.image)
+    defaults = library_preparation(model, read_heads(model), inputs.blank)
     return choose_preparation(inputs.blank, defaults, choices)
 
 

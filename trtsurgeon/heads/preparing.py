@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from trtsurgeon.errors import BadInput
-from trtsurgeon.graph import Model, Value
+from trtsurgeon.graph import Model
 from trtsurgeon.heads.choices import Choices, read_normalisation
 from trtsurgeon.heads.libraries import IMAGENET, library_of
 from trtsurgeon.heads.metadata import Declared
-from trtsurgeon.pipeline import Head, Preparation
+from trtsurgeon.heads.stem import Stem, plain_colours
+from trtsurgeon.pipeline import FramePipeline, Head, Preparation
 
+_ROUNDING = 0.005  # of half, and of constants typed with three digits
+_LEAST_SPAN = 0.05  # ImageNet's normalisation of pixels scaled twice gives 0.018
 _IMAGENET_FLAGS = " ".join(f"--{k} {','.join(map(str, v))}" for k, v in IMAGENET.items())
 _PREPARATION_CURE = (
     "Add --resize letterbox, top-left or stretch, and --pixel-max 1 or 255; also --bgr, --mean "
@@ -26,12 +30,79 @@ _PREPARATION_CURE = (
 )
 
 
-def library_preparation(model: Model, heads: Sequence[Head], image: Value) -> Mapping[str, Any]:
-    """Fields of a Preparation. Empty where the model does not show them."""
-    # A graph that scales its own pixels does not take them as its library's others do.
-    if len(heads) != 1 or any(node.is_op("Add", "Sub", "Mul", "Div") for node in image.consumers):
-        return {}
-    return library_of(heads[0], Declared.read(model.metadata)).prepares
+def library_preparation(
+    model: Model, heads: Sequence[Head], blank: Preparation
+) -> Mapping[str, Any]:
+    """Fields of a Preparation. Empty where the model does not show them.
+
+    Any part of its library's steps that the graph does itself is left out.
+    """
+    usual = library_of(heads[0], Declared.read(model.metadata)).prepares if len(heads) == 1 else {}
+    stem = stem_of(model, blank)
+    if not usual or stem.is_idle or blank.grey:
+        return usual
+    wanted = plain_colours(replace(blank, **usual))
+    bare = {"resize": usual["resize"]}
+    for base, bgr in product([usual, bare, bare | {"pixel_max": 255}], [False, True]):
+        settings = {**base, "bgr": bgr}
+        seen = stem.seen(replace(blank, **settings))
+        if seen is not None and np.abs(seen - wanted).max() <= _ROUNDING * np.abs(wanted).max():
+            return settings
+    return {}
+
+
+def stem_of(model: Model, preparation: Preparation) -> Stem:
+    image = next(value for value in model.graph.inputs if value.name == preparation.input)
+    return Stem.of(model.graph, image)
+
+
+def check_scaled_once(model: Model, preparation: Preparation) -> None:
+    stem = stem_of(model, preparation)
+    seen = None if stem.is_idle else stem.seen(preparation)
+    span = None if seen is None else np.abs(seen[-1] - seen[0]).max()
+    if span is not None and span < _LEAST_SPAN:
+        raise BadInput.of(
+            f"The graph scales '{preparation.input}' itself. With {preparation.describe()}, its "
+            f"first layer would see black and white only {span:.2g} apart.",
+            "Use --pixel-max 255, with no --mean or --std.",
+        )
+
+
+def check_told(model: Model, pipeline: FramePipeline, choices: Choices) -> None:
+    """That a rewritten model prepares frames as its original says, or else as the user does."""
+    own = pipeline.preparation
+    blank = replace(own, bgr=False, pixel_max=1, mean=(0, 0, 0), std=(1, 1, 1))
+    known = library_preparation(model, [pipeline.head], blank)
+    expected = choose_preparation(blank, known or _settings(own), choices)
+    if expected.resize == own.resize and np.allclose(plain_colours(expected), plain_colours(own)):
+        return
+    flags = " ".join(_flags(own, replace(blank, **known) if known else own))
+    source = "these flags say" if choices.given else "the original's own library has"
+    raise BadInput.of(
+        f"The candidate prepares frames as {own.describe()}, but {source} {expected.describe()}.",
+        "If the candidate is right, run `compare` "
+        f"{f'with {flags}' if flags else 'without those flags'}. If not, run `replace` again.",
+    )
+
+
+def _settings(preparation: Preparation) -> dict[str, Any]:
+    names = ("resize", "bgr", "pixel_max", "mean", "std")
+    return {name: getattr(preparation, name) for name in names}
+
+
+def _flags(preparation: Preparation, default: Preparation) -> Iterator[str]:
+    """Those that turn the default into it."""
+    if preparation.resize != default.resize:
+        yield f"--resize {preparation.resize}"
+    if preparation.bgr != default.bgr:
+        yield "--bgr" if preparation.bgr else "--rgb"
+    if (preparation.mean, preparation.std) != (default.mean, default.std) or (
+        preparation.pixel_max != default.pixel_max and default.std != (1, 1, 1)
+    ):
+        mean, std = (",".join(map(str, numbers)) for numbers in (preparation.mean, preparation.std))
+        yield f"--pixel-max {preparation.pixel_max} --mean={mean} --std {std}"
+    elif preparation.pixel_max != default.pixel_max:
+        yield f"--pixel-max {preparation.pixel_max}"
 
 
 def choose_preparation(
@@ -45,6 +116,7 @@ def choose_preparation(
     if not defaults and not (choices.resize and (pixel_max or mean or std)):
         raise BadInput.of("The model does not say how its images are prepared.", _PREPARATION_CURE)
     settings = dict(defaults) | choices.given_of(("resize", "bgr", "pixel_max"))
+    is_rescaled = (pixel_max or 1) != defaults.get("pixel_max", 1)
     channels = 1 if blank.grey else 3
     for name, numbers in (("mean", mean), ("std", std)):
         if len(numbers) not in (0, 1, channels):
@@ -54,7 +126,7 @@ def choose_preparation(
             )
         if numbers:
             settings[name] = numbers * (3 // len(numbers))
-        elif name in defaults and (pixel_max or 1) != defaults.get("pixel_max", 1):
+        elif getattr(replace(blank, **defaults), name) != getattr(blank, name) and is_rescaled:
             raise BadInput(
                 f"The default --{name} does not fit this --pixel-max. Give --{name} too."
             )

@@ -12,7 +12,7 @@ from onnx import TensorProto, helper
 from trtsurgeon import ops
 from trtsurgeon.engine.frames import describe_range, takes_frame
 from trtsurgeon.graph import Array, Dim
-from trtsurgeon.inputs.samples import Inputs, Picture, Sample, tensor_samples
+from trtsurgeon.inputs.samples import Inputs, Picture, Sample, as_picture, tensor_samples, title_of
 from trtsurgeon.lowering.profiles import Lengths, Profile, ShapesLike
 from trtsurgeon.pipeline import FRAMES, FramePipeline
 from trtsurgeon.pipeline.preparation import place
@@ -21,22 +21,21 @@ from trtsurgeon.progress import log
 
 
 def photo_frames(
-    files: Sequence[Path], pipeline: FramePipeline, batch: int, profile: Profile | None
+    files: Sequence[Path | Picture], pipeline: FramePipeline, batch: int, profile: Profile | None
 ) -> Iterator[Sample]:
     """Each photo at its own size. The rest of a batch, which has one size, is its mirror image."""
-    from trtsurgeon.inputs.image_files import read_image  # Pillow is slow to import
-
     resized = []
     for file in files:
-        photo = np.asarray(read_image(file))
+        picture = as_picture(file)
+        name, photo = picture.title, picture.pixels
         if profile is not None and not takes_frame(profile, *photo.shape[:2]):
-            resized.append(f"{file} is {photo.shape[0]}x{photo.shape[1]}")
+            resized.append(f"{title_of(file)} is {photo.shape[0]}x{photo.shape[1]}")
             photo = _into_range(photo, profile)
-        views = {file.name: photo, f"{file.name}, mirrored": photo[:, ::-1]}
+        views = {name: photo, f"{name}, mirrored": photo[:, ::-1]}
         chosen = [list(views.items())[index % 2] for index in range(batch)]
         frames = np.stack([pixels for _, pixels in chosen])
         feed = {FRAMES: np.ascontiguousarray(pipeline.reordered(frames))}
-        yield Sample(str(file), feed, tuple(_picture(*view, pipeline) for view in chosen))
+        yield Sample(title_of(file), feed, tuple(_picture(*view, pipeline) for view in chosen))
     if profile is not None and resized:
         log.warning(
             "%s, and the engine takes %s. Both sides got such photos resized to fit: %d of %d.",

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +18,10 @@ from trtsurgeon.heads import read_heads
 from trtsurgeon.heads.choices import Choices
 from trtsurgeon.heads.preparing import choose_preparation, library_preparation
 from trtsurgeon.inputs.generate import generate_inputs
-from trtsurgeon.inputs.image_inputs import find_image_inputs, no_image_input
+from trtsurgeon.inputs.image_inputs import ImageInput, find_image_inputs, no_image_input
 from trtsurgeon.inputs.input_files import given_inputs
 from trtsurgeon.lowering.profiles import Lengths, ShapesLike, checked_shapes
-from trtsurgeon.pipeline import Placement
+from trtsurgeon.pipeline import Placement, Preparation
 from trtsurgeon.pipeline.preparation import fit, scale
 
 Inputs = PathLike | Mapping[str, Any] | None
@@ -30,7 +31,7 @@ _SHORTEST_SIDE = 8  # anything narrower is a list, of boxes or of scores for thr
 @dataclass(frozen=True)
 class Picture:
     title: str
-    pixels: Array  # [height, width, channels], at the size that the model takes
+    pixels: Array  # [height, width, channels]
     placement: Placement | None = None  # of a frame, in the input of its network
 
 
@@ -63,42 +64,56 @@ def tensor_samples(
 
 def image_samples(
     model: Model,
-    files: Sequence[Path],
+    photos: Sequence[Path | Picture],
     choices: Choices,
     inputs: Inputs,
     shapes: ShapesLike,
     usual: Mapping[str, Lengths],
 ) -> Iterator[Sample]:
     """A batch at a time. The last is filled up with its own images again."""
-    from trtsurgeon.inputs.image_files import read_image  # Pillow is slow to import
-
     wanted = model.graph.fed_inputs
     images = find_image_inputs(wanted, {**usual, **checked_shapes(shapes, "--shapes", wanted)})
     if not images:
         raise no_image_input(wanted)
     heads = read_heads(model)
-    known = {image: library_preparation(model, heads, image.value) for image in images}
+
+    @cache
+    def preparation_of(image: ImageInput, height: int, width: int) -> Preparation:
+        blank = image.blank(height, width)
+        defaults = library_preparation(model, heads, blank) or {"resize": "stretch"}
+        return choose_preparation(blank, defaults, choices)
+
     others = _other_inputs(model, {image.value.name for image in images}, inputs)
     slots = sum(image.batch or 1 for image in images)
-    for start in range(0, len(files), slots):
-        batch = files[start : start + slots]
+    for start in range(0, len(photos), slots):
+        batch = photos[start : start + slots]
+        frames = [as_picture(photo) for photo in batch]
         feed, pictures = dict(others), list[Picture]()
         for image in images:
             places = range(len(pictures), len(pictures) + (image.batch or 1))
-            photos = [np.asarray(read_image(batch[place % len(batch)])) for place in places]
-            size = (
-                image.height or _in_strides(photos[0].shape[0], model),
-                image.width or _in_strides(photos[0].shape[1], model),
+            height, width, _ = frames[places[0] % len(batch)].pixels.shape
+            preparation = preparation_of(
+                image,
+                image.height or _in_strides(height, model),
+                image.width or _in_strides(width, model),
             )
-            defaults = known[image] or {"resize": "stretch"}
-            preparation = choose_preparation(image.blank(*size), defaults, choices)
-            fitted = [fit(photo, preparation)[0] for photo in photos]
-            stack = np.stack([scale(pixels, preparation) for pixels in fitted])
+            for place in places:
+                frame = frames[place % len(batch)]
+                title = frame.title if place < len(batch) else f"{frame.title} (again)"
+                pictures.append(Picture(title, fit(frame.pixels, preparation)[0]))
+            stack = np.stack([scale(each.pixels, preparation) for each in pictures[places[0] :]])
             feed[image.value.name] = stack if image.batch else stack[0]
-            for place, pixels in zip(places, fitted, strict=True):
-                name = batch[place % len(batch)].name
-                pictures.append(Picture(name if place < len(batch) else f"{name} (again)", pixels))
-        yield Sample(", ".join(map(str, batch)), feed, tuple(pictures))
+        yield Sample(", ".join(map(title_of, batch)), feed, tuple(pictures))
+
+
+def as_picture(photo: Path | Picture) -> Picture:
+    from trtsurgeon.inputs.image_files import read_image  # Pillow is slow to import
+
+    return Picture(photo.name, np.asarray(read_image(photo))) if isinstance(photo, Path) else photo
+
+
+def title_of(photo: Path | Picture) -> str:
+    return str(photo) if isinstance(photo, Path) else photo.title
 
 
 def _in_strides(side: int, model: Model) -> int:
