@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import atexit
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -185,7 +187,10 @@ def engine_input(tensor: EngineTensor, array: Array) -> Array:
     return converted
 
 
-def run_engine(session: Session, file: EngineFile, feed: dict[str, Array]) -> dict[str, Array]:
+def run_engine(
+    session: Session, file: EngineFile, feed: dict[str, Array], padded: str | None = None
+) -> dict[str, Array]:
+    """The output `padded` is large, and comes without its last rows of zeros."""
     import numpy as np
     from polygraphy.backend.trt import TrtRunner
     from polygraphy.exception import PolygraphyException
@@ -198,9 +203,10 @@ def run_engine(session: Session, file: EngineFile, feed: dict[str, Array]) -> di
         )
     arrays = {tensor.name: engine_input(tensor, feed[tensor.name]) for tensor in inputs}
     try:
-        with TrtRunner(_kept_engine(session, file)) as runner:
+        engine = _kept_engine(session, file)
+        with nullcontext(_kept_runner(session, file)) if padded else TrtRunner(engine) as runner:
             outputs = {
-                name: np.array(array)
+                name: np.array(without_zero_rows(array) if name == padded else array)
                 for name, array in runner.infer(arrays, check_inputs=False).items()
             }
     except PolygraphyException as error:
@@ -209,6 +215,23 @@ def run_engine(session: Session, file: EngineFile, feed: dict[str, Array]) -> di
     if said := session.take_errors():
         raise run_failure(said)
     return outputs
+
+
+@cache
+def _kept_runner(session: Session, file: EngineFile) -> Any:
+    """Making large buffers for each run would take longer than the run."""
+    from polygraphy.backend.trt import TrtRunner
+
+    runner = TrtRunner(_kept_engine(session, file))
+    runner.activate()
+    atexit.register(runner.deactivate)
+    return runner
+
+
+def without_zero_rows(array: Array) -> Array:
+    """Of [images, rows, ...], up to the last row in which any image has a bit set."""
+    is_used = array.reshape(*array.shape[:2], -1).view("u1").max((0, 2), initial=0) > 0
+    return array[:, : is_used.nonzero()[0].max(initial=-1) + 1]
 
 
 def run_failure(said: str) -> BadInput:
