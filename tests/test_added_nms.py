@@ -74,11 +74,10 @@ def test_boxes_that_are_not_decoded_are_refused_until_a_flag_vouches_for_them():
 
 
 def test_corners_in_one_head_are_not_taken_for_centres():
-    body = "s = Conv(x, w2) t = Conv(x, w2) low = Sub(cells, s) high = Add(cells, t) p = Sigmoid(c)"
-    model = one_head(f"{body} all = Concat<axis=1>(low, high, p)")
-    with pytest.raises(trtsurgeon.BadInput, match="Add --box-coding corners"):
-        classes_of(model)
-    assert classes_of(model, box_coding="corners") == {0, 1, 2}
+    body = "s = Conv(x, w2) t = Exp(s) low = Sub(cells, t) high = Add(cells, t) p = Sigmoid(c)"
+    model = save(one_head(f"{body} all = Concat<axis=1>(low, high, p)"))
+    assert "boxes as xyxy" in trtsurgeon.replace(model, add_nms=True).head
+    assert "boxes as cxcywh" in trtsurgeon.replace(model, add_nms=True, box_coding="center").head
 
 
 def test_keypoints_are_not_taken_for_classes():

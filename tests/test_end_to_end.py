@@ -251,7 +251,7 @@ LETTERBOX = {"resize": "letterbox", "pixel_max": 1}
         (ultralytics, {"add_nms": True}, "Leave out --add-nms", {"add_nms": False}),
         (ultralytics, {"score_threshold": np.nan}, "from 0 to 1", {"score_threshold": 0}),
         (ultralytics, {"background_class": 3}, "from 0 to 2", {"background_class": 2}),
-        (lambda: ultralytics(final=True), {"iou_threshold": 0.5}, "no NMS", {"iou_threshold": None}),
+        (families.detr, {"iou_threshold": 0.5}, "no NMS", {"iou_threshold": None}),
         (with_unknown_columns, LETTERBOX, "--head output0=box,.*,unknown:8", {"head": "output0=box,score:3,unknown:8"}),
         (families.detr, {"score_activation": "none", **LETTERBOX}, "from 0 to 1", {"score_activation": "softmax"}),
     ],

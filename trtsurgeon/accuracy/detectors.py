@@ -20,9 +20,13 @@ from trtsurgeon.graph.quantization import has_int8
 from trtsurgeon.graph.storage import read_proto
 from trtsurgeon.heads.assembly import computes_in_half
 from trtsurgeon.heads.choices import Choices
+from trtsurgeon.heads.correcting import declared_shapes
+from trtsurgeon.heads.evidence import Evidence
 from trtsurgeon.heads.planning import plan
+from trtsurgeon.inputs.generate import trial_picture
 from trtsurgeon.ops.cpu import cpu_runner
-from trtsurgeon.pipeline import FRAMES, Detections, FramePipeline, Pipeline, Selection
+from trtsurgeon.pipeline import FRAMES, Detections, FramePipeline, Head, Pipeline, Selection
+from trtsurgeon.pipeline.head import OPEN_END
 from trtsurgeon.pipeline.results import results_head, unpack
 from trtsurgeon.rules.standard import standard_model
 
@@ -99,10 +103,12 @@ def onnx_detector(path: Path, choices: Choices) -> Detector:
         return replace(detector(inside), takes_frames=True, fixed=inside.selection)
     model = standard_model(path, raise_old=True)
     if added := Pipeline.read(model.metadata):
-        return _behind_added_nms(detector(plan(_cut(model, added), choices, True)), added)
-    raw = detector(plan(model, choices, validation=True))
+        model = _cut(model, added)
+        told = _as_read(added.head, declared_shapes(model), choices)
+        return _behind_added_nms(detector(plan(model, told, trial_picture(), True)), added)
+    raw = detector(plan(model, choices, trial_picture(), validation=True))
     if raw.pipeline.head.selection == "nms":
-        return replace(raw, has_nms=True, fixed=_own_nms(model, raw.pipeline.selection))
+        return replace(raw, has_nms=True, fixed=_own_nms(model, raw.pipeline))
     return raw
 
 
@@ -152,27 +158,42 @@ def _cut(model: Model, added: Pipeline) -> Model:
     return model
 
 
+def _as_read(head: Head, shapes: Mapping[str, Sequence[int]], choices: Choices) -> Choices:
+    """The flags that give the head that --add-nms read. It did not ask whether x comes first."""
+    fields = (
+        replace(field, stop=shapes[field.output][1 if field.output in head.channels_first else 2])
+        if field.stop == OPEN_END
+        else field
+        for field in head.fields
+    )
+    return replace(
+        choices,
+        head=replace(head, fields=tuple(fields)).spelled(),
+        box_format=choices.box_format if head.box_format == "xyxy" else head.box_format,
+        score_activation="sigmoid" if head.objectness_is_logit else head.activation,
+        background_class=head.background,
+    )
+
+
 def _behind_added_nms(raw: Detector, added: Pipeline) -> Detector:
     """Its rows are final, but in the head's own units. Padding has the score 0."""
     pipeline = raw.pipeline
     fixed = replace(added.selection, clip=pipeline.selection.clip)
     head = results_head(pipeline)
-    head = replace(head, box_format="yxyx") if pipeline.head.box_format == "yxyx" else head
+    if (pipeline.head.box_format, added.head.box_format) == ("yxyx", "xyxy"):
+        head = replace(head, box_format="yxyx")
     rows = Selection(0, max_detections=fixed.max_detections, suppression=None, clip=fixed.clip)
     return replace(raw, pipeline=replace(pipeline, head=head, selection=rows), fixed=fixed)
 
 
-def _own_nms(model: Model, rows: Selection) -> Selection | None:
-    """An export's thresholds: the NMS node's, and that of a filter before it."""
-    nodes = list(model.graph.walk())
-    suppressors = [node for node in nodes if node.is_op("NonMaxSuppression")]
-    filters = (node.inputs[0].made_by("Greater") for node in nodes if node.is_op("NonZero"))
-    limits = [*(node.input(4) for node in suppressors), *(f.inputs[1] for f in filters if f)]
-    scores = [round(limit.scalar, 6) for limit in limits if limit and limit.scalar is not None]
-    overlaps = {overlap.scalar for node in suppressors if (overlap := node.input(3))}
-    if not scores or not 0 <= max(scores) < 1:
+def _own_nms(model: Model, pipeline: Pipeline) -> Selection | None:
+    """An export's thresholds, where the graph shows them."""
+    threshold = Evidence(model).own_threshold(pipeline.head)
+    if threshold is None:
         return None
-    fixed = replace(rows, score_threshold=max(scores))
+    suppressors = (node for node in model.graph.walk() if node.is_op("NonMaxSuppression"))
+    overlaps = {overlap.scalar for node in suppressors if (overlap := node.input(3))}
+    fixed = replace(pipeline.selection, score_threshold=threshold)
     if len(overlaps) == 1 and None not in overlaps:
         return replace(fixed, iou_threshold=round(overlaps.pop(), 6), suppression="greedy")
     return fixed

@@ -17,6 +17,7 @@ from trtsurgeon.heads.assembly import add_pipeline
 from trtsurgeon.heads.choices import PREPARING, Choices, Numbers, Size, first_flag
 from trtsurgeon.heads.for_nms import plan_nms
 from trtsurgeon.heads.planning import plan
+from trtsurgeon.inputs.generate import trial_picture
 from trtsurgeon.pipeline import Pipeline
 from trtsurgeon.progress import log
 from trtsurgeon.rules.base import Kept, Policy, Replaced
@@ -107,7 +108,8 @@ def replace(
     log.info("Rewriting %s", source)
     pipeline: Pipeline | None = None
     if add_nms or end_to_end:
-        pipeline = (plan_nms if add_nms else plan)(standard_model(source, raise_old=True), choices)
+        network = standard_model(source, raise_old=True)
+        pipeline = (plan_nms if add_nms else plan)(network, choices, trial_picture())
     appended = add_pipeline(opened, pipeline) if pipeline else []
     report = rewrite(opened, policy, static)
     report.replaced.extend(appended)

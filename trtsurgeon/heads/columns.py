@@ -46,6 +46,21 @@ def free_runs(columns: Sequence[Column]) -> list[list[Column]]:
     return [run for run in runs if run]
 
 
+def contradict(columns: Sequence[Column], declared: Sequence[Role]) -> bool:
+    """Whether the graph shows other roles than the metadata, as after an edit."""
+    pairs = list(zip(columns, declared, strict=True))
+    scores = [column for column, role in pairs if role == "score"]
+    if len({c.is_probability for c in scores}) > 1 or any(c.is_whole for c in scores):
+        return True
+    for column, role in pairs:
+        is_a_score = column.is_probability and column.origin.values == scores[0].origin.values
+        if (is_a_score and role != "score") or (role == "class" and column.is_probability):
+            return True
+        if role == "coefficient" and (column.is_probability or column.origin.made_by("ArgMax")):
+            return True
+    return False
+
+
 def read_detections(columns: Sequence[Column], selectors: Sequence[Node], tracer: Tracer) -> None:
     """Rows that `selectors`, the last first, have chosen."""
     nms = next((node for node in selectors if node.is_op("NonMaxSuppression")), None)
@@ -107,8 +122,8 @@ def read_box_beside_scores(columns: Sequence[Column]) -> None:
         assign(boxes[0][:4], "box")
 
 
-def read_class_scores(columns: Sequence[Column], classes: int) -> None:
-    """A raw head's. `classes` is their number, if the metadata gives it."""
+def read_class_scores(columns: Sequence[Column], classes: int, is_anchor_free: bool) -> None:
+    """A raw head's. The metadata may give the number of `classes`, and say `is_anchor_free`."""
     # Boxes in shares of the sides may end in a Sigmoid too.
     outputs = free_runs(columns)
     scored = [run for run in outputs if all(column.is_probability for column in run)]
@@ -126,6 +141,11 @@ def read_class_scores(columns: Sequence[Column], classes: int) -> None:
         read_box_beside_scores(columns)
 
     scores = having(columns, "score")
+    for side, column, score in zip(columns, columns[1:], columns[2:], strict=False):
+        is_between = (side.role, column.role, score.role) == ("box", "unknown", "score")
+        if is_between and not column.origin.terms and side.output is score.output:
+            column.role = "objectness"  # YOLOv6 keeps YOLOv5's layout, with ones
+            return
     if len(scores) < 2:
         return
     first, *rest = scores
@@ -135,7 +155,13 @@ def read_class_scores(columns: Sequence[Column], classes: int) -> None:
     sizes = having(columns, "box")[2:]
     scales_anchors = bool(sizes) and sizes[0].origin.made_by("Exp", "Pow", "Mul")
     is_anchor_based = scales_anchors and first.output is sizes[0].output
-    if len(rest) == classes or (not classes and (stands_apart or is_anchor_based)):
+    if is_anchor_free:
+        is_objectness = stands_apart and len(rest) == classes
+    elif classes in (len(rest), len(scores)):
+        is_objectness = len(rest) == classes
+    else:
+        is_objectness = stands_apart or is_anchor_based
+    if is_objectness:
         first.role = "objectness"
 
 

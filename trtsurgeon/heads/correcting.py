@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Model
+from trtsurgeon.graph.evaluate import RESHAPES
+from trtsurgeon.graph.walking import nodes_behind
 from trtsurgeon.heads.choices import Choices
-from trtsurgeon.heads.metadata import Declared
 from trtsurgeon.heads.overrides import Overrides
 from trtsurgeon.pipeline import Head
 
@@ -41,7 +42,7 @@ def corrected_head(
         problem = f"hold {len(heads)} heads, not one: {seen}" if heads else "show no sign of a head"
         example = shlex.quote(f"{next(iter(shapes))}=box,score:CLASSES")
         raise BadInput.of(f"The outputs {listed} {problem}.", _HEAD_CURE.format(example))
-    head = replace(heads[0], class_names=Declared.read(model.metadata).names)
+    head = heads[0]
     if choices.score_activation:
         activation: Any = None if choices.score_activation == "none" else choices.score_activation
         is_kept = activation == head.activation or head.activation is None
@@ -49,19 +50,20 @@ def corrected_head(
     return head
 
 
-def check_columns(head: Head, shapes: Mapping[str, list[int]], is_named: bool) -> None:
+def check_columns(head: Head, shapes: Mapping[str, list[int]], choices: Choices) -> None:
     roles: list[str] = [field.role for field in head.fields]
-    spelled = " --head ".join(map(shlex.quote, head.spelled()))
-    named = _HEAD_CURE.format(spelled)
+    named = _HEAD_CURE.format(" --head ".join(map(shlex.quote, head.spelled())))
     scores = head.field("score")
     if not head.per_image or head.count:
         problem = "Its rows are a list of any length, so the model has its own post-processing."
-        raise refusal(head, problem, "Run without --end-to-end; --static fixes its shapes.")
+        raise refusal(
+            head,
+            problem,
+            "Export it without that, or rewrite it as it is with `trtsurgeon replace --static`.",
+        )
     if scores is None or "box" not in roles or any(roles.count(r) > 1 for r in _KNOWN_ROLES):
         raise refusal(head, "It needs one box and one group of score columns in each row.", named)
-    if strange := [role for role in roles if role not in _KNOWN_ROLES and not is_named]:
-        problem = f"Its {strange[0]} columns would be left out of the results."
-        raise refusal(head, problem, f"To accept that, or to name them, add --head {spelled}.")
+    _check_roles(head, choices)
     if "class" in roles and scores.width > 1:
         raise refusal(head, "It has both a class and a score for each class.", named)
     if "coefficient" in roles and not head.prototypes:
@@ -80,6 +82,49 @@ def check_columns(head: Head, shapes: Mapping[str, list[int]], is_named: bool) -
     if head.box_format is None:
         problem = "The graph does not show how its boxes are coded."
         raise refusal(head, problem, "Add --box-format xyxy, yxyx or cxcywh.")
+
+
+def _check_roles(head: Head, choices: Choices) -> None:
+    """Columns that the results have no place for must be given up by name."""
+    named = Overrides.parse(choices.head, None).fields
+    strange = [field for field in head.fields if field.role not in _KNOWN_ROLES]
+    lost = [f for f in strange if f.output not in named or f.role not in ("unknown", "index")]
+    if not lost:
+        return
+    fields = (replace(f, role="unknown") if f in strange else f for f in head.fields)
+    spelled = dict(zip(head.outputs, replace(head, fields=tuple(fields)).spelled(), strict=True))
+    used = {field.output for field in head.fields if field not in strange}
+    outputs = dict.fromkeys(field.output for field in lost)
+    flags = _head_flags(spelled[name] if name in used else f"{name}=values" for name in outputs)
+    problem = f"The {lost[0].role} columns of '{lost[0].output}' would be left out of the results."
+    raise refusal(head, problem, f"To accept that, add {flags}. To name them, change that flag.")
+
+
+def check_outputs(model: Model, head: Head, choices: Choices) -> None:
+    """The results take the place of all outputs. Only the head's own inner tensors go unasked."""
+    graph, named = model.graph, Overrides.parse(choices.head, None).fields
+    used = [value for value in graph.outputs if value.name in (*head.outputs, head.prototypes)]
+    inner = {value for node in nodes_behind(graph, used, ()) for value in node.outputs}
+    box = next(value for value in used if value.name == head.outputs[0]).shape or ()
+    rows = (box[0], *box[2:]) if head.outputs[0] in head.channels_first else box[: head.row_axes]
+    lost = []
+    for value in (v for v in graph.outputs if v not in used and v.name not in named):
+        source = value
+        while source not in inner and (node := source.made_by(*RESHAPES, "Transpose", "Sigmoid")):
+            source = node.inputs[0]
+        if source not in inner or (value.shape or ())[: len(rows)] == rows:
+            lost.append(value.name)
+    if lost:
+        raise refusal(
+            head,
+            f"The results have no place for the model's {', '.join(map(repr, lost))}.",
+            f"To go without, add {_head_flags(f'{name}=values' for name in lost)}. Plain `replace` "
+            "keeps every output.",
+        )
+
+
+def _head_flags(texts: Iterable[str]) -> str:
+    return " ".join(f"--head {shlex.quote(text)}" for text in texts)
 
 
 def with_background(head: Head, number: int | None) -> Head:

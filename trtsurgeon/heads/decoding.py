@@ -99,14 +99,11 @@ class Decoder:
     def _own_axis(self, field: Field) -> int:
         return 1 if field.output in self._head.channels_first else 2
 
-    def _width(self, output: str) -> int:
-        return max(field.stop for field in self._head.fields if field.output == output)
-
     def _holder(self, field: Field) -> tuple[Value, int, int]:
         """The smallest tensor that has these columns, and where they start and stop in it."""
         value, axis = self._outputs[field.output], self._own_axis(field)
         if value.rank != 3:
-            width = self._width(field.output)
+            width = self._head.width_of(field.output)
             value = self._b.reshape(value, *((0, width, -1) if axis == 1 else (0, -1, width)))
         if not self._has_frames:  # the head stays in the model, where `evaluate` reads its units
             return value, field.start, field.stop
@@ -125,19 +122,23 @@ class Decoder:
         value = self._typed(value)
         return value if own == axis else b.transpose(value, 0, 2, 1)
 
+    @property
+    def _are_plain(self) -> bool:
+        """Whether the NMS can take the score columns as they are."""
+        return not (self._head.activation or self._head.class_count or self._pipeline.is_rotated)
+
     @cached_property
     def _joins_objectness(self) -> bool:
         """Whether the NMS can multiply it in, which spares a pass over all the scores."""
         objectness, scores = self._head.field("objectness"), self._field("score")
         is_next = objectness == Field(scores.output, "objectness", scores.start - 1, scores.start)
-        return is_next and not self._head.activation and not self._pipeline.is_rotated
+        return is_next and self._are_plain and not self._head.objectness_is_logit
 
     @cached_property
     def _scores(self) -> tuple[Value, int]:
         """A tensor that ends in the scores, and the first one's column."""
         b, head, field, axis = self._b, self._head, self._field("score"), self._score_axis
-        is_plain = not (head.activation or head.field("objectness") or self._pipeline.is_rotated)
-        if is_plain or self._joins_objectness:
+        if self._joins_objectness or (self._are_plain and not head.field("objectness")):
             before = int(self._joins_objectness)
             field = replace(field, start=field.start - before)
             value, start, stop = self._holder(field)
@@ -151,7 +152,16 @@ class Decoder:
             order = (0, 2, 1) if axis == 1 else (0, 1, 2)
             scores = b.transpose(b.op("Softmax", b.transpose(scores, *order), axis=2), *order)
         if objectness := head.field("objectness"):
-            scores = b.op("Mul", scores, self._columns(objectness, axis))
+            chance = self._columns(objectness, axis)
+            chance = b.op("Sigmoid", chance) if head.objectness_is_logit else chance
+            scores = b.op("Mul", scores, chance)
+        if head.class_count:  # each row's score goes to its class's column
+            labels = b.cast(self._columns(self._field("class"), axis), np.int32)
+            every = np.arange(head.class_count, dtype=np.int32)
+            is_own = b.op(
+                "Equal", labels, b.weights(every.reshape((1, -1, 1) if axis == 1 else (1, 1, -1)))
+            )
+            scores = b.op("Where", is_own, scores, 0)
         return scores, 0
 
     def _boxes(self) -> Value:
@@ -218,7 +228,7 @@ class Decoder:
         count = self._field("keypoint").width // width
         keypoints = b.reshape(self._of_rows("keypoint", rows), 0, 0, count, width)
         points = b.slice(keypoints, 3, 0, 2)
-        points = b.op("Mul", points, self._sides) if self._pipeline.in_shares else points
+        points = b.op("Mul", points, self._sides) if self._pipeline.keypoints_in_shares else points
         points = self._in_frame(points, self._pipeline.selection.clip)
         return b.concat([points, b.slice(keypoints, 3, 2, 3)], 3) if width == 3 else points
 

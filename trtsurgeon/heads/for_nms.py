@@ -5,17 +5,31 @@ from __future__ import annotations
 from dataclasses import replace
 
 from trtsurgeon.errors import BadInput
-from trtsurgeon.graph import Model, Value
+from trtsurgeon.graph import Array, Model, Value
 from trtsurgeon.graph.raising import EXPORT_AGAIN, RAISED_OPSET
-from trtsurgeon.heads.choices import SELECTING, Choices
+from trtsurgeon.heads.choices import Choices
 from trtsurgeon.heads.correcting import (
     check_columns,
+    check_outputs,
     corrected_head,
     declared_shapes,
     refusal,
     with_background,
 )
+from trtsurgeon.heads.evidence import Evidence
+from trtsurgeon.heads.fitting import fit_head
+from trtsurgeon.heads.libraries import library_of
+from trtsurgeon.heads.metadata import Declared
+from trtsurgeon.heads.network_inputs import settle_inputs
+from trtsurgeon.heads.preparing import library_preparation
 from trtsurgeon.heads.reading import read_heads
+from trtsurgeon.heads.selecting import (
+    above_own_threshold,
+    choose_selection,
+    needs_nms,
+    with_class_count,
+)
+from trtsurgeon.heads.trial import Trial, run_trial
 from trtsurgeon.pipeline import Head, Pipeline, Selection
 from trtsurgeon.pipeline.head import OPEN_END, BoxFormat
 from trtsurgeon.pipeline.layouts import LAYOUTS, Layout
@@ -25,13 +39,16 @@ _DEFAULTS = Selection(0.25, 0.45, 100, best_class=False)
 _CODINGS: dict[str | None, BoxFormat] = {"corners": "xyxy", "center": "cxcywh"}
 _EXTRAS = {"keypoint": "keypoints", "angle": "an angle", "coefficient": "mask coefficients"}
 _END_TO_END = "Use --end-to-end in place of --add-nms."
+_TRIAL_SIZE = (640, 640)  # where the model leaves it open
 _LAYOUTS = "; ".join(f"{name} for {layout.shapes}" for name, layout in LAYOUTS.items())
 
 
-def plan_nms(model: Model, choices: Choices) -> Pipeline:
-    """`model` is in standard ONNX."""
+def plan_nms(model: Model, choices: Choices, picture: Array) -> Pipeline:
+    """`model` is in standard ONNX. It is run on `picture` if it takes one."""
     _check_model(model)
     heads, shapes = read_heads(model), declared_shapes(model)
+    if choices.box_coding and choices.box_format:
+        raise BadInput("--box-coding and --box-format say the same. Leave out one of the two.")
     choices = replace(choices, box_format=choices.box_format or _CODINGS.get(choices.box_coding))
     if heads and not choices.head:
         _check_kind(heads[0], choices)
@@ -46,10 +63,30 @@ def plan_nms(model: Model, choices: Choices) -> Pipeline:
         )
     head = corrected_head(model, heads, shapes, choices)
     _check_kind(head, choices)
-    head = _with_coding(head, choices)
-    check_columns(head, shapes, bool(choices.head))
-    selection = replace(_DEFAULTS, **choices.given_of(SELECTING))
-    return Pipeline(None, None, with_background(head, choices.background_class), selection)
+    if head.box_format is None:
+        is_centred = len(head.outputs) == 1 and not head.field("class")
+        head = replace(head, box_format="cxcywh" if is_centred else "xyxy")
+    check_columns(head, shapes, choices)
+    check_outputs(model, head, choices)
+    head, evidence = with_background(head, choices.background_class), Evidence(model)
+    trial = _run(model, head, picture)
+    is_yolov5 = library_of(head, Declared.read(model.metadata)).name == "YOLOv5"
+    head = fit_head(head, trial, evidence, choices, is_yolov5)
+    if head.field("class") and not needs_nms(model, head, trial, choices):
+        raise refusal(head, "Its rows are final and need no NMS.", "Run without --add-nms.")
+    selection = choose_selection(model, head, _DEFAULTS, choices)
+    selection = above_own_threshold(head, selection, evidence, choices)
+    return Pipeline(None, None, with_class_count(head, selection, evidence, trial), selection)
+
+
+def _run(model: Model, head: Head, picture: Array) -> Trial | None:
+    """No flag says how its images are prepared, so it gets its library's, or else 0 to 1."""
+    try:
+        inputs = settle_inputs(model, None, _TRIAL_SIZE)
+    except BadInput:
+        return None  # it takes no picture
+    preparation = replace(inputs.blank, **library_preparation(model, [head], inputs.blank))
+    return run_trial(model, inputs, preparation, picture)
 
 
 def _check_model(model: Model) -> None:
@@ -66,10 +103,9 @@ def _check_model(model: Model) -> None:
 
 def _check_kind(head: Head, choices: Choices) -> None:
     """What the four outputs of --add-nms cannot hold, or its NMS would get wrong."""
-    if head.field("class"):
-        raise refusal(head, "Its rows are final and need no NMS.", "Run without --add-nms.")
-    if head.activation and head.has_queries:
-        raise refusal(head, "Its rows are queries with logits, and need no NMS.", _END_TO_END)
+    if head.has_queries and (head.activation or head.field("class")):
+        kind = "queries with logits" if head.activation else "final"
+        raise refusal(head, f"Its rows are {kind}, and need no NMS.", _END_TO_END)
     for field in head.fields:
         if field.role in _EXTRAS:
             problem = f"Its rows hold {_EXTRAS[field.role]}, which --add-nms has no output for."
@@ -81,21 +117,6 @@ def _check_kind(head: Head, choices: Choices) -> None:
             f"{_END_TO_END if head.grids else 'Export the model with its decoding.'} If they are "
             "coordinates after all, add --box-coding corners or --box-coding center.",
         )
-
-
-def _with_coding(head: Head, choices: Choices) -> Head:
-    """A size that is added to an anchor's looks like a corner, so that is the user's to settle."""
-    usual = "center" if len(head.outputs) == 1 else "corners"
-    if head.box_format is None:
-        return replace(head, box_format=_CODINGS[usual])
-    if choices.box_format is None and head.box_format != _CODINGS[usual]:
-        shown = "corners" if usual == "center" else "center"
-        raise refusal(
-            head,
-            f"The default for such outputs is --box-coding {usual}.",
-            f"Add --box-coding {shown} if the reading is right, or else --box-coding {usual}.",
-        )
-    return head
 
 
 def _listed(outputs: list[Value]) -> str:

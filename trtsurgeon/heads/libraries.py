@@ -24,9 +24,9 @@ class Library:
 
 
 def library_of(head: Head, declared: Declared) -> Library:
-    if head.has_queries or head.field("class"):
+    if head.has_queries or (head.field("class") and head.selection):
         return _without_nms(head, declared)
-    if declared.task and not head.field("objectness"):
+    if declared.task and head.box_format != "yolox":
         is_rotated = head.field("angle") is not None
         kind = Selection(0.25, 0.7, suppression="fast" if is_rotated else "greedy")
         predicts = replace(kind, clip=not is_rotated)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -24,7 +25,6 @@ class Declared:
     @classmethod
     def read(cls, metadata: Mapping[str, str]) -> Declared:
         names, shape, args = (_literal(metadata, key) for key in ("names", "kpt_shape", "args"))
-        names = list(names.values()) if isinstance(names, dict) else names
         is_shape = isinstance(shape, list | tuple) and [type(n) for n in shape] == [int, int]
         has_nms = isinstance(args, dict) and args.get("nms") is True
         is_detr = metadata.get("head") == "RTDETRDecoder"
@@ -32,7 +32,7 @@ class Declared:
         is_size = isinstance(size, list | tuple) and [type(n) for n in size] == [int, int]
         return cls(
             task=metadata.get("task"),
-            names=tuple(map(str, names)) if isinstance(names, list) else (),
+            names=_by_number(names),
             keypoints=(shape[0], shape[1]) if is_shape and shape[1] in (2, 3) else None,
             has_nms=has_nms,
             is_final=has_nms or is_detr or _literal(metadata, "end2end") is True,
@@ -40,6 +40,9 @@ class Declared:
             size=(size[0], size[1]) if is_size and min(size) > 0 else None,
             has_stride="stride" in metadata,
         )
+
+    def fits(self, width: int) -> bool:
+        return any(self.roles(width, is_final) for is_final in {self.is_final, False})
 
     def roles(self, width: int, is_final: bool) -> list[Role] | None:
         """The columns that it promises, if there are that many."""
@@ -58,6 +61,16 @@ class Declared:
         elif self.task != "detect":
             return None
         return roles if len(roles) == width else None
+
+
+def _by_number(names: Any) -> tuple[str, ...]:
+    """From a list, or from a mapping in any order. A number with no name stands for itself."""
+    if isinstance(names, list | tuple):
+        return tuple(map(str, names))
+    if not isinstance(names, dict) or not all(re.fullmatch(r"\d{1,6}", str(key)) for key in names):
+        return ()
+    numbered = {int(key): str(name) for key, name in names.items()}
+    return tuple(numbered.get(n, str(n)) for n in range(max(numbered, default=-1) + 1))
 
 
 def _literal(metadata: Mapping[str, str], key: str) -> Any:

@@ -45,8 +45,13 @@ class NetworkInputs:
         return feed | {self.image.name: np.zeros(shape, self.image.dtype)}
 
 
-def settle_inputs(model: Model, size: tuple[int, int] | None) -> NetworkInputs:
-    """Finds the image, and fixes its size in the model if that is open."""
+def settle_inputs(
+    model: Model, size: tuple[int, int] | None, otherwise: tuple[int, int] | None = None
+) -> NetworkInputs:
+    """Finds the image, and fixes its size in the model if that is open.
+
+    `size` goes before the metadata's, and `otherwise` after it.
+    """
     inputs = model.graph.fed_inputs
     images = [v for v in inputs if v.shape and v.rank == 4 and 3 in (v.shape[1], v.shape[3])]
     if len(images) != 1 or not images[0].is_float:
@@ -59,7 +64,9 @@ def settle_inputs(model: Model, size: tuple[int, int] | None) -> NetworkInputs:
     shape = [n if isinstance(n, int) else None for n in image.shape or ()]
     channels_last = shape[1] != 3
     sides = slice(1, 3) if channels_last else slice(2, 4)
-    height, width = _size(image, shape[sides], size, Declared.read(model.metadata).size)
+    height, width = _size(
+        image, shape[sides], size, Declared.read(model.metadata).size or otherwise
+    )
     if None in shape[sides]:
         declared = list(image.shape or ())
         declared[sides] = height, width

@@ -16,9 +16,12 @@ from trtsurgeon.heads.libraries import IMAGENET, library_of
 from trtsurgeon.heads.metadata import Declared
 from trtsurgeon.heads.stem import Stem, plain_colours
 from trtsurgeon.pipeline import FramePipeline, Head, Preparation
+from trtsurgeon.progress import log
 
 _ROUNDING = 0.005  # of half, and of constants typed with three digits
 _LEAST_SPAN = 0.05  # ImageNet's normalisation of pixels scaled twice gives 0.018
+# Trained first layers give 0.8 to 4 on a drawn picture, and a wrong scale is off by about 255.
+_USUAL_CONTRAST = (0.03, 50)
 _IMAGENET_FLAGS = " ".join(f"--{k} {','.join(map(str, v))}" for k, v in IMAGENET.items())
 _PREPARATION_CURE = (
     "Add --resize letterbox, top-left or stretch, and --pixel-max 1 or 255; also --bgr, --mean "
@@ -66,6 +69,24 @@ def check_scaled_once(model: Model, preparation: Preparation) -> None:
             f"first layer would see black and white only {span:.2g} apart.",
             "Use --pixel-max 255, with no --mean or --std.",
         )
+
+
+def check_contrast(contrast: float, preparation: Preparation, is_given: bool) -> None:
+    """A scale can be folded into the first layer's weights, where only a run shows it."""
+    if contrast < _USUAL_CONTRAST[0] and preparation.pixel_max == 1:
+        plain = " --mean 0 --std 1" if preparation.std != (1, 1, 1) else ""
+        problem, cure = "barely responds", f"--pixel-max 255{plain}"
+    elif contrast > _USUAL_CONTRAST[1] and preparation.pixel_max == 255 and not is_given:
+        problem = "is driven far too hard"
+        cure = "--pixel-max 1, with any --rgb, --mean and --std that it was trained with"
+    else:
+        return
+    cause = f"With {preparation.describe()}, the model's first layer {problem}."
+    if is_given:
+        log.warning("%s If its weights scale the pixels, use %s.", cause, cure)
+        return
+    usual = f"--pixel-max {preparation.pixel_max}"
+    raise BadInput.of(cause, f"Add {cure}. If this preparation is right after all, add {usual}.")
 
 
 def check_told(model: Model, pipeline: FramePipeline, choices: Choices) -> None:

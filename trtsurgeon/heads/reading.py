@@ -155,10 +155,11 @@ class _Reader:
                         columns += self._row(other, own[1], 1 - len(own))
                 elif is_last and (count := self._width(other, len(rows))):
                     columns += self._row(other, count)
-            if len(shape) == 3 and self._read_declared(columns, self._declared.is_final):
-                if self._declared.is_final:
-                    head = replace(head, selection="nms" if self._declared.has_nms else "topk")
-            else:
+            # Nothing has selected these rows, whatever the metadata says.
+            if len(shape) != 3 or not any(
+                self._read_declared(columns, is_final)
+                for is_final in (self._declared.is_final, False)
+            ):
                 head = self._read_anchors(head, columns)
             if having(columns, "box") and having(columns, "score"):
                 return self._finish(head, columns, None)
@@ -167,7 +168,7 @@ class _Reader:
     def _parts_kinds(self, value: Value, axis: int, width: int) -> bool:
         """Whether this axis can be the columns: it parts probabilities from other numbers."""
         if not self._tracer.has_probability(self._tracer.trace(value)):
-            return width == 4 or self._declared.roles(width, self._declared.is_final) is not None
+            return width == 4 or self._declared.fits(width)
         columns = self._columns(value, axis, width)
         return width == 4 or any(
             column.is_probability or not self._tracer.has_probability(column.origin)
@@ -177,9 +178,11 @@ class _Reader:
     def _read_declared(self, columns: Sequence[Column], is_final: bool) -> bool:
         is_one = len({column.output for column in columns}) == 1
         declared = self._declared.roles(len(columns), is_final) if is_one else None
-        for column, role in zip(columns, declared or (), strict=False):
+        if declared is None or roles.contradict(columns, declared):
+            return False
+        for column, role in zip(columns, declared, strict=True):
             column.role = role
-        return declared is not None
+        return True
 
     def _read_anchors(self, head: Head, columns: Sequence[Column]) -> Head:
         outputs = [list(run) for _, run in groupby(columns, lambda column: column.output)]
@@ -194,14 +197,14 @@ class _Reader:
                 return replace(head, box_format="cxcywh", activation="sigmoid")
             last = len(logits[0]) - 1
             return replace(head, box_format="cxcywh", activation="softmax", background=last)
-        roles.read_class_scores(columns, len(self._declared.names))
+        roles.read_class_scores(columns, len(self._declared.names), bool(self._declared.task))
         scores = having(columns, "score")
         is_softmax = len(scores) > 1 and all(column.origin.made_by("Softmax") for column in scores)
-        return (
-            replace(head, background=0)
-            if is_softmax and not having(columns, "objectness")
-            else head
-        )
+        if not is_softmax or having(columns, "objectness"):
+            return head
+        box = having(columns, "box")
+        is_detr = bool(box) and box[0].is_probability and self._has_attention
+        return replace(head, background=len(scores) - 1 if is_detr else 0)
 
     def _is_a_querys_box(self, run: Sequence[Column]) -> bool:
         """It ends in a Sigmoid, or is a centre and a size made from a reference box."""
@@ -248,14 +251,19 @@ class _Reader:
         channels = self._shapes[maps[0].name][1] if len(maps) == 1 else None
         turned = [self._tracer.trace(node.inputs[0]) for node in self._nodes if node.is_op("Cos")]
         width = roles.read_extras(columns, turned, channels if isinstance(channels, int) else None)
+        if (shape := self._declared.keypoints) and math.prod(shape) == len(
+            having(columns, "keypoint")
+        ):
+            width = shape[1]
         has_masks = len(having(columns, "coefficient")) == channels
         box = having(columns, "box")
         coding = head.box_format or roles.box_format(columns, nms, self._tracer)
+        is_detr = self._declared.is_detr and self._samples
         is_squashed = bool(box) and box[0].is_probability and self._has_attention
         if having(columns, "angle") or (coding is None and is_squashed):
             coding = "cxcywh"
         elif coding in (None, "encoded") and self._declared.task and box:
-            is_centred = self._declared.is_detr or head.selection is None
+            is_centred = is_detr or not having(columns, "class")
             coding = "cxcywh" if is_centred else "xyxy"
         fields = [
             field
@@ -266,10 +274,10 @@ class _Reader:
             head,
             fields=tuple(fields),
             box_format=coding,
-            keypoint_width=self._declared.keypoints[1] if self._declared.keypoints else width,
+            keypoint_width=width,
             prototypes=maps[0].name if has_masks else None,
             class_names=self._declared.names,
-            has_queries=is_squashed or head.activation is not None or self._declared.is_detr,
+            has_queries=is_squashed or head.activation is not None or is_detr,
             grids=_grids(box[0]) if coding == "yolox" else (),
         )
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -21,6 +22,14 @@ _NMS_ROLES = ("boxes", "scores", "limit", "iou", "threshold")
 class _Use:
     role: str
     node: Node
+
+
+@cache
+def trial_picture() -> Array:
+    """What a model is run on before the reading of its head is believed."""
+    from trtsurgeon.inputs.scenes import scenes  # Pillow is slow to import
+
+    return next(scenes())
 
 
 def generate_inputs(model: Model, shapes: Mapping[str, Lengths], seed: int) -> dict[str, Array]:

@@ -77,6 +77,8 @@ class Head:
     has_queries: bool = False  # a DETR's rows, which need no NMS; its boxes are shares of the sides
     grids: tuple[tuple[int, int], ...] = ()  # rows and columns of each level, for YOLOX's boxes
     crops: str | None = None  # the inner tensor with the boxes that its masks were cut to
+    objectness_is_logit: bool = False  # it still needs a Sigmoid
+    class_count: int | None = None  # above every number in its class column, if an NMS needs that
 
     @property
     def outputs(self) -> list[str]:
@@ -88,6 +90,9 @@ class Head:
 
     def field(self, role: Role) -> Field | None:
         return next((field for field in self.fields if field.role == role), None)
+
+    def width_of(self, output: str) -> int:
+        return max(field.stop for field in self.fields if field.output == output)
 
     def rows_first(self, name: str, array: Array) -> Array:
         return np.moveaxis(array, 1, -1) if name in self.channels_first else array
@@ -111,6 +116,7 @@ class Head:
             {None: "raw", "nms": "rows after NMS", "topk": "top rows"}[self.selection]: True,
             f"boxes as {self.box_format}": self.box_format and self.field("box"),
             f"scores before {self.activation}": self.activation,
+            "objectness before sigmoid": self.objectness_is_logit,
             f"background in score {self.background}": self.background is not None,
             f"counted by {self.count}": self.count,
             f"prototypes in {self.prototypes}": self.prototypes,

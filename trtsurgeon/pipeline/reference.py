@@ -81,7 +81,7 @@ def candidates(outputs: Mapping[str, Array], pipeline: Pipeline, image: int = 0)
     if keypoints is not None:
         points = keypoints.shape[1] // head.keypoint_width
         keypoints = keypoints.reshape(-1, points, head.keypoint_width)
-        keypoints[..., :2] *= _units(pipeline)
+        keypoints[..., :2] *= _units(pipeline, pipeline.keypoints_in_shares)
     return Candidates(
         _boxes(own, pipeline),
         scores,
@@ -183,11 +183,18 @@ def columns(outputs: Mapping[str, Array], head: Head, role: Role) -> Array:
 def class_scores(outputs: Mapping[str, Array], head: Head) -> Array:
     scores = columns(outputs, head, "score")
     if head.activation == "sigmoid":
-        scores = np.exp(-np.logaddexp(np.float32(0), -scores))
+        scores = _sigmoid(scores)
     elif head.activation == "softmax":
         powers = np.exp(scores - scores.max(-1, keepdims=True))
         scores = powers / powers.sum(-1, keepdims=True)
-    return scores * columns(outputs, head, "objectness") if head.field("objectness") else scores
+    if head.field("objectness") is None:
+        return scores
+    objectness = columns(outputs, head, "objectness")
+    return np.asarray(scores * (_sigmoid(objectness) if head.objectness_is_logit else objectness))
+
+
+def _sigmoid(logits: Array) -> Array:
+    return np.asarray(np.exp(-np.logaddexp(np.float32(0), -logits)))
 
 
 def cells(pipeline: Pipeline) -> tuple[Array, Array]:
@@ -205,8 +212,8 @@ def _size(pipeline: Pipeline) -> tuple[int, int]:
     return pipeline.preparation.height, pipeline.preparation.width
 
 
-def _units(pipeline: Pipeline) -> Array:
-    return np.array(_size(pipeline)[::-1] if pipeline.in_shares else (1, 1), np.float32)
+def _units(pipeline: Pipeline, in_shares: bool) -> Array:
+    return np.array(_size(pipeline)[::-1] if in_shares else (1, 1), np.float32)
 
 
 def _boxes(outputs: Mapping[str, Array], pipeline: Pipeline) -> Array:
@@ -214,7 +221,8 @@ def _boxes(outputs: Mapping[str, Array], pipeline: Pipeline) -> Array:
     head = pipeline.head
     boxes = columns(outputs, head, "box")[0]
     boxes = boxes[:, [1, 0, 3, 2]] if head.box_format == "yxyx" else boxes
-    first, second = boxes[:, :2] * _units(pipeline), boxes[:, 2:] * _units(pipeline)
+    units = _units(pipeline, pipeline.in_shares)
+    first, second = boxes[:, :2] * units, boxes[:, 2:] * units
     if pipeline.is_rotated:
         return np.hstack([first, second, columns(outputs, head, "angle")[0]])
     if head.box_format == "yolox":

@@ -19,9 +19,10 @@ class Selection:
     pixel_offset: float = 0  # added to each side, in the frame's pixels, for the overlap
     clip: bool = False  # boxes and keypoints, to the frame
 
-    def describe(self) -> str:
+    def describe(self, has_class_scores: bool = True) -> str:
         words = [f"score above {self.score_threshold:g}"]
-        words.append("best class" if self.best_class else "every class")
+        if has_class_scores:
+            words.append("best class" if self.best_class else "every class")
         if self.suppression:
             among = "across classes" if self.class_agnostic else "by class"
             words.append(f"{self.suppression} NMS {among} at IoU above {self.iou_threshold:g}")

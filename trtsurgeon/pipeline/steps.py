@@ -18,6 +18,7 @@ END_TO_END_KEY = "trtsurgeon.end_to_end"
 ADDED_NMS_KEY = "trtsurgeon.added_nms"
 NAMES_KEY = "trtsurgeon.class_names"
 FRAMES = "frames"
+_NAMES_SHOWN = 5
 
 
 @dataclass(frozen=True)
@@ -29,10 +30,15 @@ class Pipeline:
     head: Head
     selection: Selection
     in_shares: bool = False  # the head's boxes are normalized, and are scaled to pixels
+    keypoints_differ: bool = False  # they are in the other unit than the boxes
 
     @property
     def is_rotated(self) -> bool:
         return self.head.field("angle") is not None
+
+    @property
+    def keypoints_in_shares(self) -> bool:
+        return self.in_shares != self.keypoints_differ
 
     @property
     def has_masks(self) -> bool:
@@ -40,7 +46,16 @@ class Pipeline:
 
     def describe(self) -> dict[str, str]:
         units = "; boxes normalized from 0 to 1" if self.in_shares else ""
-        return {"Head": self.head.describe() + units, "Results": self.selection.describe()}
+        if self.keypoints_differ:
+            units += f"; keypoints {'in pixels' if self.in_shares else 'normalized'}"
+        steps = {
+            "Head": self.head.describe() + units,
+            "Results": self.selection.describe(self.head.field("class") is None),
+        }
+        if names := self.head.class_names:
+            more = f" and {len(names) - _NAMES_SHOWN} more" if len(names) > _NAMES_SHOWN else ""
+            steps["Classes"] = ", ".join(names[:_NAMES_SHOWN]) + more
+        return steps
 
     def write(self, metadata: MutableMapping[str, str]) -> None:
         stored = asdict(replace(self, head=replace(self.head, class_names=())))

@@ -1,0 +1,122 @@
+"""What the graph shows of a head that has been read: its classes, and its own threshold."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from trtsurgeon.graph import Model, Value
+from trtsurgeon.heads.metadata import Declared
+from trtsurgeon.heads.tracing import Origin, Source, Tracer
+from trtsurgeon.pipeline import Field, Head, Role
+from trtsurgeon.pipeline.head import OPEN_END
+from trtsurgeon.progress import log
+
+_BEFORE_CLASSES = 5  # a box and an objectness, where one layer gives all columns
+
+
+class Evidence:
+    def __init__(self, model: Model) -> None:
+        self._model, self._tracer = model, Tracer(model.graph)
+        self._outputs = {value.name: value for value in model.graph.outputs}
+
+    def origin(self, head: Head, role: Role, column: int = 0) -> Origin:
+        field = head.field(role)
+        assert field is not None
+        value, width = self._outputs[field.output], head.width_of(field.output)
+        if width in (1, OPEN_END):
+            return self._tracer.trace(value)
+        axis = 1 - (value.rank or 3) if field.output in head.channels_first else -1
+        return self._tracer.column(value, axis, width, field.start + column)
+
+    def has_probabilities(self, head: Head) -> bool:
+        return self._tracer.is_probability(self.origin(head, "score"))
+
+    def is_coupled(self, head: Head) -> bool:
+        """Whether one layer gives both the objectness and the classes."""
+        if head.field("objectness") is None:
+            return False
+        return self.origin(head, "objectness").values == self.origin(head, "score").values
+
+    def class_count(self, head: Head) -> int | None:
+        """A number above every class that the rows' class column can hold."""
+        origin = self.origin(head, "class")
+        if not origin.terms:  # a constant, or entries of a table
+            nodes = (node for node in self._model.graph.nodes if node.is_op("Gather"))
+            tables = (n.inputs[0].constant for n in nodes if n.inputs[1] in self._tracer.varying)
+            return max(
+                (int(t.max()) + 1 for t in tables if t is not None and t.ndim == 1), default=1
+            )
+        count = self._choices(origin)
+        return None if count is None else count + origin.is_moved  # some count from 1
+
+    def class_names(self, head: Head) -> tuple[str, ...]:
+        """The metadata's, if the graph still has those classes or a choice of them."""
+        names, scores = Declared.read(self._model.metadata).names, head.field("score")
+        if not names or scores is None or scores.stop == OPEN_END:
+            return names
+        if head.field("class"):
+            count = self._choices(self.origin(head, "class")) or len(names)
+        elif chosen := self._chosen_names(head, scores, names):
+            return chosen
+        else:
+            count = scores.width
+        if len(names) == count or (len(names) == count - 1 == head.background):
+            return names
+        if len(names) == count - 1 and head.background == 0:
+            return ("background", *names)
+        log.warning(
+            "The metadata names %d classes, and the graph has %d. The names are left out.",
+            *(len(names), count),
+        )
+        return ()
+
+    def own_threshold(self, head: Head) -> float | None:
+        """The score up to which the graph drops rows by itself."""
+        limits = (limit.scalar for limit in self._limits(self.origin(head, "score")))
+        return max((round(x, 6) for x in limits if x is not None and 0 < x < 1), default=None)
+
+    def _limits(self, score: Origin) -> Iterator[Value]:
+        for node in self._model.graph.walk():
+            if node.is_op("NonMaxSuppression") and (limit := node.input(4)):
+                yield limit
+            elif node.is_op("Greater", "GreaterOrEqual", "Less", "LessOrEqual"):
+                tested, limit = sorted(node.inputs, key=lambda value: value.scalar is not None)
+                origin = self._tracer.trace(tested)
+                filters = any(reader.is_op("NonZero") for reader in node.output.consumers)
+                if origin.shares(score) or (filters and self._tracer.is_probability(origin)):
+                    yield limit
+
+    def _choices(self, origin: Origin) -> int | None:
+        """How many classes the node that makes a class column chooses among."""
+        counts = set()
+        for node in (value.producer for value in origin.values if value.producer):
+            shape = node.inputs[0].shape if node.inputs else None
+            if node.is_op("Mod", "Div"):
+                counts.add(node.inputs[1].scalar)
+            elif shape and node.is_op("ArgMax"):
+                counts.add(shape[node.attrs.get("axis", 0)])
+            elif shape and node.is_op("TopK") and node.inputs[1].scalar == 1:
+                counts.add(shape[node.attrs.get("axis", -1)])
+        count = counts.pop() if len(counts) == 1 else None
+        return int(count) if isinstance(count, int | float) else None
+
+    def _chosen_names(self, head: Head, scores: Field, names: tuple[str, ...]) -> tuple[str, ...]:
+        """Where the score columns are taken from a layer with one column for each name."""
+        first, chosen = _BEFORE_CLASSES * self.is_coupled(head), []
+        for column in range(scores.width):
+            sources = self.origin(head, "score", column).terms
+            places = {p for source in sources for p in self._places(source, first + len(names))}
+            if len(places) != 1 or min(places) < first:
+                return ()
+            chosen.append(names[places.pop() - first])
+        return tuple(chosen)
+
+    def _places(self, source: Source, width: int) -> set[int]:
+        """Its columns in a tensor of that width, or -1 if it comes from none."""
+        value, pick = source
+        if node := value.made_by("Sigmoid"):
+            inner = self._tracer.trace(node.inputs[0], pick).terms
+            places = {place for each in inner for place in self._places(each, width)}
+            if places != {-1}:
+                return places
+        return set(pick.places) if pick and pick.period == width else {-1}

@@ -1,0 +1,220 @@
+"""Holding a reading against a run. What the run settles is corrected, and the rest is refused.
+
+The limits lie far from what trained detectors give on a drawn picture, and on the side that leaves
+a network with random weights as it was read.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from trtsurgeon.graph import Array
+from trtsurgeon.heads.choices import Choices
+from trtsurgeon.heads.correcting import refusal
+from trtsurgeon.heads.evidence import Evidence
+from trtsurgeon.heads.trial import Trial
+from trtsurgeon.pipeline import Field, Head, Pipeline, Preparation, Selection, reference
+from trtsurgeon.pipeline.head import OPEN_END
+from trtsurgeon.pipeline.suppression import iou, prob_iou
+
+_FOUND = 0.25  # a score that shows that the network responds
+# Medians over the anchors. What is trained on the background too is near 0 there: an objectness,
+# or the classes of a head without one. Classes behind an objectness are not, and reach 0.15 to 0.5.
+_SILENT, _UNTRAINED = 0.005, 0.1
+_LARGEST_SHARE = 1.5  # of a normalized coordinate
+_ENOUGH_ROWS = 8
+_MOST_ROWS = 1000  # that are set against each other
+
+
+def fit_head(
+    head: Head, trial: Trial | None, evidence: Evidence, choices: Choices, is_yolov5: bool = False
+) -> Head:
+    """With its class names. What the user has named stands, unless it cannot be right."""
+    if trial is None:
+        return replace(head, class_names=evidence.class_names(head))
+    head = _with_activation(head, trial, evidence, choices)
+    is_open = head.selection is None and not (
+        head.activation or head.field("class") or choices.head
+    )
+    if is_open and not choices.layout and head.background is None:
+        head = _with_objectness(head, trial)
+    head = replace(head, class_names=evidence.class_names(head))
+    if is_open and _has_untrained_class(head, trial, evidence, is_yolov5):
+        roles = {"objectness": "score", "score": "unknown"}
+        fields = (replace(f, role=roles.get(f.role, f.role)) for f in head.fields)  # type: ignore[arg-type]
+        head = replace(head, fields=tuple(fields))
+    _check_classes(head, trial, choices)
+    if choices.box_format is None:
+        _check_box_format(head, trial)
+    return head
+
+
+def _are_chances(values: Array) -> bool:
+    """Padded rows may have -1."""
+    return bool((((values >= 0) & (values <= 1.001)) | (values == -1)).all())
+
+
+def _with_activation(head: Head, trial: Trial, evidence: Evidence, choices: Choices) -> Head:
+    scores = trial.columns(head, "score")
+    objectness = trial.columns(head, "objectness") if head.field("objectness") else np.ones(1)
+    if np.isnan(scores).any() or np.isnan(objectness).any():
+        cure = "Check how its images are prepared, or export it in FP32."
+        raise refusal(head, "On a test picture its scores are not numbers.", cure)
+    if head.activation and not _are_chances(objectness):
+        activation = None if _are_chances(scores) else head.activation
+        return replace(head, activation=activation, objectness_is_logit=True)
+    if choices.score_activation and head.activation and evidence.has_probabilities(head):
+        problem = "Its scores come from a Sigmoid or a Softmax already."
+        raise refusal(head, problem, "Leave out --score-activation.")
+    if not head.activation and not (_are_chances(scores) and _are_chances(objectness)):
+        low, high = min(scores.min(), objectness.min()), max(scores.max(), objectness.max())
+        raise refusal(
+            head,
+            f"On a test picture its scores run from {low:.3g} to {high:.3g}, not from 0 to 1.",
+            "If they are logits, add --score-activation sigmoid, or softmax for a model that was "
+            "trained with a background class. If they are no scores, name the columns with --head.",
+        )
+    return head
+
+
+def _with_objectness(head: Head, trial: Trial) -> Head:
+    """One Sigmoid may cover an objectness and the classes alike, so the graph can mislead."""
+    scores, objectness = head.field("score"), head.field("objectness")
+    assert scores is not None
+    classes = trial.columns(head, "score")
+    others = [field for field in head.fields if field not in (scores, objectness)]
+    if objectness == Field(scores.output, "objectness", scores.start - 1, scores.start):
+        every = np.hstack([trial.columns(head, "objectness"), classes])
+        if np.median(every.max(1)) < _SILENT and classes.max() > _FOUND:
+            return _with_fields(head, *others, replace(scores, start=scores.start - 1))
+    elif objectness is None and classes.shape[1] > 1 and scores.stop != OPEN_END:
+        first, rest = classes[:, 0], classes[:, 1:].max(1)
+        if np.median(first) < _SILENT and first.max() > _FOUND and np.median(rest) > _UNTRAINED:
+            objectness = Field(scores.output, "objectness", scores.start, scores.start + 1)
+            return _with_fields(head, *others, objectness, replace(scores, start=objectness.stop))
+    return head
+
+
+def _with_fields(head: Head, *fields: Field) -> Head:
+    ordered = sorted(fields, key=lambda field: (head.outputs.index(field.output), field.start))
+    return replace(head, fields=tuple(ordered))
+
+
+def _has_untrained_class(head: Head, trial: Trial, evidence: Evidence, is_yolov5: bool) -> bool:
+    """With one class, YOLOv5 and YOLOv7 have no class loss.
+
+    YOLOv5's column stays near 1, and is multiplied in. YOLOv7's stays anywhere, and is ignored.
+    YOLOX trains its own, in another layer than the objectness.
+    """
+    if head.field("objectness") is None or (scores := trial.columns(head, "score")).shape[1] > 1:
+        return False
+    likeliest = np.argsort(-trial.columns(head, "objectness")[:, 0])[:_ENOUGH_ROWS]
+    is_near_one = np.median(scores[likeliest]) > 0.9
+    if is_near_one and is_yolov5:
+        return False
+    low, high = np.percentile(scores, [1, 99])
+    is_constant = low > _UNTRAINED and high - low < 0.1
+    return bool(is_constant or (evidence.is_coupled(head) and not is_near_one))
+
+
+def _check_classes(head: Head, trial: Trial, choices: Choices) -> None:
+    if head.field("class"):
+        labels = trial.columns(head, "class")
+        if (labels != np.rint(labels)).any():
+            problem = "On a test picture its class column does not hold whole numbers."
+            raise refusal(head, problem, "Name the columns in their order with --head.")
+    elif choices.background_class is None and head.selection is None:
+        chances = reference.class_scores(trial.outputs, head)[0]
+        usual = np.median(chances, 0)
+        is_softmax = len(usual) > 1 and np.allclose(chances.sum(1), 1, atol=0.01)
+        if is_softmax and usual.max() > 0.8 and usual.argmax() != head.background:
+            raise refusal(
+                head,
+                f"On a test picture most rows have score {usual.argmax()} near 1, as a background "
+                "has.",
+                f"Add --background-class {usual.argmax()}, or -1 if it has none.",
+            )
+
+
+def _used_rows(head: Head, trial: Trial) -> Array:
+    """Selected rows may be padding."""
+    is_finite = np.isfinite(trial.columns(head, "box")).all(1)
+    return np.asarray(is_finite & ((trial.scores(head) > 0) | (head.selection is None)))
+
+
+def _check_box_format(head: Head, trial: Trial) -> None:
+    """A second corner lies past the first and moves with it. A size does neither."""
+    boxes = trial.columns(head, "box")[_used_rows(head, trial)].astype(np.float64)
+    if not len(boxes) or head.field("angle"):
+        return
+    in_order = (boxes[:, 2:] >= boxes[:, :2]).all(1).mean()
+    if head.box_format == "xyxy" and in_order < 0.5:
+        problem, fitting = "Most of its boxes' second corners lie before the first", "cxcywh"
+    elif head.box_format == "cxcywh" and in_order > 0.98 and _move_together(boxes):
+        problem, fitting = "Its boxes' sizes look like second corners", "xyxy"
+    else:
+        return
+    cure = f"Add --box-format {fitting}, or --box-format {head.box_format} if the reading is right."
+    raise refusal(head, f"{problem} on a test picture.", cure)
+
+
+def _move_together(boxes: Array) -> bool:
+    if len(boxes) < 2 * _ENOUGH_ROWS or not boxes.std(0).all():
+        return False
+    return bool((np.diag(np.corrcoef(boxes.T), 2) > 0.5).all())
+
+
+def boxes_are_normalized(
+    head: Head, trial: Trial | None, size: Preparation, usual: bool | None, is_trusted: bool
+) -> bool:
+    """Anchors and queries spread over the image whatever it shows, which gives away their units.
+
+    `usual` is what its library does. It stands where the run shows nothing, and if `is_trusted`
+    also where the run fits neither unit.
+    """
+    if head.box_format == "yolox":
+        return False
+    cure = "Add --box-units pixels, or --box-units shares for 0 to 1."
+    boxes = trial.columns(head, "box")[_used_rows(head, trial)] if trial else np.zeros((0, 4))
+    if not len(boxes):
+        if usual is None:
+            raise refusal(head, "No run showed the units of its boxes.", cure)
+        return usual
+    centres = boxes[:, :2] if head.box_format == "cxcywh" else (boxes[:, :2] + boxes[:, 2:]) / 2
+    reach, sides = np.percentile(centres, 95), (size.height, size.width)
+    covers = head.selection is None and not head.has_queries  # other rows may all be in a corner
+    if 0.5 * covers < reach < _LARGEST_SHARE:
+        return True
+    if max(min(sides) / 3 * covers, _LARGEST_SHARE) < reach < _LARGEST_SHARE * max(sides):
+        return False
+    if usual is not None and is_trusted:
+        return usual
+    raise refusal(
+        head,
+        f"On a test picture its boxes' centres reach {reach:.3g}, which fits neither the pixels of "
+        f"its {size.height}x{size.width} input nor normalized coordinates.",
+        f"If the graph rescales them, export it without that. Otherwise a{cure[1:]}",
+    )
+
+
+def keypoints_are_normalized(head: Head, trial: Trial | None) -> bool | None:
+    """None where nothing shows it."""
+    if trial is None or head.field("keypoint") is None:
+        return None
+    points = trial.columns(head, "keypoint")[_used_rows(head, trial)]
+    points = points.reshape(-1, head.keypoint_width)[:, :2]
+    return bool(np.percentile(points, 90) < 2 * _LARGEST_SHARE) if len(points) else None
+
+
+def holds_duplicates(head: Head, trial: Trial) -> bool:
+    """Whether most rows repeat a better one, as where a TopK has cut a head that needs an NMS."""
+    rows = reference.candidates(trial.outputs, Pipeline(None, None, head, Selection(0)))
+    scores = rows.scores[:, 0]
+    best = np.argsort(-scores)[: min((scores > _FOUND).sum(), _MOST_ROWS)]
+    if rows.labels is None or len(best) < _ENOUGH_ROWS // 2:
+        return False
+    boxes, labels = rows.boxes[best], rows.labels[best]
+    overlaps = (prob_iou if head.field("angle") else iou)(boxes[:, None], boxes[None])
+    return bool(np.tril((overlaps > 0.7) & (labels[:, None] == labels), -1).any(1).mean() > 0.5)

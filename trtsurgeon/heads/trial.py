@@ -1,0 +1,65 @@
+"""One run of a network on a picture, to hold a reading against."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from trtsurgeon.errors import BadInput
+from trtsurgeon.graph import Array, Model, Tensors
+from trtsurgeon.graph.walking import expose
+from trtsurgeon.heads.network_inputs import NetworkInputs
+from trtsurgeon.heads.stem import Stem
+from trtsurgeon.ops.cpu import cpu_runner
+from trtsurgeon.pipeline import Head, Preparation, Role, reference
+from trtsurgeon.pipeline.preparation import prepare
+from trtsurgeon.progress import log
+
+
+@dataclass(frozen=True)
+class Trial:
+    outputs: Tensors
+    # The standard deviation of the first convolution's output over the picture.
+    contrast: float | None
+
+    def columns(self, head: Head, role: Role) -> Array:
+        """[rows, columns]"""
+        return np.asarray(reference.columns(self.outputs, head, role)[0])
+
+    def scores(self, head: Head) -> Array:
+        """Each row's best, after its activation and its objectness."""
+        scores = reference.class_scores(self.outputs, head)[0]
+        if head.background is not None:
+            scores[:, head.background] = 0
+        return np.asarray(scores.max(1))
+
+
+def run_trial(
+    model: Model, inputs: NetworkInputs, preparation: Preparation, picture: Array
+) -> Trial | None:
+    """None, with a warning, where onnxruntime cannot run the model."""
+    graph, layer = model.graph, Stem.of(model.graph, inputs.image).layer
+    first = layer.output if layer and layer.is_op("Conv") and layer.output.rank == 4 else None
+    for reader in first.consumers if first else ():
+        first = reader.output if reader.is_op("BatchNormalization") else first
+    images = np.stack([prepare(picture, preparation)[0]] * inputs.batch)
+    own = len(graph.outputs)
+    expose(graph, [first] if first else [])
+    log.info("Trying the model on a picture")
+    try:
+        with cpu_runner(model, "the model") as run:
+            outputs = run(inputs.blank_feed() | {preparation.input: images})
+    except BadInput as error:
+        log.warning(
+            "onnxruntime cannot run the model, so the reading of its head was not tried. "
+            "Check the engine's results on a photo that you know."
+        )
+        log.debug("%s", error)
+        return None
+    finally:
+        for _ in graph.outputs[own:]:
+            graph.outputs.pop()
+    if first is None:
+        return Trial(outputs, None)
+    return Trial(outputs, float(np.sqrt(outputs[first.name][0].var((1, 2), np.float64).mean())))
