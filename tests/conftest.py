@@ -5,7 +5,7 @@ import onnxruntime
 import pytest
 from hypothesis import HealthCheck, settings
 
-from trtsurgeon.compare import reference
+from trtsurgeon.compare.reference import Reference
 from trtsurgeon.engine.machine import find_gpu, pick_runtime
 from trtsurgeon.engine.session import session_of
 
@@ -86,12 +86,13 @@ def empty_folder(tmp_path, tmp_path_factory, monkeypatch):
 @pytest.fixture
 def noisy_runs(monkeypatch):
     """Grows by one with each run of the whole reference with noise."""
-    runs, real = [], reference.rounded_differently
-    monkeypatch.setattr(
-        reference,
-        "rounded_differently",
-        lambda *arguments: (runs.append(1) or outputs for outputs in real(*arguments)),
-    )
+    runs, real = [], Reference._open_noisy
+
+    def counting(*arguments):
+        run = real(*arguments)
+        return run and (lambda *given: runs.append(1) or run(*given))
+
+    monkeypatch.setattr(Reference, "_open_noisy", counting)
     return runs
 
 

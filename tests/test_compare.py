@@ -11,8 +11,9 @@ from polygraphy.json import to_json
 import trtsurgeon
 from tests.support.graphs import export, exports, f32, parse, save
 from trtsurgeon import ops
+from trtsurgeon.compare.examining import examine
+from trtsurgeon.compare.expected import Expected
 from trtsurgeon.compare.tolerance import Tolerance
-from trtsurgeon.compare.verdict import Expected, examine
 from trtsurgeon.graph import storage
 from trtsurgeon.heads import Field, Head
 from trtsurgeon.lowering.precision import to_half

@@ -118,6 +118,10 @@ FLAGS = {
 }
 
 
+def preparing(flags):
+    return {k: v for k, v in flags.items() if k in ("resize", "bgr", "pixel_max", "mean", "std")}
+
+
 @settings(max_examples=12)
 @given(
     st.sampled_from([*TASKS, "yolov5", "yolox"]),
@@ -126,7 +130,7 @@ FLAGS = {
 )
 def test_any_flags_give_the_results_of_the_plain_steps(name, flags, size):
     trtsurgeon.replace(save(FAMILIES[name][0]()), end_to_end=True, **flags)
-    result = trtsurgeon.compare(images=photos([size, FRAME_SIZES[1]]))
+    result = trtsurgeon.compare(images=photos([size, FRAME_SIZES[1]]), **preparing(flags))
     assert result.verdict == "pass" or result.reason == "nothing was detected"
 
 
@@ -262,7 +266,10 @@ def test_a_refusal_writes_nothing_and_its_cure_works(make, flags, message, cure)
         trtsurgeon.replace(path, end_to_end=True, **flags)
     assert list(Path().iterdir()) == [path]
     trtsurgeon.replace(path, end_to_end=True, **flags | cure)
-    assert trtsurgeon.compare(images=photos(FRAME_SIZES[:2])).verdict != "differ"
+    assert (
+        trtsurgeon.compare(images=photos(FRAME_SIZES[:2]), **preparing(flags | cure)).verdict
+        != "differ"
+    )
 
 
 def test_photos_outside_an_engines_range_get_one_warning(caplog):
@@ -280,8 +287,8 @@ def test_its_flags_need_it_and_it_is_done_once():
         trtsurgeon.replace(save(ultralytics()), frames="bgr")
     with pytest.raises(trtsurgeon.BadInput, match="end-to-end already"):
         trtsurgeon.replace(EndToEnd(ultralytics()).result.output, end_to_end=True)
-    with pytest.raises(trtsurgeon.BadInput, match="Leave out --resize"):
-        trtsurgeon.compare(images=photos(), letterbox=True)
+    with pytest.raises(trtsurgeon.BadInput, match="Leave out --box-format"):
+        trtsurgeon.compare(images=photos(), box_format="xyxy")
 
 
 def spoiled(op, **attrs):

@@ -8,10 +8,9 @@ import pytest
 
 from tests.support.graphs import f32, save, session
 from tests.support.scenes import IOU, KINDS, OBJECTS, THRESHOLD, head_model, logit, scene
-from trtsurgeon.compare.cases import Case
 from trtsurgeon.compare.reference import open_reference
 from trtsurgeon.compare.tolerance import Tolerance
-from trtsurgeon.compare.verdict import examine
+from trtsurgeon.compare.verdict import judge_once
 from trtsurgeon.rules.standard import standard_model
 
 ROUNDS = int(os.environ.get("TRTSURGEON_FAULT_ROUNDS", "1"))
@@ -237,7 +236,7 @@ def verdicts(name, precision, changes):
                 outputs = in_half(outputs)
             if t.spoil:
                 t.spoil(outputs)
-            case = Case.of("", examine(truth.run(t.ours), outputs, Tolerance(precision)))
+            case = judge_once(truth.run(t.ours), outputs, Tolerance(precision))
             found[change.__name__, side, size, number] = case
     return found
 

@@ -16,13 +16,13 @@ from tests.support.graphs import export, f32, parse, save
 from trtsurgeon import ops
 from trtsurgeon.cli import main
 from trtsurgeon.compare.candidates import onnx_candidate
-from trtsurgeon.compare.cases import Trial
 from trtsurgeon.compare.reference import open_reference
 from trtsurgeon.compare.tolerance import Tolerance
 from trtsurgeon.diagnose.locating import search as locate
 from trtsurgeon.diagnose.locating.half import nodes_to_keep, simulate_half
 from trtsurgeon.diagnose.locating.recipe import Recipe
 from trtsurgeon.diagnose.locating.rewrites import first_departure
+from trtsurgeon.diagnose.locating.search import Trial
 from trtsurgeon.engine import machine
 from trtsurgeon.engine.note import EngineNote
 from trtsurgeon.engine.running import EngineInfo, EngineTensor
@@ -47,7 +47,7 @@ def recipe_for(model, fp16, runtime="rtx", version="1.7.1", inputs=(), **fields)
 
 def fault_of(original, recipe, feed):
     with open_reference(lambda: standard_model(original), "original", {}) as truth:
-        trial = Trial(truth, feed, Tolerance("fp16"))
+        trial = Trial(feed, truth.run(feed), Tolerance("fp16"))
         return locate.locate(original, recipe.model, recipe, trial)
 
 

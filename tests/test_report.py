@@ -11,9 +11,10 @@ from PIL import Image
 import trtsurgeon
 from tests.support.graphs import f32, parse, save
 from tests.test_cli import LEAKY, cli
+from trtsurgeon.compare.examining import examine
+from trtsurgeon.compare.expected import Expected
 from trtsurgeon.compare.report import draw
 from trtsurgeon.compare.tolerance import Tolerance
-from trtsurgeon.compare.verdict import Expected, examine
 from trtsurgeon.heads import Field, Head
 from trtsurgeon.inputs.samples import Picture
 

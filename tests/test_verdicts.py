@@ -14,10 +14,10 @@ import trtsurgeon
 from tests.support.graphs import f32, parse, run, save
 from tests.test_cli import cli
 from trtsurgeon.compare import heatmaps, masks
-from trtsurgeon.compare.cases import Case
+from trtsurgeon.compare.expected import Expected
 from trtsurgeon.compare.tables import settled
 from trtsurgeon.compare.tolerance import Tolerance
-from trtsurgeon.compare.verdict import Expected, examine
+from trtsurgeon.compare.verdict import judge_once
 from trtsurgeon.engine import machine
 from trtsurgeon.heads import Field, Head
 
@@ -79,12 +79,12 @@ def at_the_threshold(rows, **options):
     return shifted([0, 0, 0, 0, 0, 0], feed, 0.251, precision="fp16", **options)
 
 
-def test_a_few_rows_at_the_threshold_pass_and_many_are_inconclusive():
-    few, many = at_the_threshold(2), at_the_threshold(9)
+def test_rows_at_the_threshold_pass_unless_little_else_is_compared():
+    few, many = at_the_threshold(2), at_the_threshold(21)
     (found,) = few.cases[0].detections
     assert (few.verdict, found.excused) == ("pass", {"at the threshold": 2})
     assert found.summary.startswith("20 of 22 detections match; lowest IoU 1; largest score")
-    assert (many.exit_code, many.reason) == (3, "9 of 29 detections differ by rounding")
+    assert (many.exit_code, many.reason.split(",")[0]) == (3, "only 20 of 41 results match")
 
 
 @pytest.mark.parametrize("strict", [{"rtol": 1e-5}, {"atol": 1e-5}, {"score_tol": 1e-5}])
@@ -101,7 +101,7 @@ def test_a_full_list_that_is_cut_short_fails_even_among_ties():
 
 def test_the_whole_reference_runs_only_a_few_more_times(noisy_runs):
     assert (shifted([0] * 6).verdict, len(noisy_runs)) == ("pass", 0)
-    assert (shifted([9] * 6).verdict, len(noisy_runs)) == ("differ", 4)
+    assert (shifted([9] * 6).verdict, len(noisy_runs)) == ("differ", 3)
 
 
 @pytest.mark.parametrize(
@@ -150,7 +150,7 @@ def test_a_raw_head_with_nothing_to_detect():
         moved = Add(b, d)  p = Sigmoid(x)  y = Concat<axis=2>(moved, p) }"""
     files = [save(parse(text, d=d), f"{d}.onnx") for d in (0.0, 9.0)]
     feed = {"b": f32([[[1, 2, 8, 9]] * 50]), "x": f32(np.full((1, 50, 2), -4))}
-    assert trtsurgeon.compare(files[0], files[0], inputs=feed).verdict == "pass"
+    assert trtsurgeon.compare(files[0], files[0], inputs=feed).reason == "nothing was detected"
     assert trtsurgeon.compare(*files, inputs=feed).reason == "nothing was detected"
     assert trtsurgeon.compare(*files, inputs=feed, min_score=0.001).verdict == "differ"
 
@@ -290,11 +290,11 @@ def test_planes_of_zeros_and_ones_are_judged_by_iou(rows, verdict):
     found = outputs | {"m": outputs["m"].copy()}
     found["m"][0, :rows, :5] = 0
     expected = Expected(outputs, [settled(BOXES_AND_MASKS, outputs)])
-    assert Case.of("", examine(expected, found, Tolerance("fp16"))).verdict == verdict
+    assert judge_once(expected, found, Tolerance("fp16")).verdict == verdict
 
 
 def test_empty_lists_need_not_agree_on_the_shape_of_their_rows():
     outputs = {"y": CLEAR["boxes"][:0], "m": np.ones((0, 20, 20), np.float32)}
     found = outputs | {"m": np.ones((0, 0, 0), np.float32)}
-    case = Case.of("", examine(Expected(outputs, [BOXES_AND_MASKS]), found, Tolerance("fp32")))
+    case = judge_once(Expected(outputs, [BOXES_AND_MASKS]), found, Tolerance("fp32"))
     assert case.reason == "nothing was detected"

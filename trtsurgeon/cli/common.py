@@ -43,7 +43,9 @@ def shapes_option(name: str, purpose: str) -> Callable[[Function], Function]:
 
 
 def output_options(function: Function) -> Function:
-    verbose = click.option("-v", "--verbose", is_flag=True, help="Show TensorRT's log.")
+    verbose = click.option(
+        "-v", "--verbose", is_flag=True, help="Show more, such as TensorRT's log."
+    )
     as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
     return as_json(verbose(function))
 
@@ -114,7 +116,7 @@ def _ending_on_sigterm() -> Iterator[None]:
 
 @contextmanager
 def _progress(verbose: bool) -> Iterator[None]:
-    from rich.progress import Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+    from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 
     from trtsurgeon.cli.terminal import errors, plain
 
@@ -126,7 +128,10 @@ def _progress(verbose: bool) -> Iterator[None]:
         def emit(self, record: logging.LogRecord) -> None:
             message = plain(record.getMessage())
             if record.levelno == logging.INFO and errors.is_terminal:
-                spinner.update(task, description=message.plain)
+                done, total = getattr(record, "steps", (0, 0))
+                bar = BarColumn(), TextColumn("{task.completed} of {task.total}")
+                spinner.columns = (columns[0], *bar, *columns[:0:-1]) if total > 1 else columns
+                spinner.update(task, description=message.plain, completed=done, total=total or None)
             elif record.levelno != logging.INFO or verbose or message.plain.startswith("Building"):
                 errors.print(message)
 

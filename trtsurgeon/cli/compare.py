@@ -24,22 +24,26 @@ from trtsurgeon.cli.common import (
 )
 @shapes_option("--shapes", "The shapes of generated inputs, where the model's vary.")
 @click.option(
-    "--seed", type=int, default=0, show_default=True, help="The seed of generated inputs."
+    "--seed",
+    type=int,
+    default=0,
+    show_default=True,
+    help="The seed of drawn pictures and generated inputs.",
 )
 @click.option("--images", type=FILE, metavar="DIR|FILE", help="Run on photos.")
-@click.option("--mean", metavar="M,M,M", help="With --images: subtracted from each channel.")
-@click.option("--std", metavar="S,S,S", help="With --images: then divides each channel.")
+@click.option("--mean", metavar="M,M,M", help="For pictures: subtracted from each channel.")
+@click.option("--std", metavar="S,S,S", help="For pictures: then divides each channel.")
 @click.option(
     "--pixel-max",
     type=int,
     metavar="1|255",
-    help="With --images: the value of white, before --mean.",
+    help="For pictures: the value of white, before --mean.",
 )
-@click.option("--bgr/--rgb", default=None, help="With --images: the network's order of channels.")
+@click.option("--bgr/--rgb", default=None, help="For pictures: the network's order of channels.")
 @click.option(
     "--resize",
     type=click.Choice(["letterbox", "top-left", "stretch"]),
-    help="With --images: how a photo is fitted.  [default: as the model's library does]",
+    help="For pictures: how a photo is fitted.  [default: as the model's library does]",
 )
 @click.option("--letterbox", is_flag=True, help="Short for --resize letterbox.")
 @click.option(

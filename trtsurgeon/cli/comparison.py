@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import logging
 from typing import TYPE_CHECKING
 
 from trtsurgeon.cli.terminal import STYLES, say, some, table
+from trtsurgeon.progress import log
 
 if TYPE_CHECKING:
     from trtsurgeon import CompareResult
+    from trtsurgeon.compare.results import Case
 
-_VERDICTS = {"pass": "PASS: the outputs agree.", "differ": "FAIL: the outputs differ."}
+_WORST = 3  # sets of inputs
 
 
 def show_compare(result: CompareResult) -> None:
@@ -21,25 +24,14 @@ def show_compare(result: CompareResult) -> None:
             *(("Head", head) for head in result.heads),
         ]
     )
-    for case in result.cases:
-        say(f"Inputs: {case.inputs}", "bold")
-        table(
-            [
-                (
-                    o.name,
-                    o.status,
-                    "" if o.max_error is None else f"max error {o.max_error:.3g}",
-                    o.detail,
-                )
-                for o in case.outputs
-            ]
-        )
-        for found in case.detections:
-            say(f"  {found.summary}")
-        if case.reason and len(result.cases) > 1:
-            say(f"  Inconclusive: {case.reason}", "yellow")
-    if any(output.status == "rounding" for case in result.cases for output in case.outputs):
-        say("rounding: the reference changes in the same way under rounding noise.")
+    if len(result.cases) == 1 or log.isEnabledFor(logging.DEBUG):
+        for case in result.cases:
+            _show_case(case, f"Inputs: {case.inputs}")
+    if len(result.cases) > 1:
+        _show_summary(result)
+    outputs = (output for case in result.cases for output in case.outputs)
+    if result.verdict == "pass" and any(output.status == "rounding" for output in outputs):
+        say("What does not match is a close call, or no more than rounding gives the reference.")
     if result.engine_skipped:
         say(f"{result.engine_skipped} Only the rewritten graph was checked.", "yellow")
     if result.skipped_files:
@@ -50,5 +42,51 @@ def show_compare(result: CompareResult) -> None:
         say(fault.finding, "bold")
         say(fault.cure)
         table([(fault.command,)] if fault.command else [])
-    doubt = f"INCONCLUSIVE: {result.reason}. Give --images or --inputs with clear objects."
-    say(_VERDICTS.get(result.verdict, doubt), f"bold {STYLES[result.verdict]}")
+    say(_verdict(result), f"bold {STYLES[result.verdict]}")
+
+
+def _show_case(case: Case, title: str) -> None:
+    say(title, "bold")
+    table(
+        [
+            (
+                o.name,
+                o.status,
+                "" if o.max_error is None else f"max error {o.max_error:.3g}",
+                o.detail,
+            )
+            for o in case.outputs
+        ]
+    )
+    for found in case.detections:
+        say(f"  {found.summary}")
+
+
+def _show_summary(result: CompareResult) -> None:
+    cases = sorted(result.cases, key=lambda case: (case.verdict != "differ", -case.worst))
+    failed = sum(case.verdict == "differ" for case in cases)
+    empty = sum(case.is_empty for case in cases)
+    parts = [f"{n} {what}" for n, what in ((failed, "differ"), (empty, "show nothing")) if n]
+    say(
+        f"{len(cases)} sets of inputs" + (f", of which {' and '.join(parts)}" if parts else ""),
+        "bold",
+    )
+    for found in result.detections:
+        say(f"  {found.summary}")
+    if failed:
+        _show_case(cases[0], f"The worst: {cases[0].inputs}")
+    if worst := [case for case in cases[bool(failed) : _WORST] if case.worst > 1]:
+        say("Then" if failed else "The worst", "bold")
+        table([(c.inputs, c.verdict, "; ".join(d.summary for d in c.detections)) for c in worst])
+
+
+def _verdict(result: CompareResult) -> str:
+    if result.verdict == "pass":
+        return "PASS: the outputs agree."
+    if result.verdict == "differ":
+        return f"FAIL: the outputs differ{f': {result.reason}' if result.reason else ''}."
+    if all(case.is_empty for case in result.cases):
+        return (
+            f"INCONCLUSIVE: {result.reason}. Give --images or --inputs that the model responds to."
+        )
+    return f"INCONCLUSIVE: {result.reason}. `trtsurgeon evaluate` shows what that costs in mAP."

@@ -1,23 +1,24 @@
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import tempfile
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from trtsurgeon.compare import polygraphy_files
 from trtsurgeon.compare.candidates import (
-    Candidate,
     common_precision,
     recorded_candidate,
 )
-from trtsurgeon.compare.cases import Case, Tally, Trial, judge
-from trtsurgeon.compare.end_to_end import FrameReference
+from trtsurgeon.compare.inputs import Source, samples
 from trtsurgeon.compare.polygraphy_func import CompareFunc
 from trtsurgeon.compare.reference import open_reference
-from trtsurgeon.compare.results import Verdict
+from trtsurgeon.compare.results import Case, Detections, Verdict
 from trtsurgeon.compare.tolerance import Tolerance
+from trtsurgeon.compare.verdict import Judge
 from trtsurgeon.diagnose.locating import search
 from trtsurgeon.diagnose.locating.search import Fault
 from trtsurgeon.diagnose.sides import (
@@ -30,11 +31,9 @@ from trtsurgeon.diagnose.sides import (
 from trtsurgeon.errors import BadInput
 from trtsurgeon.files import PathLike, check_output, require_file
 from trtsurgeon.heads import Overrides
-from trtsurgeon.heads.choices import Choices, Numbers, first_flag, flag
-from trtsurgeon.inputs.frames import photo_frames, tensor_frames
-from trtsurgeon.inputs.samples import Inputs, Sample, image_samples, tensor_samples
-from trtsurgeon.lowering.profiles import Lengths, ShapesLike
-from trtsurgeon.pipeline import FRAMES
+from trtsurgeon.heads.choices import Choices, Numbers
+from trtsurgeon.inputs.samples import Inputs
+from trtsurgeon.lowering.profiles import ShapesLike
 from trtsurgeon.progress import log
 from trtsurgeon.rules.half_boxes import LIFTED_KEY
 from trtsurgeon.rules.standard import standard_model
@@ -51,10 +50,11 @@ class CompareResult:
     rtol: float
     atol: float | None  # None where it follows each output's largest value
     cases: tuple[Case, ...]
+    detections: tuple[Detections, ...] = ()  # each head's, over all cases
     skipped_files: tuple[Path, ...] = ()  # in the folder of images, and not images
-    fault: Fault | None = None  # with `locate`, in the first case that differs
+    fault: Fault | None = None  # with `locate`, in the case that differs most
     report: Path | None = None
-    reason: str | None = None  # why the verdict is inconclusive
+    reason: str | None = None  # why it is inconclusive, or why strays are more than rounding
     heads: tuple[str, ...] = ()  # how the outputs were read
     limits: str = ""  # every tolerance, in words
     saved: tuple[Path, ...] = ()
@@ -104,11 +104,11 @@ def compare(
     """Check an engine, an ONNX model or saved outputs against onnxruntime on the reference model.
 
     What is left out is taken from the last steps in this folder. `inputs` is a file or a mapping
-    of arrays; without it, inputs are generated from `seed`, in `shapes` where the model's vary.
-    `images` is a photo or a folder of them, which are prepared as the model's library does it,
-    unless the six arguments after it say otherwise. `locate`
-    finds where a difference starts. `report` names an HTML page to write. `head` and `box_format`
-    correct how the outputs are read.
+    of arrays. `images` is a photo or a folder of them, which are prepared as the model's library
+    does it, unless the six arguments after it say otherwise. Without either, pictures are drawn or
+    arrays generated from `seed`, in `shapes` where the model's vary. `locate` finds where a
+    difference starts. `report` names an HTML page to write. `head` and `box_format` correct how
+    the outputs are read.
     """
     if seed < 0:
         raise BadInput("--seed must be 0 or more.")
@@ -118,7 +118,7 @@ def compare(
         raise BadInput("--letterbox is short for --resize letterbox. Leave out one of the two.")
     resize = "letterbox" if letterbox else resize
     choices = Choices(resize=resize, bgr=bgr, pixel_max=pixel_max, mean=mean, std=std)
-    photos, strays = _find_photos(images, choices)
+    photos, not_images = _find_photos(images)
     files = choose_sides(reference, candidate, runtime)
     original, other = files.reference, files.candidate
     require_file(original, "the original ONNX model")
@@ -128,9 +128,6 @@ def compare(
     inputs_file = _check_target(save_inputs, "--save-inputs", (".json",), read)
     read += [inputs_file] if inputs_file else []
     outputs_file = _check_target(save_outputs, "--save-outputs", (".json",), read)
-    if page is not None:
-        from trtsurgeon.compare.report import draw, write_report  # slow to import
-
     with ExitStack() as stack:
         log.info("Loading %s", other)
         side, recipe = (
@@ -138,84 +135,83 @@ def compare(
             if recorded is None
             else (recorded_candidate(other, recorded), None)
         )
-        network = stack.enter_context(
-            open_reference(
-                lambda: standard_model(original, side.metadata),
-                str(original),
-                side.metadata,
-                overrides,
-            )
-        )
+        load = partial(standard_model, original, side.metadata)
+        truth = stack.enter_context(open_reference(load, str(original), side.metadata, overrides))
+        if truth.frames and (head or box_format):
+            given = "--head" if head else "--box-format"
+            raise BadInput(f"An end-to-end model reads its head itself. Leave out {given}.")
         if LIFTED_KEY in side.metadata:
             log.warning(
                 "`replace` moved the box arithmetic from FP16 to FP32, so the reference gets the "
                 "same change."
             )
-        tolerance = replace(tolerance, precision=precision or common_precision(network.model, side))
+        tolerance = replace(tolerance, precision=precision or common_precision(truth.model, side))
+        judge, heads, trial = Judge(tolerance), dict[tuple[str, ...], str](), None
+        pages = None
+        if page is not None:
+            from trtsurgeon.compare.report import Report  # slow to import
+
+            pages = Report(page, stack.enter_context(tempfile.TemporaryFile()))
+        source = Source(photos, inputs, shapes, seed, choices)
         usual = side.shapes or shapes_of_idle_engine(files)
-        if framed := FrameReference.of(network, side.metadata):
-            _refuse_for_frames(choices.given | {"head": head, "box_format": box_format})
-            samples = _frame_samples(framed, side, photos, inputs, shapes, usual, seed)
-        elif photos:
-            samples = image_samples(network.model, photos, choices, inputs, shapes, usual)
-        else:
-            samples = tensor_samples(network.model, inputs, shapes, usual, seed)
-        truth = framed or network
-        tally, heads, figures, fault = Tally(), dict[tuple[str, ...], str](), [], None
-        feeds, outputs = [], []
-        for sample in samples:
-            log.info("Running both sides on %s", sample.title)
+        feeds, outputs, done = [], [], 0
+        for number, sample in enumerate(
+            samples(truth, side, source, usual, lambda: judge.detections)
+        ):
+            log.info("Comparing on %s", sample.title, extra={"steps": (done, len(photos))})
             expected = truth.run(sample.feed)
             if box_format and page is None and not any(h.field("box") for h in expected.heads):
                 raise BadInput(
                     "No output is read as boxes, so --box-format only applies with --report or "
                     "with a --head that names them."
                 )
-            found = side.run(sample.feed)
-            findings = judge(expected, found, side, tolerance)
-            case = tally.add(sample.title, findings)
-            for each in expected.heads:
-                if tuple(each.outputs) not in heads or case.verdict != "inconclusive":
+            found, faults = side.like(expected.outputs, side.run(sample.feed))
+            findings = judge.add(sample.title, expected, found, faults)
+            for each in expected.heads:  # its numbers settle a reading only where there are some
+                if tuple(each.outputs) not in heads or any(
+                    d.reference for d in findings.detections
+                ):
                     heads[tuple(each.outputs)] = each.describe()
+            done += 1 if truth.frames else len(sample.pictures)
             feeds += [sample.feed] if inputs_file else []
-            outputs += (
-                [(expected.outputs, side.like(expected.outputs, found)[0])] if outputs_file else []
+            outputs += [(expected.outputs, found)] if outputs_file else []
+            if pages:
+                pages.add(sample.pictures, findings.pairings)
+            if locate and judge.suspect == number:
+                trial = search.Trial(sample.feed, expected, tolerance)
+        decision, fault = judge.decide(), None
+        if recorded is not None and len(recorded) > len(decision.cases):
+            raise BadInput(
+                f"{other} holds {len(recorded)} sets of outputs, and the inputs only "
+                f"{len(decision.cases)}. Give the --inputs that they were made from."
             )
-            if page is not None:
-                figures.append(draw(sample.pictures, findings.pairings))
-            if locate and fault is None and case.verdict == "differ":
-                trial = Trial(truth, sample.feed, tolerance)
-                fault = search.locate(original, recipe.model if recipe else other, recipe, trial)
-    if recorded is not None and len(recorded) > len(tally.cases):
-        raise BadInput(
-            f"{other} holds {len(recorded)} sets of outputs, and the inputs only "
-            f"{len(tally.cases)}. Give the --inputs that they were made from."
+        if trial and decision.verdict == "differ":
+            fault = search.locate(original, recipe.model if recipe else other, recipe, trial)
+        result = CompareResult(
+            verdict=decision.verdict,
+            reference=original,
+            candidate=other,
+            engine_ran=side.engine is not None,
+            engine_skipped=why_skipped(files, recipe),
+            precision=tolerance.precision,
+            rtol=tolerance.relative,
+            atol=atol,
+            cases=decision.cases,
+            detections=decision.detections,
+            skipped_files=tuple(not_images),
+            fault=fault,
+            report=page,
+            reason=decision.reason,
+            heads=tuple(heads.values()),
+            limits=tolerance.describe(bool(heads)),
+            saved=tuple(filter(None, (inputs_file, outputs_file))),
         )
-    verdict, reason = tally.verdict()
-    result = CompareResult(
-        verdict=verdict,
-        reference=original,
-        candidate=other,
-        engine_ran=side.engine is not None,
-        engine_skipped=why_skipped(files, recipe),
-        precision=tolerance.precision,
-        rtol=tolerance.relative,
-        atol=atol,
-        cases=tuple(tally.cases),
-        skipped_files=tuple(strays),
-        fault=fault,
-        report=page,
-        reason=reason,
-        heads=tuple(heads.values()),
-        limits=tolerance.describe(bool(heads)),
-        saved=tuple(filter(None, (inputs_file, outputs_file))),
-    )
-    if inputs_file is not None:
-        polygraphy_files.write_inputs(inputs_file, feeds)
-    if outputs_file is not None:
-        polygraphy_files.write_results(outputs_file, outputs)
-    if page is not None:
-        write_report(page, result, figures)
+        if inputs_file is not None:
+            polygraphy_files.write_inputs(inputs_file, feeds)
+        if outputs_file is not None:
+            polygraphy_files.write_results(outputs_file, outputs)
+        if pages:
+            pages.write(result)
     return result
 
 
@@ -244,43 +240,10 @@ def compare_func(
     return CompareFunc(Path(reference), inputs, tolerance, Overrides.parse(head, box_format))
 
 
-def _refuse_for_frames(flags: Mapping[str, Any]) -> None:
-    if given := next((name for name, value in flags.items() if value), None):
-        raise BadInput(
-            f"An end-to-end model prepares its frames and reads its head itself. Leave out "
-            f"{flag(given)}."
-        )
+def _find_photos(images: PathLike | None) -> tuple[list[Path], list[Path]]:
+    from trtsurgeon.inputs.image_files import find_images  # Pillow is slow to import
 
-
-def _frame_samples(
-    truth: FrameReference,
-    side: Candidate,
-    photos: list[Path],
-    inputs: Inputs,
-    shapes: ShapesLike,
-    usual: dict[str, Lengths],
-    seed: int,
-) -> Iterator[Sample]:
-    if not photos:
-        return tensor_frames(truth.pipeline, truth.batch, inputs, shapes, usual, seed)
-    if inputs is not None or shapes:
-        raise BadInput(
-            "An end-to-end model takes each photo at its own size. With --images, leave out "
-            "--inputs and --shapes."
-        )
-    batch = truth.batch if isinstance(truth.batch, int) else usual.get(FRAMES, [1])[0]
-    profile = side.engine.inputs[0].profile if side.engine else None
-    return photo_frames(photos, truth.pipeline, batch, profile)
-
-
-def _find_photos(images: PathLike | None, choices: Choices) -> tuple[list[Path], list[Path]]:
-    if images is not None:
-        from trtsurgeon.inputs.image_files import find_images  # Pillow is slow to import
-
-        return find_images(Path(images))
-    if choices.given:
-        raise BadInput(f"{first_flag(choices.given)} only applies with --images. Add that.")
-    return [], []
+    return ([], []) if images is None else find_images(Path(images))
 
 
 def _check_target(

@@ -45,16 +45,16 @@ def boxes_of(pairing: Pairing) -> Boxes | None:
     box = head.field("box")
     if box is None or head.box_format not in BOX_FORMATS:
         return None
-    ours = list(_detections("reference", pairing.reference, set(pairs), pairing))
-    theirs = list(_detections("candidate", pairing.candidate, set(pairs.values()), pairing))
-    sizes = np.abs([found.corners for found in ours or theirs])
+    expected = list(_detections("reference", pairing.reference, set(pairs), pairing))
+    actual = list(_detections("candidate", pairing.candidate, set(pairs.values()), pairing))
+    sizes = np.abs([found.corners for found in expected or actual])
     are_shares = bool(0 < sizes[np.isfinite(sizes)].max(initial=0) <= _LARGEST_SHARE)
     caption = (
         f"{box.output}, columns {box.start} to {box.stop - 1}, as {head.box_format} in "
         + ("normalized coordinates" if are_shares else "pixels")
         + ("" if head.selection else "; every anchor from --min-score up, before any NMS")
     )
-    return Boxes(caption, head.per_image, are_shares, ours + theirs)
+    return Boxes(caption, head.per_image, are_shares, expected + actual)
 
 
 def _detections(

@@ -13,7 +13,13 @@ from trtsurgeon import ops
 from trtsurgeon.compare.padding import trim
 from trtsurgeon.compare.tolerance import DEFAULTS
 from trtsurgeon.engine.process import TensorRtProcess
-from trtsurgeon.engine.running import EngineFile, EngineInfo, describe_engine, run_engine
+from trtsurgeon.engine.running import (
+    EngineFile,
+    EngineInfo,
+    describe_engine,
+    run_engine,
+    without_zero_rows,
+)
 from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Array, Model, Tensors
 from trtsurgeon.graph.storage import read_proto
@@ -21,7 +27,11 @@ from trtsurgeon.heads.assembly import computes_in_half
 from trtsurgeon.lowering.profiles import Lengths
 from trtsurgeon.ops.counts import read_counts
 from trtsurgeon.ops.cpu import Run, cpu_runner
-from trtsurgeon.pipeline.results import MASKS, as_booleans
+from trtsurgeon.pipeline.results import COUNT, MASKS, as_booleans
+from trtsurgeon.pipeline.steps import END_TO_END_KEY
+
+_QUANTIZED = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
+_ONE = np.float16(1).view(np.uint16)
 
 
 @dataclass(frozen=True)
@@ -31,6 +41,7 @@ class Candidate:
     metadata: Mapping[str, str]
     engine: EngineInfo | None = None
     is_recorded: bool = False
+    is_quantized: bool = False  # a model with Q/DQ nodes
 
     @property
     def shapes(self) -> dict[str, Lengths]:
@@ -53,7 +64,11 @@ class Candidate:
         }
         faults = trim(outputs, counts)
         if MASKS in reference and MASKS in outputs and reference[MASKS].dtype == np.bool_:
-            faults |= _read_masks(outputs, reference[MASKS].shape[-1])
+            faults |= _read_masks(
+                outputs,
+                reference[MASKS].shape,
+                self.engine is not None and END_TO_END_KEY in self.metadata,
+            )
         may_narrow = self.is_recorded or (self.engine is not None and not self.engine.has_int64)
         for name, array in outputs.items():
             was_int64 = reference.get(name, array).dtype == np.int64
@@ -62,14 +77,24 @@ class Candidate:
         return outputs, faults
 
 
-def _read_masks(outputs: Tensors, width: int) -> dict[str, str]:
-    """Turns an end-to-end model's masks into booleans, and returns their fault."""
-    stored = outputs[MASKS]
-    if stored.dtype not in (np.float16, np.int32):
+def _read_masks(outputs: Tensors, shape: tuple[int, ...], is_cut: bool) -> dict[str, str]:
+    """Turns an end-to-end model's masks into booleans, and returns their fault.
+
+    Most of them are padding, which is looked at once. An engine's come cut to the rows in use.
+    """
+    stored, counts = outputs[MASKS], outputs.get(COUNT, np.zeros(0)).ravel()
+    is_readable = stored.dtype in (np.float16, np.int32) and stored.ndim == len(shape)
+    if not is_readable or len(counts) != len(stored):
         return {}
-    outputs[MASKS] = masks = as_booleans(stored, width)
-    if stored.dtype == np.float16 and (stored[masks] != 1).any():
+    used = stored if is_cut else without_zero_rows(stored)
+    drawn = as_booleans(used, shape[-1])
+    rows = max(shape[1], used.shape[1]) if is_cut else stored.shape[1]
+    outputs[MASKS] = np.zeros((len(stored), rows, *drawn.shape[2:]), np.bool_)
+    outputs[MASKS][:, : used.shape[1]] = drawn
+    if used.dtype == np.float16 and (used.view(np.uint16)[drawn] != _ONE).any():
         return {MASKS: "it holds other values than 0 and 1"}
+    if any(masks[count:].any() for masks, count in zip(drawn, counts, strict=True)):
+        return {MASKS: "its padding is not zeros"}
     return {}
 
 
@@ -77,12 +102,16 @@ def precision_of(model: Model) -> str:
     return "fp16" if computes_in_half(model) else "fp32"
 
 
+def _is_quantized(model: Model) -> bool:
+    return any(node.is_op(*_QUANTIZED) for node in model.graph.walk())
+
+
 def common_precision(reference: Model, side: Candidate) -> str:
     """The coarser of the two sides'."""
     precisions = {precision_of(reference), side.precision}
-    is_quantized = any(node.is_op("QuantizeLinear") for node in reference.graph.walk())
-    # Any other arithmetic than onnxruntime's own flips quantization steps.
-    if is_quantized and (side.engine is not None or precisions != {"fp32"}):
+    # Two Q/DQ models agree closely only in the same arithmetic. Any other flips some steps.
+    is_alike = side.is_quantized and _is_quantized(reference) and precisions == {"fp32"}
+    if (side.is_quantized or _is_quantized(reference)) and not is_alike:
         return "int8"
     return max(precisions, key=list(DEFAULTS).index)
 
@@ -92,7 +121,7 @@ def onnx_candidate(path: Path) -> Iterator[Candidate]:
     model = ops.open_model(read_proto(path), path.parent, inline=ops.OPS)
     precision = precision_of(model)
     with cpu_runner(model, str(path)) as run:
-        yield Candidate(run, precision, model.metadata)
+        yield Candidate(run, precision, model.metadata, is_quantized=_is_quantized(model))
 
 
 @contextmanager
@@ -101,10 +130,12 @@ def engine_candidate(file: EngineFile, runtime: str) -> Iterator[Candidate]:
         info = process.call(describe_engine, file)
         # An engine that we did not build does not say; only its interface can.
         has_half = any(tensor.dtype == "float16" for tensor in (*info.inputs, *info.outputs))
+        metadata = info.note.metadata if info.note else {}
+        padded = MASKS if END_TO_END_KEY in metadata else None
         yield Candidate(
-            run=lambda feed: process.call(run_engine, file, dict(feed)),
+            run=lambda feed: process.call(run_engine, file, dict(feed), padded),
             precision=info.note.precision if info.note else "fp16" if has_half else "fp32",
-            metadata=info.note.metadata if info.note else {},
+            metadata=metadata,
             engine=info,
         )
 

@@ -33,12 +33,12 @@ class Terms:
 @dataclass(frozen=True)
 class Measure:
     field: Field
-    ours: Array
-    theirs: Array
+    expected: Array
+    found: Array
     allowed: Array  # for each of our numbers
 
     def excess(self, rows: Array, others: Array) -> Array:
-        return excess(distance(self.ours[rows], self.theirs[others]), self.allowed[rows])
+        return excess(distance(self.expected[rows], self.found[others]), self.allowed[rows])
 
 
 @dataclass
@@ -57,21 +57,21 @@ class Reading:
 
 
 class Gauge:
-    def __init__(self, ours: Table, theirs: Table, terms: Terms) -> None:
-        self.ours, self.theirs = ours, theirs
+    def __init__(self, expected: Table, found: Table, terms: Terms) -> None:
+        self.expected, self.found = expected, found
         self._terms, self._tolerance = terms, terms.tolerance
-        head = ours.head
-        self._has_heatmaps = head.heatmaps in ours.tensors and ours.corners is not None
-        self._has_prototypes = all(head.prototypes in side.tensors for side in (ours, theirs))
+        head = expected.head
+        self._has_heatmaps = head.heatmaps in expected.tensors and expected.corners is not None
+        self._has_prototypes = all(head.prototypes in side.tensors for side in (expected, found))
         self._measures = [measure for f in head.fields for measure in self._measure(f)]
         self.keys = [m for m in self._measures if not self._is_detail(m.field)]
 
     def _is_detail(self, field: Field) -> bool:
         is_peak = self._has_heatmaps and field.role in ("keypoint", "peak")
-        return is_peak or (field.width > _WIDEST_KEY and len(self.ours.head.fields) > 1)
+        return is_peak or (field.width > _WIDEST_KEY and len(self.expected.head.fields) > 1)
 
     def read(self, rows: Array, others: Array) -> Reading:
-        reading = Reading({field: np.zeros(len(rows)) for field in self.ours.head.fields})
+        reading = Reading({field: np.zeros(len(rows)) for field in self.expected.head.fields})
         errors = {measure.field: measure.excess(rows, others) for measure in self._measures[::-1]}
         if self._has_heatmaps:
             self._excuse_equal_peaks(reading, errors, rows, others)
@@ -79,12 +79,12 @@ class Gauge:
             own = errors.pop(measure.field, None)
             worst = (measure.excess(rows, others) if own is None else own).max(1, initial=0)
             reading.excess[measure.field] = np.maximum(reading.excess[measure.field], worst)
-        for part in self.ours.head.fields:
+        for part in self.expected.head.fields:
             if part.role == "mask":
                 ious = self._mask_ious(reading, part, rows, others)
             elif part.role == "coefficient" and self._has_prototypes:
                 size = self._terms.image_size
-                ious = masks.prototype_ious(self.ours, rows, self.theirs, others, size)
+                ious = masks.prototype_ious(self.expected, rows, self.found, others, size)
             else:
                 continue
             reading.mask_ious = ious
@@ -96,67 +96,73 @@ class Gauge:
         tolerance, role = self._tolerance, field.role
         if role == "mask":
             return []
-        ours, theirs = self.ours.columns(field), self.theirs.columns(field)
-        if role in ("class", "index") or ours.dtype.kind != "f":
+        expected, found = self.expected.columns(field), self.found.columns(field)
+        if role in ("class", "index") or expected.dtype.kind != "f":
             if role != "box":
-                return [Measure(field, ours, theirs, np.zeros(ours.shape))]
-            ours, theirs = ours.astype(np.float64), theirs.astype(np.float64)
+                return [Measure(field, expected, found, np.zeros(expected.shape))]
+            expected, found = expected.astype(np.float64), found.astype(np.float64)
         if role in ("score", "objectness"):
             is_strict = tolerance.is_general or tolerance.precision == "fp32"
             return self._scores(field, is_strict and tolerance.score_tol is None)
         if role == "coefficient" and self._has_prototypes:
-            return [self._values(field, ours, theirs, None)] if tolerance.mask_iou is None else []
+            return (
+                [self._values(field, expected, found, None)] if tolerance.mask_iou is None else []
+            )
         if role in ("peak", "coefficient") or field.width > _WIDEST_KEY:
-            return [self._values(field, ours, theirs, None)]
-        if self.ours.corners is None:
+            return [self._values(field, expected, found, None)]
+        if self.expected.corners is None:
             # Regressions of one kind share a scale.
-            return [self._values(field, ours, theirs, 0 if role == "unknown" else None)]
+            return [self._values(field, expected, found, 0 if role == "unknown" else None)]
         if role == "box":
-            allowed = self._positions(ours, self._box_sides(), self._is_half(field))
+            allowed = self._positions(expected, self._box_sides(), self._is_half(field))
         elif role == "angle":
-            allowed = tolerance.for_positions(ours, np.ones(ours.shape), 0)
+            allowed = tolerance.for_positions(expected, np.ones(expected.shape), 0)
             allowed = allowed if tolerance.box_tol else np.minimum(allowed, tolerance.defaults.box)
         elif role == "keypoint":
-            allowed = self._points(field, ours)
-            width = self.ours.head.keypoint_width
+            allowed = self._points(field, expected)
+            width = self.expected.head.keypoint_width
             if width == 3:
-                allowed[:, 2::3] = tolerance.for_scores(ours[:, 2::3])
+                allowed[:, 2::3] = tolerance.for_scores(expected[:, 2::3])
         else:
-            allowed = self._values(field, ours, theirs, 0).allowed
+            allowed = self._values(field, expected, found, 0).allowed
             if not tolerance.is_general:
-                closer = np.minimum(allowed, self._points(field, ours))
-                allowed = np.where(self._follow_boxes(ours), closer, allowed)
-        return [Measure(field, ours, theirs, allowed)]
+                closer = np.minimum(allowed, self._points(field, expected))
+                allowed = np.where(self._follow_boxes(expected), closer, allowed)
+        return [Measure(field, expected, found, allowed)]
 
     def _scores(self, field: Field, holds_parts: bool) -> list[Measure]:
         """With `holds_parts`, also the logits or the factors that make up the scores."""
-        head, sides = self.ours.head, (self.ours, self.theirs)
+        head, sides = self.expected.head, (self.expected, self.found)
         is_product = head.field("objectness") and head.field("score")
         forms = [[side.scores(field) for side in sides]] if holds_parts or not is_product else []
         if is_product and field.role == "score":
             forms.insert(0, [side.scores(field) * side.get("objectness") for side in sides])
-        found = [Measure(field, a, b, self._tolerance.for_scores(a)) for a, b in forms]
+        measures = [Measure(field, a, b, self._tolerance.for_scores(a)) for a, b in forms]
         if holds_parts and head.activation:
-            ours, theirs = (side.columns(field) for side in sides)
-            found.append(self._values(field, ours, theirs, None))
-        return found
+            expected, found = (side.columns(field) for side in sides)
+            measures.append(self._values(field, expected, found, None))
+        return measures
 
-    def _values(self, field: Field, ours: Array, theirs: Array, along: int | None) -> Measure:
-        allowed = self._tolerance.for_values(ours, theirs, along)
-        if along == 0 and len(ours):  # a column of small whole numbers may be a class
-            is_label = ((ours == np.round(ours)) & (np.abs(ours) < LARGEST_LABEL)).all(0)
-            rounding = min(self._tolerance.defaults.values * max(magnitude(ours).max(), 1), 0.25)
-            stays_whole = (theirs == np.round(theirs)).all(0)
+    def _values(self, field: Field, expected: Array, found: Array, along: int | None) -> Measure:
+        allowed = self._tolerance.for_values(expected, found, along)
+        if along == 0 and len(expected):  # a column of small whole numbers may be a class
+            is_label = ((expected == np.round(expected)) & (np.abs(expected) < LARGEST_LABEL)).all(
+                0
+            )
+            rounding = min(
+                self._tolerance.defaults.values * max(magnitude(expected).max(), 1), 0.25
+            )
+            stays_whole = (found == np.round(found)).all(0)
             allowed = np.where(is_label, np.minimum(allowed, rounding) * ~stays_whole, allowed)
-        return Measure(field, ours, theirs, allowed)
+        return Measure(field, expected, found, allowed)
 
     @cached_property
     def _sides(self) -> tuple[Array, float]:
         """Each box's width and height, and the largest coordinate."""
-        assert self.ours.corners is not None
-        corners = np.nan_to_num(self.ours.corners, nan=0, posinf=0, neginf=0)
+        assert self.expected.corners is not None
+        corners = np.nan_to_num(self.expected.corners, nan=0, posinf=0, neginf=0)
         sides = corners[:, 2:] - corners[:, :2]
-        if self.ours.head.box_format == "yolox":
+        if self.expected.head.box_format == "yolox":
             return sides, 0
         # A raw head's idle anchors may give boxes of any size, so their centres are taken.
         extent = float(np.abs(corners[:, :2] + corners[:, 2:]).max(initial=0)) / 2
@@ -166,12 +172,12 @@ class Gauge:
     def _box_sides(self) -> Array:
         """The length that each of a box's four numbers is measured against."""
         sides, extent = self._sides
-        coding, corners = self.ours.head.box_format, self.ours.corners
+        coding, corners = self.expected.head.box_format, self.expected.corners
         assert corners is not None
         if coding == "yolox":
             return np.hstack([sides, np.full(sides.shape, 2)])
         if coding == "cxcywh":  # a size holds the errors of two edges
-            is_turned = self.ours.head.field("angle") is not None
+            is_turned = self.expected.head.field("angle") is not None
             across = np.sqrt(sides.prod(1, keepdims=True)).repeat(2, 1) if is_turned else sides
             return np.hstack([across, 2 * sides])
         # What is left of a box that the image's border cuts says little of its size. The edge on
@@ -187,7 +193,7 @@ class Gauge:
 
     def _is_half(self, field: Field) -> bool:
         """Whether the candidate held these numbers in half, as they are or as centre and size."""
-        numbers = self.theirs.columns(field).astype(np.float64)
+        numbers = self.found.columns(field).astype(np.float64)
         forms = [numbers]
         with np.errstate(over="ignore", invalid="ignore"):
             if field.role == "box":
@@ -195,44 +201,44 @@ class Gauge:
                 forms.append(np.hstack([(low + high) / 2, high - low]))
             return any(np.array_equal(f, f.astype(np.float16), equal_nan=True) for f in forms)
 
-    def _positions(self, ours: Array, sides: Array, is_half: bool) -> Array:
-        size = magnitude(ours)
+    def _positions(self, expected: Array, sides: Array, is_half: bool) -> Array:
+        size = magnitude(expected)
         is_fp32 = self._tolerance.precision == "fp32"
         roundings = 0 if is_fp32 else is_half + self._terms.is_reference_half
         half_step = np.exp2(np.floor(np.log2(np.maximum(size, 2.0**-14))) - 11)
         storage = _FLOAT_ROUNDINGS * size + roundings * half_step
-        return self._tolerance.for_positions(ours, sides, storage).copy()
+        return self._tolerance.for_positions(expected, sides, storage).copy()
 
-    def _points(self, field: Field, ours: Array) -> Array:
+    def _points(self, field: Field, expected: Array) -> Array:
         longer = self._sides[0].max(1, keepdims=True, initial=0)
-        return self._positions(ours, longer, self._is_half(field))
+        return self._positions(expected, longer, self._is_half(field))
 
-    def _follow_boxes(self, ours: Array) -> Array:
+    def _follow_boxes(self, expected: Array) -> Array:
         """Which columns lie by their row's box nearly always, and so are points in the image."""
-        corners, (sides, extent) = self.ours.corners, self._sides
+        corners, (sides, extent) = self.expected.corners, self._sides
         assert corners is not None
-        if extent <= 2 or not len(ours):  # among shares of the sides, a score would pass for one
-            return np.zeros(ours.shape[1], bool)
+        if extent <= 2 or not len(expected):  # among normalized boxes, a score would pass for one
+            return np.zeros(expected.shape[1], bool)
         low, high = corners[:, None, :2] - sides[:, None], corners[:, None, 2:] + sides[:, None]
-        is_near = (low <= ours[..., None]) & (ours[..., None] <= high)
+        is_near = (low <= expected[..., None]) & (expected[..., None] <= high)
         return np.asarray((is_near.mean(0) >= 0.9).any(1))
 
     def _boxes_differ(self, rows: Array, others: Array) -> Array:
-        if self.ours.corners is None or self.theirs.corners is None:
+        if self.expected.corners is None or self.found.corners is None:
             return np.zeros(len(rows), bool)
-        return np.asarray((self.ours.corners[rows] != self.theirs.corners[others]).any(1))
+        return np.asarray((self.expected.corners[rows] != self.found.corners[others]).any(1))
 
     def _mask_ious(self, reading: Reading, field: Field, rows: Array, others: Array) -> Array:
         tolerance = self._tolerance
-        shape = self.ours.tensors[field.output].shape[self.ours.head.row_axes :]
-        ours, theirs = self.ours.whole(field), self.theirs.whole(field)
+        shape = self.expected.tensors[field.output].shape[self.expected.head.row_axes :]
+        expected, found = self.expected.whole(field), self.found.whole(field)
         spare = int(tolerance.precision != "fp32" and not tolerance.is_given)
         ious, is_set = np.ones(len(rows)), tolerance.mask_iou is not None
         # --atol and --rtol hold each pixel where they ask for more than the precision does.
         is_strict = max(tolerance.atol or 0, tolerance.rtol or 0) < tolerance.defaults.values
         is_held = tolerance.is_general and is_strict and not is_set
         for pair, may_shift in enumerate(self._boxes_differ(rows, others)):
-            a, b = ours[self.ours.rows[rows[pair]]], theirs[self.theirs.rows[others[pair]]]
+            a, b = expected[self.expected.rows[rows[pair]]], found[self.found.rows[others[pair]]]
             ious[pair] = masks.mask_iou(a, b, spare)
             if is_held and a.dtype.kind == "f":
                 allowed = tolerance.for_values(a, b, None)
@@ -245,34 +251,34 @@ class Gauge:
                     reading.shifted.add(field)
         return ious
 
-    def _iou_if_apart(self, ours: Array, theirs: Array, row: int, spare: int) -> float:
-        if (crops := self.ours.head.crops or "") in self.ours.tensors:
-            crop = self.ours.tensors[crops].reshape(-1, 4)[self.ours.rows[row]]
-            return masks.iou_if_cropped_apart(ours, theirs, crop, self._tolerance.box, spare)
-        assert self.ours.corners is not None
-        return masks.iou_if_pasted_apart(ours, theirs, self.ours.corners[row])
+    def _iou_if_apart(self, expected: Array, found: Array, row: int, spare: int) -> float:
+        if (crops := self.expected.head.crops or "") in self.expected.tensors:
+            crop = self.expected.tensors[crops].reshape(-1, 4)[self.expected.rows[row]]
+            return masks.iou_if_cropped_apart(expected, found, crop, self._tolerance.box, spare)
+        assert self.expected.corners is not None
+        return masks.iou_if_pasted_apart(expected, found, self.expected.corners[row])
 
     def _excuse_equal_peaks(
         self, reading: Reading, errors: dict[Field, Array], rows: Array, others: Array
     ) -> None:
         by_role = {measure.field.role: measure for measure in self._measures}
         points, peaks = by_role.get("keypoint"), by_role.get("peak")
-        corners, other_corners = self.ours.corners, self.theirs.corners
+        corners, other_corners = self.expected.corners, self.found.corners
         if points is None or peaks is None or corners is None or other_corners is None:
             return
-        maps = self.ours.tensors[self.ours.head.heatmaps or ""]
-        shape = len(rows), peaks.field.width, self.ours.head.keypoint_width
+        maps = self.expected.tensors[self.expected.head.heatmaps or ""]
+        shape = len(rows), peaks.field.width, self.expected.head.keypoint_width
         moved = errors[points.field].reshape(shape)
         is_off = (moved[..., :2] > 1).any(2) | (errors[peaks.field] > 1)
         may_shift = self._boxes_differ(rows, others)
         for pair, k in zip(*np.nonzero(is_off), strict=True):
             row, other, place = rows[pair], others[pair], slice(k * shape[2], k * shape[2] + 2)
-            heatmap, slack = maps[self.ours.rows[row], k], peaks.allowed[row, k]
-            height = heatmaps.height_at(heatmap, points.theirs[other, place], other_corners[other])
-            best = peaks.ours[row, k]
+            heatmap, slack = maps[self.expected.rows[row], k], peaks.allowed[row, k]
+            height = heatmaps.height_at(heatmap, points.found[other, place], other_corners[other])
+            best = peaks.expected[row, k]
             if may_shift[pair]:  # a box a hair wider can have another grid of pixels
-                best = heatmaps.least_peak(heatmap, points.ours[row, place], corners[row])
-            if height >= best - slack and abs(height - peaks.theirs[other, k]) <= slack:
+                best = heatmaps.least_peak(heatmap, points.expected[row, place], corners[row])
+            if height >= best - slack and abs(height - peaks.found[other, k]) <= slack:
                 moved[pair, k, :2] = errors[peaks.field][pair, k] = 0
                 reading.tied_points += 1
                 reading.shifted |= {points.field, peaks.field}

@@ -11,50 +11,53 @@ from trtsurgeon.graph import Array
 _PASTE_MARGIN = 0.25  # of the box: a mask is padded before it is pasted
 
 
-def mask_iou(ours: Array, theirs: Array, spare_pixels: int = 0) -> float:
+def mask_iou(expected: Array, found: Array, spare_pixels: int = 0) -> float:
     """Of masks from 0 to 1. A soft pixel counts by its value, so none flips at a threshold."""
-    if np.array_equal(ours, theirs, equal_nan=ours.dtype.kind == "f"):
+    if expected.dtype == found.dtype == np.bool_:
+        both, some = np.count_nonzero(expected & found), np.count_nonzero(expected | found)
+        return min((both + spare_pixels * bool(both)) / some, 1.0) if some else 1.0
+    if np.array_equal(expected, found, equal_nan=expected.dtype.kind == "f"):
         return 1.0
-    if min(ours.min(), theirs.min()) < 0:  # no mask after all
+    if min(expected.min(), found.min()) < 0:  # no mask after all
         return 0.0
     shared, either = (
-        float(pick(ours, theirs).sum(dtype=np.float64)) for pick in (np.minimum, np.maximum)
+        float(pick(expected, found).sum(dtype=np.float64)) for pick in (np.minimum, np.maximum)
     )
-    is_hard = spare_pixels and shared and np.isin([ours, theirs], (0, 1)).all()
+    is_hard = spare_pixels and shared and np.isin([expected, found], (0, 1)).all()
     iou = (shared + (spare_pixels if is_hard else 0)) / either if either else 0.0
     return min(iou, 1.0) if np.isfinite(iou) else 0.0
 
 
-def iou_if_pasted_apart(ours: Array, theirs: Array, box: Array) -> float:
+def iou_if_pasted_apart(expected: Array, found: Array, box: Array) -> float:
     """The IoU, allowing for a shift of one pixel, if the masks were pasted that far apart.
 
     Pasting rounds the box to whole pixels, and resizes the mask to that.
     """
-    ours, theirs = (
-        mask.reshape(-1, *mask.shape[-2:]).astype(np.float32) for mask in (ours, theirs)
+    expected, found = (
+        mask.reshape(-1, *mask.shape[-2:]).astype(np.float32) for mask in (expected, found)
     )
-    if not ours.any() or not theirs.any() or not np.isfinite(theirs).all():
+    if not expected.any() or not found.any() or not np.isfinite(found).all():
         return 0.0
-    extents = np.array([_extent(ours), _extent(theirs)])
+    extents = np.array([_extent(expected), _extent(found)])
     apart = np.abs(extents[0] - extents[1]).max()
     (top, left), (bottom, right) = extents[:, :2].min(0), extents[:, 2:].max(0)
-    is_cut = [top == 0, left == 0, bottom == ours.shape[1], right == ours.shape[2]]
+    is_cut = [top == 0, left == 0, bottom == expected.shape[1], right == expected.shape[2]]
     margin = _PASTE_MARGIN * np.tile(box[2:] - box[:2], 2) + 3
     fills_its_box = (np.abs([left, top, right, bottom] - box) <= margin).all()
     if apart > 1 or not (apart or any(is_cut)) or not fills_its_box:
         return 0.0
     window = np.s_[:, max(top - 1, 0) : bottom + 1, max(left - 1, 0) : right + 1]
-    low = high = np.pad(ours[window], [(0, 0), (1, 1), (1, 1)], "edge")
+    low = high = np.pad(expected[window], [(0, 0), (1, 1), (1, 1)], "edge")
     for axis in (1, 2):
         low, high = (
             sliding_window_view(low, 3, axis).min(-1),
             sliding_window_view(high, 3, axis).max(-1),
         )
-    return mask_iou(np.clip(theirs[window], low, high), theirs[window])
+    return mask_iou(np.clip(found[window], low, high), found[window])
 
 
 def iou_if_cropped_apart(
-    ours: Array, theirs: Array, crop: Array, share: float, spare_pixels: int
+    expected: Array, found: Array, crop: Array, share: float, spare_pixels: int
 ) -> float:
     """The IoU without the lines of pixels that a box within tolerance can take in or leave out.
 
@@ -63,9 +66,9 @@ def iou_if_cropped_apart(
     slack = np.minimum(share * (crop[2:] - crop[:2]), 0.5)
     columns, rows = (
         np.abs(np.arange(side)[:, None] - crop[axis::2]).min(1) > slack[axis]
-        for axis, side in enumerate(ours.shape[::-1])
+        for axis, side in enumerate(expected.shape[::-1])
     )
-    return mask_iou(ours[np.ix_(rows, columns)], theirs[np.ix_(rows, columns)], spare_pixels)
+    return mask_iou(expected[rows][:, columns], found[rows][:, columns], spare_pixels)
 
 
 def _extent(mask: Array) -> list[int]:
@@ -74,27 +77,31 @@ def _extent(mask: Array) -> list[int]:
 
 
 def prototype_ious(
-    ours: Table, rows: Array, theirs: Table, others: Array, size: tuple[int, int] | None
+    expected: Table, rows: Array, found: Table, others: Array, size: tuple[int, int] | None
 ) -> Array:
     """Of the masks that coefficients and prototypes make, within the reference's boxes.
 
     `size` is the height and width of the model's input. Without it, whole masks are compared.
     """
-    name, field = ours.head.prototypes or "", ours.head.field("coefficient")
+    name, field = expected.head.prototypes or "", expected.head.field("coefficient")
     assert field is not None
-    maps = ours.tensors[name], theirs.tensors[name]
-    weights = ours.columns(field)[rows], theirs.columns(field)[others]
+    maps = expected.tensors[name], found.tensors[name]
+    weights = expected.columns(field)[rows], found.columns(field)[others]
     ious = np.ones(len(rows))
     are_same = np.array_equal(*maps, equal_nan=True)
     for pair in np.flatnonzero((weights[0] != weights[1]).any(1) | (not are_same)):
         window = np.s_[:, :, :]
-        if size and ours.corners is not None and np.isfinite(ours.corners[rows[pair]]).all():
+        if (
+            size
+            and expected.corners is not None
+            and np.isfinite(expected.corners[rows[pair]]).all()
+        ):
             lengths = np.array(maps[0].shape[:1:-1])
-            low, high = ours.corners[rows[pair]].reshape(2, 2) * lengths / size[::-1]
+            low, high = expected.corners[rows[pair]].reshape(2, 2) * lengths / size[::-1]
             low = np.clip(np.floor(low), 0, lengths - 1).astype(int)
             high = np.clip(np.ceil(high), low + 1, lengths).astype(int)
             window = np.s_[:, low[1] : high[1], low[0] : high[0]]
-        image = min(ours.images[rows[pair]], len(maps[0]) - 1)
+        image = min(expected.images[rows[pair]], len(maps[0]) - 1)
         with np.errstate(invalid="ignore", over="ignore"):
             a, b = (
                 sigmoid(np.tensordot(side[pair].astype(np.float64), planes[image][window], 1))

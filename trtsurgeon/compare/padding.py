@@ -56,6 +56,8 @@ class Padding:
             return table  # these outputs have a row for each detection
         is_padding = self._are_blank(table)
         for field in table.head.fields:
+            if field.role == "mask" and table.head.crops:
+                continue  # large, and checked as they were read
             numbers = table.whole(field)[is_padding]
             if self._example is not None:
                 example = self._reference.whole(field)[self._example]

@@ -8,14 +8,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trtsurgeon.compare.gauge import Gauge, Reading
+from trtsurgeon.compare.gauge import Gauge, Reading, Terms
+from trtsurgeon.compare.padding import Padding
 from trtsurgeon.compare.tables import Table, overlap
 from trtsurgeon.compare.tolerance import distance, excess
 from trtsurgeon.graph import Array
 
 _MOST_PAIRS_AT_ONCE = 1 << 20
-SAME_OBJECT = 0.3  # IoU
-SAME_BOX = 0.7
+_SAME_OBJECT = 0.3  # IoU
+_SAME_BOX = 0.7
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,51 @@ class Matches:
     pairs: dict[int, int]
     off: dict[int, int]
     reading: Reading  # of the pairs
+
+
+class PairedRows:
+    """Both sides of a head. Rows are numbered within each table, which leaves the padding out."""
+
+    def __init__(self, expected: Table, found: Table, terms: Terms) -> None:
+        self.terms, self.padding = terms, Padding(expected)
+        self.expected, self.found = map(self.padding.real_rows, (expected, found))
+        gauge = Gauge(self.expected, self.found, terms)
+        self.matches = match_rows(gauge)
+        self.pairs = self.matches.pairs
+        self.faint = self._faint_rows()
+        self.lost = rest(len(self.expected), self.pairs, self.faint[0])
+        self.extra = rest(len(self.found), self.pairs.values(), self.faint[1])
+        # The same detection with other numbers, which is both lost and extra.
+        near = _rivals(self.expected, self.lost, self.found, self.extra)
+        back = _rivals(self.found, self.extra, self.expected, self.lost)
+        taken = set(self.matches.off.values())
+        self.off = {r: o for r, o in near.items() if back.get(o) == r and o not in taken} | {
+            row: other
+            for row, other in self.matches.off.items()
+            if row not in self.faint[0] and other not in self.faint[1]
+        }
+        self.off_reading = gauge.read(*as_arrays(self.off))
+
+    def _faint_rows(self) -> tuple[set[int], set[int]]:
+        """A TopK fills its rows with background, which is judged by its scores alone."""
+        sides, tolerance, head = (self.expected, self.found), self.terms.tolerance, self.found.head
+        own, other = (side.confidence for side in sides)
+        is_filled = head.selection == "topk" and head.field("box") is not None
+        if not is_filled or own is None or other is None or not ((own >= 0) & (own <= 1)).all():
+            return set(), set()
+        if not np.array_equal(self.expected.images, self.found.images):
+            return set(), set()
+        own, other = (s[np.lexsort((s, self.expected.images))] for s in (own, other))
+        is_off = distance(own, other) > tolerance.for_scores(own)
+        if (is_off & (np.fmax(own, other) < tolerance.floor)).any():
+            return set(), set()
+
+        def faint(side: Table) -> set[int]:
+            assert side.confidence is not None
+            is_faint = (side.confidence < tolerance.floor) & side.are_finite()
+            return set(np.flatnonzero(is_faint).tolist())
+
+        return faint(self.expected), faint(self.found)
 
 
 def match_rows(gauge: Gauge) -> Matches:
@@ -44,19 +90,38 @@ def as_arrays(pairs: dict[int, int]) -> tuple[Array, Array]:
 
 def pair_rows(gauge: Gauge) -> dict[int, int]:
     """As many pairs with their keys within tolerance as there can be, closest first."""
-    ours = np.column_stack([gauge.ours.images, *(key.ours for key in gauge.keys)]).astype(float)
-    theirs = np.column_stack([gauge.theirs.images, *(k.theirs for k in gauge.keys)]).astype(float)
-    allowed = np.column_stack([np.zeros(len(ours)), *(key.allowed for key in gauge.keys)])
-    rows, others = _equal_rows(ours, theirs)
+    expected, found, allowed = _keys(gauge)
+    rows, others = _equal_rows(expected, found)
     pairs = dict(zip(rows.tolist(), others.tolist(), strict=True))
-    rows, others = rest(len(ours), rows), rest(len(theirs), others)
+    rows, others = rest(len(expected), rows), rest(len(found), others)
     choices: dict[int, list[int]] = defaultdict(list)
-    for row, other in _within(ours[rows], theirs[others], allowed[rows]).tolist():
+    for row, other in _within(expected[rows], found[others], allowed[rows]).tolist():
         choices[int(rows[row])].append(int(others[other]))
     owner: dict[int, int] = {}
     for row in choices:
         _augment(row, choices, owner)
     return dict(sorted((pairs | {row: other for other, row in owner.items()}).items()))
+
+
+def nearest_rows(gauge: Gauge, tolerances: float, most: int) -> tuple[Array, Array]:
+    """Pairs with their keys within so many tolerances: the nearest few for each row found."""
+    expected, found, allowed = _keys(gauge)
+    pairs = _within(expected, found, allowed * tolerances)
+    rows, others = pairs[np.argsort(pairs[:, 1], kind="stable")].T
+    is_near = np.arange(len(others)) - np.searchsorted(others, others) < most
+    return rows[is_near], others[is_near]
+
+
+def equal_rows(gauge: Gauge) -> tuple[Array, Array]:
+    return _equal_rows(*_keys(gauge)[:2])
+
+
+def _keys(gauge: Gauge) -> tuple[Array, Array, Array]:
+    """The columns that rows are paired by, on each side, and how far each may be off."""
+    expected = np.column_stack([gauge.expected.images, *(key.expected for key in gauge.keys)])
+    found = np.column_stack([gauge.found.images, *(key.found for key in gauge.keys)])
+    allowed = np.column_stack([np.zeros(len(expected)), *(key.allowed for key in gauge.keys)])
+    return expected.astype(float), found.astype(float), allowed
 
 
 def rest(length: int, *taken: Collection[int] | Array) -> Array:
@@ -66,12 +131,12 @@ def rest(length: int, *taken: Collection[int] | Array) -> Array:
     return np.flatnonzero(is_free)
 
 
-def _equal_rows(ours: Array, theirs: Array) -> tuple[Array, Array]:
+def _equal_rows(expected: Array, found: Array) -> tuple[Array, Array]:
     """Pairs that are equal bit for bit. The nth copy of a row goes with the nth."""
-    both = np.ascontiguousarray(np.vstack([ours, theirs]))
+    both = np.ascontiguousarray(np.vstack([expected, found]))
     kinds = np.unique(both.view(f"V{both.shape[1] * both.itemsize}")[:, 0], return_inverse=True)[1]
     names = []
-    for side in np.split(kinds, [len(ours)]):
+    for side in np.split(kinds, [len(expected)]):
         order = np.argsort(side, kind="stable")
         copies = np.empty(len(side), int)
         copies[order] = np.arange(len(side)) - np.searchsorted(side[order], side[order])
@@ -80,33 +145,33 @@ def _equal_rows(ours: Array, theirs: Array) -> tuple[Array, Array]:
     return rows, others
 
 
-def _within(ours: Array, theirs: Array, allowed: Array) -> Array:
+def _within(expected: Array, found: Array, allowed: Array) -> Array:
     """Every pair of rows within tolerance, closest first."""
-    if not len(ours) or not len(theirs):
+    if not len(expected) or not len(found):
         return np.zeros((0, 2), int)
     windows = []
-    for column in range(min(ours.shape[1], 16)):
-        order = np.argsort(theirs[:, column], kind="stable")
+    for column in range(min(expected.shape[1], 16)):
+        order = np.argsort(found[:, column], kind="stable")
         reach = allowed[:, column] * (1 + 1e-9)
-        starts = np.searchsorted(theirs[order, column], ours[:, column] - reach, "left")
-        ends = np.searchsorted(theirs[order, column], ours[:, column] + reach, "right")
+        starts = np.searchsorted(found[order, column], expected[:, column] - reach, "left")
+        ends = np.searchsorted(found[order, column], expected[:, column] + reach, "right")
         windows.append((order, starts, ends - starts))
     # The column that rules out the most keeps long lists quick.
     order, starts, counts = min(windows, key=lambda window: window[2].sum())
-    found = []
+    parts = []
     batches = int(counts.sum()) // _MOST_PAIRS_AT_ONCE + 1
-    for batch in np.array_split(np.arange(len(ours)), batches):
+    for batch in np.array_split(np.arange(len(expected)), batches):
         rows = batch.repeat(counts[batch])
         firsts = (np.cumsum(counts[batch]) - counts[batch]).repeat(counts[batch])
         others = order[starts[rows] + np.arange(len(rows)) - firsts]
         costs = np.zeros(len(rows))
-        for column in range(ours.shape[1]):
-            gaps = distance(ours[rows, column], theirs[others, column])
+        for column in range(expected.shape[1]):
+            gaps = distance(expected[rows, column], found[others, column])
             errors = excess(gaps, allowed[rows, column])
             keep = errors <= 1
             rows, others, costs = rows[keep], others[keep], (costs + errors)[keep]
-        found.append((rows, others, costs))
-    rows, others, costs = map(np.concatenate, zip(*found, strict=True))
+        parts.append((rows, others, costs))
+    rows, others, costs = map(np.concatenate, zip(*parts, strict=True))
     return np.column_stack([rows, others])[np.argsort(costs, kind="stable")]
 
 
@@ -131,28 +196,28 @@ def _augment(start: int, choices: dict[int, list[int]], owner: dict[int, int]) -
                 other = held[row]
 
 
-def rivals(
-    ours: Table, rows: Array, theirs: Table, others: Array, least_iou: float = SAME_OBJECT
-) -> dict[int, int]:
+def _rivals(expected: Table, rows: Array, found: Table, others: Array) -> dict[int, int]:
     """For each of `rows` that has one, the row among `others` that claims the same object."""
-    if ours.corners is None or theirs.corners is None or not len(rows) or not len(others):
+    if expected.corners is None or found.corners is None or not len(rows) or not len(others):
         return {}
     # Boxes that overlap that much have their centres within two sides of each other.
     centres = [
         np.column_stack([side.images[which], (box[:, :2] + box[:, 2:]) / 2])
         for side, which, box in (
-            (ours, rows, np.nan_to_num(ours.corners[rows], posinf=0, neginf=0)),
-            (theirs, others, np.nan_to_num(theirs.corners[others], posinf=0, neginf=0)),
+            (expected, rows, np.nan_to_num(expected.corners[rows], posinf=0, neginf=0)),
+            (found, others, np.nan_to_num(found.corners[others], posinf=0, neginf=0)),
         )
     ]
-    longer = np.nan_to_num(np.ptp(ours.corners[rows].reshape(-1, 2, 2), axis=1), posinf=0).max(1)
+    longer = np.nan_to_num(np.ptp(expected.corners[rows].reshape(-1, 2, 2), axis=1), posinf=0).max(
+        1
+    )
     near = _within(centres[0], centres[1], np.outer(longer, [0, 2, 2]))
     rows, others = rows[near[:, 0]], others[near[:, 1]]
-    ious = overlap(ours, rows, theirs, others)
+    ious = overlap(expected, rows, found, others)
     assert ious is not None
-    classes = ours.get("class"), theirs.get("class")
+    classes = expected.get("class"), found.get("class")
     if classes[0] is not None and classes[1] is not None:  # its own class goes first
         is_other = classes[0][rows, 0] != classes[1][others, 0]
-        ious = np.where(is_other, (ious >= SAME_BOX) * least_iou, ious)
-    best_last = np.argsort(ious, kind="stable")[(ious < least_iou).sum() :]
+        ious = np.where(is_other, (ious >= _SAME_BOX) * _SAME_OBJECT, ious)
+    best_last = np.argsort(ious, kind="stable")[(ious < _SAME_OBJECT).sum() :]
     return dict(zip(rows[best_last].tolist(), others[best_last].tolist(), strict=True))

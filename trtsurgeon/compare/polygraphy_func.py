@@ -13,12 +13,13 @@ from weakref import finalize
 from polygraphy.logger import G_LOGGER
 
 from trtsurgeon.compare.candidates import recorded_candidate
-from trtsurgeon.compare.cases import Case, judge
+from trtsurgeon.compare.examining import examine
+from trtsurgeon.compare.expected import Expected
 from trtsurgeon.compare.polygraphy_files import as_tensors
 from trtsurgeon.compare.reference import open_reference
 from trtsurgeon.compare.results import wrong_outputs
 from trtsurgeon.compare.tolerance import Tolerance
-from trtsurgeon.compare.verdict import Expected, examine
+from trtsurgeon.compare.verdict import judge_once
 from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Tensors
 from trtsurgeon.heads import Overrides
@@ -49,18 +50,19 @@ class CompareFunc:
         self._next = 0
 
     def __call__(self, first: Any, second: Any) -> Mapping[str, bool]:
-        ours, theirs = as_tensors(first), as_tensors(second)
+        own, other = as_tensors(first), as_tensors(second)
         names = [value.name for value in self._truth.model.graph.outputs]
-        if missing := [name for name in names if name not in ours]:
+        if missing := [name for name in names if name not in own]:
             raise BadInput(
                 f"The first runner has no output {missing[0]!r}. It must run {self._path}."
             )
-        expected = self._expected({name: ours[name] for name in names})
-        side = recorded_candidate(self._path, [theirs])
-        case = Case.of("", judge(expected, theirs, side, self._tolerance))
+        expected = self._expected({name: own[name] for name in names})
+        side = recorded_candidate(self._path, [other])
+        found, faults = side.like(expected.outputs, other)
+        case = judge_once(expected, found, self._tolerance, faults)
         wrong = {output.name: output.detail for output in wrong_outputs(case.outputs)}
-        for line in (found.summary for found in case.detections):
-            G_LOGGER.info(line)
+        for detections in case.detections:
+            G_LOGGER.info(detections.summary)
         for name, detail in wrong.items():
             G_LOGGER.error(f"FAILED | Output: {name!r} | {detail}")
         if case.reason:

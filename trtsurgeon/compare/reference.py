@@ -3,124 +3,157 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
-from functools import lru_cache, partial
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import cache, lru_cache, partial
 
 import numpy as np
 
+from trtsurgeon.compare.added_steps import CROPS, AddedSteps
 from trtsurgeon.compare.candidates import precision_of
-from trtsurgeon.compare.close_calls import LastChoices, Nudge, nudges
-from trtsurgeon.compare.evidence import ROUNDED, Margins, Rerun
-from trtsurgeon.compare.rounding import add_noise, is_exact, rounded_differently
+from trtsurgeon.compare.expected import Expected, Pool
+from trtsurgeon.compare.graph_pool import graph_pool, graph_variants
+from trtsurgeon.compare.last_choices import LastChoices
+from trtsurgeon.compare.rounding import add_noise, is_exact
 from trtsurgeon.compare.tables import settled
-from trtsurgeon.compare.verdict import Expected, Reruns
-from trtsurgeon.graph import Array, Model, Tensors, Value
+from trtsurgeon.compare.tolerance import Tolerance
+from trtsurgeon.errors import BadInput
+from trtsurgeon.graph import Array, Dim, Model, Tensors
 from trtsurgeon.graph.walking import expose
-from trtsurgeon.heads import Overrides, read_heads
+from trtsurgeon.heads import Head, Overrides, read_heads
 from trtsurgeon.heads.reading import is_peak_finder
 from trtsurgeon.inputs.image_inputs import find_image_inputs
-from trtsurgeon.ops.cpu import Run, cpu_runner
-from trtsurgeon.pipeline import Detections, Pipeline, Placement, reference, results
+from trtsurgeon.ops.cpu import cpu_runner
+from trtsurgeon.pipeline import FRAMES, FramePipeline, Pipeline, reference, results
+
+NoisyRun = Callable[[Tensors, float], Tensors]
 
 
-@dataclass(frozen=True)
 class Reference:
-    model: Model
-    _with_noise: Callable[[str, frozenset[str]], tuple[Model, Value | None]]
-    _run: Run  # it also gives inner tensors
-    _choices: LastChoices
-    _added: Pipeline | None
-    _overrides: Overrides
+    """A model in onnxruntime, with the steps that `replace` added to the candidate."""
+
+    def __init__(
+        self,
+        stack: ExitStack,
+        load: Callable[[], Model],
+        title: str,
+        candidate_metadata: Mapping[str, str],
+        overrides: Overrides,
+    ) -> None:
+        self.model = model = load()
+        self._stack, self._load, self._overrides = stack, load, overrides
+        self._own = FramePipeline.read(model.metadata)
+        self.added = None if self._own else _added_steps(model, candidate_metadata)
+        self._choices = LastChoices(model)
+        self._is_half, self._is_exact = precision_of(model) != "fp32", is_exact(model)
+        self._heads = lru_cache(maxsize=4)(lambda shapes: read_heads(model, dict(shapes)))
+        self._noisy = cache(self._open_noisy)
+        graph, outputs = model.graph, len(model.graph.outputs)
+        peak_finders = (node for node in graph.nodes if is_peak_finder(node))
+        heatmaps = (value for node in peak_finders for value in node.reads() if value.rank == 4)
+        expose(graph, [value for value in (*self._choices.inputs, *heatmaps) if value.producer])
+        self._run = stack.enter_context(cpu_runner(model, title))
+        for _ in graph.outputs[outputs:]:
+            graph.outputs.pop()
+
+    @property
+    def frames(self) -> FramePipeline | None:
+        """None unless one of the two sides is an end-to-end model."""
+        return self._own or (self.added if isinstance(self.added, FramePipeline) else None)
+
+    @property
+    def batch(self) -> Dim:
+        """Of the frames."""
+        name = self.added.preparation.input if self.added and self.added.preparation else FRAMES
+        image = next(value for value in self.model.graph.inputs if value.name == name)
+        return (image.shape or ("batch",))[0]
 
     def run(self, feed: Tensors) -> Expected:
+        given, placements = feed, None
+        if isinstance(self.added, FramePipeline):
+            frames = list(self.added.reordered(feed[FRAMES]))
+            feed, placements = reference.network_feed(frames, self.added)
         tensors = feed | self._run(feed)
-        outputs = self._finish(
-            {value.name: tensors[value.name] for value in self.model.graph.outputs}
+        raw = {value.name: tensors[value.name] for value in self.model.graph.outputs}
+        steps = self.added and AddedSteps(self.added, placements)
+
+        def finish(raw: Tensors) -> tuple[Tensors, Tensors]:
+            return steps.run(raw) if steps else (self._with_boolean_masks(raw), tensors)
+
+        def pool(head: Head, tolerance: Tolerance) -> Pool | None:
+            head = steps.pipeline.head if steps else head
+            inner = graph_pool(self._choices, tensors, head, tolerance) if head.selection else None
+            return steps.pool(raw, inner, tolerance) if steps else inner
+
+        def rounded(precision: str, strength: float) -> Tensors | None:
+            run = self._noisy(precision)
+            return None if run is None else finish(run(feed, strength))[0]
+
+        outputs, inner = finish(raw)
+        expected = replace(
+            self.read(outputs, given), inner=inner, pool=cache(pool), rounded=rounded
         )
-        chosen = outputs if self._added else (value.name for value in self._choices.outputs)
+        if steps or self._is_exact:
+            return expected
         return replace(
-            self.read(outputs, feed),
-            inner=tensors,
-            chosen=frozenset(chosen),
-            close_calls=partial(self._close_calls, tensors),
-            rounded=partial(self._rounded, feed),
+            expected,
+            chosen=frozenset(value.name for value in self._choices.outputs),
+            variants=cache(partial(graph_variants, self._choices, tensors)),
         )
 
     def read(self, outputs: Mapping[str, Array], feed: Mapping[str, Array]) -> Expected:
-        """Outputs of the model that are at hand. `feed` may be empty."""
-        graph = self.model.graph
+        """Outputs that are at hand. `feed` may be empty."""
         shapes = {name: array.shape for name, array in outputs.items()}
         fed = {name: array.shape for name, array in feed.items()}
-        heads = (
-            [results.results_head(self._added)]
-            if self._added
-            else read_heads(self.model, fed | shapes)
-        )
-        images = find_image_inputs([value for value in graph.fed_inputs if value.rank == 4], fed)
-        sizes = {(image.height, image.width) for image in images}
-        height, width = sizes.pop() if len(sizes) == 1 else (None, None)
+        heads: Sequence[Head]
+        if pipeline := self._own or self.added:
+            crops = CROPS if pipeline.has_masks else None
+            heads = [replace(results.results_head(pipeline), crops=crops)]
+        else:
+            heads = self._heads(tuple((fed | shapes).items()))
+        if self.frames and FRAMES in fed:
+            sizes = {(fed[FRAMES][1], fed[FRAMES][2])}
+        else:
+            stacks = [value for value in self.model.graph.fed_inputs if value.rank == 4]
+            sizes = {(i.height or 0, i.width or 0) for i in find_image_inputs(stacks, fed)}
+        height, width = sizes.pop() if len(sizes) == 1 else (0, 0)
         return Expected(
             outputs,
             [settled(head, outputs) for head in self._overrides.apply(heads, shapes)],
             image_size=(height, width) if height and width else None,
-            is_half=precision_of(self.model) != "fp32",
-            is_exact=is_exact(self.model),
+            is_half=self._is_half,
+            is_exact=self._is_exact,
+            has_early_choices=self._choices.has_early_choices,
         )
 
-    def _close_calls(self, tensors: Tensors, margins: Margins) -> Reruns:
-        if (added := self._added) is None:
-            yield from self._choices.reruns(tensors, margins)
-            return
-        for seed, nudge in enumerate(nudges(margins)):
-            yield Rerun(nudged(tensors, added, None, nudge, seed), nudge.cause)
+    def _open_noisy(self, precision: str) -> NoisyRun | None:
+        model = self._load()
+        if (knob := add_noise(model, precision)) is None:
+            return None
+        run = self._stack.enter_context(cpu_runner(model, "the reference with noise"))
+        return lambda feed, strength: run({**feed, knob.name: np.array(strength, np.float32)})
 
-    def _rounded(
-        self, feed: Tensors, precision: str, unwanted: frozenset[str], is_search: bool
-    ) -> Reruns:
-        model, strength = self._with_noise(precision, unwanted)
-        if strength is None:
-            return
-        with closing(rounded_differently(model, strength, feed, is_search)) as runs:
-            for outputs in runs:
-                yield Rerun(self._finish(outputs), ROUNDED, self._choices.has_early_choices)
-
-    def _finish(self, outputs: Tensors) -> Tensors:
-        if self._added is None:
+    def _with_boolean_masks(self, outputs: Tensors) -> Tensors:
+        if not self._own or not self._own.has_masks:
             return outputs
-        return _padded(reference.detections(outputs, self._added), outputs, self._added)
+        masks = results.as_booleans(outputs[results.MASKS], self._own.preparation.width)
+        return outputs | {results.MASKS: masks}
 
 
-def nudged(
-    outputs: Mapping[str, Array],
-    pipeline: Pipeline,
-    placements: Sequence[Placement] | None,
-    nudge: Nudge,
-    seed: int,
-) -> Tensors:
-    """A pipeline's results with its thresholds moved, and with noise on the scores' ranks."""
-    selection = pipeline.selection
-    moved = replace(
-        selection,
-        score_threshold=max(selection.score_threshold - nudge.scores, 0),
-        iou_threshold=selection.iou_threshold + nudge.iou,
-    )
-    pipeline, found = replace(pipeline, selection=moved), []
-    for image, at in enumerate(placements or [None] * len(outputs[pipeline.head.outputs[0]])):
-        rows = reference.candidates(outputs, pipeline, image)
-        noise = np.random.default_rng(seed).uniform(-1, 1, rows.scores.shape) * nudge.jitter
-        picks = reference.select(rows, pipeline, at, rows.scores + noise)
-        each = reference.finish(rows, picks, pipeline, at)
-        found.append(each.where(each.are_shown()))
-    return _padded(found, outputs, pipeline)
-
-
-def _padded(found: Sequence[Detections], raw: Mapping[str, Array], pipeline: Pipeline) -> Tensors:
-    outputs = results.pad(found, pipeline)
-    if pipeline.preparation is None:
-        for name in (results.BOXES, results.SCORES):
-            outputs[name] = outputs[name].astype(raw[pipeline.head.outputs[0]].dtype)
-    return outputs
+def _added_steps(model: Model, candidate_metadata: Mapping[str, str]) -> Pipeline | None:
+    added = Pipeline.read(candidate_metadata)
+    if added is None:
+        return None
+    names = {value.name for value in (*model.graph.inputs, *model.graph.outputs)}
+    if added.preparation is None:  # the reference may have the NMS too
+        return added if names.issuperset(added.head.outputs) else None
+    needed = {added.preparation.input, *added.head.outputs, *filter(None, [added.head.prototypes])}
+    if missing := needed - names:
+        raise BadInput(
+            f"The candidate was made from a model with '{min(missing)}', which the reference "
+            "lacks. Name the model that it was made from."
+        )
+    return added
 
 
 @contextmanager
@@ -131,25 +164,5 @@ def open_reference(
     overrides: Overrides | None = None,
 ) -> Iterator[Reference]:
     """`load` gives a fresh copy of the model in standard ONNX."""
-    model = load()
-    graph = model.graph
-    added = Pipeline.read(candidate_metadata)
-    names = {value.name for value in graph.outputs}
-    if added and (added.preparation or not names.issuperset(added.head.outputs)):
-        added = None  # it takes frames, or the reference is not the raw head
-
-    @lru_cache(maxsize=1)
-    def with_noise(precision: str, unwanted: frozenset[str]) -> tuple[Model, Value | None]:
-        copy = load()
-        return copy, add_noise(copy, precision, unwanted)
-
-    choices = LastChoices(model)
-    heatmaps = (
-        v for node in graph.nodes if is_peak_finder(node) for v in node.reads() if v.rank == 4
-    )
-    own = len(graph.outputs)
-    expose(graph, [value for value in (*choices.inputs, *heatmaps) if value.producer])
-    with cpu_runner(model, title) as run:
-        for _ in graph.outputs[own:]:
-            graph.outputs.pop()
-        yield Reference(model, with_noise, run, choices, added, overrides or Overrides({}))
+    with ExitStack() as stack:
+        yield Reference(stack, load, title, candidate_metadata, overrides or Overrides({}))

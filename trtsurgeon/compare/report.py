@@ -6,10 +6,12 @@ import base64
 import io
 import itertools
 import math
+import pickle
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from importlib.resources import files
 from pathlib import Path
+from typing import IO
 
 import jinja2
 import numpy as np
@@ -80,7 +82,7 @@ def _figure(
             found,
             corners=tuple(a * b for a, b in zip(found.corners, scale, strict=True)),
             keypoints=tuple((x * scale[0], y * scale[1]) for x, y in found.keypoints),
-            mask=None,  # figures are kept until the page is written
+            mask=None,
         )
         for found in detections
     ]
@@ -139,14 +141,31 @@ def _label_place(found: Detection, figure: Figure, size: float) -> tuple[float, 
     return max(min(x, figure.width - length), 0), min(max(y - size / 4, size), figure.height)
 
 
-def write_report(path: Path, result: object, figures: Sequence[Sequence[Figure]]) -> None:
-    """`result` is `compare`'s, and `figures` has an entry for each of its cases."""
-    environment = jinja2.Environment(
-        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    source = files(__package__).joinpath("report.html.jinja").read_text("utf-8")
-    page = environment.from_string(source).render(
-        result=result, figures=figures, rectangle=_rectangle, label_place=_label_place
-    )
-    with atomic_write(path) as file:
-        file.write(page.encode(errors="backslashreplace"))  # a file's name need not be UTF-8
+class Report:
+    """Its figures wait in the file `spool`, so that memory does not grow with their number."""
+
+    def __init__(self, path: Path, spool: IO[bytes]) -> None:
+        self._path, self._spool, self._has_figures = path, spool, False
+
+    def add(self, pictures: Sequence[Picture], pairings: Sequence[Pairing]) -> None:
+        """Those of the next case."""
+        figures = draw(pictures, pairings)
+        self._has_figures |= bool(figures)
+        pickle.dump(figures, self._spool)
+
+    def write(self, result: object) -> None:
+        """`result` is `compare`'s."""
+        environment = jinja2.Environment(
+            autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+        )
+        source = files(__package__).joinpath("report.html.jinja").read_text("utf-8")
+        self._spool.seek(0)
+        page = environment.from_string(source).stream(
+            result=result,
+            has_figures=self._has_figures,
+            next_figures=lambda: pickle.load(self._spool),
+            rectangle=_rectangle,
+            label_place=_label_place,
+        )
+        with atomic_write(self._path) as file:
+            page.dump(file, "utf-8", "backslashreplace")  # a file's name need not be UTF-8

@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
 
+from trtsurgeon.compare.strays import Errors
 from trtsurgeon.compare.tables import Table
 from trtsurgeon.graph import Array
 
 Status = Literal["match", "rounding", "empty", "differs", "missing"]
 Verdict = Literal["pass", "differ", "inconclusive"]
-_MOST_EXCUSED_SHARE = 0.15
-_ALWAYS_EXCUSABLE = 2  # a photo may hold only a few objects
+NOTHING_DETECTED = "nothing was detected"
+MISSING, EXTRA = "missing", "extra"
 
 
 @dataclass(frozen=True)
@@ -22,7 +24,7 @@ class RowCounts:
     reference: int
     candidate: int
     matched: int
-    explained: int  # on one side only, for a cause that was shown
+    explained: int  # without a match, by a close call or by rounding
     unexplained: int
     same_order: bool
 
@@ -35,19 +37,83 @@ class OutputResult:
     detail: str = ""
     rows: RowCounts | None = None
 
+    def as_rounding(self) -> OutputResult:
+        if self.status != "differs":
+            return self
+        rows = self.rows and replace(
+            self.rows, explained=self.rows.explained + self.rows.unexplained, unexplained=0
+        )
+        return replace(self, status="rounding", rows=rows)
+
 
 @dataclass(frozen=True)
 class Detections:
     """How one head's detections came out. In a raw head they are the anchors that score."""
 
     outputs: tuple[str, ...]
-    summary: str
+    noun: str
     reference: int
     matched: int
     lowest_iou: float | None
     largest_score_change: float | None
     lowest_mask_iou: float | None
     excused: dict[str, int]  # rows of either side, by cause
+    strays: dict[str, int]  # those beyond the tolerance, by what is off
+    summary: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        figures = {
+            "lowest IoU {:.3g}": self.lowest_iou,
+            "largest score change {:.2g}": self.largest_score_change,
+            "lowest mask IoU {:.3g}": self.lowest_mask_iou,
+        }
+        parts = [
+            f"{self.matched} of {self.reference} {self.noun} match",
+            *self.describe_strays(),
+            *(title.format(n) for title, n in figures.items() if n is not None),
+            *(f"{count} {cause}" for cause, count in self.excused.items()),
+        ]
+        object.__setattr__(self, "summary", "; ".join(parts))
+
+    def describe_strays(self) -> list[str]:
+        strays = dict(self.strays)
+        missing, extra = strays.pop(MISSING, 0), strays.pop(EXTRA, 0)
+        alone = [f"{missing} missing, {extra} extra"] if missing or extra else []
+        return alone + [f"{count} {what}" for what, count in strays.items()]
+
+    @classmethod
+    def total(cls, parts: Sequence[Detections]) -> Detections:
+        """Of one head on many inputs."""
+
+        def known(figure: str) -> list[float]:
+            return [n for part in parts if (n := getattr(part, figure)) is not None]
+
+        return replace(
+            parts[0],
+            reference=sum(part.reference for part in parts),
+            matched=sum(part.matched for part in parts),
+            lowest_iou=min(known("lowest_iou"), default=None),
+            largest_score_change=max(known("largest_score_change"), default=None),
+            lowest_mask_iou=min(known("lowest_mask_iou"), default=None),
+            excused=dict(sum((Counter(part.excused) for part in parts), Counter[str]())),
+            strays=dict(sum((Counter(part.strays) for part in parts), Counter[str]())),
+        )
+
+
+@dataclass(frozen=True)
+class Case:
+    """One set of inputs, and how each output came out on it."""
+
+    inputs: str
+    verdict: Verdict
+    outputs: tuple[OutputResult, ...]
+    detections: tuple[Detections, ...] = ()
+    reason: str | None = None  # why it is inconclusive
+    worst: float = 0  # its largest error, as a multiple of the tolerance
+
+    @property
+    def is_empty(self) -> bool:
+        return self.reason == NOTHING_DETECTED
 
 
 @dataclass(frozen=True)
@@ -64,35 +130,29 @@ class Pairing:
 
 @dataclass
 class Findings:
+    """Before the verdict. An output with strays "differs" here, and may yet pass."""
+
     outputs: list[OutputResult] = field(default_factory=list)
     detections: list[Detections] = field(default_factory=list)
     pairings: list[Pairing] = field(default_factory=list)
-    doubts: list[str] = field(default_factory=list)  # why a pass would say too much
-    excused: int = 0
-    judged: int = 0
-    is_unsettled: bool = False  # some difference has neither a cause nor a verdict
+    errors: list[Errors] = field(default_factory=list)
+    is_broken: bool = False  # in a way that no rounding accounts for
 
     def add(self, other: Findings) -> None:
         self.outputs += other.outputs
         self.detections += other.detections
         self.pairings += other.pairings
-        self.doubts += other.doubts
-        self.excused += other.excused
-        self.judged += other.judged
-        self.is_unsettled |= other.is_unsettled
-
-    def count(self, excused: int, judged: int, what: str) -> None:
-        self.excused, self.judged = excused, judged
-        if are_too_many(excused, judged) or (excused and excused >= judged):
-            self.doubts.append(f"{excused} of {max(judged, excused)} {what} differ by rounding")
-
-
-def are_too_many(excused: int, judged: int) -> bool:
-    return excused > max(_ALWAYS_EXCUSABLE, _MOST_EXCUSED_SHARE * judged)
+        self.errors += other.errors
+        self.is_broken |= other.is_broken
 
 
 def wrong_outputs(outputs: Iterable[OutputResult]) -> list[OutputResult]:
     return [output for output in outputs if output.status in ("differs", "missing")]
+
+
+def with_another(role: str) -> str:
+    words = {"unknown": "value", "coefficient": "mask", "peak": "keypoint score"}
+    return f"with another {words.get(role, role)}"
 
 
 def largest(errors: Array | None) -> float | None:
@@ -104,22 +164,3 @@ def largest(errors: Array | None) -> float | None:
 def lowest(overlaps: Array | None) -> float | None:
     known = None if overlaps is None else overlaps[np.isfinite(overlaps)]
     return float(known.min()) if known is not None and known.size else None
-
-
-def summarize(
-    outputs: Iterable[str],
-    noun: str,
-    counts: tuple[int, int],
-    figures: tuple[float | None, float | None, float | None],
-    excused: Mapping[str, int],
-    faults: Iterable[str],
-) -> Detections:
-    """`counts` are of the matched and of all, and `figures` those of `Detections`."""
-    titles = "lowest IoU {:.3g}", "largest score change {:.2g}", "lowest mask IoU {:.3g}"
-    parts = [
-        f"{counts[0]} of {counts[1]} {noun} match",
-        *faults,
-        *(title.format(n) for title, n in zip(titles, figures, strict=True) if n is not None),
-        *(f"{count} {cause}" for cause, count in excused.items()),
-    ]
-    return Detections(tuple(outputs), "; ".join(parts), *counts[::-1], *figures, dict(excused))

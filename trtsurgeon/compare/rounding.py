@@ -1,27 +1,23 @@
-"""What else the reference could have given, had its layers rounded differently.
+"""The reference with noise of the size of rounding errors after each op that runtimes round.
 
-It runs four more times, or more in a search, with noise of the size of rounding errors after each
-op that runtimes round differently. That shows what no measurement at the outputs can: a proposal
-that flips in an earlier stage, or a row that the network amplifies errors in.
+That shows what no measurement at the outputs can: how often a proposal flips in an earlier stage,
+and which rows the network amplifies errors in.
 """
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator, Mapping, Set
+from collections.abc import Iterator
 
 import numpy as np
 
-from trtsurgeon.compare.close_calls import scalar_input
+from trtsurgeon.compare.excerpt import scalar_input
 from trtsurgeon.compare.tolerance import DEFAULTS
-from trtsurgeon.graph import Array, Builder, Model, Node, Tensors, Value
+from trtsurgeon.graph import Builder, Model, Node, Value
 from trtsurgeon.lowering.half_region import is_dense
-from trtsurgeon.ops.cpu import cpu_runner
-from trtsurgeon.progress import log
 
 _INEXACT = ("Exp", "Log", "Sigmoid", "Softmax", "Tanh", "Pow", "Resize", "RoiAlign")
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div")
-_MULTIPLES = (4.0, 8.0)  # TensorRT 8 sums in half, and loses about four units
-_SEARCH = (2.0, 4.0) * 32  # for rare_flips.py
+_UNITS = 8  # at full strength. TensorRT 8 sums in half, and loses about four
 
 
 def is_exact(model: Model) -> bool:
@@ -29,11 +25,9 @@ def is_exact(model: Model) -> bool:
     return not any(any(_noisy_values(node, "fp32")) for node in model.graph.walk())
 
 
-def add_noise(model: Model, precision: str, unwanted: Set[str]) -> Value | None:
+def add_noise(model: Model, precision: str) -> Value | None:
     """Returns the new input that scales the noise, or None if all its arithmetic is exact."""
     graph = model.graph
-    for value in [value for value in graph.outputs if value.name in unwanted]:
-        graph.outputs.pop(graph.outputs.index(value))
     graph.tidy()
     varying = set(graph.fed_inputs)
     strength = scalar_input(model, "noise")
@@ -43,20 +37,8 @@ def add_noise(model: Model, precision: str, unwanted: Set[str]) -> Value | None:
             varying.update(node.outputs)
             noisy.extend(_noisy_values(node, precision))
     for seed, (value, unit, is_sum) in enumerate(noisy, 1):
-        _add_to(value, strength, unit, is_sum, seed)
+        _add_to(value, strength, _UNITS * unit, is_sum, seed)
     return strength if strength.consumers else None
-
-
-def rounded_differently(
-    model: Model, strength: Value, feed: Mapping[str, Array], is_search: bool
-) -> Generator[Tensors, None, None]:
-    """Seeded runs of a model with noise."""
-    # A new session draws the same noise. With the other sign, a close call falls the other way.
-    for multiples in [_SEARCH] if is_search else np.outer((1, -1), _MULTIPLES):
-        with cpu_runner(model, "the reference with noise") as run:
-            for multiple in multiples:
-                log.info("Checking whether rounding explains the difference")
-                yield run({**feed, strength.name: np.array(multiple, np.float32)})
 
 
 def _noisy_values(node: Node, precision: str) -> Iterator[tuple[Value, float, bool]]:
@@ -66,7 +48,7 @@ def _noisy_values(node: Node, precision: str) -> Iterator[tuple[Value, float, bo
     if is_dense(node) or node.is_op("RoiAlign"):
         yield node.output, DEFAULTS[precision].unit, True
     elif is_half and node.is_op(*_INEXACT, *_ARITHMETIC):  # rounded once, and not summed
-        yield node.output, DEFAULTS["fp16"].unit / _MULTIPLES[0], False
+        yield node.output, DEFAULTS["fp16"].unit / 4, False
     elif node.is_op(*_INEXACT):
         yield node.output, DEFAULTS["fp32"].unit, False
 

@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
+from trtsurgeon.compare.tolerance import distance
 from trtsurgeon.graph import Array
 from trtsurgeon.heads import Field, Head, Role
 from trtsurgeon.pipeline.suppression import prob_iou
@@ -55,7 +56,8 @@ class Table:
 
     def columns(self, field: Field) -> Array:
         whole = self.whole(field)
-        return whole if len(whole) == len(self.rows) else whole[self.rows]
+        is_all = len(whole) == len(self.rows) and (np.diff(self.rows) > 0).all()
+        return whole if is_all else whole[self.rows]
 
     def get(self, role: Role) -> Array | None:
         field = self.head.field(role)
@@ -85,6 +87,22 @@ class Table:
         best = scores.max(1, initial=-np.inf)
         return np.asarray(best if objectness is None else best * objectness[:, 0])
 
+    @property
+    def classes(self) -> Array | None:
+        """Each row's own, or else the column of its best score."""
+        if (named := self.get("class")) is not None:
+            return named[:, 0]
+        scores = self.get("score")
+        if scores is None or scores.shape[1] == 1:
+            return None
+        is_background = np.arange(scores.shape[1]) == self.head.background
+        return np.asarray(np.where(is_background, -np.inf, scores).argmax(1))
+
+    def are_finite(self) -> Array:
+        floats = (field for field in self.head.fields if self.whole(field).dtype.kind == "f")
+        parts = [np.isfinite(self.columns(field)).all(1) for field in floats]
+        return np.asarray(np.all([np.ones(len(self), bool), *parts], 0))
+
     @cached_property
     def corners(self) -> Array | None:
         """Left, top, right, bottom, before any rotation. YOLOX's are in strides from the cell."""
@@ -104,13 +122,13 @@ def sigmoid(logits: Array) -> Array:
     return np.asarray(0.5 + 0.5 * np.tanh(logits / 2))
 
 
-def overlap(ours: Table, rows: Array, theirs: Table, others: Array) -> Array | None:
+def overlap(expected: Table, rows: Array, found: Table, others: Array) -> Array | None:
     """The IoU of these rows' boxes, or the ProbIoU of rotated ones. The indices broadcast."""
-    if ours.corners is None or theirs.corners is None:
+    if expected.corners is None or found.corners is None:
         return None
-    angles = ours.get("angle"), theirs.get("angle")
+    angles = expected.get("angle"), found.get("angle")
     with np.errstate(all="ignore"):
-        a, b = _with_area(ours.corners[rows]), _with_area(theirs.corners[others])
+        a, b = _with_area(expected.corners[rows]), _with_area(found.corners[others])
         if angles[0] is not None and angles[1] is not None:
             result = prob_iou(_centred(a, angles[0][rows]), _centred(b, angles[1][others]), 0)
         else:
@@ -119,6 +137,12 @@ def overlap(ours: Table, rows: Array, theirs: Table, others: Array) -> Array | N
             areas = sum((box[..., 2:] - box[..., :2]).prod(-1) for box in (a, b))
             result = np.where((a == b).all(-1), 1, shared / (areas - shared))
     return np.nan_to_num(result)
+
+
+def score_changes(expected: Table, rows: Array, found: Table, others: Array) -> Array | None:
+    if expected.confidence is None or found.confidence is None:
+        return None
+    return distance(expected.confidence[rows], found.confidence[others])
 
 
 def _with_area(corners: Array) -> Array:

@@ -99,7 +99,7 @@ def _size(
     return height, width
 
 
-def _fixed(value: Value, height: int, width: int) -> FixedInput:
+def fixed_input(value: Value, height: int, width: int) -> FixedInput | None:
     """These two names are the interfaces of transformers and of RT-DETR's own repository."""
     dtype, lengths = str(np.dtype(value.dtype)), (value.shape or ())[1:]
     if value.name == "pixel_mask" and len(lengths) == 2:
@@ -108,6 +108,12 @@ def _fixed(value: Value, height: int, width: int) -> FixedInput:
         return FixedInput(value.name, dtype, shape, (1,))
     if value.name == TARGET_SIZES and len(lengths) == 1:
         return FixedInput(value.name, dtype, (2,), (width, height))
+    return None
+
+
+def _fixed(value: Value, height: int, width: int) -> FixedInput:
+    if fixed := fixed_input(value, height, width):
+        return fixed
     raise BadInput.of(
         f"Besides its image the model takes '{value.name}', which a frame does not give.",
         "Export it with the image as its only input.",

@@ -44,7 +44,7 @@ def cpu_runner(
             def run(feed: Mapping[str, Array]) -> Tensors:
                 with _refusals(f"onnxruntime cannot run {title}", cure):
                     outputs = runner.infer(dict(feed), check_inputs=False)
-                return {name: np.array(array) for name, array in outputs.items()}
+                return {name: np.asarray(array) for name, array in outputs.items()}
 
             yield run
 

@@ -12,12 +12,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from trtsurgeon import ops
+from trtsurgeon.compare.expected import Expected
 from trtsurgeon.compare.gauge import Gauge, Terms
 from trtsurgeon.compare.pairing import pair_rows
 from trtsurgeon.compare.results import OutputResult
 from trtsurgeon.compare.tables import Table
 from trtsurgeon.compare.tolerance import Tolerance
-from trtsurgeon.compare.values import ValuesInquiry
+from trtsurgeon.compare.values import examine_values
 from trtsurgeon.graph import Array, Model, Node, Tensors, Value
 from trtsurgeon.graph.walking import expose, is_computed, nodes_behind
 from trtsurgeon.heads import Field, Head
@@ -105,7 +106,7 @@ def _difference(expected: Array, found: Array, is_list: bool, tolerance: Toleran
     if len(axes) > 1 or not expected.size:  # lists of padded rows side by side; nothing to tell
         return None
     if not axes:
-        result = ValuesInquiry("", expected, found, tolerance).result()
+        (result,) = examine_values("", Expected({"": expected}), found, tolerance).outputs
         if result.status != "differs":
             return None
         if not is_list or not expected.ndim:

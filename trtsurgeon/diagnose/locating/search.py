@@ -10,9 +10,11 @@ from pathlib import Path
 from typing import Literal
 
 from trtsurgeon import ops
-from trtsurgeon.compare.candidates import engine_candidate, onnx_candidate
-from trtsurgeon.compare.cases import Trial
+from trtsurgeon.compare.candidates import Candidate, engine_candidate, onnx_candidate
+from trtsurgeon.compare.expected import Expected
+from trtsurgeon.compare.results import OutputResult, wrong_outputs
 from trtsurgeon.compare.tolerance import Tolerance
+from trtsurgeon.compare.verdict import judge_once
 from trtsurgeon.diagnose.locating.half import nodes_to_keep, simulate_half
 from trtsurgeon.diagnose.locating.recipe import Recipe
 from trtsurgeon.diagnose.locating.rewrites import first_departure
@@ -43,6 +45,19 @@ class Fault:
     cure: str
     keep_fp32: tuple[str, ...] = ()  # patterns to add to `build`
     command: str | None = None  # `build` with them
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One set of inputs that many candidates are judged on."""
+
+    feed: Tensors
+    expected: Expected
+    tolerance: Tolerance
+
+    def wrong_outputs(self, side: Candidate) -> Sequence[OutputResult]:
+        found, faults = side.like(self.expected.outputs, side.run(self.feed))
+        return wrong_outputs(judge_once(self.expected, found, self.tolerance, faults).outputs)
 
 
 def locate(original: Path, model: Path, recipe: Recipe | None, trial: Trial) -> Fault:

@@ -12,10 +12,11 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from trtsurgeon import ops
+from trtsurgeon.compare.examining import examine
 from trtsurgeon.compare.excerpt import excerpt
+from trtsurgeon.compare.expected import Expected
 from trtsurgeon.compare.results import wrong_outputs
 from trtsurgeon.compare.tolerance import Tolerance
-from trtsurgeon.compare.verdict import Expected, examine
 from trtsurgeon.graph import Model, Node, Tensors
 from trtsurgeon.graph.walking import expose, is_computed, nodes_behind
 from trtsurgeon.ops.cpu import cpu_runner

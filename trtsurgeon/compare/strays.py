@@ -1,0 +1,182 @@
+"""Strays are results beyond the tolerance. They are counted against what rounding gives."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from trtsurgeon.compare.tables import Table
+from trtsurgeon.graph import Array
+
+_STEPS = 2  # levels, for each doubling of the error
+_HIGHEST_LEVEL = 24
+_SLACK = 1  # levels by which a stray of the noise may fall short of the candidate's
+_NEAR = 2 ** (-_SLACK / _STEPS)
+_HEADROOM = 2  # the noise's usual error, as a multiple of the candidate's
+_SPARE = 1.25  # a few runs cannot show all that rounding does
+_MOST_RUNS, _FEW_RUNS = 16, 3
+_LEAST_BIAS = 3  # sets of inputs
+_SIZES = {"small boxes": 0.05, "medium boxes": 0.15, "large boxes": np.inf}  # of the image's side
+_CORNERS = np.array(["top left", "top right", "bottom left", "bottom right"])
+
+
+class Kind(NamedTuple):
+    """Strays that are counted together."""
+
+    outputs: tuple[str, ...]
+    group: str  # a class, a size or a place; empty for all
+    level: int  # they are this far beyond the tolerance, or further
+
+
+@dataclass(frozen=True)
+class Errors:
+    """Those of one head or output on one set of inputs, as multiples of the tolerance."""
+
+    outputs: tuple[str, ...]
+    judged: int
+    matching: Array  # of the results that match
+    large: Array  # of all that are beyond the tolerance, or nearly
+    groups: Sequence[Array] = ()  # each gives a name to each of the `large`
+
+    @classmethod
+    def of(
+        cls,
+        outputs: Iterable[str],
+        judged: int,
+        matching: Array,
+        sides: Sequence[tuple[Array, Table | None]],
+        image_size: tuple[int, int] | None = None,
+    ) -> Errors:
+        """Each of the `sides` has some errors, and the rows that have them."""
+        large = np.concatenate([errors[~(errors <= _NEAR)] for errors, _ in sides])
+        names = [
+            _groups(rows.take(~(errors <= _NEAR)), image_size)
+            for errors, rows in sides
+            if rows is not None
+        ]
+        groups = [np.concatenate(parts) for parts in zip(*names, strict=True)]
+        return cls(tuple(outputs), judged, matching, np.nan_to_num(large, nan=np.inf), groups)
+
+    @property
+    def strays(self) -> int:
+        return int((self.large > 1).sum())
+
+    def count(self, slack: int = 0) -> Counter[Kind]:
+        levels = np.minimum(np.ceil(np.log2(self.large) * _STEPS) + slack, _HIGHEST_LEVEL)
+        groups = {"": levels}
+        groups |= {name: levels[names == name] for names in self.groups for name in set(names)}
+        return Counter(
+            {
+                Kind(self.outputs, str(name), level): int((own >= level).sum())
+                for name, own in groups.items()
+                for level in range(1, int(own.max(initial=0)) + 1)
+            }
+        )
+
+
+def _groups(rows: Table, image_size: tuple[int, int] | None) -> list[Array]:
+    groups = []
+    if (classes := rows.classes) is not None:
+        groups.append(np.array([f"class {number:g}" for number in classes], str))
+    if rows.corners is not None and rows.head.box_format != "yolox":
+        whole = Table.of(rows.head, rows.tensors).corners
+        assert whole is not None
+        reach = np.median(np.abs(np.nan_to_num(whole)).max(1)) if len(whole) else 0
+        is_normalized = np.abs(np.nan_to_num(whole)).max(initial=0) <= 2
+        size = (1, 1) if is_normalized else image_size[::-1] if image_size else (2 * reach + 1,) * 2
+        low, high = np.nan_to_num(rows.corners, posinf=0, neginf=0).reshape(-1, 2, 2).swapaxes(0, 1)
+        sides = np.sqrt(((high - low) / size).prod(1))
+        groups.append(np.array(list(_SIZES))[np.searchsorted(list(_SIZES.values()), sides)])
+        groups.append(np.char.add("the ", _CORNERS[(low + high > size) @ [1, 2]]))
+    return groups
+
+
+@dataclass
+class StrayCount:
+    """The candidate's strays over all inputs, and the most that noise gives on the same inputs."""
+
+    strays: Counter[tuple[str, ...]] = field(default_factory=Counter)
+    judged: Counter[tuple[str, ...]] = field(default_factory=Counter)
+    _candidate: Counter[Kind] = field(default_factory=Counter)
+    _rounding: Counter[Kind] = field(default_factory=Counter)
+    _short: Counter[Kind] = field(default_factory=Counter)  # inputs on which noise gave fewer
+    _outcomes: Counter[bool] = field(default_factory=Counter)  # whether it gave enough
+    _matching: dict[tuple[str, ...], Array] = field(default_factory=dict)  # their sum and number
+    _strength: float = 1
+
+    def add(self, errors: Sequence[Errors], noisy: Callable[[float], Sequence[Errors]]) -> bool:
+        """Returns whether noise gives as many strays as these, as large and of the same groups.
+
+        `noisy` judges a run of the reference with noise of a strength, if there can be one.
+        """
+        for each in errors:
+            self.strays[each.outputs] += each.strays
+            self.judged[each.outputs] += each.judged
+            sums = np.array([each.matching.sum(), len(each.matching)])
+            self._matching[each.outputs] = self._matching.get(each.outputs, 0) + sums
+        needed = sum((each.count() for each in errors), Counter[Kind]())
+        if not needed:
+            return True
+        shown = self._shown_by_noise(needed, noisy)
+        self._candidate += needed
+        self._rounding += shown
+        self._short.update((needed - shown).keys())
+        self._outcomes[needed <= shown] += 1
+        return needed <= shown
+
+    def _shown_by_noise(
+        self, needed: Counter[Kind], noisy: Callable[[float], Sequence[Errors]]
+    ) -> Counter[Kind]:
+        """The noise follows the candidate's own error, so an exact candidate gets none."""
+        outputs = next(iter(needed)).outputs
+        total, matched = self._matching[outputs]
+        usual = total / matched if matched else np.inf
+        is_lost = self._outcomes[False] > 2 * _LEAST_BIAS + self._outcomes[True]
+        runs = 1 if is_lost else _FEW_RUNS if self.too_many() else _MOST_RUNS
+        shown = Counter[Kind]()
+        for run in range(runs if usual else 0):
+            if not (errors := noisy(self._strength)):
+                break
+            own = next((each.matching for each in errors if each.outputs == outputs), ())
+            wanted = _HEADROOM * usual * (1 if 2 * run < _MOST_RUNS else 1.5)
+            ratio = wanted / max(np.mean(own) if len(own) else 1, 1e-9)
+            if ratio >= 1 / 2:
+                shown |= sum((each.count(_SLACK) for each in errors), Counter[Kind]())
+            self._strength = min(self._strength * min(ratio, 4) ** (1 if ratio < 0.5 else 0.5), 1)
+            if needed <= shown:
+                break
+        return shown
+
+    def beyond_rounding(self) -> str | None:
+        """Why rounding does not account for the strays. A bias goes first, as it says more."""
+        over = {
+            kind: count - _SPARE * self._rounding[kind] for kind, count in self._candidate.items()
+        }
+        biased = [k for k in over if k.group and min(over[k], self._short[k]) >= _LEAST_BIAS]
+        kinds = biased + [kind for kind in over if not kind.group and over[kind] > 0]
+        if not kinds:
+            return None
+        # Of groups that hold the same strays, a class is the narrowest.
+        kind = max(kinds, key=lambda k: (over[k], k.group.startswith("class"), k.group, k.level))
+        times = 2 ** ((kind.level - 1) / _STEPS)
+        return (
+            f"{self._candidate[kind]} results{f' in {kind.group}' if kind.group else ''} are "
+            f"beyond {f'{times:.2g} times ' if kind.level > 1 else ''}the tolerance, and "
+            f"rounding gives the reference {self._rounding[kind]}"
+        )
+
+    def too_many(self) -> str | None:
+        """Rounding may give as many, as it does with random weights, but then it hides faults."""
+        for outputs, strays in self.strays.items():
+            if are_too_many(strays, self.judged[outputs]):
+                return f"{strays} of {max(self.judged[outputs], strays)} results differ by rounding"
+        return None
+
+
+def are_too_many(strays: int, judged: int) -> bool:
+    """A photo may hold only a few objects, so two never are."""
+    return strays > max(2, 0.15 * judged)
