@@ -15,6 +15,7 @@ from tests.support import families
 from tests.support.families import FAMILIES, FRAME_SIZES, HEIGHT, TASKS, WIDTH, frame, ultralytics
 from tests.support.frames import EndToEnd, assert_as_predicted, assert_same, photos, plainly
 from tests.support.graphs import EXPORTS, run, save
+from tests.support.lowering import lowered
 from trtsurgeon.compare.masks import iou_if_cropped_apart
 from trtsurgeon.inputs.frames import photo_frames
 from trtsurgeon.lowering.profiles import Profile
@@ -215,14 +216,21 @@ def test_the_pipeline_is_stored_whole():
 
 
 @pytest.mark.parametrize("classes", [80, 600])
-def test_class_names_travel_in_the_engine_or_the_build_says_so(classes, caplog):
-    names = [f"class number {n}" for n in range(classes)]
+def test_class_names_stay_with_the_engine(classes):
+    def names_of(engine):
+        return Pipeline.read(trtsurgeon.inspect(engine).engine.note.metadata).head.class_names
+
+    names = tuple(f"clase número {n}" for n in range(classes))
     trtsurgeon.replace(save(ultralytics(names=names)), end_to_end=True)
     patterns = ["log_map*", "shift_map*", "scores_logits_map*"]
     built = trtsurgeon.build(fp16=True, keep_fp32=patterns, opt_shapes="1x9x9x3", runtime="rtx")
-    stored = Pipeline.read(trtsurgeon.inspect(built.engine).engine.note.metadata).head.class_names
-    assert stored == (tuple(names) if classes == 80 else ())
-    assert ("do not fit" in caplog.text) == (classes == 600)
+    assert names_of(built.engine.rename("renamed.engine")) == names
+    beside = list(Path().glob("*.names.json"))
+    assert len(beside) == (classes == 600)
+    for file in beside:
+        file.write_text('["those of another model"]')
+        assert names_of("renamed.engine") == ()
+        assert "Copy it" in trtsurgeon.inspect("renamed.engine").pipeline["Classes"]
 
 
 def without_metadata(model):
@@ -374,3 +382,24 @@ def test_compare_sees_wrong_masks_in_right_boxes(precision):
     result = trtsurgeon.compare("model.onnx", wrong, images=photos([(64, 96)]), precision=precision)
     assert result.verdict == "differ"
     assert "with another mask" in result.cases[0].detections[0].summary
+
+
+@pytest.mark.parametrize(
+    ("target", "batch", "packed", "is_refused"),
+    [
+        ("8.6", 117, False, True),
+        ("10.0", 117, False, True),
+        ("10.0", 116, False, False),
+        ("10.0", 117, True, False),
+        ("11", 117, False, False),
+    ],
+)
+def test_masks_of_2_31_elements_are_refused_where_tensorrt_cannot_hold_them(
+    target, batch, packed, is_refused
+):
+    flags = {"max_detections": 3000, "packed_masks": packed}
+    path = trtsurgeon.replace(save(ultralytics("segment", batch="n")), end_to_end=True, **flags)
+    profiles = {"frames": Profile((1, 1, 1, 3), (1, 9, 9, 3), (batch, 9, 9, 3))}
+    cures = [each.cure for each in lowered(path.output, target, profiles=profiles).obstacles]
+    expected = "Run `trtsurgeon replace --end-to-end` again with --packed-masks, or build for a batch of at most 116."  # fmt: skip
+    assert cures == [expected] * is_refused

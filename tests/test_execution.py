@@ -1,6 +1,7 @@
 """What `Execution` asks of TensorRT's contexts, with stand-ins for those and for the GPU."""
 
 import weakref
+from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import Mock
 
@@ -59,6 +60,8 @@ class Context:
 
 
 class Engine:
+    path = Path("model.engine")
+
     def __init__(self, is_data_dependent, is_legacy):
         self._is_data_dependent, self._contexts = is_data_dependent, weakref.WeakSet()
         trt, errors = SimpleNamespace(IOutputAllocator=object), []

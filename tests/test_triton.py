@@ -6,6 +6,7 @@ import json
 import shlex
 import shutil
 from contextlib import nullcontext
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -23,10 +24,12 @@ from tests.test_cli import cli
 from trtsurgeon.commands import export
 from trtsurgeon.engine import engine_files, machine
 from trtsurgeon.engine.batch_mixing import why_not_apart
+from trtsurgeon.engine.class_names import save_names, without_names
 from trtsurgeon.engine.note import EngineNote
 from trtsurgeon.engine.running import EngineInfo, EngineTensor, describe_engine, run_engine
 from trtsurgeon.engine.triton import Batching, find_batching, model_config
 from trtsurgeon.lowering.profiles import Profile
+from trtsurgeon.pipeline.steps import NAMES_KEY
 
 NOTE = EngineNote("0.1.0", "tensorrt", "10.3.0", "fp16", "m.onnx", "0" * 64, {"SurgeonNms": 1})
 
@@ -216,3 +219,11 @@ def test_an_rtx_engine_gets_the_command_that_builds_it_again():
     command = str(refusal.value).split("`trtsurgeon ")[1].partition("`")[0]
     cli(command.replace("--runtime tensorrt", "--runtime rtx"))
     assert EngineNote.from_file(built.engine) == before
+
+
+def test_long_class_names_go_with_the_engine(engine):
+    metadata = {NAMES_KEY: '["cat","dog"]'}
+    engine(replace(NOTE, metadata=without_names(metadata)))
+    save_names(metadata | without_names(metadata), Path("model.engine"))
+    result = trtsurgeon.export_triton("repository", "model.engine", batching=False)
+    assert EngineNote.from_file(result.model / "1/model.plan").metadata.items() >= metadata.items()

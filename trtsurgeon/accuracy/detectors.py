@@ -12,7 +12,6 @@ from typing import Protocol
 import numpy as np
 
 from trtsurgeon import ops
-from trtsurgeon.accuracy.class_counts import count_classes
 from trtsurgeon.engine.running import EngineInfo
 from trtsurgeon.errors import REPLACE_AGAIN, BadInput
 from trtsurgeon.graph import Array, Model, Tensors
@@ -138,7 +137,7 @@ def engine_detector(
 def _class_numbers(pipeline: FramePipeline, model: Model | None) -> tuple[int, ...] | None:
     head, scores = pipeline.head, pipeline.head.field("score")
     if head.field("class") or scores is None:
-        count = len(head.class_names) or (count_classes(model, head) if model else None)
+        count = len(head.class_names) or (Evidence(model).counted_classes(head) if model else None)
         return tuple(range(count)) if count else None
     return tuple(number for number in range(scores.width) if number != head.background)
 

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from trtsurgeon import ops
 from trtsurgeon.diagnose.obstacles import with_advice_on_replace
+from trtsurgeon.engine.class_names import save_names
 from trtsurgeon.engine.machine import library_path, pick_runtime
 from trtsurgeon.engine.making import make_engine
 from trtsurgeon.engine.timing_cache import TimingCache
@@ -87,6 +88,8 @@ def build(
     except BadInput as error:
         raise with_advice_on_replace(error, source) from None
     note = made.note
+    if names := save_names(opened.metadata | note.metadata, target):
+        log.warning("The class names do not fit in the engine. Keep %s beside it.", names)
     State(origin or snapshot, snapshot, Snapshot.of([target]), note.runtime).save()
     return BuildResult(
         model=source,

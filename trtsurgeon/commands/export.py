@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trtsurgeon.engine.batch_mixing import why_not_apart
+from trtsurgeon.engine.class_names import save_names
 from trtsurgeon.engine.engine_files import find_engine, model_of
 from trtsurgeon.engine.machine import how_to_install, library_path
 from trtsurgeon.engine.note import EngineNote
@@ -139,6 +140,8 @@ def _write(target: Path, config: str, engine: Path, library: Path | None) -> Non
             (draft / "1").mkdir(parents=True)
             (draft / "config.pbtxt").write_text(config)
             shutil.copyfile(engine, draft / "1" / "model.plan")
+            if note := EngineNote.from_file(engine):
+                save_names(note.metadata, draft / "1" / "model.plan")
             if library is not None:
                 shutil.copyfile(library, draft / library.name)
             draft.rename(target)

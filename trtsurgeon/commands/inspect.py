@@ -13,6 +13,7 @@ from trtsurgeon.diagnose import obstacles
 from trtsurgeon.diagnose.raising import raise_if_old
 from trtsurgeon.diagnose.ranges import overflows
 from trtsurgeon.engine import machine
+from trtsurgeon.engine.class_names import LOST, are_lost
 from trtsurgeon.engine.engine_files import find_engine, model_of
 from trtsurgeon.engine.note import EngineNote
 from trtsurgeon.engine.parsing import Parser, find_refused
@@ -221,6 +222,8 @@ def _inspect_engine(path: Path, runtime: str | None, trusted: bool) -> InspectRe
         machine.library_path() if needs_library else None,
     )
     steps = _steps(note.metadata if note else {})
+    if note and are_lost(note.metadata):
+        steps["Classes"] = LOST
     return InspectResult(path, inputs, outputs, None, facts, tuple(not_checked), steps)
 
 

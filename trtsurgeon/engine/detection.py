@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from trtsurgeon.engine import cuda
+from trtsurgeon.engine.class_names import LOST, are_lost
 from trtsurgeon.engine.execution import Execution
 from trtsurgeon.engine.frames import Frame, batches, split_frames
 from trtsurgeon.errors import BadInput
@@ -17,6 +18,7 @@ from trtsurgeon.pipeline import FRAMES, Detections, FramePipeline, Placement
 from trtsurgeon.pipeline.preparation import place
 from trtsurgeon.pipeline.resizing import rows_read
 from trtsurgeon.pipeline.results import COUNT
+from trtsurgeon.progress import log
 
 
 class Detector:
@@ -31,6 +33,8 @@ class Detector:
                 "This engine does not take frames. Call it with its inputs, or build it from a "
                 "model that `trtsurgeon replace --end-to-end` wrote."
             )
+        if note and are_lost(note.metadata):
+            log.warning("%s", LOST)
         self._execution, self._stream = execution, execution.stream
         self._pipeline, self._profile = pipeline, profile
         self._frames = cuda.Buffer(0)

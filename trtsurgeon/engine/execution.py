@@ -28,7 +28,7 @@ from trtsurgeon.errors import BadInput
 class Execution:
     def __init__(self, session: Session, file: EngineFile) -> None:
         self.engine = load_engine(session, file)
-        self.info = engine_info(session, self.engine)
+        self.info = engine_info(session, self.engine).with_names(file.path)
         self.stream = cuda.Stream(independent=True)
         self.context = create_context(session, self.engine)
         self._session = session

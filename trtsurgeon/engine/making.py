@@ -12,6 +12,7 @@ import numpy as np
 import trtsurgeon
 from trtsurgeon import ops
 from trtsurgeon.engine.building import BuildRequest, build_engine, runtime_version
+from trtsurgeon.engine.class_names import without_names
 from trtsurgeon.engine.machine import library_path
 from trtsurgeon.engine.note import LONGEST_NOTE, EngineNote
 from trtsurgeon.engine.process import TensorRtProcess
@@ -110,12 +111,7 @@ def make_engine(
 def _fitted(note: EngineNote) -> EngineNote:
     """TensorRT drops a longer name without an error."""
     if len(note.to_name()) > LONGEST_NOTE and NAMES_KEY in note.metadata:
-        log.warning(
-            "The class names do not fit in an engine, so Engine.detect will give only the classes' "
-            "numbers. The names are in the metadata of %s, under %s.",
-            *(note.model, NAMES_KEY),
-        )
-        note = replace(note, metadata={k: v for k, v in note.metadata.items() if k != NAMES_KEY})
+        note = replace(note, metadata=without_names(note.metadata))
     if (length := len(note.to_name())) > LONGEST_NOTE:
         raise BadInput(
             f"The record of this build takes {length} bytes, and an engine holds {LONGEST_NOTE}. "

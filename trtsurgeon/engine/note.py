@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import mmap
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -85,4 +85,11 @@ class EngineNote:
             if start < 0:
                 return None
             end = content.find(b"\0", start)  # the note is ASCII, and what follows it is ignored
-            return cls.from_name(content[start : end if end > 0 else None].decode("latin-1"))
+            note = cls.from_name(content[start : end if end > 0 else None].decode("latin-1"))
+        return note and note.with_names(path)
+
+    def with_names(self, engine: Path) -> EngineNote:
+        """With the class names that lie beside the engine, if they did not fit inside."""
+        from trtsurgeon.engine.class_names import with_names  # the building process needs no numpy
+
+        return replace(self, metadata=with_names(self.metadata, engine))

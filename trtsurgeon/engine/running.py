@@ -42,6 +42,9 @@ class EngineInfo:
     note: EngineNote | None
     has_int64: bool  # TensorRT 8 narrows it to int32
 
+    def with_names(self, engine: Path) -> EngineInfo:
+        return replace(self, note=self.note and self.note.with_names(engine))
+
     def build_settings(self, model: Model) -> BuildSettings:
         """Those that give this model the engine's shapes, also where the note has none."""
         dynamic = {value.name for value in model.graph.fed_inputs if value.static_shape is None}
@@ -109,7 +112,7 @@ _kept_engine = cache(load_engine)  # for the child process, which serves one com
 
 
 def describe_engine(session: Session, file: EngineFile) -> EngineInfo:
-    return engine_info(session, _kept_engine(session, file))
+    return engine_info(session, _kept_engine(session, file)).with_names(file.path)
 
 
 def engine_info(session: Session, engine: Any) -> EngineInfo:

@@ -23,6 +23,7 @@ def target_of(runtime: str, version: str) -> Target:
             17,
             frozenset({"CastLike"} if is_8_6 else {"CastLike", "LayerNormalization"}),
             scatter_reductions=False,
+            large_tensors=False,
             strongly_typed=False,
             plugin_size_tensors=False,
             embeds_plugins=is_8_6,
@@ -35,6 +36,7 @@ def target_of(runtime: str, version: str) -> Target:
         21,
         # 10.0 has opset 21's quantization, and reads its GroupNormalization as opset 18's.
         _SPELLED_OUT | {"GroupNormalization"},
+        large_tensors=release >= (10, 11),
         slow_data_dependence=release < (10, 8),
         serial_cumulative_sums=release < (10, 8),
         scales_half_gemms=False,  # seen in 10.0 and 10.1, and harmless after

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from trtsurgeon.graph import Model, Value
+from trtsurgeon.heads.class_counts import count_classes
 from trtsurgeon.heads.metadata import Declared
 from trtsurgeon.heads.tracing import Origin, Source, Tracer
 from trtsurgeon.pipeline import Field, Head, Role
@@ -17,7 +19,8 @@ _BEFORE_CLASSES = 5  # a box and an objectness, where one layer gives all column
 class Evidence:
     def __init__(self, model: Model) -> None:
         self._model, self._tracer = model, Tracer(model.graph)
-        self._outputs = {value.name: value for value in model.graph.outputs}
+        made = (value for node in model.graph.nodes for value in node.outputs)
+        self._outputs = {value.name: value for value in (*made, *model.graph.outputs)}
 
     def origin(self, head: Head, role: Role, column: int = 0) -> Origin:
         field = head.field(role)
@@ -37,6 +40,15 @@ class Evidence:
             return False
         return self.origin(head, "objectness").values == self.origin(head, "score").values
 
+    def counted_classes(self, head: Head) -> int | None:
+        """How many the rows' class column chooses among, where it numbers them from 0."""
+        is_in_graph = self._outputs.keys() >= set(head.outputs)
+        return (
+            count_classes(self.origin(head, "class"))
+            if is_in_graph and head.field("class")
+            else None
+        )
+
     def class_count(self, head: Head) -> int | None:
         """A number above every class that the rows' class column can hold."""
         origin = self.origin(head, "class")
@@ -46,8 +58,8 @@ class Evidence:
             return max(
                 (int(t.max()) + 1 for t in tables if t is not None and t.ndim == 1), default=1
             )
-        count = self._choices(origin)
-        return None if count is None else count + origin.is_moved  # some count from 1
+        from_one = count_classes(replace(origin, is_moved=False))
+        return count_classes(origin) or (from_one and from_one + 1)
 
     def class_names(self, head: Head) -> tuple[str, ...]:
         """The metadata's, if the graph still has those classes or a choice of them."""
@@ -55,7 +67,7 @@ class Evidence:
         if not names or scores is None or scores.stop == OPEN_END:
             return names
         if head.field("class"):
-            count = self._choices(self.origin(head, "class")) or len(names)
+            count = self.counted_classes(head) or len(names)
         elif chosen := self._chosen_names(head, scores, names):
             return chosen
         else:
@@ -85,20 +97,6 @@ class Evidence:
                 filters = any(reader.is_op("NonZero") for reader in node.output.consumers)
                 if origin.shares(score) or (filters and self._tracer.is_probability(origin)):
                     yield limit
-
-    def _choices(self, origin: Origin) -> int | None:
-        """How many classes the node that makes a class column chooses among."""
-        counts = set()
-        for node in (value.producer for value in origin.values if value.producer):
-            shape = node.inputs[0].shape if node.inputs else None
-            if node.is_op("Mod", "Div"):
-                counts.add(node.inputs[1].scalar)
-            elif shape and node.is_op("ArgMax"):
-                counts.add(shape[node.attrs.get("axis", 0)])
-            elif shape and node.is_op("TopK") and node.inputs[1].scalar == 1:
-                counts.add(shape[node.attrs.get("axis", -1)])
-        count = counts.pop() if len(counts) == 1 else None
-        return int(count) if isinstance(count, int | float) else None
 
     def _chosen_names(self, head: Head, scores: Field, names: tuple[str, ...]) -> tuple[str, ...]:
         """Where the score columns are taken from a layer with one column for each name."""

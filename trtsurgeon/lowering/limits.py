@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+import math
+
+from trtsurgeon import ops
 from trtsurgeon.graph import Node
 from trtsurgeon.graph.lengths import single_length
 from trtsurgeon.lowering.job import Job, Obstacle
 from trtsurgeon.lowering.shapes import declare_shapes, fix_shapes
+from trtsurgeon.ops.base import INT32_MAX
 from trtsurgeon.ops.top_k import TENSORRT_LARGEST_K
 from trtsurgeon.rules.padding import DATA_DEPENDENT
 from trtsurgeon.rules.padding.remaining import inner_data_dependence
@@ -39,6 +43,28 @@ def _check_k(job: Job, node: Node) -> None:
     elif isinstance(k, int) and k > TENSORRT_LARGEST_K:
         problem = f"It takes the top {k}, and TensorRT stops at {TENSORRT_LARGEST_K}."
         job.refuse(node.label, problem, _CONSTANT_K, "topk")
+
+
+def check_masks_size(job: Job) -> None:
+    nodes = (node for node in job.model.graph.nodes if node.is_op(ops.PrototypeMasks.kind()))
+    for node in () if job.target.large_tensors else nodes:
+        images, *lengths = node.output.shape or (1,)
+        if not isinstance(images, int):
+            images = max((profile.max[0] for profile in job.settings.profiles.values()), default=1)
+        each = math.prod(length for length in lengths if isinstance(length, int))
+        if images * each <= INT32_MAX:
+            continue
+        smaller = (
+            "a lower --max-detections" if ops.PrototypeMasks.of(node).packed else "--packed-masks"
+        )
+        cure = f"Run `trtsurgeon replace --end-to-end` again with {smaller}"
+        if most := INT32_MAX // each:
+            cure += f", or build for a batch of at most {most}"
+        problem = (
+            f"The masks of {images} frames have {images * each} elements, and before 10.11 "
+            "TensorRT takes fewer than 2^31 in a tensor."
+        )
+        job.refuse(node.label, problem, f"{cure}.")
 
 
 def check_data_dependence(job: Job) -> None:

@@ -12,7 +12,12 @@ from trtsurgeon.lowering.half_operands import read_half_locations, read_half_roi
 from trtsurgeon.lowering.head_decoding import decode_in_nms
 from trtsurgeon.lowering.job import Job
 from trtsurgeon.lowering.level_top_k import join_level_top_ks
-from trtsurgeon.lowering.limits import check_data_dependence, check_top_k, warn_of_data_dependence
+from trtsurgeon.lowering.limits import (
+    check_data_dependence,
+    check_masks_size,
+    check_top_k,
+    warn_of_data_dependence,
+)
 from trtsurgeon.lowering.misreadings import avoid_misreadings, use_old_grid_modes
 from trtsurgeon.lowering.opsets import expand_missing_ops, lower_opset
 from trtsurgeon.lowering.parallel_convs import merge_parallel_convs
@@ -78,6 +83,7 @@ BEFORE_HALF: tuple[Pass, ...] = (
     fix_shapes,
     unroll_loops,
     check_top_k,
+    check_masks_size,
     prepare_quantization,
     spell_out_layer_norms,
     expand_missing_ops,

@@ -14,6 +14,7 @@ class Target:
     strongly_typed: bool = True  # takes each tensor's type from the graph
     plugin_size_tensors: bool = True  # a plugin's output may have a data-dependent length
     embeds_plugins: bool = True
+    large_tensors: bool = True  # of 2^31 elements or more
     computed_k: bool = True  # of a TopK
     # Data-dependent lengths can come from ONNX's own ops, and can be read by later layers.
     inner_data_dependence: bool = True

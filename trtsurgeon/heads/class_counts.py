@@ -2,22 +2,12 @@
 
 from __future__ import annotations
 
-from trtsurgeon.graph import Dim, Model, Value
-from trtsurgeon.heads.tracing import Origin, Source, Tracer
-from trtsurgeon.pipeline import Head
+from trtsurgeon.graph import Dim, Value
+from trtsurgeon.heads.tracing import Origin, Source
 
 
-def count_classes(model: Model, head: Head) -> int | None:
-    """None unless the graph shows that the class is a place among so many scores."""
-    field = head.field("class")
-    values = (value for node in model.graph.nodes for value in node.outputs)
-    output = next((value for value in values if field and value.name == field.output), None)
-    if field is None or output is None:
-        return None
-    width = max(other.stop for other in head.fields if other.output == field.output)
-    axis = 1 - (output.rank or 0) if field.output in head.channels_first else -1
-    tracer = Tracer(model.graph)
-    origin = tracer.column(output, axis, width, field.start) if width > 1 else tracer.trace(output)
+def count_classes(origin: Origin) -> int | None:
+    """Of a class column. None unless the graph shows that it is a place among so many scores."""
     counts = {_subtracted_multiple(origin)} if origin.is_moved else set(map(_choices, origin.terms))
     count = counts.pop() if len(counts) == 1 else None
     return count if isinstance(count, int) and count > 0 else None
@@ -28,6 +18,8 @@ def _choices(source: Source) -> Dim | None:
         return _length(node.inputs[0], node.attrs.get("axis", 0))
     if node := source.value.made_by("Mod"):  # of a place among all rows' scores
         return _whole(node.inputs[1])
+    if (node := source.value.made_by("TopK")) and node.inputs[1].scalar == 1:
+        return _length(node.inputs[0], node.attrs.get("axis", -1))
     node = source.value.made_by("NonMaxSuppression")
     if node and source.pick and source.pick.places == {1}:
         return _length(node.inputs[1], 1)
