@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal
 
 from trtsurgeon.errors import BadInput
-from trtsurgeon.graph import Model
+from trtsurgeon.graph import Model, Node, Value
 from trtsurgeon.lowering.settings import BuildSettings
 from trtsurgeon.lowering.target import Target
 
@@ -34,6 +35,16 @@ class Job:
     half: HalfReport | None = None
     # The nodes that TensorRT 8 may fuse in half, each with its region's number of borders.
     half_regions: dict[str, int] = field(default_factory=dict)
+    unrounded: dict[Value, Value] = field(default_factory=dict)  # the FP32 weights of half ones
+    merged: Counter[Node] = field(default_factory=Counter)  # the convolutions that each took in
+    chained: list[Node] = field(default_factory=list)  # the convolutions that chains took
+    chain_ends: list[str] = field(default_factory=list)  # the nodes whose results leave a chain
+    byte_inputs: list[str] = field(default_factory=list)  # uint8, and now declared int8
+
+    @property
+    def chained_convolutions(self) -> int:
+        """Of the model's own."""
+        return sum(1 + self.merged[node] for node in self.chained)
 
     def refuse(self, node: str, problem: str, cure: str, kind: Kind = "unsupported") -> None:
         """Later passes still run, so that `inspect` can list all that is wrong."""

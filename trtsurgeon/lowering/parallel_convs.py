@@ -53,6 +53,7 @@ def merge_parallel_convs(job: Job) -> None:
         sums = b.weights(weights), b.weights(large.bias + small.bias)
         merged = b.copy(large.node, [large.node.inputs[0], *sums])
         merged.name = large.node.label
+        job.merged[merged] = 1 + job.merged[small.node] + job.merged[large.node]
         b.replace(node.output, merged.output)
     graph.tidy()
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from trtsurgeon.graph import Model
 from trtsurgeon.graph.folding import fold
 from trtsurgeon.lowering.attention import limit_masks
+from trtsurgeon.lowering.chain.planning import chain_regions
 from trtsurgeon.lowering.early_gathers import gather_rows_first, skip_stacks
 from trtsurgeon.lowering.half_operands import read_half_locations, read_half_rois
 from trtsurgeon.lowering.head_decoding import decode_in_nms
@@ -71,8 +72,13 @@ def name_nodes(job: Job) -> None:
 
 
 def use_half(job: Job) -> None:
-    if job.settings.fp16:
-        job.half = to_half(job.model.graph, job.settings.keep_fp32, job.target.strongly_typed)
+    if not job.settings.fp16:
+        return
+    before = {node: list(node.inputs) for node in job.model.graph.nodes}
+    job.half = to_half(job.model.graph, job.settings.keep_fp32, job.target.strongly_typed)
+    for node, singles in before.items():
+        pairs = zip(node.inputs, singles, strict=False)
+        job.unrounded |= {new: old for new, old in pairs if new.stored is not None}
 
 
 Pass = Callable[[Job], None]
@@ -121,6 +127,7 @@ PASSES = (
     normalize_in_fp32,
     add_fences,
     free_transformers,
+    chain_regions,
     warn_of_data_dependence,
     use_old_grid_modes,
 )

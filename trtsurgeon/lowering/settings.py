@@ -9,6 +9,8 @@ from dataclasses import dataclass, field
 from trtsurgeon.errors import BadInput
 from trtsurgeon.lowering.profiles import Profile
 
+MOST_AUX_STREAMS = 7
+
 
 @dataclass(frozen=True)
 class BuildSettings:
@@ -20,11 +22,17 @@ class BuildSettings:
     workspace: int | str | None = None  # as it was typed
     optimization_level: int | None = None
     embed_plugins: bool = False
+    plan: str = "tensorrt"  # or "chain"
+    aux_streams: int | None = None  # None leaves their number to TensorRT
 
     def __post_init__(self) -> None:
         _parse_size(self.workspace)
         if self.optimization_level not in (None, *range(6)):
             raise BadInput("--optimization-level runs from 0 to 5.")
+        if self.plan not in ("chain", "tensorrt"):
+            raise BadInput(f"There is no plan {self.plan!r}. Choose fastest, chain or tensorrt.")
+        if self.aux_streams not in (None, *range(MOST_AUX_STREAMS + 1)):
+            raise BadInput(f"--aux-streams runs from 0 to {MOST_AUX_STREAMS}.")
 
     @property
     def workspace_bytes(self) -> int | None:
@@ -36,7 +44,7 @@ class BuildSettings:
 
     def flags(self) -> list[str]:
         """As arguments of `trtsurgeon build`."""
-        words = ["--fp16"] if self.fp16 else []
+        words = ["--fp16", "--plan", self.plan] if self.fp16 else []
         for pattern in self.keep_fp32:
             words += ["--keep-fp32", pattern]
         for name, profile in self.profiles.items():
@@ -46,6 +54,8 @@ class BuildSettings:
             words += ["--workspace", str(self.workspace)]
         if self.optimization_level is not None:
             words += ["--optimization-level", str(self.optimization_level)]
+        if self.aux_streams is not None:
+            words += ["--aux-streams", str(self.aux_streams)]
         return [*words, "--embed-plugins"] if self.embed_plugins else words
 
 

@@ -1,0 +1,1 @@
+"""Runs whole regions of a network on our own kernels; docs/plans.md gives the stages."""

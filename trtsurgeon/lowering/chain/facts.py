@@ -1,0 +1,184 @@
+"""What the readers of nodes ask of the graph: sizes, weights, and the channels behind a tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from trtsurgeon.graph import Array, Node, Value
+from trtsurgeon.graph.quantization import has_int8, in_int8_region
+from trtsurgeon.lowering.chain.layers import Channels, Map, maps_of
+from trtsurgeon.lowering.chain.tracing import Places, ancestors, sample_pixels
+from trtsurgeon.lowering.chain.trials import Trial, run_trials
+from trtsurgeon.lowering.job import Job
+from trtsurgeon.lowering.precision import is_named
+from trtsurgeon.ops.chain.steps import MOST_CHANNELS, Pair
+
+
+class Unfit(Exception):
+    """The chain cannot take this node, so it stays with TensorRT."""
+
+
+def require(condition: object) -> None:
+    if not condition:
+        raise Unfit
+
+
+class Size(NamedTuple):
+    images: int
+    height: int
+    width: int
+
+
+class Phases(NamedTuple):
+    """A map whose pixel y, x is a source's at `step` * y + row, `step` * x + column."""
+
+    channels: Channels
+    step: Pair = (1, 1)
+    corners: tuple[Pair, ...] = ()  # each channel's row and column; empty with a step of 1
+
+
+class Facts:
+    def __init__(self, job: Job) -> None:
+        self.trials = run_trials(job)
+        self._job = job
+        self._is_quantized = has_int8(job.model.graph)
+        self._found: dict[Value, Phases] = {}
+        self._maps: dict[Value, Map] = {}
+        self.made: set[Map] = set()  # by layers
+
+    def is_kept(self, node: Node) -> bool:
+        is_int8 = self._is_quantized and in_int8_region(node)
+        return is_int8 or is_named(node, self._job.settings.keep_fp32)
+
+    def content(self, value: Value) -> Array | None:
+        """A constant as it was before it was rounded to half."""
+        while cast := value.made_by("Cast"):
+            if not (value.is_float and cast.inputs[0].is_float):
+                break
+            value = cast.inputs[0]
+        return self._job.model.content(self._job.unrounded.get(value, value))
+
+    def weights(self, value: Value) -> Array:
+        if (content := self.content(value)) is None:
+            raise Unfit
+        return content.astype(np.float32)
+
+    def is_map(self, value: Value) -> bool:
+        """A matrix counts as maps of one pixel."""
+        shapes = [trial.shapes.get(value, ()) for trial in self.trials]
+        counts = {shape[1] if len(shape) in (2, 4) else 0 for shape in shapes}
+        is_float = value.dtype in (np.float16, np.float32)
+        return is_float and len(counts) == 1 and 0 < counts.pop() <= MOST_CHANNELS
+
+    def count(self, value: Value) -> int:
+        require(self.is_map(value))
+        return self.trials[0].shapes[value][1]
+
+    def sizes(self, value: Value) -> list[Size]:
+        """In each trial."""
+        require(self.is_map(value))
+        shapes = (trial.shapes[value] for trial in self.trials)
+        return [Size(shape[0], *(shape[2:] or (1, 1))) for shape in shapes]
+
+    def fixed_size(self, value: Value) -> Pair | None:
+        sizes = {(size.height, size.width) for size in self.sizes(value)}
+        return sizes.pop() if len(sizes) == 1 else None
+
+    def define(self, value: Value, channels: Channels) -> None:
+        """Layers compute this tensor."""
+        self._found[value] = Phases(channels)
+
+    def channels(self, value: Value) -> Channels:
+        found = self.phases(value)
+        return found.channels if found.step == (1, 1) else self._outside(value).channels
+
+    def phases(self, value: Value) -> Phases:
+        if value not in self._found:
+            found = self._joined(value) or self._moved(value)
+            is_safe = found is not None and not self._splits_fp32(found)
+            self._found[value] = found if found and is_safe else self._outside(value)
+        return self._found[value]
+
+    def trace(self, value: Value, places: Places, trial: Trial) -> Iterator[tuple[Value, Places]]:
+        for source, earlier in ancestors(value, places, trial):
+            if value.producer is None or self.is_kept(value.producer):
+                return
+            yield source, earlier
+            value = source
+
+    def _outside(self, value: Value) -> Phases:
+        if value not in self._maps:
+            self._maps[value] = Map(self.count(value), value)
+        return Phases(self._maps[value].whole)
+
+    def _splits_fp32(self, found: Phases) -> bool:
+        """The channels that it leaves may overflow in half, and a weight of 0 makes NaN of that."""
+        singles = [
+            source
+            for source in maps_of(found.channels)
+            if source not in self.made and source.value and source.value.dtype == np.float32
+        ]
+        return any(not set(source.whole) <= set(found.channels) for source in singles)
+
+    def _joined(self, value: Value) -> Phases | None:
+        node = value.made_by("Concat")
+        if node is None or self.is_kept(node) or not all(map(self.is_map, node.inputs)):
+            return None
+        if node.attrs["axis"] % len(self.trials[0].shapes[value]) != 1:
+            return None
+        parts = list(map(self.phases, node.inputs))
+        if len({part.step for part in parts}) > 1:
+            parts = [Phases(self.channels(part)) for part in node.inputs]
+        channels = tuple(channel for part in parts for channel in part.channels)
+        return Phases(channels, parts[0].step, tuple(c for part in parts for c in part.corners))
+
+    def _moved(self, value: Value) -> Phases | None:
+        """By way of the nearest map from which it takes whole channels, or one phase of each."""
+        for source, pick in self._picks(value, 0):
+            others = range(1, len(self.trials))
+            if all((source, pick) in self._picks(value, index) for index in others):
+                return _composed(self.phases(source), *pick)
+        return None
+
+    def _picks(
+        self, value: Value, index: int
+    ) -> Iterator[tuple[Value, tuple[list[int], Pair, list[Pair]]]]:
+        trial, size, count = self.trials[index], self.sizes(value)[index], self.count(value)
+        image, y, x = sample_pixels(*size)
+        places = [image, np.arange(count)[:, None], y, x][: len(trial.shapes[value])]
+        for source, earlier in self.trace(value, places, trial):
+            if not self.is_map(source):
+                continue
+            images, height, width = self.sizes(source)[index]
+            step = height // size.height, width // size.width
+            if (size.images, size.height * step[0], size.width * step[1]) != (
+                images,
+                height,
+                width,
+            ):
+                continue
+            from_image, channel, from_y, from_x = [*earlier, 0, 0][:4]
+            shifts = from_image - image, channel, from_y - step[0] * y, from_x - step[1] * x
+            found = np.stack([np.broadcast_to(shift, (count, image.size)) for shift in shifts])
+            if (found == found[..., :1]).all() and not found[0].any():
+                channels, rows, columns = found[1:, :, 0].tolist()
+                yield source, (channels, step, list(zip(rows, columns, strict=True)))
+
+
+def _composed(source: Phases, picked: list[int], step: Pair, corners: list[Pair]) -> Phases:
+    channels = tuple(source.channels[index] for index in picked)
+    down, across = source.step
+    if (down * step[0], across * step[1]) == (1, 1):
+        return Phases(channels)
+    before = [source.corners[index] if source.corners else (0, 0) for index in picked]
+    return Phases(
+        channels,
+        (down * step[0], across * step[1]),
+        tuple(
+            (top + down * row, left + across * column)
+            for (top, left), (row, column) in zip(before, corners, strict=True)
+        ),
+    )

@@ -1,0 +1,201 @@
+"""A layer for each half node that the chain can compute.
+
+Each node is read as the end of a pattern. So the Sigmoid of a SiLU gets a layer too, which nothing
+reads unless another node needs it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+
+import numpy as np
+
+from trtsurgeon import ops
+from trtsurgeon.graph import Array, Node, Value
+from trtsurgeon.graph.evaluate import RESHAPES
+from trtsurgeon.graph.matching import half_before_cast
+from trtsurgeon.lowering.chain import windows
+from trtsurgeon.lowering.chain.activations import find_activation
+from trtsurgeon.lowering.chain.attention import REARRANGING, read_attention
+from trtsurgeon.lowering.chain.facts import Facts, Unfit, require
+from trtsurgeon.lowering.chain.layers import (
+    Conv,
+    Elementwise,
+    GlobalPool,
+    Layer,
+    Map,
+    Pool,
+    maps_of,
+)
+from trtsurgeon.lowering.chain.windows import Reading
+from trtsurgeon.lowering.job import Job
+from trtsurgeon.ops.base import HALF_MAX
+from trtsurgeon.ops.chain.steps import Operation, Reduction, Window
+
+_GLOBAL = {
+    "GlobalAveragePool": Reduction.MEAN,
+    "GlobalMaxPool": Reduction.MAX,
+    "ReduceMean": Reduction.MEAN,
+    "ReduceMax": Reduction.MAX,
+}
+
+
+def read_layers(job: Job) -> list[Layer]:
+    """In the graph's order."""
+    facts, nodes = Facts(job), job.model.graph.nodes
+    order = {node: place for place, node in enumerate(nodes)}
+    layers: list[Layer] = []
+    for node in nodes:
+        is_half = node.outputs and node.output.dtype == np.float16 and node.output.constant is None
+        if is_half and facts.is_map(node.output) and not facts.is_kept(node):
+            with suppress(Unfit):
+                layers += _layers_of(node, facts, order)
+    return layers
+
+
+def fits_half(*arrays: Array) -> bool:
+    return all(np.abs(array).max() <= HALF_MAX for array in arrays)
+
+
+def _layers_of(node: Node, facts: Facts, order: Mapping[Node, int]) -> list[Layer]:
+    if node.is_op(ops.Spp.kind()):
+        return _pools_of_spp(node, facts)
+    if found := find_activation(node.output, facts, order):
+        reading: Reading = Elementwise(activation=found[1]), [facts.channels(found[0])]
+    elif node.kind in _READERS:
+        reading = _READERS[node.kind](node, facts)
+    else:
+        raise Unfit
+    output = Map(facts.count(node.output), node.output)
+    facts.made.add(output)
+    facts.define(node.output, output.whole)
+    return [Layer(*reading, output, node)]
+
+
+def _pools_of_spp(node: Node, facts: Facts) -> list[Layer]:
+    source, kernels = facts.channels(node.inputs[0]), ops.Spp.of(node).kernels
+    pools = {
+        side: Layer(
+            Pool(Window((side, side), pads=(side // 2,) * 4), Reduction.MAX),
+            [source],
+            Map(len(source)),
+            node,
+        )
+        for side in kernels
+        if side > 1
+    }
+    parts = (pools[side].output.whole if side > 1 else source for side in kernels)
+    facts.made.update(pool.output for pool in pools.values())
+    facts.define(node.output, tuple(channel for part in parts for channel in part))
+    return list(pools.values())
+
+
+def _scaling(source: Value, scale: Array | float, shift: Array | float, facts: Facts) -> Reading:
+    count = facts.count(source)
+    factors = np.full(count, scale, np.float32), np.full(count, shift, np.float32)
+    require(fits_half(*factors))
+    return Elementwise(scale_and_shift=factors), [facts.channels(source)]
+
+
+def _read_norm(node: Node, facts: Facts) -> Reading:
+    require(not any(node.outputs[1:]) and not node.attrs.get("training_mode"))
+    gain, bias, mean, variance = map(facts.weights, node.inputs[1:])
+    require(gain.ndim == 1)
+    scale = gain / np.sqrt(variance + node.attrs.get("epsilon", 1e-5))
+    return _scaling(node.inputs[0], scale, bias - mean * scale, facts)
+
+
+def _read_arithmetic(node: Node, facts: Facts) -> Reading:
+    require(len(node.inputs) == 2)
+    first, second = node.inputs
+    if (content := facts.content(second)) is not None:
+        number = _by_channel(content, first, node, facts)
+        if node.is_op("Add", "Sum", "Sub"):
+            return _scaling(first, 1, -number if node.is_op("Sub") else number, facts)
+        require(node.is_op("Mul") or number.all())
+        return _scaling(first, number if node.is_op("Mul") else 1 / number, 0, facts)
+    require(not node.is_op("Div"))
+    if (content := facts.content(first)) is not None:
+        number = _by_channel(content, second, node, facts)
+        if node.is_op("Mul"):
+            return _scaling(second, number, 0, facts)
+        return _scaling(second, -1 if node.is_op("Sub") else 1, number, facts)
+    require(not node.is_op("Sub"))
+    return _read_pair(node, facts)
+
+
+def _by_channel(content: Array, source: Value, node: Node, facts: Facts) -> Array:
+    require(all(t.shapes.get(source) == t.shapes[node.output] for t in facts.trials))
+    rank = len(facts.trials[0].shapes[source])
+    shape = (1,) * (rank - content.ndim) + content.shape
+    require(content.size == shape[1])
+    return content.reshape(-1).astype(np.float32)
+
+
+def _read_pair(node: Node, facts: Facts) -> Reading:
+    """One operand may have a single pixel, as in a squeeze-and-excitation."""
+    whole, rank = facts.sizes(node.output), len(facts.trials[0].shapes[node.output])
+    single = [size._replace(height=1, width=1) for size in whole]
+    operands = []
+    for value in node.inputs:
+        spread = value.made_by("Expand")
+        source = spread.inputs[0] if spread and facts.is_map(spread.inputs[0]) else value
+        require(facts.count(source) == facts.count(node.output))
+        require(len(facts.trials[0].shapes[source]) == rank)
+        operands.append(source)
+    large, small = sorted(operands, key=lambda value: facts.sizes(value) != whole)
+    require(facts.sizes(large) == whole and facts.sizes(small) in (whole, single))
+    operation = Operation.MUL if node.is_op("Mul") else Operation.ADD
+    op = Elementwise(operation, broadcasts=facts.sizes(small) != whole)
+    return op, [facts.channels(large), facts.channels(small)]
+
+
+def _read_global_pool(node: Node, facts: Facts) -> Reading:
+    source = half_before_cast(node.inputs[0]) or node.inputs[0]
+    require(source.dtype == np.float16 and source.rank == 4 and not facts.is_kept(node))
+    if node.op.startswith("Reduce"):
+        require({axis % 4 for axis in node.integers("axes", 1) or ()} == {2, 3})
+    return GlobalPool(_GLOBAL[node.op]), [facts.channels(source)]
+
+
+def _read_rounded_pool(node: Node, facts: Facts) -> Reading:
+    """The precision pass leaves a ReduceMean in FP32 between two casts, and so does the chain."""
+    value = node.inputs[0]
+    while reshape := value.made_by(*RESHAPES):
+        value = reshape.inputs[0]
+    pool = value.made_by(*_GLOBAL)
+    if pool is None:
+        raise Unfit
+    require(
+        facts.count(node.output) == facts.count(value) and facts.fixed_size(node.output) == (1, 1)
+    )
+    return _read_global_pool(pool, facts)
+
+
+def _read_dense(node: Node, facts: Facts) -> Reading:
+    """Of pooled maps, as a squeeze-and-excitation may have it."""
+    source, attrs = node.inputs[0], node.attrs
+    require(source.rank == 2 and not attrs.get("transA"))
+    channels = facts.channels(source)
+    require(facts.made.issuperset(maps_of(channels)))
+    matrix, given = facts.weights(node.inputs[1]), node.input(2)
+    filters = attrs.get("alpha", 1) * (matrix if attrs.get("transB") else matrix.T)
+    bias = attrs.get("beta", 1) * facts.weights(given) if given else np.zeros(1, np.float32)
+    require(bias.size == (bias.shape or (1,))[-1] and fits_half(filters, bias))
+    conv = Conv(filters[..., None, None], np.full(len(filters), bias.reshape(-1)), Window())
+    return conv, [channels]
+
+
+_READERS: Mapping[str, Callable[[Node, Facts], Reading]] = {
+    "Conv": windows.read_conv,
+    "ConvTranspose": windows.read_conv_transpose,
+    "BatchNormalization": _read_norm,
+    "Cast": _read_rounded_pool,
+    **dict.fromkeys(("MaxPool", "AveragePool", ops.MaxPool.kind()), windows.read_pool),
+    **dict.fromkeys(("Resize", "Upsample"), windows.read_resize),
+    **dict.fromkeys(("Add", "Sum", "Sub", "Mul", "Div"), _read_arithmetic),
+    **dict.fromkeys(("Gemm", "MatMul"), _read_dense),
+    **dict.fromkeys(_GLOBAL, _read_global_pool),
+    **dict.fromkeys(REARRANGING, read_attention),
+}
