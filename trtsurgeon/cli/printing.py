@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from trtsurgeon.cli.accuracy_printing import show_evaluate, show_quantize
 from trtsurgeon.cli.comparison import show_compare
 from trtsurgeon.cli.doctor_printing import show_doctor
+from trtsurgeon.cli.plan_printing import plan_rows, show_plan_remarks
 from trtsurgeon.cli.terminal import counted, say, some, table
 
 if TYPE_CHECKING:
@@ -89,10 +90,12 @@ def show_build(result: BuildResult) -> None:
             if half and half.too_large
             else []
         ),
+        *plan_rows(result),
         ("Plugin layers", counted(result.plugins)),
         *([("Load first", str(result.library))] if result.library else []),
     ]
     table(rows)
+    show_plan_remarks(result)
     say(f"Wrote {result.engine} in {result.seconds:.1f} s", "green")
 
 

@@ -105,6 +105,12 @@ def replace(**options: Any) -> None:
 @click.option("-o", "--output", type=FILE, help="Where to write it.  [default: MODEL.engine]")
 @click.option("--fp16", is_flag=True, help="Run dense layers in half; boxes and scores stay FP32.")
 @click.option(
+    "--plan",
+    type=click.Choice(["fastest", "chain", "tensorrt"]),
+    help="With --fp16: run the convolutions as a chain of our kernels, which builds in seconds; as "
+    "TensorRT's layers; or time both.  [default: fastest; without a GPU, tensorrt]",
+)
+@click.option(
     "--keep-fp32",
     multiple=True,
     metavar="PATTERN",
@@ -130,6 +136,12 @@ def replace(**options: Any) -> None:
     metavar="0..5",
     help="Lower builds sooner; higher may run faster.",
 )
+@click.option(
+    "--aux-streams",
+    type=int,
+    metavar="0..7",
+    help="Streams on which TensorRT may run its layers side by side.  [default: its own choice]",
+)
 @click.option("--embed-plugins", is_flag=True, help="Put the plugin library inside the engine.")
 @runtime_option
 @output_options
@@ -141,6 +153,7 @@ def build(**options: Any) -> None:
     \b
     Examples:
       trtsurgeon build --fp16
+      trtsurgeon build --fp16 --plan chain
       trtsurgeon build model.surgeon.onnx --opt-shapes images:1x3x640x640 \\
           --max-shapes images:8x3x640x640
     """

@@ -2,21 +2,40 @@ from __future__ import annotations
 
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from trtsurgeon import ops
+from trtsurgeon.commands.bench import bench
+from trtsurgeon.commands.compare import compare
+from trtsurgeon.diagnose.chain_maps import on_the_gpu, wrong_map
 from trtsurgeon.diagnose.obstacles import with_advice_on_replace
+from trtsurgeon.engine.building import runtime_version
 from trtsurgeon.engine.class_names import save_names
-from trtsurgeon.engine.machine import library_path, pick_runtime
-from trtsurgeon.engine.making import make_engine
+from trtsurgeon.engine.machine import library_path, pick_runtime, runtime_title
+from trtsurgeon.engine.making import Made, make_engine
+from trtsurgeon.engine.plans import (
+    Int8Times,
+    Memory,
+    Outcome,
+    PlanTime,
+    Steps,
+    can_run_chains,
+    choose_plan,
+    keep_fastest,
+    time_against_half,
+)
+from trtsurgeon.engine.process import TensorRtProcess
 from trtsurgeon.engine.timing_cache import TimingCache
 from trtsurgeon.errors import BadInput
 from trtsurgeon.files import PathLike, check_output
+from trtsurgeon.graph import Model
 from trtsurgeon.graph.storage import files_of, read_proto
 from trtsurgeon.lowering.precision import HalfReport
 from trtsurgeon.lowering.profiles import Profile, ShapesLike, make_profiles
 from trtsurgeon.lowering.settings import BuildSettings
+from trtsurgeon.lowering.unquantized import drop_quantization
 from trtsurgeon.pipeline import FRAMES
 from trtsurgeon.pipeline.steps import END_TO_END_KEY
 from trtsurgeon.progress import log
@@ -36,6 +55,14 @@ class BuildResult:
     profiles: dict[str, Profile]
     seconds: float
     timing_cache: Path | None = None
+    plan: str = "tensorrt"  # or "chain"
+    convolutions: int = 0  # in the model
+    chained_convolutions: int = 0
+    aux_streams: int | None = None  # None where their number was left to TensorRT
+    plan_times: tuple[PlanTime, ...] = ()  # of the plans that --plan fastest made
+    plan_remembered: bool = False  # from an earlier build of this architecture
+    int8_times: Int8Times | None = None
+    byte_inputs: tuple[str, ...] = ()  # uint8 in the model, and int8 of the same bytes here
 
 
 @recording_failure()
@@ -53,13 +80,16 @@ def build(
     no_timing_cache: bool = False,
     optimization_level: int | None = None,
     embed_plugins: bool = False,
+    plan: str | None = None,
+    aux_streams: int | None = None,
     runtime: str | None = None,
 ) -> BuildResult:
     """Build a TensorRT engine. With no model, take the last that was written in this folder.
 
     Shapes are "name:1x3x640x640" or {"name": (1, 3, 640, 640)}. `workspace` is in MiB, or a size
     such as "2G". `keep_fp32` takes patterns for the names of nodes that `fp16` must leave alone.
-    Kernel timings are kept in `timing_cache`, or else in the user's cache folder.
+    Kernel timings are kept in `timing_cache`, or else in the user's cache folder. `plan` is
+    "chain" for our own kernels, "tensorrt" for its layers, or "fastest", the default with a GPU.
     """
     started = time.monotonic()
     if no_timing_cache and timing_cache is not None:
@@ -67,6 +97,9 @@ def build(
     settings = BuildSettings(
         fp16, tuple(keep_fp32), {}, workspace, optimization_level, embed_plugins
     )
+    settings = replace(settings, aux_streams=aux_streams)
+    if plan not in (None, "fastest"):
+        settings = replace(settings, plan=plan)
     source, origin = _model_and_origin(model)
     name = f"{source.stem.removesuffix('.surgeon')}.engine"
     target = Path(output) if output is not None else source.with_name(name)
@@ -83,14 +116,26 @@ def build(
     frames = FRAMES if END_TO_END_KEY in opened.metadata else None
     profiles = make_profiles(opened.graph.fed_inputs, min_shapes, opt_shapes, max_shapes, frames)
     settings = replace(settings, profiles=profiles)
+    plans = _Plans(source, snapshot, pick_runtime(runtime), cache, opened)
+    is_fastest = choose_plan(plan, fp16, plans.runtime) == "fastest"
+    can_race = is_fastest and can_run_chains(plans.runtime)
     try:
-        made = make_engine(opened, snapshot, settings, pick_runtime(runtime), target, cache)
+        if can_race and fp16:
+            memory = Memory.of(opened, settings, plans.tensorrt()) if cache else None
+            outcome = keep_fastest(settings, target, plans.steps, memory)
+        else:
+            outcome = Outcome(plans.make(settings, target))
     except BadInput as error:
         raise with_advice_on_replace(error, source) from None
-    note = made.note
+    made, note = outcome.made, outcome.made.note
     if names := save_names(opened.metadata | note.metadata, target):
         log.warning("The class names do not fit in the engine. Keep %s beside it.", names)
+    if plan == "chain" and not made.chained_convolutions:
+        log.warning("The chain can take none of this model's layers, so all are TensorRT's.")
     State(origin or snapshot, snapshot, Snapshot.of([target]), note.runtime).save()
+    int8_times = None
+    if can_race and note.precision == "int8":
+        int8_times = time_against_half(settings, target, plans.make_unquantized, plans.time)
     return BuildResult(
         model=source,
         engine=target,
@@ -103,7 +148,62 @@ def build(
         profiles=profiles,
         seconds=time.monotonic() - started,
         timing_cache=made.timing_cache,
+        plan=note.build_settings().plan,
+        convolutions=made.convolutions,
+        chained_convolutions=made.chained_convolutions,
+        aux_streams=note.build_settings().aux_streams,
+        plan_times=outcome.times,
+        plan_remembered=outcome.remembered,
+        int8_times=int8_times,
+        byte_inputs=tuple(note.byte_inputs),
     )
+
+
+@dataclass
+class _Plans:
+    """Builds, checks and times the plans of one model."""
+
+    source: Path
+    snapshot: Snapshot
+    runtime: str
+    cache: TimingCache | bool
+    unused: Model | None  # a build changes the model that it is given
+
+    @property
+    def steps(self) -> Steps:
+        return Steps(self.make, self.fault, self.time)
+
+    def tensorrt(self) -> str:
+        with TensorRtProcess(self.runtime) as process:
+            return runtime_title(self.runtime, process.call(runtime_version))
+
+    def open(self) -> Model:
+        model, self.unused = self.unused, None
+        return model or ops.open_model(read_proto(self.source), self.source.parent, inline=None)
+
+    def make(self, settings: BuildSettings, engine: Path) -> Made:
+        return make_engine(self.open(), self.snapshot, settings, self.runtime, engine, self.cache)
+
+    def make_unquantized(self, settings: BuildSettings, engine: Path) -> Made:
+        drop_quantization(model := self.open())
+        return make_engine(model, self.snapshot, settings, self.runtime, engine, self.cache)
+
+    def fault(self, made: Made, engine: Path) -> str | None:
+        """Where `compare` finds nothing to judge by, the chain's own maps decide."""
+        log.info("Checking the chain against onnxruntime")
+        verdict = "inconclusive"
+        with suppress(BadInput):
+            verdict = compare(self.source, engine, runtime=self.runtime, trust_engine=True).verdict
+        if verdict == "differ":
+            return "Its results differ from onnxruntime's."
+        if verdict == "pass":
+            return None
+        settings = made.note.build_settings()
+        run = on_the_gpu(self.snapshot, settings, self.runtime)
+        return wrong_map(self.open, settings, made.target, made.chain_ends, run)
+
+    def time(self, engine: Path) -> float:
+        return bench(engine, runtime=self.runtime, trust_engine=True).timing.median_us
 
 
 def _model_and_origin(model: PathLike | None) -> tuple[Path, Snapshot | None]:

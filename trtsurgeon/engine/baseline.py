@@ -39,6 +39,7 @@ def make_baseline(
     model = ops.open_model(proto, original.parent, inline=None)
     # The patterns name nodes of the rewritten model, and the original needs no library.
     settings = replace(ours.build_settings(model), keep_fp32=(), embed_plugins=False)
+    settings = replace(settings, plan="tensorrt", aux_streams=None)
     what = "The original"
     pipeline = FramePipeline.read(ours.note.metadata) if ours.note else None
     if pipeline and END_TO_END_KEY not in model.metadata:

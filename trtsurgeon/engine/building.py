@@ -34,6 +34,7 @@ class BuildRequest:
     timing_cache: TimingCache | None = None
     half_regions: Mapping[str, int] = field(default_factory=dict)  # as in lowering.Job
     has_products: bool = False  # of two computed tensors, as attention has
+    byte_inputs: Collection[str] = ()  # as in lowering.Job
 
 
 @dataclass(frozen=True)
@@ -103,6 +104,7 @@ def _draft(session: Session, request: BuildRequest) -> Draft:
         config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
     if session.is_legacy:
         tensorrt8.allow_varying_images(trt, network, config, request.has_products)
+        tensorrt8.pass_bytes(trt, network, config, request.byte_inputs)
         if request.int8_tensors:
             config.set_flag(trt.BuilderFlag.INT8)
     if _needs_pins(session, request):
@@ -168,6 +170,8 @@ def configure(
         config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, settings.workspace_bytes)
     if settings.optimization_level is not None and hasattr(config, "builder_optimization_level"):
         config.builder_optimization_level = settings.optimization_level
+    if settings.aux_streams is not None:
+        config.max_aux_streams = settings.aux_streams
     if settings.embed_plugins:
         config.plugins_to_serialize = [str(library_path())]
     if profiles:

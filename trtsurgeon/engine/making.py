@@ -27,6 +27,7 @@ from trtsurgeon.lowering.attention import is_product
 from trtsurgeon.lowering.passes import lower
 from trtsurgeon.lowering.precision import HalfReport
 from trtsurgeon.lowering.settings import BuildSettings
+from trtsurgeon.lowering.target import Target
 from trtsurgeon.pipeline.steps import NAMES_KEY
 from trtsurgeon.progress import log
 from trtsurgeon.state import Snapshot
@@ -37,6 +38,10 @@ class Made:
     note: EngineNote
     half: HalfReport | None
     timing_cache: Path | None
+    target: Target
+    convolutions: int
+    chained_convolutions: int
+    chain_ends: tuple[str, ...]  # as in lowering.Job
 
 
 def make_engine(
@@ -59,14 +64,24 @@ def make_engine(
                 f"{target.title} cannot embed plugins. Build without --embed-plugins and load "
                 f"{library_path()} before the engine, or use TensorRT 8.6 or later."
             )
+        if settings.aux_streams is not None and not target.aux_streams:
+            raise MachineLacks(
+                f"{target.title} has no auxiliary streams. Build without --aux-streams, or use "
+                "TensorRT 8.6 or later."
+            )
+        convolutions = sum(node.is_op("Conv", "ConvTranspose") for node in model.graph.walk())
         job = lower(model, settings, target)
         job.raise_refusal()
+        if not job.chained:
+            settings = replace(settings, plan="tensorrt")
         for problem, cure in dict.fromkeys((o.problem, o.cure) for o in job.obstacles):
             log.warning("%s %s", problem, cure)
         nodes = list(model.graph.walk())
         values = [*model.graph.inputs, *(value for node in nodes for value in node.outputs)]
+        values += [node.inputs[-1] for node in nodes if node.is_op(ops.Chain.kind())]  # its weights
         halves = {value.name for value in values if value.dtype == np.float16}
         is_half = computes_in_half(model) or any(v.name in halves for v in model.graph.inputs)
+        is_half |= bool(job.chained)
         is_int8 = has_int8(model.graph)
         note = EngineNote(
             release=trtsurgeon.__version__,
@@ -77,6 +92,7 @@ def make_engine(
             model_sha256=source.digests[source.path],
             plugins=dict(Counter(node.op for node in ops.plugin_nodes(model))),
             metadata={k: text for k, text in model.metadata.items() if k.startswith(ops.DOMAIN)},
+            byte_inputs=job.byte_inputs,
             **EngineNote.fields_for(settings),
         )
         note = _fitted(note)
@@ -91,6 +107,7 @@ def make_engine(
             half_tensors=halves,
             half_regions=job.half_regions,
             has_products=any(map(is_product, nodes)),
+            byte_inputs=job.byte_inputs,
             single_tensors={value.name for value in values if value.dtype == np.float32},
             int8_tensors={
                 value.name
@@ -105,7 +122,8 @@ def make_engine(
         log.info("Building %s with %s", engine, target.title)
         for warning in process.call(build_engine, request):
             log.warning("%s", warning)
-    return Made(note, job.half, cache.path if cache else None)
+    counts = convolutions, min(job.chained_convolutions, convolutions)
+    return Made(note, job.half, cache.path if cache else None, target, *counts, (*job.chain_ends,))
 
 
 def _fitted(note: EngineNote) -> EngineNote:

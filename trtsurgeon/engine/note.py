@@ -15,7 +15,7 @@ from trtsurgeon.lowering.settings import BuildSettings
 _PREFIX = "trtsurgeon:"
 _VERSION = 1
 LONGEST_NOTE = 4095  # bytes of a network's name
-_SETTINGS = ("fp16", "workspace", "optimization_level")
+_SETTINGS = ("fp16", "workspace", "optimization_level", "plan", "aux_streams")
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,7 @@ class EngineNote:
     settings: dict[str, Any] = field(default_factory=dict)  # of `build`, for a fair baseline
     keep_fp32: list[str] | None = None  # None where it was not recorded
     profiles: dict[str, list[list[int]]] | None = None  # min, opt and max; likewise
+    byte_inputs: list[str] = field(default_factory=list)  # declared int8, and read as uint8
 
     @staticmethod
     def fields_for(settings: BuildSettings) -> dict[str, Any]:

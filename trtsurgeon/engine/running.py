@@ -33,6 +33,7 @@ class EngineTensor:
     dtype: str
     shape: Lengths  # -1 where it varies
     profile: Profile | None = None
+    declared: str | None = None  # the type that TensorRT takes its bytes for, if that is another
 
 
 @dataclass(frozen=True)
@@ -116,7 +117,7 @@ def describe_engine(session: Session, file: EngineFile) -> EngineInfo:
 
 
 def engine_info(session: Session, engine: Any) -> EngineInfo:
-    inputs, outputs = [], []
+    inputs, outputs, note = [], [], EngineNote.from_name(engine.name)
     for name in map(engine.get_tensor_name, range(engine.num_io_tensors)):
         dtype = _numpy_type(engine.get_tensor_dtype(name))
         shape = tuple(engine.get_tensor_shape(name))
@@ -124,12 +125,12 @@ def engine_info(session: Session, engine: Any) -> EngineInfo:
             shapes = (
                 map(tuple, engine.get_tensor_profile_shape(name, 0)) if -1 in shape else [shape] * 3
             )
-            inputs.append(EngineTensor(name, dtype, shape, Profile(*shapes)))
+            tensor = EngineTensor(name, dtype, shape, Profile(*shapes))
+            is_bytes = note is not None and name in note.byte_inputs
+            inputs.append(replace(tensor, dtype="uint8", declared=dtype) if is_bytes else tensor)
         else:
             outputs.append(EngineTensor(name, dtype, shape))
-    return EngineInfo(
-        tuple(inputs), tuple(outputs), EngineNote.from_name(engine.name), not session.is_legacy
-    )
+    return EngineInfo(tuple(inputs), tuple(outputs), note, not session.is_legacy)
 
 
 def create_context(session: Session, engine: Any) -> Any:
@@ -204,7 +205,7 @@ def run_engine(
             f"The engine needs the input '{missing[0]}', which the reference lacks. "
             "Name the model that it was built from."
         )
-    arrays = {tensor.name: engine_input(tensor, feed[tensor.name]) for tensor in inputs}
+    arrays = {t.name: engine_input(t, feed[t.name]).view(t.declared or t.dtype) for t in inputs}
     try:
         engine = _kept_engine(session, file)
         with nullcontext(_kept_runner(session, file)) if padded else TrtRunner(engine) as runner:

@@ -27,6 +27,7 @@ def target_of(runtime: str, version: str) -> Target:
             strongly_typed=False,
             plugin_size_tensors=False,
             embeds_plugins=is_8_6,
+            aux_streams=is_8_6,
             computed_k=is_8_6,
         )
     if release >= (10, 15):

@@ -48,9 +48,18 @@ def allow_varying_images(trt: Any, network: Any, config: Any, has_products: bool
     A transformer builds only with that compiler. Behind a letterbox, only the batch varies.
     """
     inputs = map(network.get_input, range(network.num_inputs))
-    varies = any(tensor.dtype != trt.uint8 and -1 in tuple(tensor.shape)[2:] for tensor in inputs)
+    images = (tensor for tensor in inputs if tensor.dtype not in (trt.uint8, trt.int8))
+    varies = any(-1 in tuple(tensor.shape)[2:] for tensor in images)
     if varies and not has_products:
         config.set_preview_feature(trt.PreviewFeature.FASTER_DYNAMIC_SHAPES_0805, False)
+
+
+def pass_bytes(trt: Any, network: Any, config: Any, names: Collection[str]) -> None:
+    """It takes an int8 input only as a quantized one. No other tensor has a range, so none is."""
+    for tensor in map(network.get_input, range(network.num_inputs)):
+        if tensor.name in names:
+            config.set_flag(trt.BuilderFlag.INT8)
+            tensor.set_dynamic_range(-127.0, 127.0)
 
 
 def is_false_alarm(complaint: str) -> bool:

@@ -83,7 +83,7 @@ def _tensor(side: str, tensor: EngineTensor, batching: Batching) -> str:
     dims = shape[1:] if batching.largest else shape
     fields = [
         f"name: {_quoted(tensor.name)}",
-        f"data_type: TYPE_{_TYPES[tensor.dtype]}",
+        f"data_type: TYPE_{_TYPES[tensor.declared or tensor.dtype]}",
         f"dims: {list(dims or [1])}",
         *([] if dims else ["reshape { shape: [] }"]),  # its spelling of one number per image
     ]

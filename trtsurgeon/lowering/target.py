@@ -15,6 +15,7 @@ class Target:
     plugin_size_tensors: bool = True  # a plugin's output may have a data-dependent length
     embeds_plugins: bool = True
     large_tensors: bool = True  # of 2^31 elements or more
+    aux_streams: bool = True  # it can run layers side by side
     computed_k: bool = True  # of a TopK
     # Data-dependent lengths can come from ONNX's own ops, and can be read by later layers.
     inner_data_dependence: bool = True

@@ -75,7 +75,7 @@ class Recipe:
 
     def _lower(self, passes: Sequence[Pass]) -> Job:
         target = target_of(self.note.runtime, self.note.tensorrt)
-        return lower(self._open(), self.settings, target, passes)
+        return lower(self._open(), replace(self.settings, plan="tensorrt"), target, passes)
 
 
 def _as_argument(path: Path) -> str:

@@ -61,10 +61,11 @@ _NODES: Mapping[str, Callable[..., Array]] = {
     "Relu": lambda x: np.maximum(x, 0),
     "Softplus": lambda x: np.logaddexp(0, x),
     "HardSwish": lambda x: x * _hard_sigmoid(x, 1 / 6),
+    "Sum": lambda *operands: reduce(np.add, operands),
     "Max": lambda *operands: reduce(np.maximum, operands),
     "Min": lambda *operands: reduce(np.minimum, operands),
 }
-_LINEAR = ("Add", "Sub", "Mul", "Div", "Neg", "Cast")
+_LINEAR = ("Add", "Sum", "Sub", "Mul", "Div", "Neg", "Cast")
 
 
 def find_activation(
@@ -154,9 +155,9 @@ def _candidates(curve: Array) -> Iterator[tuple[Activation, Array]]:
 
 
 def _matching(curve: Array) -> Activation | None:
-    for activation, known in _candidates(curve):
+    for activation, known in _candidates(curve) if np.isfinite(curve).all() else ():
         # A rounded constant moves a GELU's tail by more than a share of its value.
         floor = 1e-4 if activation.function in (Function.GELU, Function.GELU_TANH) else 1e-7
-        if (np.abs(curve - known) <= _ROUNDING * np.abs(known) + floor).all():
+        if (np.abs(curve - known) <= _ROUNDING * np.abs(curve) + floor).all():
             return activation
     return None

@@ -160,9 +160,9 @@ class Facts:
                 width,
             ):
                 continue
-            from_image, channel, from_y, from_x = [*earlier, 0, 0][:4]
+            from_image, channel, from_y, from_x = [*earlier, 0 * y, 0 * x][:4]
             shifts = from_image - image, channel, from_y - step[0] * y, from_x - step[1] * x
-            found = np.stack([np.broadcast_to(shift, (count, image.size)) for shift in shifts])
+            found = np.stack([np.zeros((count, image.size), np.int64) + shift for shift in shifts])
             if (found == found[..., :1]).all() and not found[0].any():
                 channels, rows, columns = found[1:, :, 0].tolist()
                 yield source, (channels, step, list(zip(rows, columns, strict=True)))

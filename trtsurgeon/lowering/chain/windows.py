@@ -32,7 +32,8 @@ def _pads(*parts: object) -> Pads:
 
 def _before_pad(value: Value, facts: Facts) -> tuple[Value, Pads]:
     """The map that a Pad surrounds with zeros, and how many."""
-    node = value.made_by("Pad")
+    cast = value.made_by("Cast")  # of an image, whose Pad stays FP32
+    node = (cast.inputs[0] if cast and facts.is_map(cast.inputs[0]) else value).made_by("Pad")
     amounts = pad_amounts(node) if node and not facts.is_kept(node) else None
     if node is None or amounts is None or node.attrs.get("mode", "constant") != "constant":
         return value, NO_PADS

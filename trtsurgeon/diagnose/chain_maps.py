@@ -1,0 +1,87 @@
+"""Checking a chain by the maps that it gives, which needs no detection and no reading of a head."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from trtsurgeon import ops
+from trtsurgeon.engine.making import make_engine
+from trtsurgeon.engine.process import TensorRtProcess
+from trtsurgeon.engine.running import EngineFile, run_engine
+from trtsurgeon.graph import Array, Model, Tensors
+from trtsurgeon.graph.walking import expose
+from trtsurgeon.inputs.generate import generate_inputs
+from trtsurgeon.lowering.passes import BEFORE_HALF, lower
+from trtsurgeon.lowering.precision import is_named
+from trtsurgeon.lowering.settings import BuildSettings
+from trtsurgeon.lowering.target import Target
+from trtsurgeon.ops.cpu import cpu_runner
+from trtsurgeon.state import Snapshot
+
+_SHARE_OF_SPREAD = 0.1  # half moves a trained network's maps by about a hundredth of their spread
+_SHARE_OF_SIZE = 2.0**-9  # for a map that is all bias, and has next to no spread
+
+Run = Callable[[Model, Tensors], Tensors]
+
+
+def wrong_map(
+    open_model: Callable[[], Model],
+    settings: BuildSettings,
+    target: Target,
+    ends: Sequence[str],
+    run: Run,
+) -> str | None:
+    """What is wrong with the results of the nodes `ends`, as `run` gives them for the model."""
+    reference, candidate = (_cut_at(ends, open_model(), settings, target) for _ in range(2))
+    names = {
+        value.name: value.producer.label for value in reference.graph.outputs if value.producer
+    }
+    if not names:
+        return "None of its maps is a tensor of the model."
+    ops.expand(ops.plugin_nodes(reference))
+    feed = generate_inputs(reference, {name: p.opt for name, p in settings.profiles.items()}, 0)
+    with cpu_runner(reference, "the model") as run_reference:
+        expected = run_reference(feed)
+    found = run(candidate, feed)
+    wrong = (node for name, node in names.items() if not _is_close(expected[name], found[name]))
+    return next(
+        (f"The result of node '{node}' differs from onnxruntime's." for node in wrong), None
+    )
+
+
+def _cut_at(ends: Sequence[str], model: Model, settings: BuildSettings, target: Target) -> Model:
+    graph = lower(model, settings, target, BEFORE_HALF).model.graph
+    graph.outputs.clear()
+    expose(graph, [node.output for node in graph.nodes if node.label in ends])
+    graph.tidy()
+    return model
+
+
+def _is_close(expected: Array, found: Array) -> bool:
+    if expected.shape != found.shape:
+        return False
+    truth = expected.astype(np.float64)
+    spread = truth - truth.mean((0, *range(2, truth.ndim)), keepdims=True)
+    allowed = _SHARE_OF_SPREAD * np.linalg.norm(spread) + _SHARE_OF_SIZE * np.linalg.norm(truth)
+    return bool(np.linalg.norm(found - truth) <= allowed)
+
+
+def on_the_gpu(source: Snapshot, settings: BuildSettings, runtime: str) -> Run:
+    """The model is mostly chains, so its engine builds in seconds."""
+
+    def run(model: Model, feed: Tensors) -> Tensors:
+        nodes = model.graph.nodes  # a pattern may name only nodes past the cut
+        kept = tuple(p for p in settings.keep_fp32 if any(is_named(node, [p]) for node in nodes))
+        plain = replace(settings, embed_plugins=False, keep_fp32=kept)
+        with tempfile.TemporaryDirectory(prefix="trtsurgeon-") as folder:
+            engine = Path(folder, "maps.engine")
+            make_engine(model, source, plain, runtime, engine, timing_cache=False)
+            with TensorRtProcess(runtime) as process:
+                return process.call(run_engine, EngineFile(engine), feed)
+
+    return run
