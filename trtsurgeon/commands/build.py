@@ -97,9 +97,9 @@ def build(
     settings = BuildSettings(
         fp16, tuple(keep_fp32), {}, workspace, optimization_level, embed_plugins
     )
-    settings = replace(settings, aux_streams=aux_streams)
-    if plan not in (None, "fastest"):
-        settings = replace(settings, plan=plan)
+    settings = replace(
+        settings, plan="chain" if plan == "chain" else "tensorrt", aux_streams=aux_streams
+    )
     source, origin = _model_and_origin(model)
     name = f"{source.stem.removesuffix('.surgeon')}.engine"
     target = Path(output) if output is not None else source.with_name(name)

@@ -23,6 +23,7 @@ from trtsurgeon.graph import Model
 from trtsurgeon.lowering.settings import MOST_AUX_STREAMS, BuildSettings
 from trtsurgeon.progress import log
 
+PLANS = ("fastest", "chain", "tensorrt")
 _LEAST_CAPABILITY = (8, 0)
 # They spare a YOLO about a tenth of its time, so they are not tried against a chain far ahead.
 _MOST_GAIN_OF_STREAMS = 1.5
@@ -62,6 +63,8 @@ def can_run_chains(runtime: str) -> bool:
 def choose_plan(wanted: str | None, fp16: bool, runtime: str) -> str:
     if wanted is None:
         return "tensorrt" if why_it_cannot_run(runtime) else "fastest"
+    if wanted not in PLANS:
+        raise BadInput(f"There is no plan {wanted!r}. Choose one of {', '.join(PLANS)}.")
     if wanted == "chain" and not fp16:
         raise BadInput("--plan chain computes in half. Add --fp16, or use --plan tensorrt.")
     if wanted == "chain" and (gpu := find_gpu()) and gpu.capability < _LEAST_CAPABILITY:
@@ -99,7 +102,8 @@ class Memory:
     def recall(self, settings: BuildSettings) -> BuildSettings | None:
         with suppress(OSError, ValueError, TypeError, BadInput):
             winner = PlanTime(**json.loads(self.path.read_text()))
-            return replace(settings, plan=winner.plan, aux_streams=winner.aux_streams)
+            if winner.plan in PLANS[1:]:
+                return replace(settings, plan=winner.plan, aux_streams=winner.aux_streams)
         return None
 
     def keep(self, winner: PlanTime) -> None:

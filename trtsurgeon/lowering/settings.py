@@ -29,8 +29,6 @@ class BuildSettings:
         _parse_size(self.workspace)
         if self.optimization_level not in (None, *range(6)):
             raise BadInput("--optimization-level runs from 0 to 5.")
-        if self.plan not in ("chain", "tensorrt"):
-            raise BadInput(f"There is no plan {self.plan!r}. Choose fastest, chain or tensorrt.")
         if self.aux_streams not in (None, *range(MOST_AUX_STREAMS + 1)):
             raise BadInput(f"--aux-streams runs from 0 to {MOST_AUX_STREAMS}.")
 
