@@ -77,7 +77,7 @@ fuzz: $(INSTALLED)
 benchmark: $(INSTALLED)
 	rm -rf build/benchmarks
 	$(PYTHON) -m benchmarks.run --sweep $(if $(TORCH_PYTHON),--torch-python $(TORCH_PYTHON))
-	$(if $(TORCH_PYTHON),$(PYTHON) -m benchmarks.models --torch-python $(TORCH_PYTHON) \
+	$(if $(TORCH_PYTHON),$(PYTHON) -m benchmarks.models --sweep --torch-python $(TORCH_PYTHON) \
 		--folder build/benchmarks --timing-cache build/benchmarks.cache $(MODEL_FLAGS))
 	$(PYTHON) -m benchmarks.page
 	$(if $(TORCH_PYTHON),,@echo "The whole models and the peers on torch did not run. Set TORCH_PYTHON for them.")

@@ -1,9 +1,9 @@
 """Exports one network of the whole-model benchmarks. It may run under another Python.
 
-    python -m benchmarks.networks NAME BATCH FOLDER    # writes FOLDER/model.onnx
+    python -m benchmarks.networks NAME BATCH SIDE frames|images FOLDER    # writes FOLDER/model.onnx
 
-YOLOs come from ultralytics and DETRs from transformers. Weights are random, and scaled so that the
-network finds something.
+YOLOs come from ultralytics, but for YOLOX, and DETRs from transformers. Weights are random, and
+scaled so that the network finds something.
 """
 
 from __future__ import annotations
@@ -18,8 +18,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from benchmarks.scenes import FULL_HD, OBJECTS, SIDE, as_images, scenes
-from samples.torchvision_rcnn import export_detector, make_it_detect
+from benchmarks.scenes import FULL_HD, OBJECTS, as_images, scenes
+from benchmarks.yolox import YoloxNano
 
 CLASSES = 80
 BACKGROUND_LOGIT, SCORE, CANDIDATES = -11, 0.25, 10 * OBJECTS  # as in cases.detections
@@ -36,9 +36,9 @@ def settle_norms(model: nn.Module, images: Tensor) -> None:
     model.eval()
 
 
-def shape_scores(model: nn.Module, images: Tensor) -> None:
+def shape_scores(model: nn.Module, layers: list[nn.Module], images: Tensor) -> None:
     """Faint scores, of which CANDIDATES anchors in each image have one above SCORE."""
-    layers, seen = [branch[-1] for branch in model.model[-1].cv3], []
+    seen: list[Tensor] = []
     hooks = [layer.register_forward_hook(lambda *call: seen.append(call[2])) for layer in layers]
     model(images)
     means = [logits.mean((0, 2, 3)) for logits in seen]
@@ -53,18 +53,34 @@ def shape_scores(model: nn.Module, images: Tensor) -> None:
         hook.remove()
 
 
-def export_yolo(name: str, batch: int, folder: Path) -> None:
+def export_yolo(name: str, batch: int, side: int, takes_frames: bool, folder: Path) -> None:
     from ultralytics import YOLO
     from ultralytics.data.augment import LetterBox
 
     yolo = YOLO(f"{name}.yaml")
-    frames = scenes(4) if batch > 1 else LetterBox(SIDE)(image=scenes(1, *FULL_HD)[0])[None]
-    images = torch.from_numpy(as_images(frames))
+    frames = scenes(min(batch, 4), *FULL_HD if takes_frames else (side, side))
+    images = torch.from_numpy(as_images(np.stack([LetterBox(side)(image=f) for f in frames])))
     with torch.no_grad():
         settle_norms(yolo.model, images)
-        shape_scores(yolo.model, images)
+        shape_scores(yolo.model, [branch[-1] for branch in yolo.model.model[-1].cv3], images)
     os.chdir(folder)
-    Path(yolo.export(format="onnx", imgsz=SIDE, batch=batch)).rename("model.onnx")
+    Path(yolo.export(format="onnx", imgsz=side, batch=batch)).rename("model.onnx")
+
+
+def export_yolox(side: int, path: Path) -> None:
+    """It takes BGR from 0 to 255, with the frame in the top left corner."""
+    frame = torch.from_numpy(as_images(scenes(1, *FULL_HD))).flip(1) * 255
+    rows = side * FULL_HD[0] // FULL_HD[1]
+    images = functional.interpolate(frame, (rows, side), mode="bilinear")
+    images = functional.pad(images, (0, 0, 0, side - rows), value=114)
+    model = YoloxNano(CLASSES)
+    with torch.no_grad():
+        settle_norms(model, images)
+        shape_scores(model, [level.scores for level in model.levels], images)
+        for level in model.levels:
+            level.objectness.bias.fill_(4)  # so that the scores decide
+            level.box.bias[2:] = 1.5  # boxes of several cells, which overlap
+    export(model, images, path, "output")
 
 
 class LogitsAndBoxes(nn.Module):
@@ -127,12 +143,21 @@ def export(model: nn.Module, images: Tensor, path: Path, *outputs: str) -> None:
     torch.onnx.export(model, (images,), path, **names, opset_version=17, dynamo=False)
 
 
-def main(name: str, batch: int, folder: Path) -> None:
+def main(name: str, batch: int, side: int, takes_frames: bool, folder: Path) -> None:
     torch.manual_seed(0)
+    if name == "yolox_nano":
+        export_yolox(side, folder / "model.onnx")
+    elif name.startswith("yolo"):
+        export_yolo(name, batch, side, takes_frames, folder)
+    else:
+        export_other(name, batch, folder)
+
+
+def export_other(name: str, batch: int, folder: Path) -> None:
+    from samples.torchvision_rcnn import export_detector, make_it_detect  # needs torchvision
+
     path = folder / "model.onnx"
-    if name.startswith("yolo"):
-        export_yolo(name, batch, folder)
-    elif name == "darknet":
+    if name == "darknet":
         model, images = Darknet().eval(), torch.from_numpy(as_images(scenes(batch)))
         make_it_detect(model, images[:1])
         export(model, images, path, "head")
@@ -154,4 +179,6 @@ def main(name: str, batch: int, folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1], int(sys.argv[2]), Path(sys.argv[3]))
+    main(
+        sys.argv[1], int(sys.argv[2]), int(sys.argv[3]), sys.argv[4] == "frames", Path(sys.argv[5])
+    )

@@ -11,14 +11,14 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from benchmarks import deformable
+from benchmarks import deformable, model_cases
 from benchmarks.cases import HEADLINE
 from benchmarks.frames import FRAMES
-from benchmarks.models import NAMES
 from benchmarks.run import AWAY
 
 HERE = Path(__file__).parent
 PAGE = HERE.parent / "docs" / "performance.md"
+_TEXT_COLUMNS = ("Case", "Peers", "Plan", "Weights", "compare")
 Results = dict[str, dict[str, Any]]
 
 
@@ -27,7 +27,11 @@ def recorded(name: str) -> Results:
 
 
 def _time(microseconds: float | None) -> str:
-    return "" if microseconds is None else f"{microseconds:,.{int(microseconds < 1000)}f}"
+    if microseconds is None:
+        return ""
+    if microseconds >= 1e6:
+        return f"{microseconds / 1e6:.1f} s"
+    return f"{microseconds:,.{int(microseconds < 1000)}f}"
 
 
 def _ratio(result: dict[str, Any]) -> str:
@@ -58,7 +62,22 @@ def _model_cells(result: dict[str, Any]) -> list[str]:
     kinds = result.get("profiled_us", {})
     total = sum(kinds.values())
     shares = (f"{kinds.get(k, 0) / total:.0%}" if total else "" for k in ("plugin", "reformat"))
-    return [*shares, _mebibytes(result), result["compare"]]
+    streams, weights = _time(result.get("stock_streams_us")), result.get("model") or "random"
+    return [streams, _plan(result), *shares, _mebibytes(result), weights, result["compare"]]
+
+
+def _plan(result: dict[str, Any]) -> str:
+    chained = result.get("chained_convolutions")
+    return str(result["plan"]) + (f", {chained} of {result['convolutions']}" if chained else "")
+
+
+def _winners(results: Results) -> str:
+    """Of the sweep, whose peer is TensorRT's plan."""
+    timed = {name: results[name] for name in model_cases.SWEEP if name in results}
+    lost = [name for name, result in timed.items() if result["peer_us"] < result["ours_us"]]
+    if not lost:
+        return "The chain wins in each case that is timed.\n" if timed else ""
+    return f"TensorRT's plan wins in {_quoted(lost)}.\n"
 
 
 def _setup(result: dict[str, Any]) -> str:
@@ -84,7 +103,7 @@ def _table(
     """Under it stands where each case was measured, or that it was not."""
     shown = {name: results[name] for name in names if name in results}
     titles = ["Case", "Ours", "Peers", "Ratio", *more_titles]
-    rule = ["---" if title in ("Case", "Peers", "compare") else "--:" for title in titles]
+    rule = ["---" if title in _TEXT_COLUMNS else "--:" for title in titles]
     rows = ([f"`{name}`", *_against_peers(r), *more_cells(r)] for name, r in shown.items())
     setups: dict[str, list[str]] = {}
     for name, result in shown.items():
@@ -104,8 +123,13 @@ def with_tables(page: str) -> str:
     titles = "Floor", "MiB", "Cold", "Stock cold", "Trimmed"
     kernels = recorded("results")
     tables = {key: _table(kernels, names, titles, _kernel_cells) for key, names in groups.items()}
-    shares = "Plugins", "Reformats", "MiB", "compare"
-    tables["models"] = _table(recorded("models"), NAMES, shares, _model_cells)
+    models = recorded("models")
+    more = "Streams", "Plan", "Plugins", "Reformats", "MiB", "Weights", "compare"
+    headline = [name for name, case in model_cases.NAMES.items() if case in model_cases.HEADLINE]
+    tables["models"] = _table(models, headline, more, _model_cells)
+    tables["plans"] = _table(
+        models, model_cases.SWEEP, ("Plan", "compare"), lambda r: [_plan(r), r["compare"]]
+    ) + _winners(models)
     block = r"(<!-- (\w+) -->\n\n)(\|.*\n)*\n(.+\n)*"
     return re.sub(block, lambda found: found[1] + tables[found[2]], page)
 
@@ -115,7 +139,8 @@ def draw_chart(target: Path) -> None:
     from matplotlib.figure import Figure
 
     kernels = {name: r for name, r in recorded("results").items() if name not in AWAY}
-    results = {name: r for name, r in (recorded("models") | kernels).items() if r["peer"]}
+    models = {name: r for name, r in recorded("models").items() if name not in model_cases.SWEEP}
+    results = {name: r for name, r in (models | kernels).items() if r["peer"]}
     ratios = [r["peer_us"] / r["ours_us"] for r in results.values()]
     labels = [f"{_ratio(r)} {r['peer']}" for r in results.values()]
     colours = ["#3b6ea5" if name in kernels else "#c2662d" for name in results]

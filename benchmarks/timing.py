@@ -8,7 +8,6 @@ import statistics
 import subprocess
 import time
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -31,21 +30,42 @@ RUNS, CALLS = 7, 20
 COLD_BYTES = 200 << 20  # several times any L2 cache
 
 
-def build_stock(model: Path, engine: Path, cache: Path, level: int | None) -> None:
-    """The untouched file, with TensorRT's own FP16 flag.
+class _FillOnly(TimingCache):
+    """The build gets nothing from it, and still adds what it has timed."""
+
+    def load(self, config: Any, warnings: list[str]) -> Any:
+        empty = config.create_timing_cache(b"")
+        config.set_timing_cache(empty, ignore_mismatch=False)
+        return empty
+
+
+def build_stock(
+    model: Path,
+    engine: Path,
+    cache: Path,
+    level: int | None,
+    streams: int | None = None,
+    cold: bool = False,
+) -> None:
+    """The untouched file, with TensorRT's own FP16 flag. A `cold` build starts from no timings.
 
     No timing cache spares TensorRT 8 the compiling of a transformer, so an engine that was built
-    from the same file, TensorRT, GPU and level is kept.
+    from the same file, TensorRT, GPU and settings is kept, with the time that it took.
     """
-    settings = BuildSettings(fp16=True, optimization_level=level)
+    settings = BuildSettings(fp16=True, optimization_level=level, aux_streams=streams)
+    timings, start = (_FillOnly if cold else TimingCache)(cache, True), time.perf_counter()
     with TensorRtProcess(pick_runtime(None)) as process:
-        make_unless_kept(
-            engine,
-            [digest(model), process.call(runtime_version), str(find_gpu()), level],
-            partial(
-                process.call, build_stock_engine, model, engine, settings, TimingCache(cache, True)
-            ),
-        )
+
+        def make() -> None:
+            process.call(build_stock_engine, model, engine, settings, timings)
+            engine.with_suffix(".us").write_text(str((time.perf_counter() - start) * 1e6))
+
+        machine = process.call(runtime_version), str(find_gpu())
+        make_unless_kept(engine, [digest(model), *machine, level, streams, cold], make)
+
+
+def build_time(engine: Path) -> float:
+    return float(engine.with_suffix(".us").read_text())
 
 
 def load(engine: Path, inputs: Mapping[str, np.ndarray]) -> Execution:
@@ -110,6 +130,8 @@ def record(output: Path, results: dict[str, dict[str, Any]], order: Sequence[str
     for name, result in results.items():
         ours, theirs = result["ours_us"], result["peer_us"]
         ratio = f"{theirs / ours:6.2f}x {result['peer']} {theirs:.1f}" if theirs else ""
-        print(f"{name:22} {ours:9.1f} us {ratio}", flush=True)
+        more = [f"{key} {result[key]:.1f}" for key in ["stock_streams_us"] if key in result]
+        more += [f"plan {result['plan']}"] if "plan" in result else []
+        print(f"{name:22} {ours:9.1f} us {ratio}", *more, sep=", ", flush=True)
         kept[name] = result | setup
     output.write_text(json.dumps({n: kept[n] for n in order if n in kept}, indent=1) + "\n")
