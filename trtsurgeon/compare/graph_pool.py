@@ -27,7 +27,8 @@ def graph_variants(choices: LastChoices, tensors: Tensors, tolerance: Tolerance)
     if not choices.outputs:
         return []
     score, iou = tolerance.score / 4, tolerance.box / 4 if tolerance.atol != 0 else 0
-    changes = Change(lowered=score, iou=iou), Change(-score, -iou), Change(penalty=2 * score)
+    ties = Change(off_top_k=2 * score, off_arg_max=2 * score)
+    changes = Change(lowered=score, iou=iou), Change(lowered=-score, iou=-iou), ties
     with choices.changed(tensors) as run:
         return [run(change) for change in changes]
 
@@ -54,7 +55,7 @@ def graph_pool(
         first = page(opened)
         pages = [first, *_later_pages(page, opened, first)]
         if rules.best_class:
-            tied = replace(opened, penalty=2 * margin)
+            tied = replace(opened, off_arg_max=2 * margin)
             pages += [page(tied), *_later_pages(page, tied, first)]
     rows = own
     for each in pages:

@@ -28,7 +28,8 @@ _SUNK = 1e4  # taken from a score, so that it ranks below all others
 class Change:
     lowered: float = 0  # the score thresholds, by so much
     iou: float = 0  # added to the IoU thresholds
-    penalty: float = 0  # taken from what a TopK or an ArgMax would pick
+    off_top_k: float = 0  # taken from the scores that a TopK would pick
+    off_arg_max: float = 0
     ceiling: float = np.inf  # scores from here up rank last
     most: float = 2**30  # boxes that an NMS keeps
 
@@ -189,7 +190,7 @@ def _add_knobs(node: Node, knobs: dict[str, Value], scores: set[str]) -> None:
             )
         else:
             last = b.reduce("ReduceMax", x, axis, keep=True)
-        node.inputs[0] = lessened(x, last, knobs["penalty"])
+        node.inputs[0] = lessened(x, last, knobs["off_top_k" if is_top else "off_arg_max"])
         if is_top and b.opset >= 11 and node.outputs[1]:
             values, readers = node.output, node.output.consumers
             b.replace(values, b.op("GatherElements", ranked, node.outputs[1], axis=axis), readers)

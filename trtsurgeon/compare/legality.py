@@ -69,7 +69,8 @@ def rule_by_pool(rows: PairedRows, pool: Pool, is_exact: bool) -> Rulings:
             below = float(excess(np.maximum(-above, 0), score_margin / 10))
             new[row] = Ruling(max(error, legal.excess, below), legal.cause)
         else:
-            new[row] = Ruling(float(np.fmax(FAR, 1 + excess(above, score_margin))))
+            risen = min(above, rows.found.confidence[row] - scores.min())
+            new[row] = Ruling(float(np.fmax(FAR, 1 + excess(risen, score_margin))))
     return lost, new
 
 

@@ -121,7 +121,7 @@ class StrayCount:
         needed = sum((each.count() for each in errors), Counter[Kind]())
         if not needed:
             return True
-        shown = self._shown_by_noise(needed, noisy)
+        shown = self._shown_by_noise(needed, next(e for e in errors if e.strays), noisy)
         self._candidate += needed
         self._rounding += shown
         self._short.update((needed - shown).keys())
@@ -129,19 +129,19 @@ class StrayCount:
         return needed <= shown
 
     def _shown_by_noise(
-        self, needed: Counter[Kind], noisy: Callable[[float], Sequence[Errors]]
+        self, needed: Counter[Kind], head: Errors, noisy: Callable[[float], Sequence[Errors]]
     ) -> Counter[Kind]:
         """The noise follows the candidate's own error, so an exact candidate gets none."""
-        outputs = next(iter(needed)).outputs
-        total, matched = self._matching[outputs]
-        usual = total / matched if matched else np.inf
+        total, matched = self._matching[head.outputs]
+        here = head.matching.sum() / max(len(head.matching), 1)
+        usual = max(total / matched, here) if matched else np.inf
         is_lost = self._outcomes[False] > 2 * _LEAST_BIAS + self._outcomes[True]
         runs = 1 if is_lost else _FEW_RUNS if self.too_many() else _MOST_RUNS
         shown = Counter[Kind]()
         for run in range(runs if usual else 0):
             if not (errors := noisy(self._strength)):
                 break
-            own = next((each.matching for each in errors if each.outputs == outputs), ())
+            own = next((each.matching for each in errors if each.outputs == head.outputs), ())
             wanted = _HEADROOM * usual * (1 if 2 * run < _MOST_RUNS else 1.5)
             ratio = wanted / max(np.mean(own) if len(own) else 1, 1e-9)
             if ratio >= 1 / 2:

@@ -23,7 +23,7 @@ class Defaults(NamedTuple):
 DEFAULTS = {
     "fp32": Defaults(values=1e-4, box=1e-3, score=1e-4, mask_iou=0.999, unit=2.0**-22),
     "fp16": Defaults(values=1e-2, box=0.03, score=0.02, mask_iou=0.97, unit=2.0**-11),
-    "int8": Defaults(values=5e-2, box=0.12, score=0.2, mask_iou=0.85, unit=2.0**-11),
+    "int8": Defaults(values=5e-2, box=0.06, score=0.12, mask_iou=0.85, unit=2.0**-6),
 }
 MIN_SCORE = 0.05
 LARGEST_LABEL = 2**11
