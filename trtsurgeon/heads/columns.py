@@ -14,7 +14,7 @@ from trtsurgeon.pipeline.head import BoxFormat
 LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "Add")  # an Add is a source as a bias only
 
 
-@dataclass
+@dataclass(eq=False)
 class Column:
     output: Value
     origin: Origin
@@ -134,8 +134,11 @@ def read_class_scores(columns: Sequence[Column], classes: int, is_anchor_free: b
     for run in free_runs(columns):
         points = _keypoints_at_the_end(run)
         assign([c for c in run[: len(run) - points] if c.is_probability], "score")
-    for column in having(columns, "unknown"):
-        if column.origin.made_by("ArgMax") and not having(columns, "class"):
+    for previous, column in zip([*columns[:1], *columns], columns, strict=False):
+        # A class may also be a constant, or come from a table.
+        follows = having(columns, "score") == [previous] and not column.origin.terms
+        is_class = follows or column.origin.made_by("ArgMax")
+        if is_class and column.role == "unknown" and not having(columns, "class"):
             column.role = "class"
     if not having(columns, "box"):
         read_box_beside_scores(columns)

@@ -67,7 +67,7 @@ class Evidence:
         if not names or scores is None or scores.stop == OPEN_END:
             return names
         if head.field("class"):
-            count = self.counted_classes(head) or len(names)
+            count = self.class_count(head) or len(names)
         elif chosen := self._chosen_names(head, scores, names):
             return chosen
         else:

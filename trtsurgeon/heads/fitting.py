@@ -87,11 +87,12 @@ def _with_objectness(head: Head, trial: Trial) -> Head:
     others = [field for field in head.fields if field not in (scores, objectness)]
     if objectness == Field(scores.output, "objectness", scores.start - 1, scores.start):
         every = np.hstack([trial.columns(head, "objectness"), classes])
-        if np.median(every.max(1)) < _SILENT and classes.max() > _FOUND:
+        # Before any training, YOLOv5's classes share a chance of 0.6.
+        if np.median(every.max(1)) < min(_SILENT, 0.3 / classes.shape[1]):
             return _with_fields(head, *others, replace(scores, start=scores.start - 1))
     elif objectness is None and classes.shape[1] > 1 and scores.stop != OPEN_END:
         first, rest = classes[:, 0], classes[:, 1:].max(1)
-        if np.median(first) < _SILENT and first.max() > _FOUND and np.median(rest) > _UNTRAINED:
+        if np.median(first) < _SILENT and np.median(rest) > _UNTRAINED:
             objectness = Field(scores.output, "objectness", scores.start, scores.start + 1)
             return _with_fields(head, *others, objectness, replace(scores, start=objectness.stop))
     return head

@@ -20,8 +20,8 @@ from trtsurgeon.progress import log
 
 _ROUNDING = 0.005  # of half, and of constants typed with three digits
 _LEAST_SPAN = 0.05  # ImageNet's normalisation of pixels scaled twice gives 0.018
-# Trained first layers give 0.8 to 4 on a drawn picture, and a wrong scale is off by about 255.
-_USUAL_CONTRAST = (0.03, 50)
+# Trained first layers give 0.8 to 4 on a drawn picture, and a wrong scale is off by 60 to 255.
+_USUAL_CONTRAST = (0.03, 25)
 _IMAGENET_FLAGS = " ".join(f"--{k} {','.join(map(str, v))}" for k, v in IMAGENET.items())
 _PREPARATION_CURE = (
     "Add --resize letterbox, top-left or stretch, and --pixel-max 1 or 255; also --bgr, --mean "

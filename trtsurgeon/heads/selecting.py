@@ -44,7 +44,7 @@ def choose_selection(model: Model, head: Head, defaults: Selection, choices: Cho
     rows = _rows(model, head)
     if rows and defaults.suppression is None:
         defaults = replace(defaults, max_detections=rows)
-    elif rows and head.field("class"):
+    elif rows and head.field("class") and head.selection:
         defaults = replace(defaults, max_detections=min(rows, defaults.max_detections))
     if rows and head.field("class") and head.selection and (choices.max_detections or 0) > rows:
         raise refusal(
