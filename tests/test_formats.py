@@ -6,13 +6,17 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import trtsurgeon
 from tests.support import cases, host
+from tests.support.families import NAMES
+from tests.support.frames import photos
 from tests.support.graphs import ROOT, run
 from trtsurgeon import ops
 from trtsurgeon.engine.note import EngineNote
+from trtsurgeon.pipeline import Pipeline
 
 STORED = ROOT / "tests" / "stored" / "v1"
 FIELDS = json.loads((STORED / "fields.json").read_text())
@@ -68,6 +72,24 @@ def test_rewritten_models_and_the_state_file(name):
     assert trtsurgeon.build(runtime="rtx").plugins
     trtsurgeon.restore("model.surgeon.onnx", "plain.onnx")
     assert run("plain.onnx", {"images": np.ones((1, 3, 128, 128), np.float32)})
+
+
+def test_an_end_to_end_model():
+    shutil.copytree(STORED / "end_to_end", ".", dirs_exist_ok=True)
+    assert trtsurgeon.compare("model.onnx", "model.surgeon.onnx", images=photos()).verdict == "pass"
+    steps = trtsurgeon.inspect("model.surgeon.onnx").pipeline
+    assert steps["Frames"] == "uint8 BGR; letterbox to 64x96, RGB, 0 to 1"
+    assert steps["Classes"] == ", ".join(NAMES)
+
+
+def test_the_settings_of_an_added_nms():
+    stored = onnx.load(STORED / "added_nms" / "model.surgeon.onnx")
+    pipeline = Pipeline.read({entry.key: entry.value for entry in stored.metadata_props})
+    node = {a.name: onnx.helper.get_attribute_value(a) for a in stored.graph.node[-1].attribute}
+    assert pipeline.preparation is None
+    assert pipeline.head.field("score").start == node["first_score"]
+    assert pipeline.selection.max_detections == node["max_output"]
+    assert pipeline.selection.best_class == node["best_class"]
 
 
 def test_the_note_in_an_engine():

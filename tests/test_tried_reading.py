@@ -408,3 +408,16 @@ def test_a_model_that_onnxruntime_cannot_run_is_read_from_its_graph(caplog):
     metadata = {entry.key: entry.value for entry in onnx.load(result.output).metadata_props}
     assert Pipeline.read(metadata).head.class_names == tuple(NAMES)
     assert "was not tried" in caplog.text
+
+
+def test_one_class_that_was_cut_from_many_stays_in_the_score():
+    model = one_sigmoid([4, 2, 2], [-3, 0, 0])
+    model = after(model, "float[1,n,6] Y", "Y = Gather<axis=2>(RAW, at)", at=[0, 1, 2, 3, 4, 6])
+    assert "objectness" in trtsurgeon.replace(save(model), end_to_end=True, **LETTERBOX).head
+
+
+@pytest.mark.parametrize("flags", [{"add_nms": True}, {"end_to_end": True}])
+def test_an_nms_by_the_rows_own_classes_builds(flags):
+    trtsurgeon.replace(save(best_class(ultralytics())), **flags)
+    shapes = "frames:1x9x9x3" if "end_to_end" in flags else None
+    assert "SurgeonDetectionNms" in trtsurgeon.build(fp16=True, runtime="rtx", opt_shapes=shapes).plugins  # fmt: skip

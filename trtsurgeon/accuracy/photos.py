@@ -13,6 +13,7 @@ from trtsurgeon.graph import Array, Model, Tensors
 from trtsurgeon.heads.choices import Choices
 from trtsurgeon.heads.network_inputs import settle_inputs
 from trtsurgeon.heads.planning import plan_preparation
+from trtsurgeon.inputs.generate import trial_picture
 from trtsurgeon.inputs.image_files import find_images, read_image
 from trtsurgeon.pipeline.preparation import prepare
 from trtsurgeon.progress import log
@@ -32,7 +33,7 @@ class Photos:
         self.notes = [
             f"The folders inside {folder}, such as {name}, were not read." for name in inner[:1]
         ]
-        self.preparation = plan_preparation(model, choices)
+        self.preparation = plan_preparation(model, choices, trial_picture())
         inputs = settle_inputs(model, choices.size)
         self._batch, self._fixed = inputs.batch, inputs.fixed
 

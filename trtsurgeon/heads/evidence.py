@@ -34,11 +34,15 @@ class Evidence:
     def has_probabilities(self, head: Head) -> bool:
         return self._tracer.is_probability(self.origin(head, "score"))
 
-    def is_coupled(self, head: Head) -> bool:
-        """Whether one layer gives both the objectness and the classes."""
-        if head.field("objectness") is None:
+    def has_lone_class(self, head: Head) -> bool:
+        """Whether one layer gives an objectness and a single class, maybe after a box."""
+        objectness, score = (self._logits(self.origin(head, r)) for r in ("objectness", "score"))
+        if not score or {s.value for s in objectness} != {s.value for s in score}:
             return False
-        return self.origin(head, "objectness").values == self.origin(head, "score").values
+        return any(
+            all(self._places(source, last + 1) == {last} for source in score)
+            for last in (1, _BEFORE_CLASSES)
+        )
 
     def counted_classes(self, head: Head) -> int | None:
         """How many the rows' class column chooses among, where it numbers them from 0."""
@@ -100,7 +104,10 @@ class Evidence:
 
     def _chosen_names(self, head: Head, scores: Field, names: tuple[str, ...]) -> tuple[str, ...]:
         """Where the score columns are taken from a layer with one column for each name."""
-        first, chosen = _BEFORE_CLASSES * self.is_coupled(head), []
+        is_one_layer = head.field("objectness") is not None and (
+            self.origin(head, "objectness").values == self.origin(head, "score").values
+        )
+        first, chosen = _BEFORE_CLASSES * is_one_layer, []
         for column in range(scores.width):
             sources = self.origin(head, "score", column).terms
             places = {p for source in sources for p in self._places(source, first + len(names))}
@@ -108,6 +115,11 @@ class Evidence:
                 return ()
             chosen.append(names[places.pop() - first])
         return tuple(chosen)
+
+    def _logits(self, origin: Origin) -> list[Source]:
+        sigmoids = ((value.made_by("Sigmoid"), pick) for value, pick in origin.terms)
+        traced = (self._tracer.trace(node.inputs[0], pick) for node, pick in sigmoids if node)
+        return [source for each in traced for source in each.terms]
 
     def _places(self, source: Source, width: int) -> set[int]:
         """Its columns in a tensor of that width, or -1 if it comes from none."""

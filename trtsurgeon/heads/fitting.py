@@ -107,7 +107,7 @@ def _has_untrained_class(head: Head, trial: Trial, evidence: Evidence, is_yolov5
     """With one class, YOLOv5 and YOLOv7 have no class loss.
 
     YOLOv5's column stays near 1, and is multiplied in. YOLOv7's stays anywhere, and is ignored.
-    YOLOX trains its own, in another layer than the objectness.
+    YOLOX trains its own in another layer, and one class that was cut from many is trained too.
     """
     if head.field("objectness") is None or (scores := trial.columns(head, "score")).shape[1] > 1:
         return False
@@ -117,7 +117,7 @@ def _has_untrained_class(head: Head, trial: Trial, evidence: Evidence, is_yolov5
         return False
     low, high = np.percentile(scores, [1, 99])
     is_constant = low > _UNTRAINED and high - low < 0.1
-    return bool(is_constant or (evidence.is_coupled(head) and not is_near_one))
+    return bool(is_constant or (evidence.has_lone_class(head) and not is_near_one))
 
 
 def _check_classes(head: Head, trial: Trial, choices: Choices) -> None:

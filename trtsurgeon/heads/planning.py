@@ -18,7 +18,7 @@ from trtsurgeon.heads.correcting import (
 )
 from trtsurgeon.heads.evidence import Evidence
 from trtsurgeon.heads.fitting import boxes_are_normalized, fit_head, keypoints_are_normalized
-from trtsurgeon.heads.libraries import library_of
+from trtsurgeon.heads.libraries import Library, library_of
 from trtsurgeon.heads.metadata import Declared
 from trtsurgeon.heads.network_inputs import (
     TARGET_SIZES,
@@ -39,10 +39,12 @@ from trtsurgeon.heads.selecting import (
     needs_nms,
     with_class_count,
 )
-from trtsurgeon.heads.trial import run_trial
+from trtsurgeon.heads.trial import Trial, run_trial
 from trtsurgeon.ops.cpu import cpu_runner
 from trtsurgeon.pipeline import FramePipeline, Head, Preparation
 from trtsurgeon.pipeline.steps import END_TO_END_KEY
+
+_SCALING = ("pixel_max", "mean", "std")
 
 
 def plan(model: Model, choices: Choices, picture: Array, validation: bool = False) -> FramePipeline:
@@ -58,13 +60,9 @@ def plan(model: Model, choices: Choices, picture: Array, validation: bool = Fals
         check_outputs(model, head, choices)
     if choices.packed_masks and not head.prototypes:
         raise refusal(head, "It has no masks.", "Leave out --packed-masks.")
-    preparation = _preparation(model, [head], inputs, choices)
-    trial, evidence = run_trial(model, inputs, preparation, picture), Evidence(model)
-    is_scaled_by_hand = bool(choices.given_of(("pixel_max", "mean", "std")))
-    if trial and trial.contrast is not None:
-        check_contrast(trial.contrast, preparation, is_scaled_by_hand)
+    preparation, trial = _tried_preparation(model, [head], inputs, choices, picture)
 
-    library = library_of(head, declared)
+    library, evidence = library_of(head, declared), Evidence(model)
     head = fit_head(head, trial, evidence, choices, library.name == "YOLOv5")
     if head.field("class") and needs_nms(model, head, trial, choices):
         library = library_of(replace(head, selection=None), declared)
@@ -72,17 +70,7 @@ def plan(model: Model, choices: Choices, picture: Array, validation: bool = Fals
     selection = choose_selection(model, head, defaults, choices)
     if not validation:
         selection = above_own_threshold(head, selection, evidence, choices)
-    in_shares = choices.box_units == "shares"
-    if choices.box_units is None:
-        in_shares = boxes_are_normalized(
-            head, trial, preparation, library.in_shares, is_trusted=is_scaled_by_hand
-        )
-        if not in_shares and stem_of(model, preparation).resizes:
-            raise refusal(
-                head,
-                "The graph resizes its image, so its boxes may be in the pixels of another size.",
-                "Export it without that. If it scales the boxes back, add --box-units pixels.",
-            )
+    in_shares = _in_shares(model, head, trial, preparation, library, choices)
     points = keypoints_are_normalized(head, trial)
     return FramePipeline(
         library.name,
@@ -97,19 +85,44 @@ def plan(model: Model, choices: Choices, picture: Array, validation: bool = Fals
     )
 
 
-def plan_preparation(model: Model, choices: Choices) -> Preparation:
+def plan_preparation(model: Model, choices: Choices, picture: Array) -> Preparation:
     """For a model with any head, or none."""
     inputs = settle_inputs(model, choices.size)
-    return _preparation(model, read_heads(model), inputs, choices)
+    return _tried_preparation(model, read_heads(model), inputs, choices, picture)[0]
 
 
-def _preparation(
-    model: Model, heads: Sequence[Head], inputs: NetworkInputs, choices: Choices
-) -> Preparation:
+def _tried_preparation(
+    model: Model, heads: Sequence[Head], inputs: NetworkInputs, choices: Choices, picture: Array
+) -> tuple[Preparation, Trial | None]:
     defaults = library_preparation(model, heads, inputs.blank)
     preparation = choose_preparation(inputs.blank, defaults, choices)
     check_scaled_once(model, preparation)
-    return preparation
+    trial = run_trial(model, inputs, preparation, picture)
+    if trial and trial.contrast is not None:
+        check_contrast(trial.contrast, preparation, bool(choices.given_of(_SCALING)))
+    return preparation, trial
+
+
+def _in_shares(
+    model: Model,
+    head: Head,
+    trial: Trial | None,
+    preparation: Preparation,
+    library: Library,
+    choices: Choices,
+) -> bool:
+    if choices.box_units:
+        return choices.box_units == "shares"
+    # Pixels that the user has scaled wrongly can throw the boxes anywhere.
+    is_trusted = bool(choices.given_of(_SCALING))
+    in_shares = boxes_are_normalized(head, trial, preparation, library.in_shares, is_trusted)
+    if not in_shares and stem_of(model, preparation).resizes:
+        raise refusal(
+            head,
+            "The graph resizes its image, so its boxes may be in the pixels of another size.",
+            "Export it without that. If it scales the boxes back, add --box-units pixels.",
+        )
+    return in_shares
 
 
 def _read_head(model: Model, inputs: NetworkInputs, choices: Choices) -> Head:

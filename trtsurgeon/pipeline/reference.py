@@ -92,19 +92,14 @@ def candidates(outputs: Mapping[str, Array], pipeline: Pipeline, image: int = 0)
     )
 
 
-def select(
-    rows: Candidates,
-    pipeline: Pipeline,
-    placement: Placement | None = None,
-    ranks: Array | None = None,
-) -> Picks:
-    """Best first. `ranks` stand in for the scores where they are set against each other."""
-    selection, ranks = pipeline.selection, rows.scores if ranks is None else ranks
-    passes = rows.scores > np.float32(selection.score_threshold)
+def select(rows: Candidates, pipeline: Pipeline, placement: Placement | None = None) -> Picks:
+    """Best first."""
+    selection, scores = pipeline.selection, rows.scores
+    passes = scores > np.float32(selection.score_threshold)
     if selection.best_class:
-        passes &= np.arange(ranks.shape[1]) == np.where(passes, ranks, -np.inf).argmax(1)[:, None]
+        passes &= np.arange(scores.shape[1]) == np.where(passes, scores, -np.inf).argmax(1)[:, None]
     picks = Picks(*np.nonzero(passes))
-    picks = picks.at(np.argsort(-ranks[picks], kind="stable"))
+    picks = picks.at(np.argsort(-scores[picks], kind="stable"))
     if selection.suppression is None:
         return picks.at(slice(selection.max_detections))
     boxes, overlap = nms_geometry(rows.boxes[picks.anchors], pipeline, placement)
