@@ -1,5 +1,6 @@
 """The pass that makes chains. Each plan runs as its definition, against the model in onnxruntime."""
 
+import copy
 from collections import Counter
 
 import numpy as np
@@ -7,11 +8,15 @@ import onnx
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from onnxruntime.transformers.float16 import convert_float_to_float16
 
-from tests.support.graphs import run
+import trtsurgeon
+from tests.support.graphs import run, save
 from tests.support.lowering import lowered
 from tests.support.random_networks import ACTIVATIONS, BLOCKS, FAR, Map, Network, random_network
+from tests.support.yolo_maps import yolo_maps
 from trtsurgeon import ops
+from trtsurgeon.compare.candidates import onnx_candidate
 from trtsurgeon.lowering.profiles import Profile
 from trtsurgeon.ops.chain import steps
 from trtsurgeon.ops.cpu import cpu_runner
@@ -22,8 +27,7 @@ SEEDS = st.integers(0, 10**6)
 
 
 def chained(model, target="rtx", **options):
-    copy = onnx.ModelProto.FromString(model.SerializeToString())
-    return lowered(copy, target, fp16=True, plan="chain", **options)
+    return lowered(copy.deepcopy(model), target, fp16=True, plan="chain", **options)
 
 
 def plans(job):
@@ -206,6 +210,38 @@ def test_one_phase_of_an_open_size_stays_a_slice():
     x = net.same("Slice", net.conv(net.input, 8), [0, 0], [FAR, FAR], [2, 3], [2, 2])
     model = net.model(net.conv(x))
     check(model, chained(model, profiles=OPEN), (1, 3, 17, 19))
+
+
+@pytest.mark.parametrize("blocked", [[], ["Resize", "MaxPool", "GlobalAveragePool"]])
+def test_a_model_that_was_converted_to_half(blocked):
+    net = Network(1)
+    x = net.excitation(net.spp(net.upsample(net.attention(silu(net, net.input, 8, 3, 2)))))
+    model = net.model(net.conv(x), shape=FIXED)
+    half = convert_float_to_float16(copy.deepcopy(model), keep_io_types=True, op_block_list=blocked)
+    job = chained(half)
+    assert others(job) == []
+    check(model, job)
+
+
+@pytest.mark.parametrize("target", ["8.6", "rtx"])
+def test_frames_go_straight_to_the_chain_and_its_maps_to_the_nms(target):
+    path = trtsurgeon.replace(save(yolo_maps()), end_to_end=True).output
+    profiles = {"frames": Profile((1, 1, 1, 3), (1, 90, 70, 3), (1, 200, 200, 3))}
+    job = chained(onnx.load(path), target, profiles=profiles)
+    (frames,) = job.model.graph.inputs
+    (chain,) = frames.consumers
+    assert (frames.dtype, job.byte_inputs, chain.op) == (np.int8, ["frames"], "SurgeonChain")
+    readers = {node.op for value in chain.outputs[1:] for node in value.consumers}
+    assert readers == {"SurgeonHalfPyramidNms"}
+
+    pixels = np.random.default_rng(0).integers(0, 256, (1, 90, 70, 3), np.uint8)
+    with cpu_runner(job.model, "the plan") as run_plan, onnx_candidate(path) as original:
+        found, expected = (
+            run_plan({"frames": pixels.view(np.int8)}),
+            original.run({"frames": pixels}),
+        )
+    assert expected["scores"].max() > 0
+    np.testing.assert_allclose(found["scores"][0, :3], expected["scores"][0, :3], atol=0.005)
 
 
 def test_the_plan_tensorrt_makes_no_chain():

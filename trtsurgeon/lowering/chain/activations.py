@@ -53,7 +53,7 @@ def _clip(x: Array, low: float | None = None, high: float | None = None, **bound
 # Each takes a node's inputs and attributes.
 _NODES: Mapping[str, Callable[..., Array]] = {
     **{"Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Div": np.divide, "Pow": np.power},
-    **{"Neg": np.negative, "Exp": np.exp, "Log": np.log, "Sqrt": np.sqrt, "Tanh": np.tanh},
+    **{"Neg": np.negative, "Exp": np.exp, "Log": np.log, "Tanh": np.tanh},
     **{"Sigmoid": _sigmoid, "Mish": _mish, "Gelu": _gelu, "Erf": _erf, "Clip": _clip},
     **{"HardSigmoid": _hard_sigmoid, "LeakyRelu": _leaky_relu, "PRelu": _leaky_relu},
     ops.LeakyRelu.kind(): _leaky_relu,
@@ -89,22 +89,8 @@ def _is_pointwise(node: Node, facts: Facts) -> bool:
     return node.kind in _NODES and is_float and not facts.is_kept(node)
 
 
-def _number(value: Value, facts: Facts) -> float | None:
-    """What fills a constant. The definition of Gelu leaves a square root to be taken."""
-    node = value.producer
-    if value.stored is not None or value.constant is not None:
-        content = (
-            facts.content(value) if (value.size or 0) == max(value.static_shape or (1,)) else None
-        )
-        is_uniform = content is not None and content.size and (content == content.flat[0]).all()
-        return float(content.flat[0]) if content is not None and is_uniform else None
-    if node is None or value.size != 1 or not node.is_op("Sqrt", "Cast"):
-        return None
-    return None if _number(node.inputs[0], facts) is None else float(_run(node, facts, {}))
-
-
 def _run(node: Node, facts: Facts, values: Mapping[Value, Array]) -> Array:
-    operands = [values[v] if v in values else _number(v, facts) if v else None for v in node.inputs]
+    operands = [values[v] if v in values else facts.number(v) if v else None for v in node.inputs]
     return _NODES[node.kind](*operands, **node.attrs)
 
 
@@ -120,7 +106,7 @@ def _stretches(
             return
         nodes.append(node)
         open_values.remove(latest)
-        open_values.update(v for v in node.inputs if v and _number(v, facts) is None)
+        open_values.update(v for v in node.inputs if v and facts.number(v) is None)
         if len(open_values) == 1:
             (source,) = open_values
             if all(trial.shapes.get(source) == trial.shapes[result] for trial in facts.trials):

@@ -80,13 +80,13 @@ class _Reader:
 
     def _unscaled(self, value: Value) -> Value:
         while node := value.made_by("Mul", "Div"):
-            first, second = (self.facts.content(v) if v.size == 1 else None for v in node.inputs)
-            if second is not None and second.item():
+            first, second = map(self.facts.number, node.inputs)
+            if second:
                 value = node.inputs[0]
-                self.scale *= second.item() if node.is_op("Mul") else 1 / second.item()
-            elif first is not None and node.is_op("Mul"):
+                self.scale *= second if node.is_op("Mul") else 1 / second
+            elif first and node.is_op("Mul"):
                 value = node.inputs[1]
-                self.scale *= first.item()
+                self.scale *= first
             else:
                 break
         return value

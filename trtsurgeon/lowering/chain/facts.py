@@ -12,6 +12,7 @@ from trtsurgeon.graph.quantization import has_int8, in_int8_region
 from trtsurgeon.lowering.chain.layers import Channels, Map, maps_of
 from trtsurgeon.lowering.chain.tracing import Places, ancestors, sample_pixels
 from trtsurgeon.lowering.chain.trials import Trial, run_trials
+from trtsurgeon.lowering.half_region import is_expected_value
 from trtsurgeon.lowering.job import Job
 from trtsurgeon.lowering.precision import is_named
 from trtsurgeon.ops.chain.steps import MOST_CHANNELS, Pair
@@ -51,7 +52,7 @@ class Facts:
 
     def is_kept(self, node: Node) -> bool:
         is_int8 = self._is_quantized and in_int8_region(node)
-        return is_int8 or is_named(node, self._job.settings.keep_fp32)
+        return is_int8 or is_expected_value(node) or is_named(node, self._job.settings.keep_fp32)
 
     def content(self, value: Value) -> Array | None:
         """A constant as it was before it was rounded to half."""
@@ -60,6 +61,17 @@ class Facts:
                 break
             value = cast.inputs[0]
         return self._job.model.content(self._job.unrounded.get(value, value))
+
+    def number(self, value: Value) -> float | None:
+        """What fills a constant. Exporters leave square roots to be taken, which analysis skips."""
+        if node := value.made_by("Sqrt", "Cast") if value.constant is None else None:
+            operand = self.number(node.inputs[0]) if value.is_float else None
+            return operand if operand is None or node.is_op("Cast") else float(np.sqrt(operand))
+        is_vector = value.size == max(value.static_shape or (1,))  # so that no weights are read
+        content = self.content(value) if is_vector else None
+        if content is None or not content.size or (content != content.flat[0]).any():
+            return None
+        return float(content.flat[0])
 
     def weights(self, value: Value) -> Array:
         if (content := self.content(value)) is None:
@@ -84,8 +96,9 @@ class Facts:
         return [Size(shape[0], *(shape[2:] or (1, 1))) for shape in shapes]
 
     def fixed_size(self, value: Value) -> Pair | None:
-        sizes = {(size.height, size.width) for size in self.sizes(value)}
-        return sizes.pop() if len(sizes) == 1 else None
+        """Trials would not tell: a model may resize all their inputs to one size."""
+        height, width = (None, None, *(value.shape or ()))[-2:]
+        return (height, width) if isinstance(height, int) and isinstance(width, int) else None
 
     def define(self, value: Value, channels: Channels) -> None:
         """Layers compute this tensor."""

@@ -33,6 +33,8 @@ from trtsurgeon.lowering.job import Job
 from trtsurgeon.ops.base import HALF_MAX
 from trtsurgeon.ops.chain.steps import Operation, Reduction, Window
 
+_POOLS = ("MaxPool", "AveragePool", ops.MaxPool.kind())
+_RESIZES = ("Resize", "Upsample")
 _GLOBAL = {
     "GlobalAveragePool": Reduction.MEAN,
     "GlobalMaxPool": Reduction.MAX,
@@ -152,25 +154,26 @@ def _read_pair(node: Node, facts: Facts) -> Reading:
 
 
 def _read_global_pool(node: Node, facts: Facts) -> Reading:
-    source = half_before_cast(node.inputs[0]) or node.inputs[0]
-    require(source.dtype == np.float16 and source.rank == 4 and not facts.is_kept(node))
+    require(node.inputs[0].rank == 4)
     if node.op.startswith("Reduce"):
         require({axis % 4 for axis in node.integers("axes", 1) or ()} == {2, 3})
-    return GlobalPool(_GLOBAL[node.op]), [facts.channels(source)]
+    return GlobalPool(_GLOBAL[node.op]), [facts.channels(node.inputs[0])]
 
 
-def _read_rounded_pool(node: Node, facts: Facts) -> Reading:
-    """The precision pass leaves a ReduceMean in FP32 between two casts, and so does the chain."""
+def _read_between_casts(node: Node, facts: Facts) -> Reading:
+    """A pool or a resize in FP32 between half maps, which is how the chain computes any.
+
+    The precision pass leaves a ReduceMean so, and converters of whole models a Resize.
+    """
     value = node.inputs[0]
     while reshape := value.made_by(*RESHAPES):
         value = reshape.inputs[0]
-    pool = value.made_by(*_GLOBAL)
-    if pool is None:
+    inner = value.made_by(*_GLOBAL, *_RESIZES, *_POOLS)
+    if inner is None or facts.is_kept(inner) or not half_before_cast(inner.inputs[0]):
         raise Unfit
-    require(
-        facts.count(node.output) == facts.count(value) and facts.fixed_size(node.output) == (1, 1)
-    )
-    return _read_global_pool(pool, facts)
+    require(facts.count(value) == facts.count(node.output))
+    require(facts.sizes(value) == facts.sizes(node.output))
+    return _READERS[inner.kind](inner, facts)
 
 
 def _read_dense(node: Node, facts: Facts) -> Reading:
@@ -191,9 +194,9 @@ _READERS: Mapping[str, Callable[[Node, Facts], Reading]] = {
     "Conv": windows.read_conv,
     "ConvTranspose": windows.read_conv_transpose,
     "BatchNormalization": _read_norm,
-    "Cast": _read_rounded_pool,
-    **dict.fromkeys(("MaxPool", "AveragePool", ops.MaxPool.kind()), windows.read_pool),
-    **dict.fromkeys(("Resize", "Upsample"), windows.read_resize),
+    "Cast": _read_between_casts,
+    **dict.fromkeys(_POOLS, windows.read_pool),
+    **dict.fromkeys(_RESIZES, windows.read_resize),
     **dict.fromkeys(("Add", "Sum", "Sub", "Mul", "Div"), _read_arithmetic),
     **dict.fromkeys(("Gemm", "MatMul"), _read_dense),
     **dict.fromkeys(_GLOBAL, _read_global_pool),
