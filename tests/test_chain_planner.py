@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
 import trtsurgeon
+from tests.support.families import frame
 from tests.support.graphs import run, save
 from tests.support.lowering import lowered
 from tests.support.random_networks import ACTIVATIONS, BLOCKS, FAR, Map, Network, random_network
@@ -20,6 +21,7 @@ from trtsurgeon.compare.candidates import onnx_candidate
 from trtsurgeon.lowering.profiles import Profile
 from trtsurgeon.ops.chain import steps
 from trtsurgeon.ops.cpu import cpu_runner
+from trtsurgeon.pipeline.results import SCORES
 
 FIXED = (2, 3, 32, 48)
 OPEN = {"x": Profile((1, 3, 16, 16), (2, 3, 32, 32), (3, 3, 64, 64))}
@@ -234,14 +236,14 @@ def test_frames_go_straight_to_the_chain_and_its_maps_to_the_nms(target):
     readers = {node.op for value in chain.outputs[1:] for node in value.consumers}
     assert readers == {"SurgeonHalfPyramidNms"}
 
-    pixels = np.random.default_rng(0).integers(0, 256, (1, 90, 70, 3), np.uint8)
+    pixels = frame(90, 70)[None]
     with cpu_runner(job.model, "the plan") as run_plan, onnx_candidate(path) as original:
         found, expected = (
             run_plan({"frames": pixels.view(np.int8)}),
             original.run({"frames": pixels}),
         )
-    assert expected["scores"].max() > 0
-    np.testing.assert_allclose(found["scores"][0, :3], expected["scores"][0, :3], atol=0.005)
+    assert expected[SCORES].max() > 0
+    np.testing.assert_allclose(found[SCORES][0, :3], expected[SCORES][0, :3], atol=0.005)
 
 
 def test_the_plan_tensorrt_makes_no_chain():

@@ -40,10 +40,10 @@ def test_one_chain_gives_the_models_maps(name):
     assert all(node.output.dtype == np.float32 for node in left)  # a YOLO's sum over its bins
     assert sum(node.op == "SurgeonChain" for node in job.model.graph.nodes) == 1
 
-    def run(model, feed):
+    def run(model, feeds):
         plan = lowered(model, plan="chain", **settings).model
         with cpu_runner(plan, "the plan") as run_plan:
-            return run_plan(feed)
+            return list(map(run_plan, feeds))
 
     checked = BuildSettings(**settings), TARGETS["rtx"], job.chain_ends, run
     assert wrong_map(lambda: job_for(path).model, *checked) is None

@@ -1,18 +1,23 @@
 """Which plan `build` keeps. The GPU's part is played by stand-ins."""
 
+import importlib
+import json
 import logging
+from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 
 import trtsurgeon
 from tests.support.graphs import save
 from tests.support.lowering import TARGETS, job_for, lowered
-from tests.support.random_networks import random_network
+from tests.support.random_networks import Map, Network, random_network
+from trtsurgeon.cli import main
 from trtsurgeon.diagnose.chain_maps import wrong_map
-from trtsurgeon.engine import plans
+from trtsurgeon.engine import making, plans
 from trtsurgeon.engine.machine import Gpu
 from trtsurgeon.engine.plans import Memory, Steps, choose_plan, keep_fastest
 from trtsurgeon.errors import BadInput, MachineLacks
@@ -198,10 +203,85 @@ def test_a_chain_is_judged_by_its_maps(spoil, is_right):
     def fresh():
         return job_for(random_network(2, ["c2f"], 1, shape=SHAPE)).model
 
-    def run(model, feed):
+    def run(model, feeds):
         with cpu_runner(lowered(model, fp16=True, plan="chain").model, "the plan") as run_plan:
-            return {name: spoil(maps) for name, maps in run_plan(feed).items()}
+            return [{name: spoil(maps) for name, maps in run_plan(f).items()} for f in feeds]
 
     ends = lowered(fresh(), fp16=True, plan="chain").chain_ends
     fault = wrong_map(fresh, BuildSettings(True, plan="chain"), TARGETS["rtx"], ends, run)
     assert fault is None if is_right else ends[0] in fault
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    """`build` itself, with engines that hold their plan's name, and fixed times and verdicts."""
+    command = importlib.import_module("trtsurgeon.commands.build")
+    state = SimpleNamespace(verdict="pass", maps=None, times={"chain": 200.0, "tensorrt": 500.0})
+
+    def call(function, request=None):
+        if request is None:
+            return "10.3.0"
+        request.engine.write_text(request.settings.plan)
+        return []
+
+    def bench(engine, **_):
+        return SimpleNamespace(timing=SimpleNamespace(median_us=state.times[engine.read_text()]))
+
+    with_gpu(monkeypatch, (8, 6))
+    for module in (command, making):
+        process = nullcontext(SimpleNamespace(call=call))
+        monkeypatch.setattr(module, "TensorRtProcess", lambda runtime, process=process: process)
+    monkeypatch.setattr(command, "pick_runtime", lambda wanted: "tensorrt")
+    monkeypatch.setattr(command, "bench", bench)
+    monkeypatch.setattr(command, "compare", lambda *_, **__: SimpleNamespace(verdict=state.verdict))
+    monkeypatch.setattr(command, "wrong_map", lambda *_: state.maps)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(Path("cache").absolute()))
+    return state
+
+
+def build(*words):
+    result = CliRunner().invoke(main, ["build", "model.onnx", *words], catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result.stdout
+
+
+def test_build_reports_its_plan_and_remembers_it(gpu):
+    model = random_network(0, ["residual"], 1, shape=SHAPE)
+    save(model)
+    convolutions = sum(node.op == "Conv" for node in job_for(model).model.graph.nodes)
+    assert "chain 200 us, tensorrt 500 us" in build("--fp16")
+    found = json.loads(build("--fp16", "--json"))
+    assert (found["plan"], found["plan_remembered"], found["plan_times"]) == ("chain", True, [])
+    assert found["convolutions"] == found["chained_convolutions"] == convolutions
+    assert not json.loads(build("--fp16", "--json", "--no-timing-cache"))["plan_remembered"]
+    for words in (["--fp16", "--plan", "tensorrt"], []):
+        found = json.loads(build(*words, "--json"))
+        assert (found["plan"], found["chained_convolutions"]) == (ENGINE.read_text(), 0)
+
+
+@pytest.mark.parametrize(
+    ("verdict", "maps", "kept"),
+    [("differ", None, "tensorrt"), ("inconclusive", "Wrong.", "tensorrt"), ("inconclusive", None, "chain")],
+)  # fmt: skip
+def test_the_maps_decide_only_where_compare_cannot(gpu, verdict, maps, kept):
+    save(random_network(0, ["residual"], 1, shape=SHAPE))
+    gpu.verdict, gpu.maps = verdict, maps
+    assert ("chain was not kept" in build("--fp16")) == (kept != "chain")
+    assert ENGINE.read_text() == kept
+
+
+@pytest.mark.parametrize(("int8_us", "remark"), [(500, "FP16 is faster"), (100, "INT8 is faster")])
+def test_int8_is_timed_against_fp16(gpu, int8_us, remark):
+    net = Network(0)
+    filters = np.round(40 * net.weights(8, 3, 3, 3)).astype(np.int8)
+    step = 0.05, np.int8(0)
+    x = net.op("DequantizeLinear", net.op("QuantizeLinear", net.input, *step), *step)
+    save(
+        net.model(
+            Map(net.op("Conv", x, net.op("DequantizeLinear", filters, *step)), 8), shape=SHAPE
+        )
+    )
+    gpu.times["tensorrt"] = int8_us
+    assert remark in build()
+    assert ENGINE.read_text() == "tensorrt"
+    assert "INT8 was not timed" in build("--plan", "tensorrt")

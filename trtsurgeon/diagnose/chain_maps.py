@@ -26,7 +26,7 @@ from trtsurgeon.state import Snapshot
 _SHARE_OF_SPREAD = 0.1  # half moves a trained network's maps by about a hundredth of their spread
 _SHARE_OF_SIZE = 2.0**-9  # for a map that is all bias, and has next to no spread
 
-Run = Callable[[Model, Tensors], Tensors]
+Run = Callable[[Model, Sequence[Tensors]], list[Tensors]]
 
 
 def wrong_map(
@@ -45,13 +45,20 @@ def wrong_map(
         return "None of its maps is a tensor of the model."
     ops.expand(ops.plugin_nodes(reference))
     feed = generate_inputs(reference, {name: p.opt for name, p in settings.profiles.items()}, 0)
+    # To a model that takes pixels up to 255, the first is black, and its maps are mostly rounding.
+    feeds = [feed, {name: _as_bytes(array) for name, array in feed.items()}]
     with cpu_runner(reference, "the model") as run_reference:
-        expected = run_reference(feed)
-    found = run(candidate, feed)
-    wrong = (node for name, node in names.items() if not _is_close(expected[name], found[name]))
-    return next(
-        (f"The result of node '{node}' differs from onnxruntime's." for node in wrong), None
-    )
+        wrong = [
+            [node for name, node in names.items() if not _is_close(expected[name], found[name])]
+            for expected, found in zip(
+                map(run_reference, feeds), run(candidate, feeds), strict=True
+            )
+        ]
+    return f"The result of node '{wrong[0][0]}' differs from onnxruntime's." if all(wrong) else None
+
+
+def _as_bytes(array: Array) -> Array:
+    return array * 255 if array.ndim == 4 and array.dtype.kind == "f" else array
 
 
 def _cut_at(ends: Sequence[str], model: Model, settings: BuildSettings, target: Target) -> Model:
@@ -74,7 +81,7 @@ def _is_close(expected: Array, found: Array) -> bool:
 def on_the_gpu(source: Snapshot, settings: BuildSettings, runtime: str) -> Run:
     """The model is mostly chains, so its engine builds in seconds."""
 
-    def run(model: Model, feed: Tensors) -> Tensors:
+    def run(model: Model, feeds: Sequence[Tensors]) -> list[Tensors]:
         nodes = model.graph.nodes  # a pattern may name only nodes past the cut
         kept = tuple(p for p in settings.keep_fp32 if any(is_named(node, [p]) for node in nodes))
         plain = replace(settings, embed_plugins=False, keep_fp32=kept)
@@ -82,6 +89,6 @@ def on_the_gpu(source: Snapshot, settings: BuildSettings, runtime: str) -> Run:
             engine = Path(folder, "maps.engine")
             make_engine(model, source, plain, runtime, engine, timing_cache=False)
             with TensorRtProcess(runtime) as process:
-                return process.call(run_engine, EngineFile(engine), feed)
+                return [process.call(run_engine, EngineFile(engine), feed) for feed in feeds]
 
     return run
