@@ -229,4 +229,4 @@ def _inspect_engine(path: Path, runtime: str | None, trusted: bool) -> InspectRe
 
 def _engine_tensor(tensor: EngineTensor) -> Tensor:
     shape = tuple(length if length >= 0 else None for length in tensor.shape)
-    return Tensor(tensor.name, tensor.dtype, shape, tensor.profile)
+    return Tensor(tensor.name, tensor.declared or tensor.dtype, shape, tensor.profile)
