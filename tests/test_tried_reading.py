@@ -72,6 +72,23 @@ def best_class_apart(model):
     return after(model, "float[1,n,4] B, float[1,n,1] S, float[1,n,1] C", body, **PARTS)
 
 
+def best_class_by_top_k(model):
+    body = f"""{ROWS} best, which = TopK<axis=2>(scores, one) label = Cast<to=1>(which)
+        Y = Concat<axis=2>(low, high, label, best)"""
+    return after(model, "float[1,n,6] Y", body, **PARTS, one=[1])
+
+
+def top_anchors(model):
+    body = f"""{ROWS} {BEST} top, order = TopK<axis=1>(best, k) at = Tile(order, wide)
+        Y = GatherElements<axis=1>(rows, at)"""
+    return after(model, "float[1,96,7] Y", body, **PARTS, k=[96], wide=[1, 1, 7])
+
+
+def scaled_by_a_layer(model):
+    swap = np.eye(3)[::-1, :, None, None] / 255
+    return before(model, [1, 3, *sides(model)], "IMAGE = Conv(X, w)", w=swap)
+
+
 def top_rows(model):
     body = f"""{ROWS} {BEST} all = Concat<axis=2>(low, high, best, label)
         top, order = TopK<axis=1>(best, k) at = Tile(order, wide) Y = GatherElements<axis=1>(all, at)"""
@@ -124,6 +141,9 @@ EDITS = {
     "best class, said to be final": lambda m: with_metadata(best_class(m), end2end=True),
     "best class, two names": lambda m: with_metadata(best_class(m), names=["a", "b"]),
     "best class apart": best_class_apart,
+    "best class by TopK": best_class_by_top_k,
+    "top anchors": top_anchors,
+    "scaled by a layer": scaled_by_a_layer,
     "normalized": normalized,
     "normalized best class": lambda m: best_class(normalized(m)),
     "transposed": transposed,
@@ -161,6 +181,20 @@ def test_an_edit_changes_no_result(make, edit):
 def test_what_only_the_user_knows_is_asked_for(make, edit, message):
     flags = first_flags(refusal(edit(make()), message))
     assert_alike(detect(edit(make()), **flags), detect(make()))
+
+
+def test_a_head_that_shows_no_sign_of_itself_is_cured_flag_by_flag():
+    model, flags = with_metadata(as_logits(ultralytics()), keep=False), dict(AS_ULTRALYTICS)
+    for message in ("no sign of a head", "not from 0 to 1"):
+        flags |= first_flags(refusal(model, message, **flags))
+    assert_alike(detect(model, **flags), detect(ultralytics()))
+
+
+def test_columns_are_mask_coefficients_only_beside_prototypes():
+    model = with_metadata(ultralytics("obb"), task="segment")
+    flags = first_flags(refusal(model, "score:3,unknown .*left out"))
+    flags["head"] = flags["head"][0].replace("unknown", "angle")
+    assert EndToEnd(model, **flags).pipeline.is_rotated
 
 
 def test_pixels_are_not_scaled_twice_even_if_a_flag_says_so():

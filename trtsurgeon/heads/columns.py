@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from trtsurgeon.graph import Node, Value
-from trtsurgeon.heads.tracing import Origin, Tracer
+from trtsurgeon.heads.tracing import Origin, Tracer, is_best_class
 from trtsurgeon.pipeline import Role
 from trtsurgeon.pipeline.head import BoxFormat
 
@@ -105,8 +105,16 @@ def _is_ranked(column: Column, ranked: Origin, tracer: Tracer) -> bool:
     )
 
 
+def _is_best_class(origin: Origin) -> bool:
+    nodes = (value.made_by("ArgMax", "TopK") for value in origin.values)
+    is_chosen = all(node and (node.is_op("ArgMax") or is_best_class(node)) for node in nodes)
+    return bool(origin.terms) and origin.is_whole and is_chosen
+
+
 def _is_position(origin: Origin) -> bool:
     """A place among the candidates or the images. An NMS and a NonZero give the class second."""
+    if _is_best_class(origin):
+        return False
     if not origin.made_by("NonMaxSuppression", "TopK", "NonZero") or len(origin.terms) > 1:
         return False
     ((value, pick),) = origin.terms
@@ -137,7 +145,7 @@ def read_class_scores(columns: Sequence[Column], classes: int, is_anchor_free: b
     for previous, column in zip([*columns[:1], *columns], columns, strict=False):
         # A class may also be a constant, or come from a table.
         follows = having(columns, "score") == [previous] and not column.origin.terms
-        is_class = follows or column.origin.made_by("ArgMax")
+        is_class = follows or _is_best_class(column.origin)
         if is_class and column.role == "unknown" and not having(columns, "class"):
             column.role = "class"
     if not having(columns, "box"):

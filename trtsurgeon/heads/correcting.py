@@ -18,7 +18,8 @@ from trtsurgeon.pipeline import Head
 _KNOWN_ROLES = ("box", "angle", "objectness", "score", "class", "keypoint", "coefficient")
 _HEAD_CURE = (
     "If an output holds a decoded box and scores in each row, name its columns, as in --head {} "
-    "--box-format cxcywh. Otherwise export the model with its decoding."
+    "--box-format cxcywh. An objectness is written box,objectness,score:N. Otherwise export the "
+    "model with its decoding."
 )
 
 
@@ -40,8 +41,7 @@ def corrected_head(
         listed = ", ".join(f"'{name}' {shape}" for name, shape in shapes.items())
         seen = "; ".join(head.describe() for head in heads)
         problem = f"hold {len(heads)} heads, not one: {seen}" if heads else "show no sign of a head"
-        example = shlex.quote(f"{next(iter(shapes))}=box,score:CLASSES")
-        raise BadInput.of(f"The outputs {listed} {problem}.", _HEAD_CURE.format(example))
+        raise BadInput.of(f"The outputs {listed} {problem}.", _HEAD_CURE.format(_example(shapes)))
     head = heads[0]
     if choices.score_activation:
         activation: Any = None if choices.score_activation == "none" else choices.score_activation
@@ -50,9 +50,20 @@ def corrected_head(
     return head
 
 
+def _example(shapes: Mapping[str, list[int]]) -> str:
+    """The usual columns of outputs with these shapes, for the user to confirm or correct."""
+    widths = {name: min(shape[1:], default=1) for name, shape in shapes.items()}
+    (first, width), *others = sorted(widths.items(), key=lambda item: item[1] != 4)
+    if width == 4 and len(others) == 1:
+        ((second, classes),) = others
+        return " --head ".join(map(shlex.quote, [f"{first}=box", f"{second}=score:{classes}"]))
+    return shlex.quote(f"{first}=box,score:{width - 4 if width > 4 else 'CLASSES'}")
+
+
 def check_columns(head: Head, shapes: Mapping[str, list[int]], choices: Choices) -> None:
     roles: list[str] = [field.role for field in head.fields]
-    named = _HEAD_CURE.format(" --head ".join(map(shlex.quote, head.spelled())))
+    spelled = " --head ".join(map(shlex.quote, head.spelled()))
+    named = _HEAD_CURE.format(spelled if "box" in roles else _example(shapes))
     scores = head.field("score")
     if not head.per_image or head.count:
         problem = "Its rows are a list of any length, so the model has its own post-processing."

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from trtsurgeon.graph import Graph, Node, Shape, Value
-from trtsurgeon.heads.tracing import SELECTING, Tracer, feeds_a_layer
+from trtsurgeon.heads.tracing import SELECTING, Tracer, feeds_a_layer, is_best_class
 
 _LONGEST_SHORT_ROW = 8
 
@@ -110,4 +110,4 @@ def _selectors_behind(graph: Graph) -> dict[Value, frozenset[Node]]:
 def _selects(node: Node) -> bool:
     """D-FINE feeds a layer the highest chances of each box's sides, which chooses no rows."""
     is_statistic = node.is_op("TopK") and not node.outputs[1].consumers and feeds_a_layer(node)
-    return node.is_op(*SELECTING) and not is_statistic
+    return node.is_op(*SELECTING) and not is_statistic and not is_best_class(node)

@@ -15,7 +15,7 @@ from trtsurgeon.heads import columns as roles
 from trtsurgeon.heads.columns import LAYERS, Column, assign, having
 from trtsurgeon.heads.grouping import Selected, selected_groups
 from trtsurgeon.heads.metadata import Declared
-from trtsurgeon.heads.tracing import SELECTING, Tracer, feeds_a_layer
+from trtsurgeon.heads.tracing import SELECTING, Tracer, feeds_a_layer, is_best_class
 from trtsurgeon.pipeline import Field, Head
 from trtsurgeon.pipeline.head import fields_of
 
@@ -80,6 +80,8 @@ class _Reader:
         if selectors:
             if not self._read_declared(columns, is_final=True):
                 roles.read_detections(columns, selectors, self._tracer)
+            if nms is None and all(column.role == "unknown" for column in columns):
+                head = self._read_anchors(head, columns)  # the best anchors, with all their scores
         else:  # a decoder's queries, which an earlier TopK has put in order
             head = self._read_anchors(head, columns)
         head = self._finish(head, columns, nms)
@@ -113,6 +115,7 @@ class _Reader:
                 seen.add(node)
                 pending += (*node.reads(), *(v for body in node.bodies for v in body.outputs))
         found = [node for node in self._nodes[::-1] if node in seen and node.is_op(*SELECTING)]
+        found = [node for node in found if not is_best_class(node)]
         # Refined boxes lead back to the TopK of the queries without passing a layer.
         is_early = all(node.is_op("TopK") and feeds_a_layer(node) for node in found)
         return [] if is_early and self._has_attention else found
@@ -179,6 +182,9 @@ class _Reader:
         is_one = len({column.output for column in columns}) == 1
         declared = self._declared.roles(len(columns), is_final) if is_one else None
         if declared is None or roles.contradict(columns, declared):
+            return False
+        channels = (shape[1] for v in self._outputs if len(shape := self._shapes[v.name]) == 4)
+        if "coefficient" in declared and declared.count("coefficient") not in channels:
             return False
         for column, role in zip(columns, declared, strict=True):
             column.role = role

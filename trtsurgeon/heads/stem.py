@@ -30,7 +30,7 @@ class Stem:
         for node in graph.nodes:
             if node.is_op("Shape", "Size") or derived.isdisjoint(node.reads()):
                 continue
-            if node.is_op(*_LAYERS):
+            if node.is_op(*_LAYERS) and not _mixes_colours(node):
                 behind = nodes_behind(graph, [node.inputs[0]], [image])
                 for step in (n for n in behind if not derived.isdisjoint(n.outputs)):
                     if step.is_op("QuantizeLinear", "DynamicQuantizeLinear"):
@@ -78,6 +78,11 @@ def plain_colours(preparation: Preparation) -> Array:
     """Black, an orange and white as it prepares them: [colours, channels]."""
     as_rows = replace(preparation, channels_last=True, dtype="float32")
     return scale(_COLOURS[None], as_rows).reshape(_COLOURS.shape)
+
+
+def _mixes_colours(layer: Node) -> bool:
+    """A layer with 3x3 weights in all is how some exporters spell a scale or a swap."""
+    return layer.inputs[1].size in (3, 9) and bool(_colour_axis(layer.output))
 
 
 def _colour_axis(value: Value) -> int:

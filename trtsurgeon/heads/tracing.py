@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trtsurgeon.graph import Dim, Graph, Node, Value
+from trtsurgeon.graph import Array, Dim, Graph, Node, Value
 from trtsurgeon.graph.neighbours import reach, readers_of
 
 SELECTING = ("NonMaxSuppression", "TopK")
@@ -174,8 +174,9 @@ class Tracer:
                 number = float(factor.scalar or 1)
                 number = 1 / number if node.is_op("Div") else number
                 origin = self.trace(data, pick)
+                is_one = np.array_equal(_numbers(factor, pick), [1])
                 terms = {source: weight * number for source, weight in origin.terms.items()}
-                return Origin(terms, origin.grid * number, origin.is_moved or factor.scalar != 1)
+                return Origin(terms, origin.grid * number, origin.is_moved or not is_one)
         return None
 
     def _sum(self, values: Iterable[Value], signs: Iterable[int], pick: Pick | None) -> Origin:
@@ -186,7 +187,7 @@ class Tracer:
             for source, weight in origin.terms.items():
                 terms[source] = terms.get(source, 0) + sign * weight
             is_grid = value not in self.varying and (value.size or math.inf) >= _SMALLEST_GRID
-            grid += sign * (1 if is_grid and not _is_uniform(value, pick) else origin.grid)
+            grid += sign * (1 if is_grid and len(_numbers(value, pick)) != 1 else origin.grid)
             is_zero = value.constant is not None and not value.constant.any()
             if origin.terms or not (is_zero or value in self.varying):
                 moving.append(origin.is_moved or not origin.terms or sign < 0)
@@ -194,12 +195,12 @@ class Tracer:
         return replace(total, is_moved=len(moving) > 1 or any(moving))
 
 
-def _is_uniform(value: Value, pick: Pick | None) -> bool:
-    """Whether a constant has one number in these columns, as anchors of one size have."""
+def _numbers(value: Value, pick: Pick | None) -> Array:
+    """The different numbers that a constant has in these columns. Anchors of one size have one."""
     content = value.constant
     if content is not None and pick and -pick.axis <= content.ndim and content.shape[pick.axis] > 1:
         content = content.take(_positions(pick, content.shape[pick.axis]), pick.axis)
-    return content is not None and np.unique(content).size == 1
+    return np.unique([] if content is None else content)
 
 
 def _length(value: Value, axis: int) -> Dim | None:
@@ -317,6 +318,18 @@ def _taken_places(node: Node, value: Value, rank: int) -> dict[int, Sequence[int
     lengths = [_length(part, axis) for part in node.outputs[: node.outputs.index(value) + 1]]
     known = [n for n in lengths if isinstance(n, int)]
     return {axis: range(sum(known[:-1]), sum(known)) if known == lengths else None}
+
+
+def is_best_class(node: Node) -> bool:
+    """Whether it is a TopK in place of an ArgMax: it takes one class, and leaves every anchor."""
+    if not node.is_op("TopK") or node.input(1) is None or node.inputs[1].scalar != 1:
+        return False
+    axis, shape = node.attrs.get("axis", -1), node.inputs[0].shape or ()
+    return len(shape) == 3 and axis % 3 > 0 and _is_shorter(shape[axis], shape[3 - axis % 3])
+
+
+def _is_shorter(length: Dim, other: Dim) -> bool:
+    return isinstance(length, int) and (not isinstance(other, int) or length < other)
 
 
 def feeds_a_layer(node: Node) -> bool:
