@@ -146,3 +146,12 @@ def test_a_name_that_it_needs_is_told_apart_from_an_nms():
     )
     with pytest.raises(trtsurgeon.BadInput, match="uses the name 'detection_boxes'"):
         trtsurgeon.replace(save(model), add_nms=True)
+
+
+def test_a_head_in_half_gives_results_in_half():
+    model = parse("(float16[1,7,64] x) => (float16[1,7,64] y) { y = Abs(x) }")
+    found = Surgery(model, add_nms=True, layout="yolov8").run(
+        {"x": np.ones((1, 7, 64), np.float16)}
+    )
+    assert found["detection_boxes"].dtype == found["detection_scores"].dtype == np.float16
+    assert found["num_detections"].item() == 3

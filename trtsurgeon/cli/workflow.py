@@ -77,12 +77,11 @@ class _CommandWithKinds(click.Command):
 @click.option("--packed-masks", is_flag=True, help="Give masks as one bit for each pixel.")
 @preparation_options
 @head_options
-@click.option("--layout", metavar="NAME", help="With --add-nms: the head's layout, if ambiguous.")
+@click.option("--layout", metavar="NAME", help="With --add-nms: the head's layout, as in yolov8.")
 @click.option(
     "--box-coding",
     type=click.Choice(["corners", "center"]),
-    help="With --add-nms: how boxes are coded.  "
-    "[default: center, or corners if they are an output of their own]",
+    help="With --add-nms: how boxes are coded.  [default: read from the graph]",
 )
 @click.option("--dry-run", is_flag=True, help="Report, and write nothing.")
 @output_options
