@@ -8,12 +8,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from trtsurgeon.compare import polygraphy_files
 from trtsurgeon.compare.candidates import (
     common_precision,
     recorded_candidate,
 )
-from trtsurgeon.compare.inputs import Source, samples
 from trtsurgeon.compare.polygraphy_func import CompareFunc
 from trtsurgeon.compare.reference import open_reference
 from trtsurgeon.compare.results import Case, Detections, Verdict
@@ -32,6 +30,9 @@ from trtsurgeon.errors import BadInput
 from trtsurgeon.files import PathLike, check_output, require_file
 from trtsurgeon.heads import Overrides
 from trtsurgeon.heads.choices import Choices, Numbers
+from trtsurgeon.inputs import polygraphy_files
+from trtsurgeon.inputs.choosing import Source
+from trtsurgeon.inputs.image_files import find_images
 from trtsurgeon.inputs.samples import Inputs
 from trtsurgeon.lowering.profiles import ShapesLike
 from trtsurgeon.progress import log
@@ -118,7 +119,7 @@ def compare(
         raise BadInput("--letterbox is short for --resize letterbox. Leave out one of the two.")
     resize = "letterbox" if letterbox else resize
     choices = Choices(resize=resize, bgr=bgr, pixel_max=pixel_max, mean=mean, std=std)
-    photos, not_images = _find_photos(images)
+    photos, not_images = ([], []) if images is None else find_images(Path(images))
     files = choose_sides(reference, candidate, runtime)
     original, other = files.reference, files.candidate
     require_file(original, "the original ONNX model")
@@ -152,12 +153,19 @@ def compare(
             from trtsurgeon.compare.report import Report  # slow to import
 
             pages = Report(page, stack.enter_context(tempfile.TemporaryFile()))
-        source = Source(photos, inputs, shapes, seed, choices)
-        usual = side.shapes or shapes_of_idle_engine(files)
+        source = Source(
+            photos,
+            inputs,
+            shapes,
+            seed,
+            choices,
+            usual=side.shapes or shapes_of_idle_engine(files),
+            profile=side.engine.inputs[0].profile if side.engine and side.engine.inputs else None,
+            compared=lambda: judge.detections,
+            guess=truth.guess,
+        )
         feeds, outputs, done = [], [], 0
-        for number, sample in enumerate(
-            samples(truth, side, source, usual, lambda: judge.detections)
-        ):
+        for number, sample in enumerate(source.samples(truth.model, truth.added)):
             log.info("Comparing on %s", sample.title, extra={"steps": (done, len(photos))})
             expected = truth.run(sample.feed)
             if box_format and page is None and not any(h.field("box") for h in expected.heads):
@@ -238,12 +246,6 @@ def compare_func(
     tolerance = Tolerance(precision, atol, rtol, box_tol, score_tol, mask_iou, min_score)
     require_file(Path(reference), "the original ONNX model")
     return CompareFunc(Path(reference), inputs, tolerance, Overrides.parse(head, box_format))
-
-
-def _find_photos(images: PathLike | None) -> tuple[list[Path], list[Path]]:
-    from trtsurgeon.inputs.image_files import find_images  # Pillow is slow to import
-
-    return ([], []) if images is None else find_images(Path(images))
 
 
 def _check_target(

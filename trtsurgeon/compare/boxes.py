@@ -13,7 +13,6 @@ from trtsurgeon.compare.tables import Table
 from trtsurgeon.graph import Array
 from trtsurgeon.heads import BOX_FORMATS
 
-_LARGEST_SHARE = 2  # boxes given as shares of the picture may reach a little beyond it
 _VISIBLE = 0.5  # of a keypoint or a mask's pixel
 _MOST_LISTED = 8  # numbers of one field
 
@@ -47,8 +46,7 @@ def boxes_of(pairing: Pairing) -> Boxes | None:
         return None
     expected = list(_detections("reference", pairing.reference, set(pairs), pairing))
     actual = list(_detections("candidate", pairing.candidate, set(pairs.values()), pairing))
-    sizes = np.abs([found.corners for found in expected or actual])
-    are_shares = bool(0 < sizes[np.isfinite(sizes)].max(initial=0) <= _LARGEST_SHARE)
+    are_shares = (pairing.reference if expected else pairing.candidate).is_normalized
     caption = (
         f"{box.output}, columns {box.start} to {box.stop - 1}, as {head.box_format} in "
         + ("normalized coordinates" if are_shares else "pixels")

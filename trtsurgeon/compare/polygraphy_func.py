@@ -15,7 +15,6 @@ from polygraphy.logger import G_LOGGER
 from trtsurgeon.compare.candidates import recorded_candidate
 from trtsurgeon.compare.examining import examine
 from trtsurgeon.compare.expected import Expected
-from trtsurgeon.compare.polygraphy_files import as_tensors
 from trtsurgeon.compare.reference import open_reference
 from trtsurgeon.compare.results import wrong_outputs
 from trtsurgeon.compare.tolerance import Tolerance
@@ -24,6 +23,7 @@ from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Tensors
 from trtsurgeon.heads import Overrides
 from trtsurgeon.inputs.input_files import conform, given_inputs
+from trtsurgeon.inputs.polygraphy_files import as_tensors
 from trtsurgeon.inputs.samples import Inputs
 from trtsurgeon.rules.standard import standard_model
 

@@ -14,14 +14,16 @@ from trtsurgeon.compare.candidates import precision_of
 from trtsurgeon.compare.expected import Expected, Pool
 from trtsurgeon.compare.graph_pool import graph_pool, graph_variants
 from trtsurgeon.compare.last_choices import LastChoices
+from trtsurgeon.compare.padding import Padding
 from trtsurgeon.compare.rounding import add_noise, is_exact
-from trtsurgeon.compare.tables import settled
-from trtsurgeon.compare.tolerance import Tolerance
+from trtsurgeon.compare.tables import Table, settled
+from trtsurgeon.compare.tolerance import MIN_SCORE, Tolerance
 from trtsurgeon.errors import BadInput
-from trtsurgeon.graph import Array, Dim, Model, Tensors
+from trtsurgeon.graph import Array, Model, Tensors
 from trtsurgeon.graph.walking import expose
-from trtsurgeon.heads import Head, Overrides, read_heads
+from trtsurgeon.heads import BOX_FORMATS, Head, Overrides, read_heads
 from trtsurgeon.heads.reading import is_peak_finder
+from trtsurgeon.inputs.drawn import Guesses
 from trtsurgeon.inputs.image_inputs import find_image_inputs
 from trtsurgeon.ops.cpu import cpu_runner
 from trtsurgeon.pipeline import FRAMES, FramePipeline, Pipeline, reference, results
@@ -61,13 +63,6 @@ class Reference:
         """None unless one of the two sides is an end-to-end model."""
         return self._own or (self.added if isinstance(self.added, FramePipeline) else None)
 
-    @property
-    def batch(self) -> Dim:
-        """Of the frames."""
-        name = self.added.preparation.input if self.added and self.added.preparation else FRAMES
-        image = next(value for value in self.model.graph.inputs if value.name == name)
-        return (image.shape or ("batch",))[0]
-
     def run(self, feed: Tensors) -> Expected:
         given, placements = feed, None
         if isinstance(self.added, FramePipeline):
@@ -101,6 +96,23 @@ class Reference:
             variants=cache(partial(graph_variants, self._choices, tensors)),
         )
 
+    def guess(self, feed: Tensors) -> Guesses | None:
+        """None where the model's boxes have no place in the picture."""
+        expected = self.run(feed)
+        for head in (head for head in expected.heads if head.box_format in BOX_FORMATS):
+            rows = Table.of(head, expected.outputs)
+            rows = Padding(rows).real_rows(rows) if head.selection else rows
+            if rows.confidence is None or not expected.image_size:
+                continue
+            detections = int((rows.confidence >= MIN_SCORE).sum())
+            if not len(rows) and (pool := expected.pool(head, Tolerance("fp32", score_tol=0.5))):
+                rows = pool.rows
+            rows = rows.take((rows.images == 0) & rows.are_finite())
+            assert rows.corners is not None and rows.confidence is not None
+            units = np.tile(expected.image_size[::-1], 2) if rows.is_normalized else 1
+            return Guesses(rows.corners * units, rows.confidence, detections)
+        return None
+
     def read(self, outputs: Mapping[str, Array], feed: Mapping[str, Array]) -> Expected:
         """Outputs that are at hand. `feed` may be empty."""
         shapes = {name: array.shape for name, array in outputs.items()}
@@ -114,8 +126,8 @@ class Reference:
         if self.frames and FRAMES in fed:
             sizes = {(fed[FRAMES][1], fed[FRAMES][2])}
         else:
-            stacks = [value for value in self.model.graph.fed_inputs if value.rank == 4]
-            sizes = {(i.height or 0, i.width or 0) for i in find_image_inputs(stacks, fed)}
+            images = find_image_inputs(self.model.graph.fed_inputs, fed)
+            sizes = {(i.height or 0, i.width or 0) for i in images if i.batch or i.channels == 3}
         height, width = sizes.pop() if len(sizes) == 1 else (0, 0)
         return Expected(
             outputs,

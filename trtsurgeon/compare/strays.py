@@ -21,6 +21,7 @@ _SPARE = 1.25  # a few runs cannot show all that rounding does
 _MOST_RUNS, _FEW_RUNS = 16, 3
 _LEAST_BIAS = 3  # sets of inputs
 _SIZES = {"small boxes": 0.05, "medium boxes": 0.15, "large boxes": np.inf}  # of the image's side
+_USUAL_SIZE = 640, 640  # of an image that is no input
 _CORNERS = np.array(["top left", "top right", "bottom left", "bottom right"])
 
 
@@ -83,11 +84,7 @@ def _groups(rows: Table, image_size: tuple[int, int] | None) -> list[Array]:
     if (classes := rows.classes) is not None:
         groups.append(np.array([f"class {number:g}" for number in classes], str))
     if rows.corners is not None and rows.head.box_format != "yolox":
-        whole = Table.of(rows.head, rows.tensors).corners
-        assert whole is not None
-        reach = np.median(np.abs(np.nan_to_num(whole)).max(1)) if len(whole) else 0
-        is_normalized = np.abs(np.nan_to_num(whole)).max(initial=0) <= 2
-        size = (1, 1) if is_normalized else image_size[::-1] if image_size else (2 * reach + 1,) * 2
+        size = (1, 1) if rows.is_normalized else (image_size or _USUAL_SIZE)[::-1]
         low, high = np.nan_to_num(rows.corners, posinf=0, neginf=0).reshape(-1, 2, 2).swapaxes(0, 1)
         sides = np.sqrt(((high - low) / size).prod(1))
         groups.append(np.array(list(_SIZES))[np.searchsorted(list(_SIZES.values()), sides)])

@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from trtsurgeon.compare.tolerance import distance
+from trtsurgeon.compare.tolerance import distance, magnitude
 from trtsurgeon.graph import Array
 from trtsurgeon.heads import Field, Head, Role
 from trtsurgeon.pipeline.suppression import prob_iou
@@ -97,6 +97,12 @@ class Table:
             return None
         is_background = np.arange(scores.shape[1]) == self.head.background
         return np.asarray(np.where(is_background, -np.inf, scores).argmax(1))
+
+    @property
+    def is_normalized(self) -> bool:
+        """Whether the head's boxes run from 0 to 1, or a little beyond, and are not in pixels."""
+        corners = Table.of(self.head, self.tensors).corners
+        return corners is not None and 0 < magnitude(corners).max(initial=0) <= 2
 
     def are_finite(self) -> Array:
         floats = (field for field in self.head.fields if self.whole(field).dtype.kind == "f")

@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from trtsurgeon.compare import polygraphy_files
 from trtsurgeon.compare.candidates import (
     Candidate,
     engine_candidate,
@@ -23,6 +22,7 @@ from trtsurgeon.engine.running import is_engine
 from trtsurgeon.errors import BadInput, MachineLacks
 from trtsurgeon.files import PathLike, require_file
 from trtsurgeon.graph import Tensors
+from trtsurgeon.inputs import polygraphy_files
 from trtsurgeon.lowering.profiles import Lengths
 from trtsurgeon.state import last_state
 
