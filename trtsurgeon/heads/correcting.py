@@ -57,7 +57,8 @@ def _example(shapes: Mapping[str, list[int]]) -> str:
     if width == 4 and len(others) == 1:
         ((second, classes),) = others
         return " --head ".join(map(shlex.quote, [f"{first}=box", f"{second}=score:{classes}"]))
-    return shlex.quote(f"{first}=box,score:{width - 4 if width > 4 else 'CLASSES'}")
+    is_whole_head = width > 4 and not others
+    return shlex.quote(f"{first}=box,score:{width - 4 if is_whole_head else 'CLASSES'}")
 
 
 def check_columns(head: Head, shapes: Mapping[str, list[int]], choices: Choices) -> None:
