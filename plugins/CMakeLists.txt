@@ -7,8 +7,8 @@ if(CMAKE_CUDA_COMPILER_VERSION VERSION_LESS 12)
 endif()
 message(STATUS "CUDA ${CMAKE_CUDA_COMPILER_VERSION}, for ${CMAKE_CUDA_ARCHITECTURES}")
 
-file(GLOB kernels CONFIGURE_DEPENDS kernels/*.cu)
-file(GLOB ops CONFIGURE_DEPENDS ops/*.cpp)
+file(GLOB kernels CONFIGURE_DEPENDS kernels/*.cu kernels/steps/*.cu kernels/steps/*.cpp)
+file(GLOB ops CONFIGURE_DEPENDS ops/*.cpp chain/*.cpp)
 add_library(trtsurgeon_plugins SHARED ${kernels} ${ops}
   tensorrt/layer.cpp tensorrt/adapter_v2.cpp tensorrt/adapter_v3.cpp
   tensorrt/library.cpp) # last: it registers what the ops' initializers have listed
@@ -23,7 +23,7 @@ target_include_directories(trtsurgeon_plugins PRIVATE .)
 target_include_directories(trtsurgeon_plugins SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
 target_compile_features(trtsurgeon_plugins PRIVATE cxx_std_20 cuda_std_17)
 target_compile_options(trtsurgeon_plugins PRIVATE
-  $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra>
+  $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wno-missing-field-initializers>
   # A fused multiply-add rounds differently from onnxruntime. Kernels ask for one where it is safe.
   # On aarch64 the host's compiler would make them too.
   $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>

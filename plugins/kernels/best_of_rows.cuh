@@ -11,7 +11,7 @@
 //   merit(value), leastMerit(key)           no value of less merit has a key up to that one
 #pragma once
 
-#include "kernels/chain.cuh"
+#include "kernels/early_launch.cuh"
 #include "kernels/ranking.cuh"
 #include "kernels/stored_rows.cuh"
 #include "kernels/top_k.h"

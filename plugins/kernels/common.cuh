@@ -11,14 +11,8 @@
 
 namespace trtsurgeon::kernels {
 
-constexpr int kWarpSize = 32;
 constexpr int kBlocksToFillAGpu = 512;
 constexpr unsigned kWholeWarp = 0xffffffffu;
-
-template <class A, class B>
-__host__ __device__ constexpr A ceilDiv(A amount, B unit) {
-  return (amount + unit - 1) / unit;
-}
 
 inline unsigned blocksFor(int64_t threads, int blockSize) {
   return static_cast<unsigned>(ceilDiv(threads, blockSize));
@@ -81,17 +75,30 @@ struct alignas(sizeof(T) * N) Pack {
 template <class T>
 using WidePack = Pack<T, 16 / sizeof(T)>;
 
+template <class P>
+using BitsOf =
+    std::conditional_t<sizeof(P) == 16, uint4,
+                       std::conditional_t<sizeof(P) == 8, uint2,
+                                          std::conditional_t<sizeof(P) == 4, uint32_t, uint16_t>>>;
+
+template <class To, class From>
+__device__ To bitCast(From from) {
+  static_assert(sizeof(To) == sizeof(From));
+  To to;
+  memcpy(&to, &from, sizeof(To));
+  return to;
+}
+
 // One load, which the compiler might otherwise split into its lanes.
 template <class P>
+__device__ P readWhole(P const* address) {
+  return bitCast<P>(*reinterpret_cast<BitsOf<P> const*>(address));
+}
+
+// The same, of what no kernel that is still running writes.
+template <class P>
 __device__ P readOnly(P const* address) {
-  using Bits = std::conditional_t<
-      sizeof(P) == 16, uint4,
-      std::conditional_t<sizeof(P) == 8, uint2,
-                         std::conditional_t<sizeof(P) == 4, uint32_t, uint16_t>>>;
-  Bits const bits = __ldg(reinterpret_cast<Bits const*>(address));
-  P pack;
-  memcpy(&pack, &bits, sizeof(P));
-  return pack;
+  return bitCast<P>(__ldg(reinterpret_cast<BitsOf<P> const*>(address)));
 }
 
 // A NaN loses to any number.
@@ -117,13 +124,14 @@ __device__ Pack<__half, N> larger(Pack<__half, N> a, Pack<__half, N> b) {
   return a;
 }
 
+__device__ inline float scaleNegative(float value, float slope) {
+  return value < 0 ? value * slope : value;
+}
+
 template <class T, int N>
 __device__ Pack<T, N> scaleNegatives(Pack<T, N> pack, float slope) {
 #pragma unroll
-  for (int i = 0; i < N; ++i) {
-    float const value = static_cast<float>(pack.lane[i]);
-    pack.lane[i] = static_cast<T>(value < 0 ? value * slope : value);
-  }
+  for (int i = 0; i < N; ++i) pack.lane[i] = static_cast<T>(scaleNegative(pack.lane[i], slope));
   return pack;
 }
 

@@ -2,8 +2,8 @@
 // image. A block per image then suppresses within it, and writes each survivor's row.
 #pragma once
 
-#include "kernels/chain.cuh"
 #include "kernels/detection_nms.h"
+#include "kernels/early_launch.cuh"
 #include "kernels/suppress_in_block.cuh"
 
 namespace trtsurgeon::kernels {

@@ -1,6 +1,6 @@
 // OpenCV's bilinear resize of bytes, in its own integer arithmetic. A thread makes two pixels of
 // one column, so that it has all their loads in flight and finds the column's taps once.
-#include "kernels/common.cuh"
+#include "kernels/early_launch.cuh"
 #include "kernels/letterbox.h"
 
 namespace trtsurgeon::kernels {
@@ -21,14 +21,15 @@ struct Axis {
 };
 
 Axis place(Letterbox const& problem, int Size::* side) {
-  int const source = problem.frame.*side, canvas = problem.image.*side;
-  double const ratio = std::min(1.0 * problem.image.height / problem.frame.height,
-                                1.0 * problem.image.width / problem.frame.width);
-  double const scaled = problem.fit == kCentred ? std::nearbyint(source * ratio) : source * ratio;
-  int const length = problem.fit == kStretch ? canvas : std::max(static_cast<int>(scaled), 1);
+  Fit const fit = problem.preparation.fit;
+  int const source = problem.frame.*side, canvas = problem.preparation.image.*side;
+  double const ratio = std::min(1.0 * problem.preparation.image.height / problem.frame.height,
+                                1.0 * problem.preparation.image.width / problem.frame.width);
+  double const scaled = fit == kCentred ? std::nearbyint(source * ratio) : source * ratio;
+  int const length = fit == kStretch ? canvas : std::max(static_cast<int>(scaled), 1);
   double const gain = 1.0 * length / source;
-  return {source, problem.fit == kCentred ? (canvas - length) / 2 : 0, length, 1 / gain,
-          static_cast<float>(problem.fit == kTopLeft ? ratio : gain)};
+  return {source, fit == kCentred ? (canvas - length) / 2 : 0, length, 1 / gain,
+          static_cast<float>(fit == kTopLeft ? ratio : gain)};
 }
 
 struct alignas(16) Taps {
@@ -60,9 +61,10 @@ __device__ void blend(T const* const (&rows)[2], Taps const& down, Taps const& a
     T const* const right = rows[i] + across.pixel[1] * kChannels;
 #pragma unroll
     for (int c = 0; c < kChannels; ++c) {
-      // Exact in FP32, which spares a slow conversion.
-      float const fromRight = static_cast<float>(__ldg(right + c)) * across.weight[1];
-      int const blended = fmaf(__ldg(left + c), across.weight[0], fromRight);
+      // Floats stay so, which is exact and spares slow conversions.
+      using Number = std::conditional_t<std::is_integral_v<T>, int, float>;
+      int const blended = static_cast<Number>(left[c]) * across.weight[0] +
+                          static_cast<Number>(right[c]) * across.weight[1];
       sums[c] += (blended >> 4) * down.weight[i] >> 16;
     }
   }
@@ -71,25 +73,57 @@ __device__ void blend(T const* const (&rows)[2], Taps const& down, Taps const& a
 
 using Colour = Pack<float, 4>;
 
-__host__ __device__ Colour normalized(Letterbox const& problem, int const (&bytes)[kChannels]) {
+__host__ __device__ Colour normalized(Preparation const& how, int const (&bytes)[kChannels]) {
   Colour colour{};
   for (int c = 0; c < kChannels; ++c) {
-    int const byte = problem.reversesChannels ? bytes[kChannels - 1 - c] : bytes[c];
-    colour.lane[c] = (byte - problem.mean[c]) / problem.deviation[c];
+    int const byte = how.reversesChannels ? bytes[kChannels - 1 - c] : bytes[c];
+    colour.lane[c] = (byte - how.mean[c]) / how.deviation[c];
   }
   return colour;
 }
 
-template <class Source, class T, int kLanes>
+// The pixels that are written: the image's, or those of its blocks.
+__host__ __device__ Size canvasOf(Letterbox const& problem) {
+  Size const blocks = problem.pixels.blocks;
+  return blocks.width ? Size{2 * blocks.height, 2 * blocks.width} : problem.preparation.image;
+}
+
+template <class T>
+__device__ void write(Letterbox const& problem, T* images, int64_t image, int y, int x,
+                      Colour colour) {
+  auto const [height, width] = canvasOf(problem);
+  Pixels const& pixels = problem.pixels;
+  if (y >= height || x >= width) return;
+  if (!std::is_same_v<T, __half> || pixels.lanes == 0) {
+    T* const first = images + (image * kChannels * height + y) * width + x;
+    for (int c = 0; c < kChannels; ++c) first[c * height * width] = colour.lane[c];
+    return;
+  }
+  Pack<__half, 4> const four{{colour.lane[0], colour.lane[1], colour.lane[2], 0.f}};
+  uint2 const bits = bitCast<uint2>(four);
+  if (auto const [rows, columns] = pixels.blocks; columns) {
+    T* const block = images + ((image * rows + y / 2) * columns + x / 2) * pixels.pitch;
+    reinterpret_cast<uint2*>(block)[y % 2 * 2 + x % 2] = bits;
+    return;
+  }
+  T* const pixel = images + ((image * height + y) * width + x) * pixels.pitch;
+  if (pixels.lanes == 4) *reinterpret_cast<uint2*>(pixel) = bits;
+  if (pixels.lanes == 8) *reinterpret_cast<uint4*>(pixel) = {bits.x, bits.y, 0, 0};
+}
+
+template <class Source, class T>
 __global__ void __launch_bounds__(kThreads)
     letterboxKernel(__grid_constant__ Letterbox const problem, Axis down, Axis across, Colour fill,
                     Source const* frames, T* images, float* placement) {
   __shared__ Taps rowTaps[kRows];
   __shared__ Source const* rows[kRows][2];
-  auto const [height, width] = problem.image;
-  int const x = blockIdx.z * kThreads + threadIdx.x, top = blockIdx.y * kRows;
+  auto const [height, width] = problem.preparation.image;
+  int const canvasX = blockIdx.z * kThreads + threadIdx.x, canvasTop = blockIdx.y * kRows;
+  int const x = canvasX - problem.pixels.margin.width;
+  int const top = canvasTop - problem.pixels.margin.height;
   int64_t const image = blockIdx.x;
-  if (image == 0 && top == 0 && x == 0) {
+  takeTurn();
+  if (image == 0 && canvasTop == 0 && canvasX == 0) {
     placement[0] = across.start, placement[1] = down.start;
     placement[2] = across.gain, placement[3] = down.gain;
     placement[4] = across.source, placement[5] = down.source;
@@ -112,47 +146,34 @@ __global__ void __launch_bounds__(kThreads)
     }
   }
 
-  int const area = height * width;
-  T* const output = images + image * area * (kLanes == 0 ? kChannels : kLanes);
 #pragma unroll
   for (int row = 0; row < kRows; ++row) {
-    if (x >= width || top + row >= height) break;
-    int const pixel = (top + row) * width + x;
-    Colour colour = fill;
-    if (across.covers(x) && down.covers(top + row)) colour = normalized(problem, bytes[row]);
-    if constexpr (kLanes == 0) {
-      for (int c = 0; c < kChannels; ++c) output[c * area + pixel] = colour.lane[c];
-    } else {
-      auto values = Pack<T, kLanes>::filled(0);
-      for (int c = 0; c < kChannels; ++c) values.lane[c] = colour.lane[c];
-      reinterpret_cast<Pack<T, kLanes>*>(output)[pixel] = values;
-    }
+    int const y = top + row;
+    Colour colour = y >= 0 && y < height && x >= 0 && x < width ? fill : Colour{};
+    if (across.covers(x) && down.covers(y)) colour = normalized(problem.preparation, bytes[row]);
+    write(problem, images, image, canvasTop + row, canvasX, colour);
   }
 }
 
 }  // namespace
 
 cudaError_t letterbox(Letterbox const& problem, void const* frames, void* images, float* placement,
-                      cudaStream_t stream) {
+                      Queue queue) {
+  auto const [height, width] = canvasOf(problem);
   // An empty batch still has a placement.
-  dim3 const grid(std::max(problem.batch, 1), blocksFor(problem.image.height, kRows),
-                  blocksFor(problem.image.width, kThreads));
-  auto const launch = [&](auto kernel, auto source, auto element) {
-    kernel<<<grid, kThreads, 0, stream>>>(
-        problem, place(problem, &Size::height), place(problem, &Size::width),
-        normalized(problem, {problem.fill, problem.fill, problem.fill}),
-        static_cast<decltype(source) const*>(frames), static_cast<decltype(element)*>(images),
-        placement);
-  };
-  return launchTyped(problem.framePrecision, [&](auto source) {
-    using Source = decltype(source);
-    if (problem.imagePrecision == Precision::Single) {
-      return launch(letterboxKernel<float, float, 0>, float{}, float{});
-    }
-    auto kernel = letterboxKernel<Source, __half, 0>;
-    if (problem.pixelLanes == 4) kernel = letterboxKernel<Source, __half, 4>;
-    if (problem.pixelLanes == 8) kernel = letterboxKernel<Source, __half, 8>;
-    launch(kernel, source, __half{});
+  dim3 const grid(std::max(problem.batch, 1), blocksFor(height, kRows), blocksFor(width, kThreads));
+  int const fill = problem.preparation.fill;
+  return launchTyped(problem.imagePrecision, [&](auto element) {
+    using T = decltype(element);
+    auto const launch = [&](auto source) {
+      using Source = decltype(source);
+      launchOn(queue, letterboxKernel<Source, T>, {grid, kThreads}, problem,
+               place(problem, &Size::height), place(problem, &Size::width),
+               normalized(problem.preparation, {fill, fill, fill}),
+               static_cast<Source const*>(frames), static_cast<T*>(images), placement);
+    };
+    if (problem.frameType == FrameType::Bytes) return launch(uint8_t{});
+    problem.frameType == FrameType::Single ? launch(float{}) : launch(element);
   });
 }
 

@@ -7,20 +7,36 @@ namespace trtsurgeon::kernels {
 // docs/ops/letterbox.md says what each means.
 enum Fit { kCentred, kTopLeft, kStretch };
 
-struct Letterbox {
-  Precision framePrecision, imagePrecision;  // an FP32 image needs FP32 frames
-  int batch;
-  Size frame;
+struct Preparation {
   Size image;
-  int pixelLanes;  // values stored for each pixel of a channels-last half image, 4 or 8; else 0
   Fit fit;
   int fill;
   bool reversesChannels;
   float mean[3], deviation[3];
 };
 
+enum class FrameType { Single, Half, Bytes };
+
+// How a half image lies in memory, if channels-last.
+struct Pixels {
+  int lanes = 0;  // values written for each pixel, 4 or 8; 0 for a planar image
+  int pitch = 0;  // values from one pixel, or block, to the next
+  // With this, the image is moved by `margin` onto zeros, and 2x2 pixels of 4 lanes lie together.
+  Size blocks = {};
+  Size margin = {};
+};
+
+struct Letterbox {
+  Preparation preparation;
+  FrameType frameType;
+  Precision imagePrecision;  // not FP32 from half frames
+  int batch;
+  Size frame;
+  Pixels pixels;
+};
+
 // `placement` receives left, top, gain x, gain y, and the frame's width and height.
 cudaError_t letterbox(Letterbox const& problem, void const* frames, void* images, float* placement,
-                      cudaStream_t stream);
+                      Queue queue);
 
 }  // namespace trtsurgeon::kernels

@@ -2,7 +2,7 @@
 // one scalar, channels-last maps one plane per image.
 #include <cfloat>
 
-#include "kernels/common.cuh"
+#include "kernels/early_launch.cuh"
 #include "kernels/max_pool.h"
 #include "kernels/spp.h"
 
@@ -23,31 +23,36 @@ __device__ bool takesPart(PoolAxis const& axis, int at) {
   return at >= -axis.zerosBefore && at < axis.input + axis.zerosAfter;
 }
 
+// The packs of a pixel that are pooled, and those from one pixel to the next.
+struct Depth {
+  int pooled, input, output;
+};
+
 // The outputs of one thread: `rows` of them, below one another.
 template <class P>
 struct Column {
   MaxPool const& pool;
-  int depth;
+  Depth depth;
   int outputY;
   int outputX;
   P const* input;
   P* output;
 
-  __device__ Column(MaxPool const& pool, P const* allInput, P* allOutput, int depth, int rows)
+  __device__ Column(MaxPool const& pool, P const* allInput, P* allOutput, Depth depth, int rows)
       : pool(pool), depth(depth) {
     uint64_t index = globalThread();
-    int const level = takeCoordinate(index, depth);
+    int const level = takeCoordinate(index, depth.pooled);
     outputX = takeCoordinate(index, pool.x.output);
     outputY = takeCoordinate(index, ceilDiv(pool.y.output, rows)) * rows;
-    input = allInput + index * pool.y.input * pool.x.input * depth + level;
-    output =
-        allOutput + ((index * pool.y.output + outputY) * pool.x.output + outputX) * depth + level;
+    input = allInput + index * pool.y.input * pool.x.input * depth.input + level;
+    output = allOutput +
+             ((index * pool.y.output + outputY) * pool.x.output + outputX) * depth.output + level;
   }
 
   __device__ P read(int y, int x) const {
     P value = P::filled(takesPart(pool.y, y) && takesPart(pool.x, x) ? 0.f : -INFINITY);
     if (onInput(pool.y, y) && onInput(pool.x, x)) {
-      value = input[(static_cast<int64_t>(y) * pool.x.input + x) * depth];
+      value = input[(static_cast<int64_t>(y) * pool.x.input + x) * depth.input];
     }
     return value;
   }
@@ -59,7 +64,7 @@ struct Column {
       for (P& value : values) value = scaleNegatives(value, pool.slope);
     }
     int const rows = pool.y.output - outputY;
-    int64_t const step = int64_t{pool.x.output} * depth;
+    int64_t const step = int64_t{pool.x.output} * depth.output;
     P* target = output;
 #pragma unroll
     for (int row = 0; row < kRows; ++row, target += step) {
@@ -69,8 +74,9 @@ struct Column {
 };
 
 template <class P>
-__global__ void anyWindowKernel(__grid_constant__ MaxPool const pool, P const* __restrict__ input,
-                                P* __restrict__ output, int depth, uint64_t threads) {
+__global__ void anyWindowKernel(__grid_constant__ MaxPool const pool, P const* input, P* output,
+                                Depth depth, uint64_t threads) {
+  takeTurn();
   if (globalThread() >= threads) return;
   Column<P> const column(pool, input, output, depth, 1);
   P best = P::filled(-INFINITY);
@@ -106,28 +112,29 @@ __device__ int nearestInput(PoolAxis const& axis, int at) {
 
 // Neighbouring windows share the maxima of their rows, and all loads are in flight at once.
 template <class P, int kKernel, int kStride, int kRows>
-__global__ void smallWindowKernel(__grid_constant__ MaxPool const pool, P const* __restrict__ input,
-                                  P* __restrict__ output, int depth, uint64_t threads) {
+__global__ void smallWindowKernel(__grid_constant__ MaxPool const pool, P const* input, P* output,
+                                  Depth depth, uint64_t threads) {
+  takeTurn();
   if (globalThread() >= threads) return;
-  Column<P> const column(pool, input, output, P::kLanes == 1 ? 1 : depth, kRows);
+  Column<P> const column(pool, input, output, P::kLanes == 1 ? Depth{1, 1, 1} : depth, kRows);
   int const top = windowStart(pool.y, column.outputY);
   int const left = windowStart(pool.x, column.outputX);
 
   P const* columns[kKernel];
 #pragma unroll
   for (int j = 0; j < kKernel; ++j) {
-    columns[j] = column.input + nearestInput(pool.x, left + j) * column.depth;
+    columns[j] = column.input + nearestInput(pool.x, left + j) * column.depth.input;
   }
   constexpr int kInputRows = (kRows - 1) * kStride + kKernel;
-  int const inputStep = pool.x.input * column.depth;
+  int const inputStep = pool.x.input * column.depth.input;
   P rowBest[kInputRows];
 #pragma unroll
   for (int i = 0; i < kInputRows; ++i) {
     int const rowStart = nearestInput(pool.y, top + i) * inputStep;
-    rowBest[i] = readOnly(columns[0] + rowStart);
+    rowBest[i] = readWhole(columns[0] + rowStart);
 #pragma unroll
     for (int j = 1; j < kKernel; ++j)
-      rowBest[i] = larger(rowBest[i], readOnly(columns[j] + rowStart));
+      rowBest[i] = larger(rowBest[i], readWhole(columns[j] + rowStart));
   }
   P best[kRows];
 #pragma unroll
@@ -156,16 +163,18 @@ bool hasWindow(MaxPool const& pool, int kernel, int stride) {
 }
 
 template <class P>
-void launchPacks(MaxPool const& pool, void const* input, void* output, int64_t planes, int depth,
-                 cudaStream_t stream) {
+void launchPacks(MaxPool const& pool, void const* input, void* output, int64_t planes, int packs,
+                 Queue queue) {
+  auto const inPacks = [&](int pitch) { return pitch ? pitch / P::kLanes : packs; };
+  Depth const depth{packs, inPacks(pool.pitches.input), inPacks(pool.pitches.output)};
   auto const launch = [&](auto kernel, int rows) {
-    int64_t const threads = planes * ceilDiv(pool.y.output, rows) * pool.x.output * depth;
+    int64_t const threads = planes * ceilDiv(pool.y.output, rows) * pool.x.output * packs;
     if (threads == 0) return;
-    kernel<<<blocksFor(threads, kThreads), kThreads, 0, stream>>>(
-        pool, static_cast<P const*>(input), static_cast<P*>(output), depth, threads);
+    launchOn(queue, kernel, {blocksFor(threads, kThreads), kThreads}, pool,
+             static_cast<P const*>(input), static_cast<P*>(output), depth, threads);
   };
   constexpr int kRows = P::kLanes == 1 ? 16 : 2, kHalvedRows = P::kLanes == 1 ? 4 : 1;
-  int64_t const plane = int64_t{pool.y.input} * pool.x.input * depth;
+  int64_t const plane = int64_t{pool.y.input} * pool.x.input * depth.input;
   if (plane == 0 || plane > INT32_MAX) return launch(anyWindowKernel<P>, 1);
   if (hasWindow(pool, 2, 1)) return launch(smallWindowKernel<P, 2, 1, kRows>, kRows);
   if (hasWindow(pool, 2, 2)) return launch(smallWindowKernel<P, 2, 2, kHalvedRows>, kHalvedRows);
@@ -187,19 +196,20 @@ bool isLargeCentredWindow(MaxPool const& pool) {
 
 }  // namespace
 
-cudaError_t maxPool(MaxPool const& pool, void const* input, void* output, cudaStream_t stream) {
+cudaError_t maxPool(MaxPool const& pool, void const* input, void* output, Queue queue) {
   Features const& features = pool.features;
   if (isLargeCentredWindow(pool)) {
-    return spp({features, {pool.y.input, pool.x.input}, &pool.y.kernel, 1}, input, output, stream);
+    return spp({features, {pool.y.input, pool.x.input}, &pool.y.kernel, 1, pool.pitches}, input,
+               output, queue);
   }
   return launchTyped(features.precision, [&](auto element) {
     using T = decltype(element);
     if (features.layout == Layout::Planar) {
       launchPacks<Pack<T, 1>>(pool, input, output, int64_t{features.batch} * features.channels, 1,
-                              stream);
+                              queue);
     } else {
       launchPacks<WidePack<T>>(pool, input, output, features.batch,
-                               ceilDiv(features.channels, WidePack<T>::kLanes), stream);
+                               ceilDiv(features.channels, WidePack<T>::kLanes), queue);
     }
   });
 }

@@ -22,8 +22,9 @@ struct MaxPool {
   PoolAxis y;
   PoolAxis x;
   float slope;  // of a LeakyRelu on the result; 1 for none
+  Pitches pitches = {};
 };
 
-cudaError_t maxPool(MaxPool const& pool, void const* input, void* output, cudaStream_t stream);
+cudaError_t maxPool(MaxPool const& pool, void const* input, void* output, Queue queue);
 
 }  // namespace trtsurgeon::kernels

@@ -1,5 +1,5 @@
-#include "kernels/chain.cuh"
 #include "kernels/channels_last.h"
+#include "kernels/early_launch.cuh"
 #include "kernels/roi_taps.cuh"
 
 namespace trtsurgeon::kernels {

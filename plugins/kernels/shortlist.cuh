@@ -2,7 +2,7 @@
 // and the one block reads the whole list only if it wants more than those.
 #pragma once
 
-#include "kernels/chain.cuh"
+#include "kernels/early_launch.cuh"
 #include "kernels/selection.cuh"
 
 namespace trtsurgeon::kernels {

@@ -1,6 +1,6 @@
 // A block holds one tile of 16 bytes' worth of channels in shared memory. It reads the input once
 // and grows each pool out of the next smaller one, along rows and then along columns.
-#include "kernels/common.cuh"
+#include "kernels/early_launch.cuh"
 #include "kernels/spp.h"
 
 namespace trtsurgeon::kernels {
@@ -22,6 +22,7 @@ struct Plan {
   Size size;
   Size tile;
   Size tiles;
+  Pitches pitches;
   int halo;
   int pools;
   Step steps[kMaxSppPools];  // by rising radius
@@ -60,8 +61,7 @@ struct Pixel {
 
 template <class T>
 __global__ void __launch_bounds__(kMaxThreads)
-    sppKernel(__grid_constant__ Plan const plan, T const* __restrict__ input,
-              T* __restrict__ output) {
+    sppKernel(__grid_constant__ Plan const plan, T const* input, T* output) {
   using P = WidePack<T>;
   int const channels = plan.features.channels;
   int const packs = ceilDiv(channels, P::kLanes);
@@ -83,6 +83,7 @@ __global__ void __launch_bounds__(kMaxThreads)
   P* const pooled = reinterpret_cast<P*>(shared);
   P* const alongRows = pooled + pixels;
 
+  takeTurn();
   Pixel own[kPixelsPerThread];
   P values[kPixelsPerThread];
 #pragma unroll
@@ -103,7 +104,8 @@ __global__ void __launch_bounds__(kMaxThreads)
         values[i].lane[lane] = lane < lanes ? *source : T{};
       }
     } else {
-      values[i] = reinterpret_cast<P const*>(input)[(image * area + own[i].onMap) * packs + pack];
+      values[i] = *reinterpret_cast<P const*>(
+          input + (image * area + own[i].onMap) * plan.pitches.input + channel);
     }
     pooled[index] = values[i];
   }
@@ -138,15 +140,20 @@ __global__ void __launch_bounds__(kMaxThreads)
           if (lane < lanes) *target = values[i].lane[lane];
         }
       } else {
-        int64_t const group = (image * area + own[i].onMap) * plan.pools + step.slot;
-        reinterpret_cast<P*>(output)[group * packs + pack] = values[i];
+        T* const pixel = output + (image * area + own[i].onMap) * plan.pitches.output;
+        reinterpret_cast<P*>(pixel)[step.slot * packs + pack] = values[i];
       }
     }
   }
 }
 
 Plan makePlan(Spp const& problem) {
-  Plan plan{problem.features, problem.size, {}, {}, 0, problem.pools, {}};
+  Plan plan{problem.features, problem.size, {}, {}, problem.pitches, 0, problem.pools, {}};
+  if (plan.pitches.input == 0) {
+    int const lanes = plan.features.precision == Precision::Half ? 8 : 4;
+    int const pitch = ceilDiv(plan.features.channels, lanes) * lanes;
+    plan.pitches = {pitch, pitch * plan.pools};
+  }
   for (int i = 0; i < problem.pools; ++i) plan.steps[i] = {problem.kernels[i] / 2, i};
   std::stable_sort(plan.steps, plan.steps + plan.pools,
                    [](Step a, Step b) { return a.radius < b.radius; });
@@ -163,7 +170,7 @@ Plan makePlan(Spp const& problem) {
 
 }  // namespace
 
-cudaError_t spp(Spp const& problem, void const* input, void* output, cudaStream_t stream) {
+cudaError_t spp(Spp const& problem, void const* input, void* output, Queue queue) {
   auto const [height, width] = problem.size;
   if (problem.features.batch == 0 || problem.features.channels == 0 || height == 0 || width == 0) {
     return cudaSuccess;
@@ -171,14 +178,16 @@ cudaError_t spp(Spp const& problem, void const* input, void* output, cudaStream_
   Plan const plan = makePlan(problem);
   int const pixels = std::min(plan.tile.height + 2 * plan.halo, height) *
                      std::min(plan.tile.width + 2 * plan.halo, width);
-  int const threads = ceilDiv(pixels, kPixelsPerThread * kWarpSize) * kWarpSize;
   int64_t const tiles = int64_t{plan.features.batch} * plan.tiles.height * plan.tiles.width;
   return launchTyped(plan.features.precision, [&](auto element) {
     using T = decltype(element);
     auto const blocks =
         static_cast<unsigned>(tiles * ceilDiv(plan.features.channels, WidePack<T>::kLanes));
-    sppKernel<<<blocks, threads, 2 * pixels * sizeof(WidePack<T>), stream>>>(
-        plan, static_cast<T const*>(input), static_cast<T*>(output));
+    // Few blocks finish sooner with a thread for each pixel.
+    int const each = blocks < kBlocksToFillAGpu / 4 && pixels <= kMaxThreads ? 1 : kPixelsPerThread;
+    int const threads = ceilDiv(pixels, each * kWarpSize) * kWarpSize;
+    launchOn(queue, sppKernel<T>, {blocks, threads, 2 * pixels * sizeof(WidePack<T>)}, plan,
+             static_cast<T const*>(input), static_cast<T*>(output));
   });
 }
 

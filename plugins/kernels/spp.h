@@ -14,8 +14,9 @@ struct Spp {
   Size size;
   int const* kernels;  // odd; 1 copies the input
   int pools;
+  Pitches pitches = {};
 };
 
-cudaError_t spp(Spp const& problem, void const* input, void* output, cudaStream_t stream);
+cudaError_t spp(Spp const& problem, void const* input, void* output, Queue queue);
 
 }  // namespace trtsurgeon::kernels

@@ -50,6 +50,11 @@ class AttributeTable {
     addValues(name, range, length, [&target](std::vector<T> values) { target = values; });
   }
 
+  // Any number of any integers, which `read` checks.
+  void addWords(char const* name, std::function<void(std::vector<int> const&)> read) {
+    addValues(name, Range<int>{INT32_MIN, INT32_MAX}, {0, SIZE_MAX}, read);
+  }
+
   std::vector<Entry> const& entries() const { return entries_; }
 
   // Every attribute must be there once, and nothing else.

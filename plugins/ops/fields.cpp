@@ -10,7 +10,7 @@ namespace {
 
 constexpr uint32_t kMagic = 0x47525553;  // "SURG"
 constexpr uint32_t kStoredVersion = 1;
-constexpr int32_t kMaxFieldLength = 4096;
+constexpr int32_t kMaxFieldLength = 1 << 20;
 
 class Reader {
  public:

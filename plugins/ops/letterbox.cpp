@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ops/frames.h"
 #include "ops/op.h"
 
 namespace trtsurgeon {
@@ -32,7 +33,9 @@ class Letterbox : public Op {
     return output == kImages ? imageType(inputs[0]) : DataType::Float;
   }
 
-  virtual DataType imageType(DataType frames) const { return frames; }
+  virtual DataType imageType(DataType frames) const {
+    return frames == DataType::Half ? frames : DataType::Float;
+  }
 
   Shapes outputShapes(Shapes const& inputs) const override {
     Extent const batch = inputs[0][0];
@@ -53,35 +56,27 @@ class Letterbox : public Op {
         return last.type == imageType(tensors[0].type) &&
                (last.isLinearFloats() || pixelLanes(last) != 0);
       case kPlacement: return last.is(DataType::Float);
-      default: return last.isLinearFloats();
+      default: return holdsFrames(last);
     }
   }
 
-  void checkShapes(Tensors const& inputs) const override {
-    requireShape(inputs[0], "the frames", {-1, -1, -1, 3});
-    require(inputs[0].dims[1] != 0 && inputs[0].dims[2] != 0, "a frame has no pixels");
-  }
+  void checkShapes(Tensors const& inputs) const override { requireFrames(inputs[0]); }
 
   cudaError_t launch(Launch const& launch) const override {
     Tensor const& frames = launch.inputs[0];
     Tensor const& images = launch.outputs[kImages];
-    require(std::max(frames.dims[1], frames.dims[2]) <= 1 << 24, "a frame has a side over 2^24");
     int const lanes = pixelLanes(images);
     require(lanes == 0 || reinterpret_cast<uintptr_t>(images.data) % (2 * lanes) == 0,
             "a channels-last image must start on a multiple of a pixel's bytes");
-    return kernels::letterbox({.framePrecision = frames.floats().precision,
-                               .imagePrecision = images.floats().precision,
-                               .batch = frames.dim(0),
-                               .frame = {frames.dim(1), frames.dim(2)},
-                               .image = size_,
-                               .pixelLanes = lanes,
-                               .fit = static_cast<kernels::Fit>(fit_),
-                               .fill = fill_,
-                               .reversesChannels = reverses_ != 0,
-                               .mean = {mean_[0], mean_[1], mean_[2]},
-                               .deviation = {deviation_[0], deviation_[1], deviation_[2]}},
-                              frames.data, images.data, launch.outputs[kPlacement].as<float>(),
-                              launch.stream);
+    kernels::Preparation const preparation{size_,
+                                           static_cast<kernels::Fit>(fit_),
+                                           fill_,
+                                           reverses_ != 0,
+                                           {mean_[0], mean_[1], mean_[2]},
+                                           {deviation_[0], deviation_[1], deviation_[2]}};
+    return kernels::letterbox(
+        letterboxOf(frames, preparation, images.floats().precision, {lanes, lanes}), frames.data,
+        images.data, launch.outputs[kPlacement].as<float>(), {launch.stream});
   }
 };
 

@@ -78,7 +78,7 @@ class MaxPool final : public FeatureOp {
                                .zerosAfter = zeros_[axis + 2]};
     };
     return kernels::maxPool({input.features(), along(0), along(1), alpha_}, input.data, output.data,
-                            launch.stream);
+                            {launch.stream});
   }
 };
 

@@ -10,11 +10,21 @@
 
 namespace trtsurgeon {
 
+inline void requireSuccess(cudaError_t status) {
+  if (status != cudaSuccess) fail("CUDA failed: ", cudaGetErrorString(status));
+}
+
+// What an op keeps for one execution context, which one thread uses at a time.
+struct Context {
+  virtual ~Context() = default;
+};
+
 struct Launch {
   Tensors const& inputs;
   Tensors const& outputs;
   void* workspace;
   cudaStream_t stream;
+  Context* context;  // null while a builder times the op
 };
 
 class Op {
@@ -41,6 +51,7 @@ class Op {
 
   // Asked for the largest inputs, so it must not shrink as they grow.
   virtual size_t workspaceBytes(Tensors const& /*inputs*/) const { return 0; }
+  virtual std::shared_ptr<Context> newContext() const { return nullptr; }
   virtual cudaError_t launch(Launch const& launch) const = 0;
 };
 

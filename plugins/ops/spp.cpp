@@ -32,7 +32,7 @@ class Spp final : public FeatureOp {
     Tensor const& input = launch.inputs[0];
     return kernels::spp(
         {input.features(), input.mapSize(), kernels_.data(), static_cast<int>(kernels_.size())},
-        input.data, launch.outputs[0].data, launch.stream);
+        input.data, launch.outputs[0].data, {launch.stream});
   }
 };
 

@@ -9,7 +9,7 @@
 namespace trtsurgeon {
 
 // Both enums use TensorRT's numbers, so that the adapters pass them through.
-enum class DataType : int32_t { Float = 0, Half = 1, Int32 = 3, Bool = 4, Int64 = 8 };
+enum class DataType : int32_t { Float = 0, Half = 1, Int8 = 2, Int32 = 3, Bool = 4, Int64 = 8 };
 enum class Format : int32_t {
   Linear = 0,
   Chw2 = 1,

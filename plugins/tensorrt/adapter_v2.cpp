@@ -27,8 +27,14 @@ class PluginV2 final : public v2::Plugin {
 
   void destroy() noexcept override { delete this; }
   Plugin* clone() const noexcept override {
-    return layer_->guarded<Plugin*>(nullptr, [&] { return new PluginV2(*this); });
+    return layer_->guarded<Plugin*>(nullptr, [&] { return new PluginV2(layer_); });
   }
+
+  void attachToContext(void*, void*, void*) noexcept override {
+    context_ = layer_->guarded<std::shared_ptr<Context>>(nullptr,
+                                                         [&] { return layer_->op().newContext(); });
+  }
+  void detachFromContext() noexcept override { context_.reset(); }
 
   DataType getOutputDataType(int32_t output, DataType const* inputs,
                              int32_t inputCount) const noexcept override {
@@ -61,12 +67,14 @@ class PluginV2 final : public v2::Plugin {
   int32_t enqueue(v2::TensorDesc const* inputDescs, v2::TensorDesc const* outputDescs,
                   void const* const* inputs, void* const* outputs, void* workspace,
                   cudaStream_t stream) noexcept override {
-    return layer_->enqueue(inputDescs, outputDescs, inputs, outputs, workspace, stream);
+    return layer_->enqueue(inputDescs, outputDescs, inputs, outputs, workspace, stream,
+                           context_.get());
   }
 
  private:
   std::shared_ptr<Layer const> layer_;
   std::vector<char> stored_;
+  std::shared_ptr<Context> context_;
 };
 
 class CreatorV2 final : public v2::Creator {

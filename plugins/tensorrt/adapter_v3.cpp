@@ -28,13 +28,16 @@ std::string timingKey(Fields const& fields) {
     key += field.name;
     for (uint32_t const bits : field.values) key.append(",").append(std::to_string(bits));
   }
-  return key;
+  constexpr size_t kLongest = 1023;  // that TensorRT takes
+  return key.size() <= kLongest ? key : std::to_string(std::hash<std::string>{}(key));
 }
 
 class PluginV3 final : public v3::Plugin, v3::Core, v3::Build, v3::Runtime {
  public:
-  explicit PluginV3(std::shared_ptr<Layer const> layer)
-      : layer_(std::move(layer)), timingKey_(timingKey(layer_->fields())) {}
+  explicit PluginV3(std::shared_ptr<Layer const> layer, std::shared_ptr<Context> context = nullptr)
+      : layer_(std::move(layer)),
+        timingKey_(timingKey(layer_->fields())),
+        context_(std::move(context)) {}
 
   v3::Versioned* getCapabilityInterface(v3::Capability capability) noexcept override {
     switch (capability) {
@@ -46,9 +49,12 @@ class PluginV3 final : public v3::Plugin, v3::Core, v3::Build, v3::Runtime {
   }
 
   Plugin* clone() noexcept override {
-    return layer_->guarded<Plugin*>(nullptr, [&] { return new PluginV3(*this); });
+    return layer_->guarded<Plugin*>(nullptr, [&] { return new PluginV3(layer_); });
   }
-  Plugin* attachToContext(void*) noexcept override { return clone(); }
+  Plugin* attachToContext(void*) noexcept override {
+    return layer_->guarded<Plugin*>(
+        nullptr, [&] { return new PluginV3(layer_, layer_->op().newContext()); });
+  }
 
   char const* getPluginName() const noexcept override { return layer_->type().name; }
   char const* getPluginVersion() const noexcept override { return layer_->type().version; }
@@ -104,7 +110,8 @@ class PluginV3 final : public v3::Plugin, v3::Core, v3::Build, v3::Runtime {
   int32_t enqueue(v3::TensorDesc const* inputDescs, v3::TensorDesc const* outputDescs,
                   void const* const* inputs, void* const* outputs, void* workspace,
                   cudaStream_t stream) noexcept override {
-    return layer_->enqueue(inputDescs, outputDescs, inputs, outputs, workspace, stream);
+    return layer_->enqueue(inputDescs, outputDescs, inputs, outputs, workspace, stream,
+                           context_.get());
   }
 
  private:
@@ -118,6 +125,7 @@ class PluginV3 final : public v3::Plugin, v3::Core, v3::Build, v3::Runtime {
 
   std::shared_ptr<Layer const> layer_;
   std::string timingKey_;
+  std::shared_ptr<Context> context_;
 };
 
 class CreatorV3 final : public v3::Creator {

@@ -68,8 +68,7 @@ size_t Layer::workspaceBytes(Tensors const& largestInputs) const {
 
 void Layer::launch(Launch const& launch) const {
   op_->checkShapes(launch.inputs);
-  cudaError_t const status = op_->launch(launch);
-  if (status != cudaSuccess) fail("CUDA failed: ", cudaGetErrorString(status));
+  requireSuccess(op_->launch(launch));
 }
 
 }  // namespace trtsurgeon

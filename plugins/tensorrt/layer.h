@@ -129,10 +129,11 @@ class Layer {
   template <class Length>
   int32_t enqueue(abi::TensorDesc<Length> const* inputDescs,
                   abi::TensorDesc<Length> const* outputDescs, void const* const* inputs,
-                  void* const* outputs, void* workspace, cudaStream_t stream) const noexcept {
+                  void* const* outputs, void* workspace, cudaStream_t stream,
+                  Context* context) const noexcept {
     return guarded(1, [&] {
       launch({toTensors(inputDescs, op_->inputCount(), inputs),
-              toTensors(outputDescs, op_->outputCount(), outputs), workspace, stream});
+              toTensors(outputDescs, op_->outputCount(), outputs), workspace, stream, context});
       return 0;
     });
   }

@@ -75,7 +75,7 @@ Fields fromDamagedList(Fields fields) {
   switch (below(16)) {
     case 0: field.name = nullptr; break;
     case 1: field.data = nullptr; break;
-    case 2: field.length = oneOf({-1, INT32_MIN, 4097, INT32_MAX}); break;
+    case 2: field.length = oneOf({-1, INT32_MIN, (1 << 20) + 1, INT32_MAX}); break;
     case 3: field.type = static_cast<FieldType>(below(10)); break;
     case 4: field = {field.name, wide.data(), FieldType::Int64, field.length}; break;
     case 5: list.push_back(abi::PluginField(field)); break;

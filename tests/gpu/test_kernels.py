@@ -8,49 +8,13 @@ import numpy as np
 import pytest
 
 from tests.support import cases, host
+from tests.support.device import CHANNELS_LAST, VECTORS, Call
 from tests.support.graphs import f32
 from trtsurgeon import ops
-from trtsurgeon.engine import cuda
 
 pytestmark = pytest.mark.gpu
 
 SEEDS = int(os.environ.get("TRTSURGEON_TEST_SEEDS", "60"))
-POISON = 0xA5
-VECTORS = {host.CHW2: 2, host.CHW4: 4, host.CHW16: 16, host.CHW32: 32}
-CHANNELS_LAST = {host.HWC: 1, host.HWC8: 8, host.HWC16: 16}
-
-
-def to_format(array, format_):
-    if format_ == host.LINEAR:
-        return np.asarray(array, order="C")
-    lanes = VECTORS.get(format_) or CHANNELS_LAST[format_]
-    padded = np.pad(array, [(0, 0), (0, -array.shape[1] % lanes), (0, 0), (0, 0)])
-    n, channels, *size = padded.shape
-    grouped = (
-        padded.reshape(n, channels // lanes, lanes, *size)
-        if format_ in VECTORS
-        else padded[:, None]
-    )
-    return np.ascontiguousarray(np.moveaxis(grouped, 2, -1))
-
-
-def from_format(stored, tensor):
-    if tensor.format == host.LINEAR:
-        return stored
-    n, groups, height, width, lanes = stored.shape
-    return np.moveaxis(stored, -1, 2).reshape(n, groups * lanes, height, width)[
-        :, : tensor.shape[1]
-    ]
-
-
-def on_device(array):
-    buffer = cuda.Buffer(array.nbytes)
-    buffer.upload(array)
-    return buffer
-
-
-def poisoned(size):
-    return on_device(np.full(size, POISON, np.uint8))
 
 
 def launch(op, arrays, format_=host.LINEAR, context=None, output_format=None):
@@ -64,22 +28,9 @@ def launch(op, arrays, format_=host.LINEAR, context=None, output_format=None):
         outputs[0] = dataclasses.replace(outputs[0], format=output_format)
     if inputs[0].format != format_ or not plugin.supports(inputs, outputs):
         return None
-    stored = [to_format(np.empty(t.shape, t.dtype), t.format) for t in outputs]
-    given = [to_format(array, tensor.format) for array, tensor in zip(arrays, inputs, strict=True)]
-    buffers = [*map(on_device, given), *(poisoned(array.nbytes) for array in stored)]
-    # TensorRT passes null for an empty tensor.
-    addresses = [
-        b.address if a.size else None for b, a in zip(buffers, given + stored, strict=True)
-    ]
-    workspace, stream = poisoned(plugin.workspace(inputs, outputs)), cuda.Stream()
-    (context or plugin.in_a_context()).enqueue(
-        inputs, outputs, addresses, workspace.address, stream.handle
-    )
-    stream.wait()
-    return [
-        from_format(cuda.DeviceArray(buffer, array.shape, array.dtype).numpy(), tensor)
-        for buffer, array, tensor in zip(buffers[len(inputs) :], stored, outputs, strict=True)
-    ]
+    call = Call(plugin, arrays, inputs, outputs)
+    call.enqueue(context or plugin.in_a_context())
+    return call.results()
 
 
 def check(op, arrays, context=None):
@@ -242,6 +193,7 @@ def test_leaky_relu_passes_nan_and_negative_zero():
 def test_letterbox_of_real_sizes(frame, fit):
     frames = np.random.default_rng(fit).integers(0, 256, (1, *frame, 3), np.uint8)
     check(ops.Letterbox(640, 640, fit), [frames.astype(np.float16)])
+    check(ops.LetterboxToHalf(640, 640, fit), [frames.view(np.int8)])
 
 
 @pytest.mark.sanitized

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from tests.support.chains import chain
 from tests.support.deformable import deform_sample, deformable_attention, half_deformable_attention
 from tests.support.drawing import boxes, features, flag, float_type, pick, scores
 from tests.support.frame_cases import (
@@ -285,5 +286,5 @@ GENERATORS = [
     *(nms, grouped_nms, nms_at_the_threshold, detection_nms, top_k, trim, paste_masks, keypoints),
     *(pyramid_top_k, half_roi_align, letterbox, prototype_masks, pyramid_nms, rotated_nms),
     *(letterbox_to_half, deform_sample, deformable_attention, half_deformable_attention),
-    half_pyramid_nms,
+    *(half_pyramid_nms, chain),
 ]

@@ -8,7 +8,7 @@ import numpy as np
 
 from trtsurgeon.engine.machine import library_path
 
-TYPES = {"float32": 0, "float16": 1, "int32": 3, "bool": 4, "int64": 8}
+TYPES = {"float32": 0, "float16": 1, "int8": 2, "int32": 3, "bool": 4, "int64": 8}
 LINEAR, CHW2, HWC8, CHW4, CHW16, CHW32, HWC, HWC16 = 0, 1, 2, 3, 4, 5, 8, 11
 FLOAT_FIELD, INT_FIELD = 1, 5
 BUILD, RUNTIME = 0, 1

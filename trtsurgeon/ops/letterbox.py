@@ -47,10 +47,10 @@ class Letterbox(PluginOp):
         return [(self.image_type(frames), image), (FLOAT32, [6])]
 
     def image_type(self, frames: Value) -> np.dtype | None:
-        return frames.dtype
+        return frames.dtype if frames.dtype in (None, np.float16) else FLOAT32
 
     def define(self, b: Builder, inputs: Sequence[Value]) -> Sequence[Value]:
-        (frames,) = inputs
+        frames = _as_numbers(b, inputs[0])
         # Each pair is (y, x). The libraries work these out in float64.
         source = b.cast(b.slice(b.op("Shape", frames), 0, 1, 3), np.float64)
         canvas = b.constant([self.height, self.width], np.int64)
@@ -69,7 +69,10 @@ class Letterbox(PluginOp):
         image = b.reshape(image, b.length(frames, 0), 3, self.height, self.width)
 
         pairs = b.concat([b.cast(pair, np.float32) for pair in (before, gain, source)], 0)
-        return [b.cast(image, self.image_type(frames)), b.take(pairs, 0, b.shape(1, 0, 3, 2, 5, 4))]
+        return [
+            b.cast(image, self.image_type(inputs[0])),
+            b.take(pairs, 0, b.shape(1, 0, 3, 2, 5, 4)),
+        ]
 
     def _size_and_gain(self, b: Builder, source: Value, canvas: Value) -> tuple[Value, Value]:
         ratios = b.op("Div", canvas, source)
@@ -92,6 +95,17 @@ class LetterboxToHalf(Letterbox):
 
     def image_type(self, frames: Value) -> np.dtype | None:
         return np.dtype(np.float16)
+
+
+def _as_numbers(b: Builder, frames: Value) -> Value:
+    """Bytes come as INT8, or as INT32 [B, H, W / 4, 3]. Mod takes the sign of its divisor."""
+    if frames.dtype == np.int8:
+        return b.op("Mod", b.cast(frames, np.int32), 256)
+    if frames.dtype != np.int32:
+        return frames
+    words = b.op("Mod", b.cast(b.unsqueeze(frames, 4), np.int64), 1 << 32)
+    shifted = b.op("Div", words, [1, 1 << 8, 1 << 16, 1 << 24])
+    return b.reshape(b.op("Mod", shifted, 256), 0, 0, b.op("Mul", b.length(frames, 2), 4), 3)
 
 
 def _resize(b: Builder, frames: Value, size: Value) -> Value:

@@ -151,7 +151,9 @@ class Draft:
         for index, arrays in self._arrays.items():
             step = plan[index]
             assert isinstance(step, steps.Conv | steps.Depthwise | steps.Elementwise)
-            vector = (pack_filters if isinstance(step, steps.Conv) else pack_rows)(*arrays)
+            vector = (
+                pack_filters(step, *arrays) if isinstance(step, steps.Conv) else pack_rows(*arrays)
+            )
             vectors.insert(-1, np.pad(vector, (0, -len(vector) % ALIGNMENT)).astype(np.float16))
             plan[index] = dataclasses.replace(step, weights=start)
             start += len(vectors[-2])

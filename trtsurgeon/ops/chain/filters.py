@@ -18,12 +18,12 @@ def merge_groups(filters: Array, groups: int, merged: int) -> Array:
 
 
 def runnable_groups(filters: Array, groups: int) -> int:
-    """A group reads whole packs, and fills whole pairs of matrix instructions."""
+    """A group reads and writes whole packs."""
     count, channels = len(filters), filters.shape[1] * groups
     fitting = [
         merged
         for merged in range(2, groups + 1)
-        if not (groups % merged or channels // merged % PACK or count // merged % (2 * PACK))
+        if not (groups % merged or channels // merged % PACK or count // merged % PACK)
     ]
     return max(fitting, default=1)
 

@@ -49,7 +49,8 @@ def _streams(plan: Sequence[Step], needs: Sequence[set[int]], most: int) -> list
             path = max(before, key=len) if before else []
             longest[index] = [*path, index]
         stream = 1 + (paths - 1) % (most - 1) if paths and most > 1 else 0
-        streams |= dict.fromkeys(max(longest.values(), key=len), stream)
+        last = max(longest, key=lambda index: len(longest[index]))
+        streams |= dict.fromkeys(longest[last], stream)
         left = [index for index in left if index not in streams]
         paths += 1
     return [streams[index if index in streams else max(needs[index])] for index in range(len(plan))]

@@ -163,11 +163,12 @@ class Conv:
     upscale: Pair = (1, 1)
     crop: Pads = NO_PADS
     weights: int = 0  # where they start
-    tile: int = 0  # 0 leaves the choice to the library
+    tile: tuple[int, ...] = ()  # empty leaves the choice to the library
 
     @property
-    def filters(self) -> int:
-        return self.target.channels * self.upscale[0] * self.upscale[1]
+    def parts(self) -> int:
+        """The sets of filters: one for each group, or for each pixel that `upscale` makes."""
+        return self.groups * self.upscale[0] * self.upscale[1]
 
     @property
     def depth(self) -> int:

@@ -11,29 +11,36 @@ from trtsurgeon.ops.chain.steps import Conv, padded
 
 ALIGNMENT = 64  # each step's weights start on a multiple of 128 bytes
 _SIDE = 16  # a matrix instruction takes this many channels, and a pair of them this many filters
-# Filter 16 n + 4 q + 2 j + r at channel 16 c + 8 h + k and tap t has the axes n q j r c h k t.
-# They are stored as n j c t h q r k: 8x8 matrices, which give each thread four adjacent filters.
-_ORDER = (0, 2, 4, 7, 5, 1, 3, 6)
+# Filter 16 n + 4 q + 2 j + r of part p, at channel 16 c + 8 h + k and tap t, has the axes
+# p n q j r c h k t. They are stored as p n j c t h q r k: 8x8 matrices, which give each thread
+# four adjacent filters. The biases follow.
+_ORDER = (0, 1, 3, 5, 8, 6, 2, 4, 7)
 
 
-def _axes(filters: int, depth: int, taps: int) -> tuple[int, ...]:
-    return (padded(filters, _SIDE) // _SIDE, 4, 2, 2, padded(depth, _SIDE) // _SIDE, 2, 8, taps)
+def _axes(conv: Conv) -> tuple[int, ...]:
+    units = (padded(n, _SIDE) // _SIDE for n in (conv.target.channels // conv.groups, conv.depth))
+    return (conv.parts, next(units), 4, 2, 2, next(units), 2, 8, math.prod(conv.window.kernel))
 
 
-def pack_filters(filters: Array, bias: Array) -> Array:
-    count, depth, height, width = filters.shape
-    whole = np.pad(filters, [(0, -count % _SIDE), (0, -depth % _SIDE), (0, 0), (0, 0)])
-    matrices = whole.reshape(_axes(count, depth, height * width)).transpose(_ORDER)
-    return np.concatenate([matrices.ravel(), np.pad(bias, (0, -count % _SIDE))])
+def pack_filters(conv: Conv, filters: Array, bias: Array) -> Array:
+    biases = bias.reshape(conv.parts, -1)
+    pads = [(0, 0), (0, -biases.shape[1] % _SIDE), (0, -conv.depth % _SIDE), (0, 0)]
+    whole = np.pad(filters.reshape(*biases.shape, conv.depth, -1), pads)
+    matrices = whole.reshape(_axes(conv)).transpose(_ORDER)
+    return np.concatenate([matrices.ravel(), np.pad(biases, pads[:2]).ravel()])
 
 
 def unpack_filters(b: Builder, weights: Value, conv: Conv) -> tuple[Value, Value]:
-    axes = _axes(conv.filters, conv.depth, math.prod(conv.window.kernel))
+    axes, each = _axes(conv), conv.target.channels // conv.groups
     matrices = stored(b, weights, conv.weights, *(axes[axis] for axis in _ORDER))
     ordered = b.transpose(matrices, *np.argsort(_ORDER).tolist())
-    whole = b.reshape(ordered, axes[0] * _SIDE, axes[4] * _SIDE, *conv.window.kernel)
-    filters = b.slice(b.slice(whole, 0, 0, conv.filters), 1, 0, conv.depth)
-    return filters, stored(b, weights, conv.weights + math.prod(axes), conv.filters)
+    whole = b.reshape(ordered, conv.parts, axes[1] * _SIDE, axes[5] * _SIDE, -1)
+    filters = b.slice(b.slice(whole, 1, 0, each), 2, 0, conv.depth)
+    biases = stored(b, weights, conv.weights + math.prod(axes), conv.parts, axes[1] * _SIDE)
+    return (
+        b.reshape(filters, -1, conv.depth, *conv.window.kernel),
+        b.reshape(b.slice(biases, 1, 0, each), -1),
+    )
 
 
 def pack_rows(factors: Array, shift: Array) -> Array:

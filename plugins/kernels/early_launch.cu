@@ -1,4 +1,4 @@
-#include "kernels/chain.cuh"
+#include "kernels/early_launch.cuh"
 
 namespace trtsurgeon::kernels {
 namespace {

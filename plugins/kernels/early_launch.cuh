@@ -1,7 +1,7 @@
 // Kernels of one op that follow each other. From Hopper on, each is launched while the one before
 // it still runs, which hides most of the gap between them. Elsewhere these are plain launches.
 //
-// An op's first kernel is launched plainly, so the op's inputs are ready for the whole chain.
+// An op's first kernel is launched plainly, so the op's inputs are ready for all that follow.
 #pragma once
 
 #include "kernels/common.cuh"
@@ -27,7 +27,7 @@ __device__ inline void takeTurn() {
   admitNextKernel();
 }
 
-// The first kernel of many chains. Unlike a memset, it lets the next one start early.
+// The first kernel of many ops. Unlike a memset, it lets the next one start early.
 void clearWords(void* words, int64_t count, cudaStream_t stream);
 
 struct Grid {
@@ -47,15 +47,20 @@ inline bool canStartEarly(void const* kernel) {
 }
 
 template <class... Parameters, class... Arguments>
-void launchNext(void (*kernel)(Parameters...), Grid grid, cudaStream_t stream,
-                Arguments const&... arguments) {
+void launchOn(Queue queue, void (*kernel)(Parameters...), Grid grid,
+              Arguments const&... arguments) {
   cudaLaunchAttribute early{};
   early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
   early.val.programmaticStreamSerializationAllowed = 1;
-  cudaLaunchConfig_t const config{grid.blocks,      dim3(grid.threads),
-                                  grid.sharedBytes, stream,
-                                  &early,           canStartEarly(reinterpret_cast<void*>(kernel))};
+  cudaLaunchConfig_t const config{grid.blocks, dim3(grid.threads), grid.sharedBytes, queue.stream,
+                                  &early,      queue.early};
   cudaLaunchKernelEx(&config, kernel, arguments...);
+}
+
+template <class... Parameters, class... Arguments>
+void launchNext(void (*kernel)(Parameters...), Grid grid, cudaStream_t stream,
+                Arguments const&... arguments) {
+  launchOn({stream, canStartEarly(reinterpret_cast<void*>(kernel))}, kernel, grid, arguments...);
 }
 
 }  // namespace trtsurgeon::kernels

@@ -1,0 +1,112 @@
+// A convolution is a matrix product of pixels by filters, cut into tiles. A block copies the patch
+// of input under its tile to shared memory once, and each tap reads it at another offset.
+#pragma once
+
+#include <array>
+#include <optional>
+#include <vector>
+
+#include "kernels/steps/divisor.h"
+#include "kernels/steps/steps.h"
+
+namespace trtsurgeon::kernels::steps {
+
+// The unit of pixels, of filters and of channels: one side of a matrix instruction.
+constexpr int kSide = 16;
+constexpr int kCopyBytes = 16;
+constexpr int kUnitBytes = kSide * kSide * sizeof(Halves);
+constexpr int kMostWarps = 8;
+constexpr int kMostStages = 4;
+
+// What a kernel is compiled for. All else of a tile is a number.
+struct Variant {
+  int pixels, filters;  // the units that one warp computes
+  bool splits;          // warps can share one sum
+  bool loops;           // or else a block has one tile of one stage, and far less to work out
+};
+
+constexpr Variant kVariants[] = {
+    {1, 1, true, false},  {2, 1, true, false},  {1, 2, true, false},  {2, 2, true, false},
+    {1, 1, false, false}, {2, 1, false, false}, {1, 2, false, false}, {2, 2, false, false},
+    {4, 1, false, false}, {1, 3, true, false},  {1, 2, true, true},   {2, 2, true, true},
+    {2, 1, false, true},  {4, 1, false, true},  {2, 2, false, true},  {4, 2, false, true},
+    {2, 3, false, true},  {4, 3, false, true},  {2, 4, false, true},  {4, 4, false, true},
+    {2, 5, false, true},
+};
+constexpr int kVariantCount = sizeof kVariants / sizeof(Variant);
+
+struct Device {
+  bool runsSteps;  // the card and the library's code for it are of compute capability 8.0 or more
+  bool startsEarly;
+  int multiprocessors;
+  int sharedPerMultiprocessor, sharedPerBlock, threadsPerMultiprocessor;
+  std::array<int, kVariantCount> registers;
+};
+
+// Asks once for each device, which also loads the kernels.
+Device const& currentDevice();
+
+enum Walk : int {
+  kOneTile,         // for each block
+  kManyTiles,       // as many blocks as run at once share the tiles
+  kKeepingWeights,  // and each keeps its weights
+};
+
+// All integers, since a plan can hold one.
+struct Tile {
+  int variant;
+  int pixelWarps, filterWarps, splits;
+  int height, width;
+  int chunk;   // the units of channels that a stage holds; 0 for one unit and one row of the kernel
+  int stages;  // in shared memory at a time
+  int walk;
+  int early, trigger;
+};
+
+// A patch leaves out the rows and columns that no window reads.
+struct Patch {
+  int height, width;
+  int rowStep;        // in the input
+  int rowsPerOutput;  // of the patch, as is the next
+  int rowsPerTap;
+  Divisor period;  // column q * period + r is the input's q * stride + r * columnStep
+  int columnStep;
+  int columnsPerTap;
+  int pixelBytes, rowBytes, bytes;
+
+  // The gap after each period spreads a matrix's rows over the banks.
+  __host__ __device__ int offset(int row, int column) const {
+    return row * rowBytes + column * pixelBytes + period.divide(column).whole * kCopyBytes;
+  }
+};
+
+// What follows from a convolution and a tile.
+struct Tiling {
+  Tile tile;
+  int blocks, threads, sharedBytes, blocksPerMultiprocessor;
+  int tiles, tileStep;
+  Divisor tilesAcross, tilesDown, tileWidth;
+  int parts, partFilters, partChannels;
+  Divisor filterBlocks, blocksPerPart, filterWarps, phasesAcross;
+  // A product is one unit of channels at one tap.
+  int products, stageProducts, stagesPerTile;
+  Divisor bands, taps, kernelWidth;  // stages for each chunk of channels, and what each holds
+  Divisor filterUnits;               // of a block
+  int productsAtOnce;                // whose weights its warps copy
+  Patch patch;
+  Divisor pixelCopies, rowCopies;
+  int rowsAtOnce;
+  int weightStageBytes;
+  int patchesAt, partialsAt, offsetsAt;  // in shared memory, after the weights
+};
+
+// A pointwise convolution sees all its pixels as one column.
+Conv flattened(Conv conv);
+
+// These take a flattened convolution. There is no tiling if the tile does not suit it, or the card.
+std::optional<Tiling> tiling(Conv const& conv, Tile const& tile, Device const& device);
+// The fastest first, as far as can be told without running them.
+std::vector<Tiling> likelyTilings(Conv const& conv, Device const& device, size_t most);
+void convolve(Conv const& conv, Tiling const& tiling, Queue queue);
+
+}  // namespace trtsurgeon::kernels::steps

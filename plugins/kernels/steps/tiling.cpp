@@ -1,0 +1,157 @@
+// The arithmetic of a convolution's tiles. tile_choice.cpp picks among them.
+#include <algorithm>
+#include <bit>
+
+#include "kernels/steps/conv.h"
+
+namespace trtsurgeon::kernels::steps {
+namespace {
+
+constexpr int kBankBytes = 128;       // of all the banks together
+constexpr int kReservedBytes = 1024;  // of shared memory, for each block
+constexpr int kRegistersPerScheduler = 1 << 14, kSchedulers = 4;
+constexpr int kMostBlocks = 16;  // on a multiprocessor
+
+int reach(WindowAxis const& axis, int kernel, int outputs) {
+  return (outputs - 1) * axis.stride + (kernel - 1) * axis.dilation + 1;
+}
+
+// For `rows` of the kernel. Nothing if it is far too large.
+std::optional<Patch> patchOf(Window const& window, int rows, Tile const& tile, int pixelBytes) {
+  auto const& [down, across] = window;
+  Patch patch{reach(down, rows, tile.height),
+              reach(across, across.kernel, tile.width),
+              1,
+              down.stride,
+              down.dilation,
+              across.stride,
+              1,
+              across.dilation,
+              pixelBytes};
+  if (rows == 1) patch.height = tile.height, patch.rowStep = down.stride, patch.rowsPerOutput = 1;
+  if (patch.width > tile.width * across.kernel) {
+    patch.width = tile.width * across.kernel, patch.period = across.kernel;
+    patch.columnStep = across.dilation, patch.columnsPerTap = 1;
+  }
+  if (int64_t{patch.height} * patch.width * pixelBytes > 1 << 20) return {};
+  // From one output to the next is an odd number of copies, and if possible the same at the end of
+  // a tile's row. Then the eight rows of a matrix lie in different banks.
+  int const next = patch.offset(0, tile.width * patch.period.value());
+  int const least = patch.rowBytes = patch.offset(0, patch.width);
+  for (int bytes = least + kBankBytes - kCopyBytes; bytes >= least; bytes -= kCopyBytes) {
+    if ((bytes * patch.rowsPerOutput - next) % kBankBytes == 0) patch.rowBytes = bytes;
+  }
+  patch.bytes = ceilDiv(patch.height * patch.rowBytes, kBankBytes) * kBankBytes;
+  return patch;
+}
+
+bool isWellFormed(Tile const& tile) {
+  auto const within = [](int value, int least, int most) {
+    return value >= least && value <= most;
+  };
+  if (!within(tile.variant, 0, kVariantCount - 1)) return false;
+  for (int const warps : {tile.pixelWarps, tile.filterWarps, tile.splits}) {
+    if (!within(warps, 1, kMostWarps)) return false;
+  }
+  Variant const& variant = kVariants[tile.variant];
+  int const pixels = tile.pixelWarps * variant.pixels * kSide;
+  int const warps = tile.pixelWarps * tile.filterWarps * tile.splits;
+  return warps <= kMostWarps && std::has_single_bit<unsigned>(tile.splits) &&
+         (tile.splits > 1) == variant.splits && within(tile.width, 1, pixels) &&
+         within(tile.height, 1, pixels / tile.width) && tile.chunk >= 0 &&
+         within(tile.stages, 2, kMostStages) && within(tile.walk, kOneTile, kKeepingWeights);
+}
+
+int blocksAtOnce(Tiling const& tiling, Device const& device) {
+  int const warpRegisters =
+      ceilDiv(std::max(device.registers[tiling.tile.variant], 1), 8) * 8 * kWarpSize;
+  int const warps = kRegistersPerScheduler / warpRegisters * kSchedulers;
+  return std::min({kMostBlocks, warps * kWarpSize / tiling.threads,
+                   device.threadsPerMultiprocessor / tiling.threads,
+                   device.sharedPerMultiprocessor / (tiling.sharedBytes + kReservedBytes)});
+}
+
+}  // namespace
+
+Conv flattened(Conv conv) {
+  auto const isPoint = [](WindowAxis const& axis) {
+    return axis.kernel == 1 && axis.stride == 1 && axis.before == 0 && axis.after == 0;
+  };
+  Size const size = conv.finish.target.size;
+  bool const isUpsampled =
+      conv.finish.residual.shift || std::ranges::any_of(conv.sources, &Maps::shift);
+  bool const isSpread = conv.upscale.height * conv.upscale.width > 1 ||
+                        size.height != conv.positions.height || size.width != conv.positions.width;
+  if (!isPoint(conv.window.y) || !isPoint(conv.window.x) || isUpsampled || isSpread) return conv;
+  conv.positions = {conv.batch * size.height * size.width, 1};
+  conv.batch = 1;
+  conv.finish.target.size = conv.finish.residual.size = conv.positions;
+  for (Maps& source : conv.sources) source.size = conv.positions;
+  return conv;
+}
+
+std::optional<Tiling> tiling(Conv const& conv, Tile const& tile, Device const& device) {
+  if (!isWellFormed(tile)) return {};
+  Variant const& variant = kVariants[tile.variant];
+  auto const& [down, across] = conv.window;
+  Tiling t{tile};
+  int const warps = tile.pixelWarps * tile.filterWarps * tile.splits;
+  t.threads = warps * kWarpSize;
+
+  int const filterUnits = tile.filterWarps * variant.filters;
+  t.parts = conv.parts();
+  t.partFilters = conv.partFilters();
+  t.partChannels = conv.partChannels();
+  t.blocksPerPart = ceilDiv(t.partFilters, filterUnits * kSide);
+  t.filterBlocks = t.parts * t.blocksPerPart.value();
+  t.filterUnits = filterUnits;
+  t.productsAtOnce = std::max(warps / filterUnits, 1);
+  t.filterWarps = tile.filterWarps;
+  t.phasesAcross = conv.upscale.width;
+
+  int const units = ceilDiv(t.partChannels, kSide), chunk = std::clamp(tile.chunk, 1, units);
+  int const rows = tile.chunk ? down.kernel : 1;
+  t.bands = down.kernel / rows;
+  t.taps = rows * across.kernel;
+  t.kernelWidth = across.kernel;
+  t.products = units * down.kernel * across.kernel;
+  t.stageProducts = chunk * t.taps.value();
+  t.stagesPerTile = ceilDiv(t.products, t.stageProducts);
+  if (!variant.loops && (t.stagesPerTile > 1 || tile.walk != kOneTile)) return {};
+
+  auto const patch = patchOf(conv.window, rows, tile, 2 * chunk * kCopyBytes);
+  int64_t const weightStageBytes = int64_t{t.stageProducts} * filterUnits * kUnitBytes;
+  if (!patch || weightStageBytes > device.sharedPerBlock) return {};
+  t.patch = *patch;
+  t.pixelCopies = 2 * chunk;
+  t.rowCopies = 2 * chunk * patch->width;
+  t.rowsAtOnce = std::max(t.threads / t.rowCopies.value(), 1);
+  t.weightStageBytes = static_cast<int>(weightStageBytes);
+  t.tileWidth = tile.width;
+
+  int const slots = tile.walk == kOneTile ? std::min(tile.stages, t.stagesPerTile) : tile.stages;
+  int64_t const weightBytes = tile.walk == kKeepingWeights
+                                  ? weightStageBytes / t.stageProducts * t.products
+                                  : weightStageBytes * slots;
+  if (weightBytes > device.sharedPerBlock) return {};
+  int const partialBytes = warps * variant.pixels * variant.filters * kSide * kSide * sizeof(float);
+  t.patchesAt = static_cast<int>(weightBytes);
+  t.partialsAt = t.patchesAt + slots * patch->bytes;
+  t.offsetsAt = t.partialsAt + (tile.splits > 1 ? partialBytes : 0);
+  // A warp reads one offset ahead.
+  t.sharedBytes = t.offsetsAt + (t.stageProducts + tile.splits) * sizeof(int);
+  t.blocksPerMultiprocessor = blocksAtOnce(t, device);
+  if (t.sharedBytes > device.sharedPerBlock || t.blocksPerMultiprocessor == 0) return {};
+
+  t.tilesAcross = ceilDiv(conv.positions.width, tile.width);
+  t.tilesDown = ceilDiv(conv.positions.height, tile.height);
+  int64_t const tiles = int64_t{conv.batch} * t.tilesDown.value() * t.tilesAcross.value();
+  if (tiles * t.filterBlocks.value() > INT32_MAX / 2) return {};
+  t.tiles = static_cast<int>(tiles);
+  int const atOnce = t.blocksPerMultiprocessor * device.multiprocessors / t.filterBlocks.value();
+  t.tileStep = tile.walk == kOneTile ? t.tiles : std::clamp(atOnce, 1, t.tiles);
+  t.blocks = t.tileStep * t.filterBlocks.value();
+  return t;
+}
+
+}  // namespace trtsurgeon::kernels::steps
