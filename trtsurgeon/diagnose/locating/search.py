@@ -139,6 +139,8 @@ def _half_fault(recipe: Recipe, kept: Sequence[str], finding: str, cure: str) ->
 
 def _in_the_engine(recipe: Recipe, feed: Tensors) -> Fault:
     half = set(recipe.half)
+    is_chained = recipe.settings.plan == "chain"
+    other_build = "Build with --plan tensorrt, and report the bug." if is_chained else _TRY_ANOTHER
     model = recipe.staged()
     add_probes(model, half)
     seen = run_probes(model, recipe, feed)
@@ -149,7 +151,7 @@ def _in_the_engine(recipe: Recipe, feed: Tensors) -> Fault:
             "The model is right on the CPU, and each step of an engine with probes is within the "
             "default tolerance. Small errors add up, or the probes undid a faulty fusion."
         )
-        cure = f"{_TRY_ANOTHER} Or leave out --fp16." if half else _TRY_ANOTHER
+        cure = f"{other_build} Or leave out --fp16." if half else other_build
         return Fault("unknown", (), finding, cure)
     finding = (
         f"The engine first goes wrong at {_naming(step.nodes)}: in '{step.tensor}', {step.detail}."
