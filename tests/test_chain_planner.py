@@ -13,7 +13,7 @@ from onnxruntime.transformers.float16 import convert_float_to_float16
 import trtsurgeon
 from tests.support.families import frame
 from tests.support.graphs import run, save
-from tests.support.lowering import lowered
+from tests.support.lowering import job_for, lowered
 from tests.support.random_networks import ACTIVATIONS, BLOCKS, FAR, Map, Network, random_network
 from tests.support.yolo_maps import yolo_maps
 from trtsurgeon import ops
@@ -248,3 +248,18 @@ def test_frames_go_straight_to_the_chain_and_its_maps_to_the_nms(target):
 
 def test_the_plan_tensorrt_makes_no_chain():
     assert plans(lowered(random_network(0, count=1, shape=FIXED), fp16=True)) == []
+
+
+@settings(max_examples=6)
+@given(SEEDS, st.booleans())
+def test_any_tensor_may_be_an_output_as_locate_makes_it(seed, with_plugins):
+    model = random_network(seed, count=2, shape=FIXED)
+    staged = job_for(copy.deepcopy(model)).model
+    tensors = [v.name for n in staged.graph.nodes for v in n.outputs if v.is_float and v.rank == 4]
+    for name in np.random.default_rng(seed).choice(tensors[:-1], 8, replace=False):
+        if name not in {output.name for output in model.graph.output}:
+            model.graph.output.append(onnx.helper.make_tensor_value_info(name, 1, None))
+    rewritten = onnx.load(trtsurgeon.replace(save(model), all=True).output)
+    job = chained(rewritten if with_plugins else model)
+    assert "Conv" not in others(job)
+    check(model, job)
