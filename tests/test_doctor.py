@@ -134,7 +134,7 @@ def test_the_self_test_reports_the_step_that_fails(monkeypatch):
 @pytest.mark.slow
 def test_without_a_gpu_the_self_test_builds_and_claims_no_pass(monkeypatch):
     monkeypatch.setattr(machine, "find_gpu", lambda: None)
-    assert doctor("--self-test").count("built, not run") == 3
+    assert doctor("--self-test").count("built, not run") == 4
 
 
 @pytest.mark.gpu

@@ -96,6 +96,12 @@ def test_a_right_chain_is_kept_where_tensorrt_cannot_build():
     assert Machine(["tensorrt"], chain=200).race() == "chain"
 
 
+def test_where_nothing_can_be_timed_tensorrts_plan_is_kept():
+    machine = Machine(chain=BadInput("Bad inputs."), tensorrt=BadInput("Bad inputs."))
+    assert machine.race() == "tensorrt"
+    assert [bool(entry.rejected) for entry in machine.outcome.times] == [True, False]
+
+
 def test_with_no_right_plan_the_earlier_engine_stays():
     ENGINE.write_text("earlier")
     with pytest.raises(BadInput, match="No tensorrt"):
@@ -172,7 +178,7 @@ def test_without_a_gpu_nothing_is_timed(monkeypatch):
 
 def test_turing_gets_no_chain(monkeypatch):
     with_gpu(monkeypatch, (7, 5))
-    assert not plans.can_run_chains("tensorrt")
+    assert plans.lacks_chains()
     with pytest.raises(MachineLacks, match=r"8\.0 or later"):
         choose_plan("chain", True, "tensorrt")
 
@@ -285,3 +291,10 @@ def test_int8_is_timed_against_fp16(gpu, int8_us, remark):
     assert remark in build()
     assert ENGINE.read_text() == "tensorrt"
     assert "INT8 was not timed" in build("--plan", "tensorrt")
+
+
+def test_turing_builds_tensorrts_plan_by_default(gpu, monkeypatch):
+    with_gpu(monkeypatch, (7, 5))
+    save(random_network(0, ["residual"], 1, shape=SHAPE))
+    assert json.loads(build("--fp16", "--json"))["plan_times"] == []
+    assert ENGINE.read_text() == "tensorrt"

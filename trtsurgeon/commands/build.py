@@ -21,9 +21,9 @@ from trtsurgeon.engine.plans import (
     Outcome,
     PlanTime,
     Steps,
-    can_run_chains,
     choose_plan,
     keep_fastest,
+    lacks_chains,
     time_against_half,
 )
 from trtsurgeon.engine.process import TensorRtProcess
@@ -118,7 +118,7 @@ def build(
     settings = replace(settings, profiles=profiles)
     plans = _Plans(source, snapshot, pick_runtime(runtime), cache, opened)
     is_fastest = choose_plan(plan, fp16, plans.runtime) == "fastest"
-    can_race = is_fastest and can_run_chains(plans.runtime)
+    can_race = is_fastest and not lacks_chains()
     try:
         if can_race and fp16:
             memory = Memory.of(opened, settings, plans.tensorrt()) if cache else None

@@ -14,6 +14,7 @@ from typing import Literal
 import onnx
 
 from trtsurgeon.diagnose.small_detector import make_model
+from trtsurgeon.engine.plans import lacks_chains
 from trtsurgeon.progress import log
 
 _LOAD_TWICE = """
@@ -44,13 +45,15 @@ class _Recipe:
 
 _RECIPES = (
     _Recipe("FP32, data-dependent shapes", "", ""),
-    _Recipe("FP16, padded outputs", "--static", "--fp16"),
+    _Recipe("FP16, padded outputs", "--static", "--fp16 --plan tensorrt"),
+    _Recipe("FP16, a chain", "--static", "--fp16 --plan chain"),
     _Recipe("embedded library, two engines", "--static", "--embed-plugins", _LOAD_TWICE),
 )
 
 
 def run_trials(runtime: str, can_run: bool, can_embed: bool) -> tuple[Trial, ...]:
-    recipes = (r for r in _RECIPES if can_embed or "--embed-plugins" not in r.build)
+    offered = {"--embed-plugins": can_embed, "chain": not lacks_chains()}
+    recipes = (r for r in _RECIPES if all(offered.get(word, True) for word in r.build.split()))
     return tuple(_try(recipe, runtime, can_run) for recipe in recipes)
 
 

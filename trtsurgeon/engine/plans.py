@@ -53,11 +53,10 @@ class Steps:
     time: Callable[[Path], float]
 
 
-def can_run_chains(runtime: str) -> bool:
+def lacks_chains() -> bool:
+    """Whether this machine's GPU is too old for them. With none, they still build."""
     gpu = find_gpu()
-    return (
-        gpu is not None and gpu.capability >= _LEAST_CAPABILITY and not why_it_cannot_run(runtime)
-    )
+    return gpu is not None and gpu.capability < _LEAST_CAPABILITY
 
 
 def choose_plan(wanted: str | None, fp16: bool, runtime: str) -> str:
@@ -67,9 +66,9 @@ def choose_plan(wanted: str | None, fp16: bool, runtime: str) -> str:
         raise BadInput(f"There is no plan {wanted!r}. Choose one of {', '.join(PLANS)}.")
     if wanted == "chain" and not fp16:
         raise BadInput("--plan chain computes in half. Add --fp16, or use --plan tensorrt.")
-    if wanted == "chain" and (gpu := find_gpu()) and gpu.capability < _LEAST_CAPABILITY:
+    if wanted == "chain" and lacks_chains():
         raise MachineLacks(
-            f"--plan chain needs compute capability 8.0 or later, and this is a {gpu}. "
+            f"--plan chain needs compute capability 8.0 or later, and this is a {find_gpu()}. "
             "Use --plan tensorrt."
         )
     if wanted == "fastest" and (reason := why_it_cannot_run(runtime)):
@@ -140,7 +139,7 @@ def keep_fastest(
 
         timed = [entry for entry in race.entries if entry.median_us is not None]
         winner = min(timed, key=lambda entry: entry.median_us or 0.0, default=native)
-        made = winner.keep_as(engine)
+        made, winner.rejected = winner.keep_as(engine), None  # the last resort needs no time
         if memory and chain in timed and native in timed:  # a failure may be one of these weights
             memory.keep(winner.result)
         return Outcome(made, tuple(entry.result for entry in race.entries))
