@@ -1,7 +1,8 @@
 // Kernels of one op that follow each other. From Hopper on, each is launched while the one before
 // it still runs, which hides most of the gap between them. Elsewhere these are plain launches.
 //
-// An op's first kernel is launched plainly, so the op's inputs are ready for all that follow.
+// An op's first kernel is launched plainly, or waits before it admits the next. So the op's inputs
+// are ready for all that follow.
 #pragma once
 
 #include "kernels/common.cuh"

@@ -79,8 +79,7 @@ def random_tile(rng, variant):
     width = int(rng.integers(1, 16 * pixels * down + 1)) if flag(rng) else pick(rng, 1, 4, 7, 16)
     height = pick(rng, 1, *[min(16 * pixels * down // width, 16)] * 3)
     chunk, walk = (pick(rng, 0, 1, 2, 3, 16), pick(rng, 0, 1, 2)) if loops else (1 << 20, 0)
-    stages, starts = pick(rng, 2, 3, 4), (pick(rng, 0, 1), pick(rng, 0, 1, 2))
-    return 0, variant, down, across, splits, height, width, chunk, stages, walk, *starts
+    return 0, variant, down, across, splits, height, width, chunk, pick(rng, 2, 3), walk
 
 
 @pytest.mark.sanitized

@@ -144,10 +144,8 @@ struct Block {
   }
 
   __device__ void awaitOldestStage() const {
-    static_assert(kMostStages == 4);
-    if (tiling.tile.stages == 2) awaitAllCopiesBut<0>();
-    if (tiling.tile.stages == 3) awaitAllCopiesBut<1>();
-    if (tiling.tile.stages == 4) awaitAllCopiesBut<2>();
+    static_assert(kMostStages == 3);
+    tiling.tile.stages == 2 ? awaitAllCopiesBut<0>() : awaitAllCopiesBut<1>();
     __syncthreads();
   }
 };
@@ -362,17 +360,13 @@ __device__ void convolveOnce(Block const& block) {
   Warp warp(block);
   block.writeOffsets();
   warp.aim(corner, [&] {
-    block.copyPatch(corner, 0, tiling.patchesAt, [&] {
-      awaitPreviousKernel();
-      if (tiling.tile.trigger == 1) admitNextKernel();
-    });
+    block.copyPatch(corner, 0, tiling.patchesAt, takeTurn);
   });
   closeCopyGroup();
   warp.begin();
   awaitAllCopiesBut<0>();
   __syncthreads();
   warp.multiply(tiling.products, tiling.patchesAt, 0);
-  admitNextKernel();
   warp.end();
 }
 
@@ -386,8 +380,7 @@ __device__ void convolveInStages(Block const& block) {
   Warp warp(block);
   block.writeOffsets();
   warp.begin();
-  awaitPreviousKernel();
-  if (tiling.tile.trigger == 1) admitNextKernel();
+  takeTurn();
 
   Cursor copied{block.firstTile}, used{block.firstTile};
 #pragma unroll 1
@@ -409,7 +402,6 @@ __device__ void convolveInStages(Block const& block) {
     warp.multiply(products, tiling.patchesAt + used.slot * tiling.patch.bytes,
                   (keepsWeights ? used.stage : used.slot) * tiling.weightStageBytes);
     if (used.stage == tiling.stagesPerTile - 1) {
-      if (used.tile + tiling.tileStep >= tiling.tiles) admitNextKernel();
       warp.aim(block.cornerOf(used.tile), [] {});
       warp.end();
       warp.begin();
@@ -427,7 +419,6 @@ template <int kM, int kN, bool kSplits, bool kLoops>
 __global__ void __launch_bounds__(leastThreads(kM* kN, kLoops), 1)
     convKernel(__grid_constant__ Conv const conv, __grid_constant__ Tiling const tiling) {
 #if __CUDA_ARCH__ >= 800
-  if (tiling.tile.trigger == 0) admitNextKernel();
   if constexpr (kLoops) {
     convolveInStages<Warp<kM, kN, kSplits>>({conv, tiling});
   } else {
@@ -448,6 +439,11 @@ Kernel kernelOf(int variant) {
   return kernelsOf(std::make_index_sequence<kVariantCount>())[variant];
 }
 
+// From the cards' rated speeds. Those for desktops sum in FP32 at a half or a quarter of the rate.
+double matrixSlowness(int capability) {
+  return capability == 86 || capability == 89 || capability >= 120 ? 3.5 : capability < 90 ? 1.25 : 1;
+}
+
 Device describe(int index) {
   auto const ask = [&](cudaDeviceAttr attribute) {
     int value = 0;
@@ -456,7 +452,7 @@ Device describe(int index) {
   };
   Device device{true,
                 canStartEarly(reinterpret_cast<void*>(kernelOf(0))),
-                ask(cudaDevAttrMultiProcessorCount),
+                ask(cudaDevAttrMultiProcessorCount), matrixSlowness(10 * ask(cudaDevAttrComputeCapabilityMajor) + ask(cudaDevAttrComputeCapabilityMinor)),
                 ask(cudaDevAttrMaxSharedMemoryPerMultiprocessor),
                 ask(cudaDevAttrMaxSharedMemoryPerBlockOptin),
                 ask(cudaDevAttrMaxThreadsPerMultiProcessor)};
@@ -487,7 +483,7 @@ Device const& currentDevice() {
 void convolve(Conv const& conv, Tiling const& tiling, Queue queue) {
   Grid const grid{static_cast<unsigned>(tiling.blocks), tiling.threads,
                   static_cast<size_t>(tiling.sharedBytes)};
-  launchStep({queue.stream, queue.early && tiling.tile.early}, kernelOf(tiling.tile.variant), grid,
+  launchStep(queue, kernelOf(tiling.tile.variant), grid,
              conv, tiling);
 }
 

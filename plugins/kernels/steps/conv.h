@@ -16,7 +16,7 @@ constexpr int kSide = 16;
 constexpr int kCopyBytes = 16;
 constexpr int kUnitBytes = kSide * kSide * sizeof(Halves);
 constexpr int kMostWarps = 8;
-constexpr int kMostStages = 4;
+constexpr int kMostStages = 3;
 
 // What a kernel is compiled for. All else of a tile is a number.
 struct Variant {
@@ -25,20 +25,15 @@ struct Variant {
   bool loops;           // or else a block has one tile of one stage, and far less to work out
 };
 
-constexpr Variant kVariants[] = {
-    {1, 1, true, false},  {2, 1, true, false},  {1, 2, true, false},  {2, 2, true, false},
-    {1, 1, false, false}, {2, 1, false, false}, {1, 2, false, false}, {2, 2, false, false},
-    {4, 1, false, false}, {1, 3, true, false},  {1, 2, true, true},   {2, 2, true, true},
-    {2, 1, false, true},  {4, 1, false, true},  {2, 2, false, true},  {4, 2, false, true},
-    {2, 3, false, true},  {4, 3, false, true},  {2, 4, false, true},  {4, 4, false, true},
-    {2, 5, false, true},
-};
+constexpr Variant kVariants[] = {{1, 1, true, false}, {2, 1, true, false}, {1, 2, true, false}, {2, 2, true, false}, {1, 1, false, false}, {2, 1, false, false}, {1, 2, false, false}, {2, 2, false, false}, {2, 3, false, false}, {1, 2, true, true}, {2, 2, true, true}, {2, 1, false, true}, {4, 1, false, true}, {2, 2, false, true}, {4, 2, false, true}, {2, 3, false, true}, {4, 3, false, true}, {2, 4, false, true}, {2, 5, false, true},};
 constexpr int kVariantCount = sizeof kVariants / sizeof(Variant);
+constexpr int kFrugalVariant = 11;  // it loops, and needs the least shared memory
 
 struct Device {
   bool runsSteps;  // the card and the library's code for it are of compute capability 8.0 or more
   bool startsEarly;
   int multiprocessors;
+  double matrixSlowness;  // cycles for a matrix instruction, over Hopper's
   int sharedPerMultiprocessor, sharedPerBlock, threadsPerMultiprocessor;
   std::array<int, kVariantCount> registers;
 };
@@ -60,7 +55,6 @@ struct Tile {
   int chunk;   // the units of channels that a stage holds; 0 for one unit and one row of the kernel
   int stages;  // in shared memory at a time
   int walk;
-  int early, trigger;
 };
 
 // A patch leaves out the rows and columns that no window reads.

@@ -1,3 +1,5 @@
+// Picks a convolution's tile by a model of its time, so that a plan needs no GPU to be built and
+// suits any size. The model counts what the busiest multiprocessor does, on the card at hand.
 #include <algorithm>
 #include <cmath>
 
@@ -6,111 +8,156 @@
 namespace trtsurgeon::kernels::steps {
 namespace {
 
-double cycles(Tiling const& t, Device const& device) {
+// In cycles. They are fitted to measured times; docs/ops/chain.md says how.
+struct Costs {
+  // Of each unit that blocks share.
+  double matrixUnit = 3.37, operandUnit = 5.07, sharedByte = 0.0146;
+  double patchByte = 0.0571, weightByte = 0.0027, outputByte = 0.0375, outputRun = 0.0904, patchRun = 0.418;
+  // Of a warp's instructions.
+  double setUp = 369, loopSetUp = 338, stage = 421, column = 62, copy = 12.2, product = 1.18, operand = 0.284;
+  double row = 7.2, output = 99, partial = 79.7, matrix = 2.73;
+  double alone = 1.64, crowded = 0.185;  // for each of them, in one warp's time and in a scheduler's
+  // Of waiting.
+  double productLatency = 1.89, stageLatency = 278, firstLatency = 108;
+  double coldWeightByte = 0.00166, coldSetUp = 0.434, overlapped = 0.102, blockStart = 5.51, launch = 1800;
+};
+
+double cycles(Tiling const& t, Device const& device, Costs const& cost = {}) {
   Tile const& tile = t.tile;
   auto const [m, n, splits, loops] = kVariants[tile.variant];
-  double const blocks = ceilDiv(t.blocks, device.multiprocessors);
-  double const tiles = ceilDiv(t.tiles * t.filterBlocks.value(), device.multiprocessors);
-  double const atOnce = std::min<double>(blocks, t.blocksPerMultiprocessor);
-  double const warps = t.threads / 32, positions = tile.pixelWarps * tile.filterWarps;
-  double const weights = t.products * t.filterUnits.value() * 512.0;
-  double const patch = t.patch.height * t.patch.width * t.patch.pixelBytes * 1.0 * t.stagesPerTile;
-  double const bytes =
-      tiles * patch + weights * ((tile.walk == kKeepingWeights ? blocks : tiles) - 0.6);
-  double const matrix =
-      tiles * t.products * positions * m * n * 3.2 * std::max(1.0, 4 / (warps * atOnce));
-  double const shared = tiles * t.products * positions * (m + n) * 4 + bytes / 128;
-  double const issue = (tiles * positions * m * (n * 70 + 60) + tiles * patch / 512 * 9 +
-                        blocks * warps * 300 + tiles * t.stagesPerTile * warps * 100) /
-                       4;
-  double const perTile = t.products / tile.splits * std::max(35.0, 13.0 * m * n) +
-                         t.stagesPerTile * (100 + 500.0 / (tile.stages - 1)) +
-                         patch / 16 / t.threads * 25 +
-                         m * (n * 100 + 100) / std::min(tile.splits, 2 * m);
-  double const chain =
-      tiles / atOnce * perTile + std::ceil(blocks / atOnce) * (loops ? 2000 : 1200);
-  return std::sqrt(matrix * matrix + shared * shared + issue * issue + bytes * bytes / 1200 +
-                   chain * chain);
+  int const all = device.multiprocessors, warps = t.threads / kWarpSize;
+  int const blocks = ceilDiv(t.blocks, all), atOnce = std::min(blocks, t.blocksPerMultiprocessor);
+  double const tiles = ceilDiv(t.tiles * t.filterBlocks.value(), all);
+  double const tilesEach = ceilDiv(t.tiles, t.tileStep), waves = ceilDiv(blocks, atOnce);
+  double const stages = t.stagesPerTile, products = ceilDiv(t.products, tile.splits);
+
+  double const weightBytes = 1.0 * t.products * t.filterUnits.value() * kUnitBytes;
+  double const weightLoads = tile.walk == kKeepingWeights ? blocks : tiles;
+  double const earlyShare = tile.walk == kKeepingWeights ? 1 : std::min((tile.stages - 1) / stages, 1.0);
+  double const lateWeights = weightBytes * (weightLoads - atOnce * earlyShare);
+  double const patchRuns = tiles * stages * t.patch.height * t.patch.width;
+  double const patchBytes = patchRuns * t.patch.pixelBytes, outputRuns = tiles * tile.height * tile.width;
+  double const memory = patchBytes * cost.patchByte + patchRuns * cost.patchRun + lateWeights * cost.weightByte +
+                        outputRuns * (cost.outputRun + t.filterUnits.value() * 2 * kSide * cost.outputByte);
+
+  // Each of four schedulers has its own matrix unit.
+  double const busiest = 4.0 * ceilDiv(atOnce * warps, 4) / atOnce;
+  double const matrix = tiles * busiest * products * m * n * cost.matrixUnit * device.matrixSlowness;
+  double const shared = tiles * warps * products * (m + n) * cost.operandUnit + (patchBytes + lateWeights) * cost.sharedByte;
+
+  double const columns = ceilDiv(t.rowCopies.value(), t.threads);
+  double const patchWork = columns * (cost.column + ceilDiv(t.patch.height, 4 * t.rowsAtOnce) * 4 * cost.copy);
+  double const weightWork = weightBytes / kCopyBytes / t.threads * cost.copy;
+  double const rows = ceilDiv(2 * m, tile.splits);
+  double const tileWork = stages * (patchWork + loops * cost.stage) + (tile.walk == kKeepingWeights ? 0 : weightWork * (1 - earlyShare / tilesEach)) +
+                          products * (cost.product + (m + n) * cost.operand + m * n * cost.matrix * device.matrixSlowness) +
+                          rows * (cost.row + n * (cost.output + splits * tile.splits * cost.partial));
+  double const setUp = cost.setUp + loops * cost.loopSetUp + weightWork * earlyShare;
+  double const issue = busiest * (tiles * tileWork + (blocks - atOnce) * setUp) * cost.crowded;
+  double const waiting = products * cost.productLatency + (stages - 1 / tilesEach) * cost.stageLatency / (tile.stages - 1);
+  double const chain = waves * (tilesEach * (tileWork * cost.alone + waiting) + cost.firstLatency) + (waves - 1) * setUp * cost.alone;
+
+  // A block that fits beside those of the kernel before it has its weights by the time of its turn.
+  double const room = 1.0 * t.blocksPerMultiprocessor * all / t.blocks - 1;
+  double const hidden = device.startsEarly ? std::clamp(room, 0.0, 1.0) * (1 - cost.overlapped) : 0;
+  double const start = atOnce * (weightBytes * earlyShare * cost.coldWeightByte + cost.blockStart) + setUp * cost.coldSetUp;
+  return cost.launch + start * (1 - hidden) + std::sqrt(matrix * matrix + shared * shared + memory * memory + issue * issue + chain * chain);
 }
 
 // The tile of at most so many pixels that covers the map with the least work.
 Size bestOutline(Conv const& conv, int pixels) {
   auto const [height, width] = conv.positions;
   auto const reach = [](WindowAxis const& axis, int outputs) {
-    return std::min((outputs - 1) * axis.stride + (axis.kernel - 1) * axis.dilation + 1,
-                    outputs * axis.kernel);
+    return (outputs - 1) * std::min(axis.stride, axis.kernel) + (axis.kernel - 1) * axis.dilation + 1;
   };
   Size best{};
   double least = INFINITY;
-  for (int rows = 1; rows <= std::min(pixels, height); ++rows) {
-    int const across = ceilDiv(width, pixels / rows), down = ceilDiv(height, rows);
+  for (int columns = 1; columns <= std::min(pixels, width); ++columns) {
+    int const down = ceilDiv(height, pixels / columns), across = ceilDiv(width, columns);
     Size const even{ceilDiv(height, down), ceilDiv(width, across)};
-    double const patch = reach(conv.window.y, even.height) * reach(conv.window.x, even.width);
-    double const work =
-        1.0 * across * down * (3 * pixels + patch + (width > 1 ? 0.1 * even.width : 0));
+    double const patch = 1.0 * reach(conv.window.y, even.height) * reach(conv.window.x, even.width);
+    double const work = 1.0 * across * down * (3 * pixels + patch + 0.1 * even.width);
     if (work < least) least = work, best = even;
   }
   return best;
 }
 
-}  // namespace
-
-std::vector<Tiling> likelyTilings(Conv const& conv, Device const& device, size_t most) {
-  std::vector<std::pair<double, Tile>> found;
-  int const filterUnits = ceilDiv(conv.partFilters(), kSide),
-            units = ceilDiv(conv.partChannels(), kSide);
-  std::vector<int> chunks;
-  for (int const stages : {1, 2, 3, 4, 6, 8, 12, 18, units}) {
-    if (int const chunk = ceilDiv(units, stages); !std::ranges::count(chunks, chunk))
-      chunks.push_back(chunk);
+class Search {
+ public:
+  Search(Conv const& conv, Device const& device) : conv_(conv), device_(device) {
+    int const units = ceilDiv(conv.partChannels(), kSide);
+    for (int const stages : {1, 2, 3, 4, 6, 9, 16, units}) {
+      int const chunk = ceilDiv(units, stages);
+      if (std::ranges::count(chunks_, chunk) == 0) chunks_.push_back(chunk);
+    }
   }
-  auto const consider = [&](Tile const& tile) {
-    auto const t = tiling(conv, tile, device);
-    if (!t || t->stageProducts < tile.splits) return;
-    if (tile.walk == kOneTile && tile.stages > t->stagesPerTile + 1) return;
-    if (tile.walk != kOneTile && t->tileStep == t->tiles) return;
-    if (tile.walk == kManyTiles && t->stagesPerTile <= tile.stages) return;
-    found.emplace_back(cycles(*t, device), tile);
-  };
-  for (int index = 0; index < kVariantCount; ++index) {
+
+  std::vector<Tiling> best(size_t most) && {
+    for (int variant = 0; variant < kVariantCount; ++variant) tryWarps(variant);
+    // A vast window leaves room for one of its rows at a time, and perhaps for few pixels.
+    for (int width = kSide; found_.empty() && width > 0; width /= 2) {
+      consider({kFrugalVariant, 1, 1, 1, 1, width, 0, 2, kOneTile});
+    }
+    most = std::min(most, found_.size());
+    std::ranges::partial_sort(found_, found_.begin() + most, {}, &std::pair<double, Tile>::first);
+    std::vector<Tiling> tilings;
+    for (size_t i = 0; i < most; ++i) tilings.push_back(*tiling(conv_, found_[i].second, device_));
+    return tilings;
+  }
+
+ private:
+  void tryWarps(int index) {
     Variant const& variant = kVariants[index];
-    for (int pixelWarps = 1; pixelWarps <= kMostWarps; ++pixelWarps) {
-      Size const outline = bestOutline(conv, pixelWarps * variant.pixels * kSide);
-      for (int filterWarps = 1; pixelWarps * filterWarps <= kMostWarps; ++filterWarps) {
-        int const each = filterWarps * variant.filters;
-        if (ceilDiv(filterUnits, each) * each * 4 > filterUnits * 5) continue;
-        for (int splits = variant.splits ? 2 : 1;
-             pixelWarps * filterWarps * splits <=
-             (variant.splits ? kMostWarps : pixelWarps * filterWarps);
-             splits *= 2) {
-          if (pixelWarps * filterWarps * splits < 3) continue;
-          if (!variant.loops) {
-            consider({index, pixelWarps, filterWarps, splits, outline.height, outline.width, units,
-                      2, kOneTile, 1, 1});
-            continue;
-          }
-          for (int const chunk : chunks) {
-            for (int stages = 2; stages <= kMostStages; ++stages) {
-              for (int const walk : {kOneTile, kManyTiles, kKeepingWeights}) {
-                consider({index, pixelWarps, filterWarps, splits, outline.height, outline.width,
-                          chunk, stages, walk, 1, 1});
-              }
-            }
-          }
+    int const needed = ceilDiv(conv_.partFilters(), kSide), leastSplits = variant.splits ? 2 : 1;
+    for (int down = 1; down * leastSplits <= kMostWarps; ++down) {
+      auto const [height, width] = bestOutline(conv_, down * variant.pixels * kSide);
+      for (int across = 1; down * across * leastSplits <= kMostWarps; ++across) {
+        int const each = across * variant.filters;
+        if (ceilDiv(needed, each) * each * 4 > needed * 5) continue;  // too many idle filters
+        int const mostSplits = variant.splits ? kMostWarps / (down * across) : 1;
+        for (int splits = leastSplits; splits <= mostSplits; splits *= 2) {
+          if (down * across * splits < 3) continue;
+          Tile const tile{index, down, across, splits, height, width, chunks_[0], 2, kOneTile};
+          variant.loops ? tryStages(tile) : void(consider(tile));
         }
       }
     }
   }
-  // A vast window leaves room for a few pixels and one of its rows.
-  for (int width = kSide; found.empty() && width > 0; width /= 2) {
-    Tile const tile{12, 1, 1, 1, 1, width, 0, 2, kOneTile, 1, 1};
-    if (tiling(conv, tile, device)) found.emplace_back(0, tile);
+
+  void tryStages(Tile tile) {
+    for (int const chunk : chunks_) {
+      tile.chunk = chunk;
+      for (tile.stages = 2; tile.stages <= kMostStages; ++tile.stages) {
+        tile.walk = kOneTile;
+        auto const once = consider(tile);
+        if (!once || once->blocks <= device_.multiprocessors) continue;
+        for (Walk const walk : {kManyTiles, kKeepingWeights}) {
+          tile.walk = walk;
+          if (walk == kKeepingWeights || once->stagesPerTile > tile.stages) consider(tile);
+        }
+      }
+    }
   }
-  most = std::min(most, found.size());
-  std::ranges::partial_sort(found, found.begin() + most, {}, &std::pair<double, Tile>::first);
-  std::vector<Tiling> best;
-  for (size_t i = 0; i < most; ++i) best.push_back(*tiling(conv, found[i].second, device));
-  return best;
+
+  std::optional<Tiling> consider(Tile const& tile) {
+    auto const found = tiling(conv_, tile, device_);
+    // Some are only another tile with idle warps or idle memory.
+    bool const isOwn = found && found->stageProducts >= tile.splits &&
+                       (tile.walk == kOneTile ? tile.stages <= found->stagesPerTile + 1 : found->tileStep < found->tiles);
+    if (isOwn) found_.emplace_back(cycles(*found, device_), tile);
+    return found;
+  }
+
+  Conv const& conv_;
+  Device const& device_;
+  std::vector<int> chunks_;
+  std::vector<std::pair<double, Tile>> found_;
+};
+
+}  // namespace
+
+std::vector<Tiling> likelyTilings(Conv const& conv, Device const& device, size_t most) {
+  return Search(conv, device).best(most);
 }
 
 }  // namespace trtsurgeon::kernels::steps

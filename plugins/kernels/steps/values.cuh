@@ -1,6 +1,8 @@
 // What every step does with values: finding them, widening, activating and rounding them.
 #pragma once
 
+#include <set>
+
 #include "kernels/early_launch.cuh"
 #include "kernels/steps/divisor.h"
 #include "kernels/steps/instructions.cuh"
@@ -145,11 +147,12 @@ class Places {
 // Kernels that divide a multiprocessor's memory differently between cache and shared memory cannot
 // run side by side on it, and then none starts early.
 template <class... Parameters, class... Arguments>
-void launchStep(Queue queue, void (*kernel)(Parameters...), Grid grid,
-                Arguments const&... arguments) {
-  if (canStartEarly(reinterpret_cast<void*>(kernel))) {
-    cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout,
-                         cudaSharedmemCarveoutMaxShared);
+void launchStep(Queue queue, void (*kernel)(Parameters...), Grid grid, Arguments const&... arguments) {
+  thread_local std::set<std::pair<int, decltype(kernel)>> prepared;  // asking CUDA takes longer
+  int device = 0;
+  cudaGetDevice(&device);
+  if (prepared.emplace(device, kernel).second && canStartEarly(reinterpret_cast<void*>(kernel))) {
+    cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, cudaSharedmemCarveoutMaxShared);
   }
   launchOn(queue, kernel, grid, arguments...);
 }
