@@ -145,6 +145,8 @@ def test_a_yolo_needs_no_launch_but_its_convolutions():
     assert job.chained_convolutions == 12
     assert launches(job) == {"Conv": 11, "Spp": 1}  # the branches start as one
     convs = [step for step in plans(job)[0].steps if isinstance(step, steps.Conv)]
+    named = " + ".join(task.name for task in plans(job)[0].tasks).split(" + ")
+    assert {node.name for node in model.graph.node if node.op_type == "Conv"} <= set(named)
     assert [len(conv.sources) for conv in convs].count(1) == 10
     check(model, job)
 

@@ -43,6 +43,7 @@ class PlanReader {
       step_ = {number("a stream", 0, kMostStreams - 1)};
       readKind();
       followMemory();
+      plan_.names.push_back(text());
       plan_.steps.push_back(step_);
     }
     check(rest_.empty(), "words follow the last step");
@@ -82,6 +83,12 @@ class PlanReader {
   }
 
   bool flag() { return number("a flag", 0, 1); }
+
+  std::string text() {
+    std::string bytes(number("a name's length", 0, std::ssize(rest_)), 0);
+    for (char& byte : bytes) byte = static_cast<char>(number("a name's byte", 0, 255));
+    return bytes;
+  }
 
   float real() {
     float const value = std::bit_cast<float>(word());

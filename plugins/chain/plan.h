@@ -3,6 +3,7 @@
 
 #include <optional>
 #include <span>
+#include <string>
 #include <variant>
 #include <vector>
 
@@ -124,6 +125,7 @@ struct Buffer {
 struct Plan {
   std::vector<Buffer> buffers;
   std::vector<Step> steps;
+  std::vector<std::string> names;    // of the steps
   std::vector<int> inputs, outputs;  // the step of each; the weights are one more input
   int64_t weights = 0;               // how many the steps read
 

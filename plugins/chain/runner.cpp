@@ -6,6 +6,7 @@
 
 #include "chain/call.h"
 #include "chain/order.h"
+#include "chain/profile.h"
 
 namespace trtsurgeon::chain {
 namespace {
@@ -53,6 +54,7 @@ class Runner final : public Context {
             "it needs a GPU of compute capability 8.0 or more, and a library compiled for that; "
             "build with `--plan tensorrt`");
     Call const call(*plan_, geometryOf(launch.inputs), launch);
+    if (profile(*plan_, call, launch.stream)) return;
     // A stream's first kernel starts only once the op's inputs are ready, weights included.
     std::array<bool, kMostStreams> followsOurs{};
     std::vector<bool> ranOurs;

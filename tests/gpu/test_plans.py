@@ -51,6 +51,7 @@ def test_frames_reach_the_chain_as_bytes():
     assert_same(*engine.detect(on_gpu(pixels)), *engine.detect(pixels))
     layers = trtsurgeon.bench(profile=True).timing.layers
     assert [layer.name for layer in layers if layer.kind == "reformat"] == []
+    assert sum(layer.kind == "step" and layer.microseconds > 0 for layer in layers) > 2
 
 
 def test_the_fastest_plan_is_kept_and_remembered():

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ctypes
 import statistics
 from collections import defaultdict
 from dataclasses import dataclass
@@ -10,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from trtsurgeon.engine.execution import Execution
+from trtsurgeon.engine.machine import library_path
 from trtsurgeon.engine.running import EngineFile
 from trtsurgeon.engine.session import Session
 from trtsurgeon.graph import Array
@@ -17,12 +19,13 @@ from trtsurgeon.graph import Array
 _WARM_UP_US, _MEASURE_US = 2e5, 1e6
 _LEAST_RUNS, _MOST_RUNS = 100, 5000
 _PROFILED_RUNS = 20
+_StepListener = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_float)
 
 
 @dataclass(frozen=True)
 class LayerTime:
     name: str
-    kind: str  # "plugin" for ours, "reformat", or "native"
+    kind: str  # "plugin" for ours, "step" of a chain among those, "reformat", or "native"
     microseconds: float
 
 
@@ -52,7 +55,7 @@ def time_engine(
         runs=len(times),
         cuda_graph=execution.replays_graph,
         device_memory_bytes=execution.scratch_bytes + execution.buffer_bytes,
-        layers=profile_layers(session, execution) if profile else (),
+        layers=(*profile_steps(execution), *profile_layers(session, execution)) if profile else (),
     )
 
 
@@ -70,6 +73,22 @@ def profile_layers(session: Session, execution: Execution) -> tuple[LayerTime, .
     return tuple(
         LayerTime(name, layer_kind(name), statistics.median(us)) for name, us in times.items()
     )
+
+
+def profile_steps(execution: Execution) -> list[LayerTime]:
+    """Of its chains, under the names of the model's nodes."""
+    steps: list[LayerTime] = []
+    listener = _StepListener(
+        lambda name, us: steps.append(LayerTime(name.decode(errors="replace"), "step", us))
+    )
+    listen = ctypes.CDLL(str(library_path())).trtsurgeonProfileSteps
+    listen(listener)
+    try:
+        execution.launch_directly()
+        execution.stream.wait()
+    finally:
+        listen(None)
+    return steps
 
 
 def layer_kind(name: str) -> str:

@@ -55,16 +55,19 @@ def _add_chain(graph: Graph, region: Region) -> Iterator[tuple[Value, Value]]:
     given = {each: each.value for each in region.inputs if each.value}
     letterbox = _letterbox_of(list(given.values()))
     if letterbox:
+        writer.draft.name = letterbox.label
         writer.draft.load_frames(writer.views[region.inputs[0]], ops.Letterbox.of(letterbox))
         inputs = [letterbox.inputs[0]]
     else:
-        for each in given:
+        for each, value in given.items():
+            writer.draft.name = f"load of {value.name}"
             writer.draft.load(writer.views[each], each.count)
         inputs = [b.unsqueeze(v, 2, 3) if v.rank == 2 else v for v in given.values()]
     for launch in layout.launches:
         writer.write(launch)
     forms = {each: _form(readers) for each, readers in region.outputs.items()}
     for each, form in forms.items():
+        writer.draft.name = f"store of {each.value.name}" if each.value else "store"
         writer.draft.store(writer.views[each], each.count, form)
 
     outputs = writer.draft.add_to(b, inputs)

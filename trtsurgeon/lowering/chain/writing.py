@@ -30,6 +30,7 @@ class Writer:
     def write(self, launch: Sequence[Layer]) -> None:
         layer, draft = launch[0], self.draft
         op, target = layer.op, self.views[layer.output]
+        draft.name = " + ".join(each.node.label for each in launch)
         if isinstance(op, layers.Conv):
             self._convolve(op, launch)
             return
@@ -129,7 +130,9 @@ class Writer:
                 self.draft.buffer(copy.count),
                 np.arange(copy.count),
             )
+            reader, self.draft.name = self.draft.name, f"{self.draft.name}: copy of its input"
             self.draft.gather(self.views[copy], sources, _padded(columns, -1).tolist())
+            self.draft.name = reader
         return self._gathered[channels]
 
     def _in_any_order(self, channels: Channels) -> tuple[list[View], Array]:

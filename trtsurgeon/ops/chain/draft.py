@@ -27,6 +27,8 @@ class Draft:
     def __init__(self) -> None:
         self.channels: list[int] = []
         self.steps: list[Step] = []
+        self.name = ""  # of the steps that are added from now on
+        self._names: list[str] = []
         self._arrays: dict[int, tuple[Array, Array]] = {}  # by step: what multiplies, what is added
         self._inputs = self._outputs = 0
 
@@ -42,6 +44,7 @@ class Draft:
             if not is_inside or view.start % steps.PACK or view.channels % steps.PACK:
                 raise ValueError(f"{view} is not whole packs of its buffer")
         self.steps.append(step)
+        self._names.append(self.name)
 
     def load(self, target: View, channels: int) -> None:
         """The next input, [B, channels, H, W] in FP32 or half. Other channels get 0."""
@@ -157,7 +160,9 @@ class Draft:
             vectors.insert(-1, np.pad(vector, (0, -len(vector) % ALIGNMENT)).astype(np.float16))
             plan[index] = dataclasses.replace(step, weights=start)
             start += len(vectors[-2])
-        return Chain(to_words(schedule(self.channels, plan, streams))), np.concatenate(vectors)
+        buffers, tasks = schedule(self.channels, plan, streams)
+        named = (task._replace(name=name) for task, name in zip(tasks, self._names, strict=True))
+        return Chain(to_words(steps.Plan(buffers, tuple(named)))), np.concatenate(vectors)
 
     def add_to(self, b: Builder, inputs: Sequence[Value]) -> list[Value]:
         """The finished chain as a node."""

@@ -262,6 +262,7 @@ class Buffer(NamedTuple):
 class Task(NamedTuple):
     stream: int
     step: Step
+    name: str = ""  # for a profile
 
 
 class Plan(NamedTuple):

@@ -54,6 +54,8 @@ def _write(value: Any, kind: Any) -> Iterator[int]:
             yield len(value)
         for item in value:
             yield from _write(item, get_args(kind)[0])
+    elif kind is str:
+        yield from _write(value.encode(), tuple[int, ...])
     elif kind is float:
         yield from struct.unpack("<i", struct.pack("<f", value))
     elif issubclass(kind, int):
@@ -70,6 +72,8 @@ def _read(words: Iterator[int], kind: Any) -> Any:
         items = get_args(kind)
         count = next(words) if ... in items else len(items)
         return tuple([_read(words, items[0]) for _ in range(count)])
+    if kind is str:
+        return bytes(_read(words, tuple[int, ...])).decode()
     if kind is float:
         return struct.unpack("<f", struct.pack("<i", next(words)))[0]
     if issubclass(kind, int):
