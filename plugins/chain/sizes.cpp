@@ -78,7 +78,7 @@ Sizes sizesOf(Plan const& plan, Tensors const& inputs) {
     sizes.batch = std::max(sizes.batch, inputs[i].dims[0]);
   }
   requireShape(inputs.back(), "the weights", {-1});
-  int64_t const weights = inputs.back().dims[0];
+  int64_t const weights = 2 * inputs.back().dims[0];
   require(weights < 0 || weights >= plan.weights, "the plan reads ", plan.weights,
           " weights, and has ", weights);
 

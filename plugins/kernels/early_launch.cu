@@ -13,7 +13,8 @@ __global__ void __launch_bounds__(kThreads) clearKernel(unsigned* words, uint64_
 }  // namespace
 
 void clearWords(void* words, int64_t count, cudaStream_t stream) {
-  launchNext(clearKernel, {blocksFor(count, kThreads), kThreads}, stream, static_cast<unsigned*>(words), count);
+  launchNext(clearKernel, {blocksFor(count, kThreads), kThreads}, stream,
+             static_cast<unsigned*>(words), count);
 }
 
 }  // namespace trtsurgeon::kernels

@@ -1,4 +1,5 @@
-// Inputs: the region's own, and then the weights.
+// Inputs: the region's own, and then the weights. Those are halves, but come in pairs as INT32: a
+// builder may store a constant of floats in another type, and convert it on every run.
 #include <algorithm>
 
 #include "chain/runner.h"
@@ -46,7 +47,7 @@ class Chain final : public Op {
       return last.type == outputType(output, {}) &&
              last.format == (isPlanar ? Format::Linear : Format::Hwc8);
     }
-    if (position == inputCount() - 1) return last.is(DataType::Half);
+    if (position == inputCount() - 1) return last.is(DataType::Int32);
     if (isFrames(position)) return holdsFrames(last);
     if (last.type != DataType::Half) return last.is(DataType::Float);
     // All half maps come alike, or the builder would time the chain for each combination.

@@ -78,7 +78,6 @@ def make_engine(
             log.warning("%s %s", problem, cure)
         nodes = list(model.graph.walk())
         values = [*model.graph.inputs, *(value for node in nodes for value in node.outputs)]
-        values += [node.inputs[-1] for node in nodes if node.is_op(ops.Chain.kind())]  # its weights
         halves = {value.name for value in values if value.dtype == np.float16}
         is_half = computes_in_half(model) or any(v.name in halves for v in model.graph.inputs)
         is_half |= bool(job.chained)

@@ -112,3 +112,9 @@ def pad_rows(b: Builder, rows: Value, capacity: Value, *row_shape: int) -> tuple
     count = b.length(rows, 0)
     zeros = b.full(b.shape(b.op("Sub", capacity, count), *row_shape), 0, rows.dtype)
     return b.concat([rows, zeros], 0), b.cast(count, np.int32)
+
+
+def split_words(b: Builder, words: Value, bits: int) -> Value:
+    """The unsigned parts of each INT32, lowest first, on a new last axis."""
+    whole = b.op("Mod", b.cast(b.unsqueeze(words, words.rank or 0), np.int64), 1 << 32)
+    return b.op("Mod", b.op("Div", whole, [1 << at for at in range(0, 32, bits)]), 1 << bits)

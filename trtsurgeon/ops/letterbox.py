@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from trtsurgeon.graph import Builder, Signature, Value
-from trtsurgeon.ops.base import FLOAT32, PluginOp, dims
+from trtsurgeon.ops.base import FLOAT32, PluginOp, dims, split_words
 
 _WEIGHT_UNIT = 2048  # OpenCV's bilinear weights have 11 bits
 
@@ -103,9 +103,7 @@ def _as_numbers(b: Builder, frames: Value) -> Value:
         return b.op("Mod", b.cast(frames, np.int32), 256)
     if frames.dtype != np.int32:
         return frames
-    words = b.op("Mod", b.cast(b.unsqueeze(frames, 4), np.int64), 1 << 32)
-    shifted = b.op("Div", words, [1, 1 << 8, 1 << 16, 1 << 24])
-    return b.reshape(b.op("Mod", shifted, 256), 0, 0, b.op("Mul", b.length(frames, 2), 4), 3)
+    return b.reshape(split_words(b, frames, 8), 0, 0, b.op("Mul", b.length(frames, 2), 4), 3)
 
 
 def _resize(b: Builder, frames: Value, size: Value) -> Value:

@@ -359,9 +359,7 @@ __device__ void convolveOnce(Block const& block) {
   block.copyWeights(0, tiling.products, 0);
   Warp warp(block);
   block.writeOffsets();
-  warp.aim(corner, [&] {
-    block.copyPatch(corner, 0, tiling.patchesAt, takeTurn);
-  });
+  warp.aim(corner, [&] { block.copyPatch(corner, 0, tiling.patchesAt, takeTurn); });
   closeCopyGroup();
   warp.begin();
   awaitAllCopiesBut<0>();
@@ -441,7 +439,9 @@ Kernel kernelOf(int variant) {
 
 // From the cards' rated speeds. Those for desktops sum in FP32 at a half or a quarter of the rate.
 double matrixSlowness(int capability) {
-  return capability == 86 || capability == 89 || capability >= 120 ? 3.5 : capability < 90 ? 1.25 : 1;
+  return capability == 86 || capability == 89 || capability >= 120 ? 3.5
+         : capability < 90                                         ? 1.25
+                                                                   : 1;
 }
 
 Device describe(int index) {
@@ -452,7 +452,9 @@ Device describe(int index) {
   };
   Device device{true,
                 canStartEarly(reinterpret_cast<void*>(kernelOf(0))),
-                ask(cudaDevAttrMultiProcessorCount), matrixSlowness(10 * ask(cudaDevAttrComputeCapabilityMajor) + ask(cudaDevAttrComputeCapabilityMinor)),
+                ask(cudaDevAttrMultiProcessorCount),
+                matrixSlowness(10 * ask(cudaDevAttrComputeCapabilityMajor) +
+                               ask(cudaDevAttrComputeCapabilityMinor)),
                 ask(cudaDevAttrMaxSharedMemoryPerMultiprocessor),
                 ask(cudaDevAttrMaxSharedMemoryPerBlockOptin),
                 ask(cudaDevAttrMaxThreadsPerMultiProcessor)};
@@ -483,8 +485,7 @@ Device const& currentDevice() {
 void convolve(Conv const& conv, Tiling const& tiling, Queue queue) {
   Grid const grid{static_cast<unsigned>(tiling.blocks), tiling.threads,
                   static_cast<size_t>(tiling.sharedBytes)};
-  launchStep(queue, kernelOf(tiling.tile.variant), grid,
-             conv, tiling);
+  launchStep(queue, kernelOf(tiling.tile.variant), grid, conv, tiling);
 }
 
 }  // namespace trtsurgeon::kernels::steps

@@ -25,7 +25,13 @@ struct Variant {
   bool loops;           // or else a block has one tile of one stage, and far less to work out
 };
 
-constexpr Variant kVariants[] = {{1, 1, true, false}, {2, 1, true, false}, {1, 2, true, false}, {2, 2, true, false}, {1, 1, false, false}, {2, 1, false, false}, {1, 2, false, false}, {2, 2, false, false}, {2, 3, false, false}, {1, 2, true, true}, {2, 2, true, true}, {2, 1, false, true}, {4, 1, false, true}, {2, 2, false, true}, {4, 2, false, true}, {2, 3, false, true}, {4, 3, false, true}, {2, 4, false, true}, {2, 5, false, true},};
+constexpr Variant kVariants[] = {
+    {1, 1, true, false},  {2, 1, true, false},  {1, 2, true, false},  {2, 2, true, false},
+    {1, 1, false, false}, {2, 1, false, false}, {1, 2, false, false}, {2, 2, false, false},
+    {2, 3, false, false}, {1, 2, true, true},   {2, 2, true, true},   {2, 1, false, true},
+    {4, 1, false, true},  {2, 2, false, true},  {4, 2, false, true},  {2, 3, false, true},
+    {4, 3, false, true},  {2, 4, false, true},  {2, 5, false, true},
+};
 constexpr int kVariantCount = sizeof kVariants / sizeof(Variant);
 constexpr int kFrugalVariant = 11;  // it loops, and needs the least shared memory
 

@@ -12,14 +12,18 @@ namespace {
 struct Costs {
   // Of each unit that blocks share.
   double matrixUnit = 3.37, operandUnit = 5.07, sharedByte = 0.0146;
-  double patchByte = 0.0571, weightByte = 0.0027, outputByte = 0.0375, outputRun = 0.0904, patchRun = 0.418;
+  double patchByte = 0.0571, weightByte = 0.0027, outputByte = 0.0375, outputRun = 0.0904,
+         patchRun = 0.418;
   // Of a warp's instructions.
-  double setUp = 369, loopSetUp = 338, stage = 421, column = 62, copy = 12.2, product = 1.18, operand = 0.284;
+  double setUp = 369, loopSetUp = 338, stage = 421, column = 62, copy = 12.2, product = 1.18,
+         operand = 0.284;
   double row = 7.2, output = 99, partial = 79.7, matrix = 2.73;
-  double alone = 1.64, crowded = 0.185;  // for each of them, in one warp's time and in a scheduler's
+  double alone = 1.64,
+         crowded = 0.185;  // for each of them, in one warp's time and in a scheduler's
   // Of waiting.
   double productLatency = 1.89, stageLatency = 278, firstLatency = 108;
-  double coldWeightByte = 0.00166, coldSetUp = 0.434, overlapped = 0.102, blockStart = 5.51, launch = 1800;
+  double coldWeightByte = 0.00166, coldSetUp = 0.434, overlapped = 0.102, blockStart = 5.51,
+         launch = 1800;
 };
 
 double cycles(Tiling const& t, Device const& device, Costs const& cost = {}) {
@@ -33,42 +37,57 @@ double cycles(Tiling const& t, Device const& device, Costs const& cost = {}) {
 
   double const weightBytes = 1.0 * t.products * t.filterUnits.value() * kUnitBytes;
   double const weightLoads = tile.walk == kKeepingWeights ? blocks : tiles;
-  double const earlyShare = tile.walk == kKeepingWeights ? 1 : std::min((tile.stages - 1) / stages, 1.0);
+  double const earlyShare =
+      tile.walk == kKeepingWeights ? 1 : std::min((tile.stages - 1) / stages, 1.0);
   double const lateWeights = weightBytes * (weightLoads - atOnce * earlyShare);
   double const patchRuns = tiles * stages * t.patch.height * t.patch.width;
-  double const patchBytes = patchRuns * t.patch.pixelBytes, outputRuns = tiles * tile.height * tile.width;
-  double const memory = patchBytes * cost.patchByte + patchRuns * cost.patchRun + lateWeights * cost.weightByte +
-                        outputRuns * (cost.outputRun + t.filterUnits.value() * 2 * kSide * cost.outputByte);
+  double const patchBytes = patchRuns * t.patch.pixelBytes,
+               outputRuns = tiles * tile.height * tile.width;
+  double const memory =
+      patchBytes * cost.patchByte + patchRuns * cost.patchRun + lateWeights * cost.weightByte +
+      outputRuns * (cost.outputRun + t.filterUnits.value() * 2 * kSide * cost.outputByte);
 
   // Each of four schedulers has its own matrix unit.
   double const busiest = 4.0 * ceilDiv(atOnce * warps, 4) / atOnce;
-  double const matrix = tiles * busiest * products * m * n * cost.matrixUnit * device.matrixSlowness;
-  double const shared = tiles * warps * products * (m + n) * cost.operandUnit + (patchBytes + lateWeights) * cost.sharedByte;
+  double const matrix =
+      tiles * busiest * products * m * n * cost.matrixUnit * device.matrixSlowness;
+  double const shared = tiles * warps * products * (m + n) * cost.operandUnit +
+                        (patchBytes + lateWeights) * cost.sharedByte;
 
   double const columns = ceilDiv(t.rowCopies.value(), t.threads);
-  double const patchWork = columns * (cost.column + ceilDiv(t.patch.height, 4 * t.rowsAtOnce) * 4 * cost.copy);
+  double const patchWork =
+      columns * (cost.column + ceilDiv(t.patch.height, 4 * t.rowsAtOnce) * 4 * cost.copy);
   double const weightWork = weightBytes / kCopyBytes / t.threads * cost.copy;
   double const rows = ceilDiv(2 * m, tile.splits);
-  double const tileWork = stages * (patchWork + loops * cost.stage) + (tile.walk == kKeepingWeights ? 0 : weightWork * (1 - earlyShare / tilesEach)) +
-                          products * (cost.product + (m + n) * cost.operand + m * n * cost.matrix * device.matrixSlowness) +
-                          rows * (cost.row + n * (cost.output + splits * tile.splits * cost.partial));
+  double const tileWork =
+      stages * (patchWork + loops * cost.stage) +
+      (tile.walk == kKeepingWeights ? 0 : weightWork * (1 - earlyShare / tilesEach)) +
+      products *
+          (cost.product + (m + n) * cost.operand + m * n * cost.matrix * device.matrixSlowness) +
+      rows * (cost.row + n * (cost.output + splits * tile.splits * cost.partial));
   double const setUp = cost.setUp + loops * cost.loopSetUp + weightWork * earlyShare;
   double const issue = busiest * (tiles * tileWork + (blocks - atOnce) * setUp) * cost.crowded;
-  double const waiting = products * cost.productLatency + (stages - 1 / tilesEach) * cost.stageLatency / (tile.stages - 1);
-  double const chain = waves * (tilesEach * (tileWork * cost.alone + waiting) + cost.firstLatency) + (waves - 1) * setUp * cost.alone;
+  double const waiting = products * cost.productLatency +
+                         (stages - 1 / tilesEach) * cost.stageLatency / (tile.stages - 1);
+  double const chain = waves * (tilesEach * (tileWork * cost.alone + waiting) + cost.firstLatency) +
+                       (waves - 1) * setUp * cost.alone;
 
   // A block that fits beside those of the kernel before it has its weights by the time of its turn.
   double const room = 1.0 * t.blocksPerMultiprocessor * all / t.blocks - 1;
   double const hidden = device.startsEarly ? std::clamp(room, 0.0, 1.0) * (1 - cost.overlapped) : 0;
-  double const start = atOnce * (weightBytes * earlyShare * cost.coldWeightByte + cost.blockStart) + setUp * cost.coldSetUp;
-  return cost.launch + start * (1 - hidden) + std::sqrt(matrix * matrix + shared * shared + memory * memory + issue * issue + chain * chain);
+  double const start = atOnce * (weightBytes * earlyShare * cost.coldWeightByte + cost.blockStart) +
+                       setUp * cost.coldSetUp;
+  return cost.launch + start * (1 - hidden) +
+         std::sqrt(matrix * matrix + shared * shared + memory * memory + issue * issue +
+                   chain * chain);
 }
 
 // The tile of at most so many pixels that covers the map with the least work.
 Size bestOutline(Conv const& conv, int pixels) {
   auto const [height, width] = conv.positions;
   auto const reach = [](WindowAxis const& axis, int outputs) {
-    return (outputs - 1) * std::min(axis.stride, axis.kernel) + (axis.kernel - 1) * axis.dilation + 1;
+    return (outputs - 1) * std::min(axis.stride, axis.kernel) + (axis.kernel - 1) * axis.dilation +
+           1;
   };
   Size best{};
   double least = INFINITY;
@@ -143,7 +162,8 @@ class Search {
     auto const found = tiling(conv_, tile, device_);
     // Some are only another tile with idle warps or idle memory.
     bool const isOwn = found && found->stageProducts >= tile.splits &&
-                       (tile.walk == kOneTile ? tile.stages <= found->stagesPerTile + 1 : found->tileStep < found->tiles);
+                       (tile.walk == kOneTile ? tile.stages <= found->stagesPerTile + 1
+                                              : found->tileStep < found->tiles);
     if (isOwn) found_.emplace_back(cycles(*found, device_), tile);
     return found;
   }

@@ -147,12 +147,14 @@ class Places {
 // Kernels that divide a multiprocessor's memory differently between cache and shared memory cannot
 // run side by side on it, and then none starts early.
 template <class... Parameters, class... Arguments>
-void launchStep(Queue queue, void (*kernel)(Parameters...), Grid grid, Arguments const&... arguments) {
+void launchStep(Queue queue, void (*kernel)(Parameters...), Grid grid,
+                Arguments const&... arguments) {
   thread_local std::set<std::pair<int, decltype(kernel)>> prepared;  // asking CUDA takes longer
   int device = 0;
   cudaGetDevice(&device);
   if (prepared.emplace(device, kernel).second && canStartEarly(reinterpret_cast<void*>(kernel))) {
-    cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout, cudaSharedmemCarveoutMaxShared);
+    cudaFuncSetAttribute(kernel, cudaFuncAttributePreferredSharedMemoryCarveout,
+                         cudaSharedmemCarveoutMaxShared);
   }
   launchOn(queue, kernel, grid, arguments...);
 }

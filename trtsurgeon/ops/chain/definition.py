@@ -10,7 +10,7 @@ import numpy as np
 from trtsurgeon.graph import Builder, Value
 from trtsurgeon.ops.chain import steps
 from trtsurgeon.ops.chain.steps import Activation, Function, Interpolation, Reduction, View
-from trtsurgeon.ops.chain.weights import unpack_filters, unpack_rows
+from trtsurgeon.ops.chain.weights import as_numbers, unpack_filters, unpack_rows
 
 
 def define(b: Builder, plan: steps.Plan, inputs: Sequence[Value]) -> list[Value]:
@@ -23,7 +23,7 @@ def define(b: Builder, plan: steps.Plan, inputs: Sequence[Value]) -> list[Value]
 class _Definition:
     def __init__(self, b: Builder, inputs: Sequence[Value]) -> None:
         self.b = b
-        *self.inputs, self.weights = inputs
+        self.inputs, self.weights = inputs, as_numbers(b, inputs[-1])
         self.written: dict[View, Value] = {}
         self.outputs: dict[int, Value] = {}
 

@@ -162,7 +162,9 @@ class Draft:
             start += len(vectors[-2])
         buffers, tasks = schedule(self.channels, plan, streams)
         named = (task._replace(name=name) for task, name in zip(tasks, self._names, strict=True))
-        return Chain(to_words(steps.Plan(buffers, tuple(named)))), np.concatenate(vectors)
+        return Chain(to_words(steps.Plan(buffers, tuple(named)))), np.concatenate(vectors).view(
+            np.int32
+        )
 
     def add_to(self, b: Builder, inputs: Sequence[Value]) -> list[Value]:
         """The finished chain as a node."""

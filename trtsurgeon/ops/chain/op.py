@@ -17,7 +17,7 @@ from trtsurgeon.ops.chain.words import from_words
 class Chain(PluginOp):
     """A region of a network, run step by step; see docs/ops/chain.md. A `Draft` makes one.
 
-    Inputs: the region's own, and then all its weights as one vector of halves.
+    Inputs: the region's own, and then all its weights as one vector: halves, in pairs as INT32.
     """
 
     op_type = "SurgeonChain"

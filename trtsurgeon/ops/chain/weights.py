@@ -7,6 +7,7 @@ import math
 import numpy as np
 
 from trtsurgeon.graph import Array, Builder, Value
+from trtsurgeon.ops.base import split_words
 from trtsurgeon.ops.chain.steps import Conv, padded
 
 ALIGNMENT = 64  # each step's weights start on a multiple of 128 bytes
@@ -55,6 +56,11 @@ def unpack_rows(
     return factors, stored(b, weights, start + math.prod(kernel) * channels, channels)
 
 
+def as_numbers(b: Builder, words: Value) -> Value:
+    """ONNX casts no bits, so each half is looked up among all that there are."""
+    halves = np.arange(1 << 16, dtype=np.uint16).view(np.float16)
+    return b.take(b.constant(halves, np.float32), 0, b.reshape(split_words(b, words, 16), -1))
+
+
 def stored(b: Builder, weights: Value, start: int, *shape: int) -> Value:
-    values = b.slice(weights, 0, start, start + math.prod(shape))
-    return b.reshape(b.cast(values, np.float32), *shape)
+    return b.reshape(b.slice(weights, 0, start, start + math.prod(shape)), *shape)
