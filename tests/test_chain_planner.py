@@ -248,6 +248,16 @@ def test_frames_go_straight_to_the_chain_and_its_maps_to_the_nms(target):
     np.testing.assert_allclose(found[SCORES][0, :3], expected[SCORES][0, :3], atol=0.005)
 
 
+def test_frames_stay_uint8_if_another_node_reads_the_image():
+    model = onnx.load(trtsurgeon.replace(save(yolo_maps()), end_to_end=True).output)
+    (letterbox,) = [node for node in model.graph.node if node.op_type == "SurgeonLetterbox"]
+    model.graph.output.append(onnx.helper.make_tensor_value_info(letterbox.output[0], 1, None))
+    job = chained(model, profiles={"frames": Profile(*[(1, 90, 70, 3)] * 3)})
+    assert (job.model.graph.inputs[0].dtype, job.byte_inputs) == (np.uint8, [])
+    assert "SurgeonLetterbox" in others(job)
+    assert not any(isinstance(step, steps.LoadFrames) for plan in plans(job) for step in plan.steps)
+
+
 def test_the_plan_tensorrt_makes_no_chain():
     assert plans(lowered(random_network(0, count=1, shape=FIXED), fp16=True)) == []
 

@@ -20,7 +20,7 @@ from trtsurgeon.lowering.chain.reading import read_layers
 from trtsurgeon.lowering.chain.regions import Region, find_regions
 from trtsurgeon.lowering.chain.writing import Writer
 from trtsurgeon.lowering.job import Job
-from trtsurgeon.ops.chain.steps import Form, LoadFrames
+from trtsurgeon.ops.chain.steps import Form
 
 _LETTERBOXES = (ops.Letterbox.kind(), ops.LetterboxToHalf.kind())
 
@@ -39,25 +39,27 @@ def chain_regions(job: Job) -> None:
         job.chain_ends += [
             m.value.producer.label for m in region.outputs if m.value and m.value.producer
         ]
-        replacements += _add_chain(graph, region)
+        replacements += _add_chain(job, region)
     for old, new in replacements:
         Builder(graph).replace(old, new)
     analyse(graph)
-    _take_frames_as_bytes(job)
 
 
-def _add_chain(graph: Graph, region: Region) -> Iterator[tuple[Value, Value]]:
+def _add_chain(job: Job, region: Region) -> Iterator[tuple[Value, Value]]:
     """Yields each tensor that the chain computes, with the chain's own."""
+    graph = job.model.graph
     b = Builder(graph, f"{region.layers[0].node.label} to {region.layers[-1].node.label}")
     fuse(region)
     layout = lay_out(region)
     writer = Writer(layout)
     given = {each: each.value for each in region.inputs if each.value}
-    letterbox = _letterbox_of(list(given.values()))
-    if letterbox:
+    letterbox, frames = _letterbox_of(region, graph) or (None, None)
+    if letterbox and frames:
+        _declare_int8(frames)
+        job.byte_inputs.append(frames.name)
         writer.draft.name = letterbox.label
         writer.draft.load_frames(writer.views[region.inputs[0]], ops.Letterbox.of(letterbox))
-        inputs = [letterbox.inputs[0]]
+        inputs = [frames]
     else:
         for each, value in given.items():
             writer.draft.name = f"load of {value.name}"
@@ -90,8 +92,26 @@ def _hand_over(
     yield each.value, output
 
 
-def _letterbox_of(inputs: list[Value]) -> Node | None:
-    return inputs[0].made_by(*_LETTERBOXES) if len(inputs) == 1 else None
+def _letterbox_of(region: Region, graph: Graph) -> tuple[Node, Value] | None:
+    """One that serves this region alone, and its uint8 frames, which nothing else may read."""
+    image = region.inputs[0].value
+    node = image.made_by(*_LETTERBOXES) if image else None
+    cast = node.inputs[0].made_by("Cast") if node else None
+    if node is None or cast is None or region.inputs[1:] or region.shares_inputs:
+        return None
+    frames = cast.inputs[0]
+    readers = [reader for reader in frames.consumers if not reader.is_op("Shape")]
+    is_sole = readers == [cast] and cast.output.consumers == [node]
+    # Among Q/DQ nodes, TensorRT 8 would take an int8 input for a quantized one.
+    is_fit = frames in graph.inputs and frames.dtype == np.uint8 and not has_int8(graph)
+    return (node, frames) if is_sole and is_fit else None
+
+
+def _declare_int8(frames: Value) -> None:
+    """TensorRT gives no plugin uint8, and would cast the whole frame. It does pass int8 on."""
+    frames.dtype = np.dtype(np.int8)
+    if frames.declared is not None:
+        frames.declared.type.tensor_type.elem_type = element_type(np.int8)
 
 
 def _form(readers: list[Node | None]) -> Form:
@@ -103,29 +123,3 @@ def _form(readers: list[Node | None]) -> Form:
         return Form.PLANAR_FLOAT
     is_planar = all(node is node.graph.sink or node.is_op(*RESHAPES, "Transpose") for node in nodes)
     return Form.PLANAR_HALF if is_planar else Form.CHANNELS_LAST
-
-
-def _take_frames_as_bytes(job: Job) -> None:
-    """TensorRT gives no plugin uint8, and would cast the whole frame. It does pass int8 on."""
-    graph = job.model.graph
-    if has_int8(graph):  # among Q/DQ nodes, TensorRT 8 takes an int8 tensor for a quantized one
-        return
-    for frames in graph.inputs:
-        casts = [node for node in frames.consumers if not node.is_op("Shape")]
-        are_casts = casts and all(node.is_op("Cast") for node in casts)
-        if frames.dtype != np.uint8 or frames.declared is None or not are_casts:
-            continue
-        if all(_loads_frames(reader) for cast in casts for reader in cast.output.consumers):
-            for cast in casts:
-                for chain in cast.output.consumers:
-                    chain.rewire(cast.output, frames)
-            frames.declared.type.tensor_type.elem_type = element_type(np.int8)
-            frames.dtype = np.dtype(np.int8)
-            job.byte_inputs.append(frames.name)
-    analyse(graph)
-
-
-def _loads_frames(node: Node) -> bool:
-    return node.is_op(ops.Chain.kind()) and isinstance(
-        ops.Chain.of(node).decoded.steps[0], LoadFrames
-    )

@@ -17,6 +17,7 @@ _MOST_LAYERS = MOST_STEPS // 4  # a layer's inputs may need steps of their own
 class Region:
     layers: list[Layer]  # in an order in which they can run
     outputs: dict[Map, list[Node | None]]  # with their readers; None is a later region
+    shares_inputs: bool = False  # with other nodes or regions
 
     @property
     def inputs(self) -> list[Map]:
@@ -45,6 +46,8 @@ def find_regions(graph: Graph, layers: Sequence[Layer]) -> list[Region]:
         region.outputs = {each: readers[each] for each in made if each in readers}
         for each in region.inputs:
             readers.setdefault(each, []).append(None)
+    for region in regions:
+        region.shares_inputs = any(len(readers[each]) > 1 for each in region.inputs)
     return regions
 
 
@@ -65,7 +68,8 @@ def _needed(
 ) -> tuple[list[Layer], dict[Map, list[Node | None]]]:
     """The layers that the outputs depend on, and the other nodes that read their maps."""
     makers = {layer.output: layer for layer in layers}
-    maps = {each.value: each for each in makers if each.value}
+    sources = (source for layer in layers for source in layer.sources)
+    maps = {each.value: each for each in (*sources, *makers) if each.value}
     readers: dict[Map, list[Node | None]] = {}
     seen: set[Layer | Node] = set()
     pending: list[Layer | Node] = [graph.sink]
@@ -75,17 +79,16 @@ def _needed(
             continue
         seen.add(reader)
         if isinstance(reader, Layer):
-            pending += (makers[source] for source in reader.sources if source in makers)
-            values = [each.value for each in reader.sources if each not in makers and each.value]
+            found = [
+                makers.get(m) or (m.value.producer if m.value else None) for m in reader.sources
+            ]
         else:
-            values = reader.reads()
-        for value in values:
-            if value in maps:
-                node = reader if isinstance(reader, Node) else None
-                readers.setdefault(maps[value], []).append(node)
-                pending.append(makers[maps[value]])
-            elif value.producer:
-                pending.append(value.producer)
+            found = [
+                makers.get(maps[v], v.producer) if v in maps else v.producer for v in reader.reads()
+            ]
+            for value in filter(maps.__contains__, reader.reads()):
+                readers.setdefault(maps[value], []).append(reader)
+        pending += filter(None, found)
     return [layer for layer in layers if layer in seen], readers
 
 
