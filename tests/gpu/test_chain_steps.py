@@ -57,9 +57,7 @@ def assert_close(found, expected, op, rtol=1e-3, atol=1e-5):
 
 
 @pytest.mark.sanitized
-@pytest.mark.parametrize(
-    "kind", [*chains.ROUNDING_ONCE, chains.attention], ids=lambda k: k.__name__
-)
+@pytest.mark.parametrize("kind", chains.KINDS, ids=lambda k: k.__name__)
 def test_step_equals_definition(kind):
     for seed in range(SEEDS):
         rng = np.random.default_rng(seed)

@@ -217,6 +217,9 @@ ROUNDING_ONCE = [
 ]
 
 
+KINDS = [*ROUNDING_ONCE, attention]
+
+
 def one_step(kind, rng, form=None):
     bench = Bench(rng)
     return bench.finished(kind(bench), form)

@@ -1,5 +1,5 @@
 // The steps of a chain, on channels-last halves; docs/ops/chain.md says what each computes.
-// Each reads its weights before it waits for the kernel before it, and its maps only after.
+// Each may read its weights before it waits for the kernel before it, and its maps only after.
 #pragma once
 
 #include "kernels/tensor.h"
