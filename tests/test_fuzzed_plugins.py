@@ -27,7 +27,7 @@ COMPILE = [
 def compile_fuzzer():
     """As one file, since most of each file's time would go to the same standard templates."""
     sources = [FUZZ / "plugins.cpp", PLUGINS / "tensorrt/layer.cpp", *PLUGINS.glob("ops/*.cpp")]
-    sources += [PLUGINS / "chain" / f"{name}.cpp" for name in ("plan", "sizes", "order")]
+    sources += [PLUGINS / "chain" / f"{name}.cpp" for name in ("plan", "sizes")]
     texts = {path: path.read_text() for path in sorted(sources)}
     descriptors = [path for path, text in texts.items() if "CatalogEntry const" in text]
     lines = [line for text in texts.values() for line in re.findall("^#include .*", text, re.M)]

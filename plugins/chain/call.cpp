@@ -23,19 +23,14 @@ steps::Outside outside(Tensor const& tensor) {
   return {tensor.data, tensor.features(), tensor.mapSize()};
 }
 
-// A plan's tile starts with the number of pixels that it is meant for; with 0 it is insisted on.
-steps::Tiling chooseTiling(steps::Conv const& conv, std::vector<int> const& wish) {
-  steps::Device const& device = steps::currentDevice();
-  int64_t const pixels = int64_t{conv.batch} * conv.positions.height * conv.positions.width;
+template <class Problem>
+auto tilingAsPlanned(Problem const& problem, std::vector<int> const& words) {
   steps::Tile tile;
-  if (wish.size() == 1 + sizeof tile / sizeof(int) && (wish[0] == 0 || wish[0] == pixels)) {
-    std::memcpy(&tile, &wish[1], sizeof tile);
-    if (auto const tiling = steps::tiling(conv, tile, device)) return *tiling;
-  }
-  require(wish.empty() || wish[0] != 0, "the plan's tile does not suit its convolution");
-  auto const best = steps::likelyTilings(conv, device, 1);
-  require(!best.empty(), "a convolution is too large for this GPU; build with `--plan tensorrt`");
-  return best[0];
+  require(words.size() * sizeof(int) == sizeof tile, "the plan's tile is not of this library");
+  std::memcpy(&tile, words.data(), sizeof tile);
+  auto const tiling = steps::tiling(problem, tile, steps::currentDevice());
+  require(tiling.has_value(), "the plan's tile does not suit its convolution");
+  return *tiling;
 }
 
 }  // namespace
@@ -51,10 +46,6 @@ struct Call::Turn {
   Maps const target = step.target ? call.maps(*step.target) : Maps{};
   Maps const source = step.sources.empty() ? Maps{} : call.maps(step.sources[0]);
   Maps const beside = step.beside ? call.maps(*step.beside) : Maps{};
-
-  steps::Halves const* weights(int start) const {
-    return aligned(launch.inputs.back().data) + start;
-  }
 
   kernels::Features features() const {
     return {kernels::Precision::Half, kernels::Layout::ChannelsLast, batch, source.channels};
@@ -90,32 +81,15 @@ struct Call::Turn {
     steps::elementwise({batch, whole, source}, queue);
   }
 
-  void operator()(Conv const& conv) const {
-    auto const positions = [&](int axis, int length) {
-      return (length + step.growth[axis].add) / step.growth[axis].divisor;
-    };
-    steps::Conv problem{batch,
-                        0,
-                        {},
-                        conv.window,
-                        conv.groups,
-                        {positions(0, source.size.height), positions(1, source.size.width)},
-                        conv.upscale,
-                        conv.crop,
-                        weights(conv.weights),
-                        {target, conv.activation, beside, conv.last}};
-    for (View const& view : step.sources) problem.sources[problem.sourceCount++] = call.maps(view);
-    problem = steps::flattened(problem);
-    auto& tiling = call.geometry_.tilings[index];
-    if (!tiling) tiling = chooseTiling(problem, conv.tile);
-    steps::convolve(problem, *tiling, queue);
+  void operator()(Conv const&) const {
+    steps::convolve(steps::flattened(call.convolution(index)), call.tiling(index), queue);
   }
 
   void operator()(Depthwise const& conv) const {
     steps::depthwise({batch,
                       source,
                       conv.window,
-                      weights(conv.weights),
+                      call.weights(conv.weights),
                       false,
                       {target, conv.activation, beside, conv.last}},
                      queue);
@@ -123,7 +97,7 @@ struct Call::Turn {
 
   void operator()(Elementwise const& each) const {
     steps::elementwise({batch, target, source, beside, each.operation, each.broadcasts,
-                        each.weights ? weights(*each.weights) : nullptr, each.activation},
+                        each.weights ? call.weights(*each.weights) : nullptr, each.activation},
                        queue);
   }
 
@@ -195,6 +169,64 @@ Call::Call(Plan const& plan, Geometry& geometry, Launch const& launch)
 Maps Call::maps(View const& view) const {
   return {buffers_[view.buffer] + view.start, plan_.buffers[view.buffer].channels, view.channels,
           geometry_.sizes.of(view), view.shift};
+}
+
+steps::Halves const* Call::weights(int start) const {
+  return aligned(launch_.inputs.back().data) + start;
+}
+
+steps::Conv Call::convolution(int index) const {
+  Step const& step = plan_.steps[index];
+  Conv const& conv = *step.as<Conv>();
+  Size const size = geometry_.sizes.of(step.sources[0]);
+  auto const& [down, across] = step.growth;
+  steps::Conv problem{.batch = static_cast<int>(geometry_.sizes.batch),
+                      .window = conv.window,
+                      .groups = conv.groups,
+                      .positions = {(size.height + down.add) / down.divisor,
+                                    (size.width + across.add) / across.divisor},
+                      .upscale = conv.upscale,
+                      .crop = conv.crop,
+                      .weights = weights(conv.weights),
+                      .finish = {maps(*step.target), conv.activation,
+                                 step.beside ? maps(*step.beside) : Maps{}, conv.last}};
+  for (View const& view : step.sources) problem.sources[problem.sourceCount++] = maps(view);
+  return problem;
+}
+
+steps::Tiling const& Call::tiling(int step) const {
+  auto& known = geometry_.tilings[step];
+  if (known) return *known;
+  steps::Conv const conv = steps::flattened(convolution(step));
+  auto const& planned = plan_.steps[step].as<Conv>()->tile;
+  if (!planned.empty()) return known.emplace(tilingAsPlanned(conv, planned));
+  auto const best = steps::likelyTilings(conv, steps::currentDevice(), 1);
+  require(!best.empty(), "a convolution is too large for this GPU; build with `--plan tensorrt`");
+  return known.emplace(best[0]);
+}
+
+// A plan asks for a pair by giving both steps the same tile.
+std::optional<steps::PairTiling> Call::pairTiling(steps::ConvPair const& pair, int head,
+                                                  int tail) const {
+  auto const& planned = plan_.steps[head].as<Conv>()->tile;
+  if (planned != plan_.steps[tail].as<Conv>()->tile) return {};
+  if (!planned.empty()) return tilingAsPlanned(pair, planned);
+  auto const best = steps::likelyTilings(pair, steps::currentDevice(), 1);
+  if (best.empty() || best[0].head.cycles > tiling(head).cycles + tiling(tail).cycles) return {};
+  return best[0];
+}
+
+bool Call::launchPair(int head, Tail const& tail, kernels::Queue queue) const {
+  if (geometry_.sizes.batch == 0) return false;
+  auto pair =
+      steps::flattened(steps::ConvPair{convolution(head), convolution(tail.step), tail.channel});
+  if (tail.isOnlyReader) pair.head.finish.target.data = nullptr;
+  auto& known = geometry_.pairTilings;
+  if (!known.contains(head)) known[head] = pairTiling(pair, head, tail.step);
+  if (!known[head]) return false;
+  steps::convolve(pair, *known[head], queue);
+  requireSuccess(cudaGetLastError());
+  return true;
 }
 
 bool Call::launch(int step, kernels::Queue queue) const {

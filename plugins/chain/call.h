@@ -1,6 +1,9 @@
 // One call of a chain: each step of the plan, bound to memory and launched.
 #pragma once
 
+#include <map>
+
+#include "chain/pairs.h"
 #include "chain/sizes.h"
 #include "kernels/steps/conv.h"
 #include "ops/op.h"
@@ -11,7 +14,9 @@ namespace trtsurgeon::chain {
 struct Geometry {
   Sizes sizes;
   std::vector<size_t> slotOffsets;
-  std::vector<std::optional<steps::Tiling>> tilings;  // by step, chosen at its first launch
+  // By step, and chosen at its first launch.
+  std::vector<std::optional<steps::Tiling>> tilings;
+  std::map<int, std::optional<steps::PairTiling>> pairTilings;
 
   Geometry(Plan const& plan, Tensors const& inputs)
       : sizes(sizesOf(plan, inputs)),
@@ -25,11 +30,18 @@ class Call {
 
   // False if the step needs no kernel.
   bool launch(int step, kernels::Queue queue) const;
+  // False if the two are faster by themselves; then nothing is launched.
+  bool launchPair(int head, Tail const& tail, kernels::Queue queue) const;
 
  private:
   struct Turn;
 
   steps::Maps maps(View const& view) const;
+  steps::Halves const* weights(int start) const;
+  steps::Conv convolution(int step) const;
+  steps::Tiling const& tiling(int step) const;
+  std::optional<steps::PairTiling> pairTiling(steps::ConvPair const& pair, int head,
+                                              int tail) const;
 
   Plan const& plan_;
   Geometry& geometry_;

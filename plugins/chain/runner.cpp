@@ -15,7 +15,8 @@ constexpr size_t kMostGeometries = 64;
 
 class Runner final : public Context {
  public:
-  explicit Runner(std::shared_ptr<Plan const> plan) : plan_(std::move(plan)) {}
+  explicit Runner(std::shared_ptr<Plan const> plan)
+      : plan_(std::move(plan)), waits_(waitsOf(*plan_)), tails_(tailsOf(*plan_, waits_)) {}
   Runner(Runner const&) = delete;
 
   ~Runner() override {
@@ -25,7 +26,6 @@ class Runner final : public Context {
 
   void branchOut() {
     if (!steps::currentDevice().runsSteps) return;
-    waits_ = waitsOf(*plan_);
     std::array<bool, kMostStreams> isUsed{true};
     std::vector<int> awaited;
     for (size_t index = 0; index < waits_.size(); ++index) {
@@ -57,7 +57,7 @@ class Runner final : public Context {
     if (profile(*plan_, call, launch.stream)) return;
     // A stream's first kernel starts only once the op's inputs are ready, weights included.
     std::array<bool, kMostStreams> followsOurs{};
-    std::vector<bool> ranOurs;
+    std::vector<bool> ranOurs, ranAsTail(plan_->steps.size());
     record(kStart, launch.stream);
     for (int index = 0; index < std::ssize(plan_->steps); ++index) {
       int const lane = streams_.empty() ? 0 : plan_->steps[index].stream;
@@ -68,7 +68,13 @@ class Runner final : public Context {
           followsOurs[lane] |= other != kStart && ranOurs[other];
         }
       }
-      followsOurs[lane] |= call.launch(index, {stream, device.startsEarly && followsOurs[lane]});
+      if (!ranAsTail[index]) {
+        kernels::Queue const queue{stream, device.startsEarly && followsOurs[lane]};
+        auto const& tail = tails_[index];
+        bool const isPair = tail && call.launchPair(index, *tail, queue);
+        if (isPair) ranAsTail[tail->step] = true;
+        followsOurs[lane] |= isPair || call.launch(index, queue);
+      }
       ranOurs.push_back(followsOurs[lane]);
       record(index, stream);
     }
@@ -102,6 +108,7 @@ class Runner final : public Context {
 
   std::shared_ptr<Plan const> plan_;
   std::vector<std::vector<int>> waits_;
+  std::vector<std::optional<Tail>> tails_;
   std::map<int, cudaStream_t> streams_;
   std::map<int, cudaEvent_t> events_;
   std::map<std::vector<int64_t>, Geometry> geometries_;

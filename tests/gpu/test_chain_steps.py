@@ -1,9 +1,11 @@
 """SurgeonChain through the test host, against its definition in onnxruntime."""
 
 import dataclasses
+import json
 import os
 import re
 from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -18,13 +20,19 @@ from trtsurgeon.ops.chain import steps
 pytestmark = pytest.mark.gpu
 
 SEEDS = int(os.environ.get("TRTSURGEON_TEST_SEEDS", "60"))
-# For each kernel: a warp's units of pixels, whether warps can share a sum, and whether it loops.
+
+
+class Variant(NamedTuple):
+    pixels: int
+    filters: int
+    splits: bool
+    loops: bool
+    pairs: bool = False
+
+
+_HEADER = (ROOT / "plugins/kernels/steps/conv.h").read_text()
 VARIANTS = [
-    (int(pixels), splits == "true", loops == "true")
-    for pixels, splits, loops in re.findall(
-        r"\{(\d), \d, (true|false), (true|false)\}",
-        (ROOT / "plugins/kernels/steps/conv.h").read_text(),
-    )
+    Variant(*json.loads(f"[{row}]")) for row in re.findall(r"\{(\d, \d, [a-z, ]+)\}", _HEADER)
 ]
 
 
@@ -70,34 +78,38 @@ def test_step_equals_definition(kind):
 
 
 def random_tile(rng, variant):
-    pixels, can_split, loops = VARIANTS[variant]
+    pixels, _, can_split, loops, _ = VARIANTS[variant]
     splits = pick(rng, 2, 4, 8) if can_split else 1
-    across = int(rng.integers(1, min(8 // splits, 3) + 1))
+    across = int(rng.integers(1, min(8 // splits, 4) + 1))
     down = int(rng.integers(1, 8 // splits // across + 1))
     width = int(rng.integers(1, 16 * pixels * down + 1)) if flag(rng) else pick(rng, 1, 4, 7, 16)
     height = pick(rng, 1, *[min(16 * pixels * down // width, 16)] * 3)
     chunk, walk = (pick(rng, 0, 1, 2, 3, 16), pick(rng, 0, 1, 2)) if loops else (1 << 20, 0)
-    return 0, variant, down, across, splits, height, width, chunk, pick(rng, 2, 3), walk
+    return variant, down, across, splits, height, width, chunk, pick(rng, 2, 3), walk
 
 
 @pytest.mark.sanitized
-@pytest.mark.parametrize("variant", range(len(VARIANTS)))
-def test_every_tile(variant, capfd):
+@pytest.mark.parametrize(
+    ("variant", "paired"),
+    [(i, paired) for i, v in enumerate(VARIANTS) for paired in {False, v.pairs}],
+)
+def test_every_tile(variant, paired, capfd):
+    kinds = [chains.conv_pair] if paired else [chains.conv_transpose, *[chains.conv] * 4]
     ran = 0
     for seed in range(SEEDS // 2):
         rng = np.random.default_rng([variant, seed])
-        op, arrays = chains.one_step(pick(rng, *[chains.conv] * 4, chains.conv_transpose), rng)
+        op, arrays = chains.one_step(pick(rng, *kinds), rng)
         expected = defined(op, arrays)
         for tile in [random_tile(rng, variant) for _ in range(4)]:
             tiled = chains.with_tile(op, tile)
             try:
                 found = run(tiled, arrays)
-            except host.Refused:  # for want of shared memory
+            except host.Refused:  # too little shared memory, or a pair's filters need more warps
                 assert "tile does not suit" in capfd.readouterr().err
                 continue
             assert_close(found, expected, tiled)
             ran += 1
-    assert ran >= SEEDS // 2
+    assert ran >= SEEDS // 3
 
 
 @pytest.mark.sanitized

@@ -27,17 +27,20 @@ class Bench:
 
     def __init__(self, rng):
         self.rng, self.draft, self.arrays = rng, Draft(), []
-        self.batch = pick(rng, 1, 1, 2, 3)
+        self.batch, self.streams = pick(rng, 1, 1, 2, 3), pick(rng, 1, steps.MOST_STREAMS)
 
     def view(self, channels):
         before, after = 8 * self.rng.integers(0, 2, 2)
         whole = self.draft.buffer(int(before + steps.padded(channels) + after))
         return whole.part(int(before), steps.padded(channels))
 
-    def given(self, channels, size, may_upsample=False):
+    def given(self, channels, size, may_upsample=False, target=None):
         factor = pick(self.rng, *(f for f in (1, 2, 4) if not any(np.mod(size, f))))
         factor = factor if may_upsample else 1
-        view, shape = self.view(channels), (self.batch, channels, *np.floor_divide(size, factor))
+        view, shape = (
+            target or self.view(channels),
+            (self.batch, channels, *np.floor_divide(size, factor)),
+        )
         self.draft.load(view, channels)
         self.arrays.append(eighths(self.rng, *shape, most=16).astype(float_type(self.rng)))
         return view.upsampled(factor)
@@ -76,7 +79,7 @@ class Bench:
     def finished(self, target, form=None):
         form = pick(self.rng, *Form) if form is None else form
         self.draft.store(target, target.channels - pick(self.rng, 0, 0, 3), form)
-        chain, weights = self.draft.finish()
+        chain, weights = self.draft.finish(self.streams)
         return chain, [*self.arrays, weights]
 
 
@@ -97,6 +100,35 @@ def conv(bench):
     target = bench.view(8 * groups * pick(rng, 1, 2, 5, 10, 17))
     filters = eighths(rng, target.channels, sum(widths) // groups, *kernel, most=1)
     return _convolve(bench, sources, target, filters, window, output, groups)
+
+
+def conv_pair(bench):
+    """A pointwise convolution reads another's result among other channels, as in a C2f block."""
+    rng, clip = bench.rng, Activation(Function.CLIP, -2.0, 2.0)  # which keeps the sums exact
+    bench.streams = 1  # a tail that waits for another stream is launched by itself
+    kernel = pick(rng, (1, 1), (3, 3), (3, 3), (2, 3))
+    window, size, output = bench.window(kernel)
+    source, before = bench.given(pick(rng, 8, 32), size, True), 8 * pick(rng, 0, 0, 3)
+    joined = bench.view(before + pick(rng, 8, 16, 24, 64))
+    if before:
+        bench.given(before, output, target=joined.part(0, before))
+    made = joined.part(before, joined.channels - before)
+    others = [bench.given(16, output, True) for _ in range(pick(rng, 0, 0, 1))]
+    residual = bench.given(made.channels, output) if flag(rng) else None
+    target = bench.view(pick(rng, 8, 32, 72))
+    ending = bench.ending(target.channels, output)
+    geometry = {name: getattr(window, name) for name in ("strides", "dilations", "pads")}
+    filters, bias = (
+        eighths(rng, made.channels, source.channels, *kernel),
+        eighths(rng, made.channels),
+    )
+    bench.draft.conv(made, [source], filters, bias, activation=clip, residual=residual, **geometry)
+    sources = [*others, joined][:: pick(rng, 1, -1)]
+    filters = eighths(rng, target.channels, sum(view.channels for view in sources), 1, 1)
+    bench.draft.conv(target, sources, filters, eighths(rng, target.channels), **ending)
+    if flag(rng):
+        bench.draft.store(made, made.channels, Form.PLANAR_HALF)
+    return target
 
 
 def vast_conv(bench):
@@ -212,7 +244,7 @@ def attention(bench):
 
 # Those whose one rounding is the result's. Attention also rounds its shares.
 ROUNDING_ONCE = [
-    *(conv, vast_conv, stem, conv_transpose, depthwise, elementwise),
+    *(conv, conv_pair, vast_conv, stem, conv_transpose, depthwise, elementwise),
     *(pool, global_pool, spp, resize),
 ]
 

@@ -23,16 +23,20 @@ struct Variant {
   int pixels, filters;  // the units that one warp computes
   bool splits;          // warps can share one sum
   bool loops;           // or else a block has one tile of one stage, and far less to work out
+  bool pairs = false;   // it can be the head of a pair
 };
 
 constexpr Variant kVariants[] = {
-    {1, 1, true, false},  {2, 1, true, false},  {1, 2, true, false},  {2, 2, true, false},
-    {1, 1, false, false}, {2, 1, false, false}, {1, 2, false, false}, {2, 2, false, false},
-    {2, 3, false, false}, {1, 2, true, true},   {2, 2, true, true},   {2, 1, false, true},
-    {4, 1, false, true},  {2, 2, false, true},  {4, 2, false, true},  {2, 3, false, true},
-    {4, 3, false, true},  {2, 4, false, true},  {2, 5, false, true},
+    {1, 1, true, false, true},  {2, 1, true, false},        {1, 2, true, false, true},
+    {2, 2, true, false},        {1, 1, false, false, true}, {2, 1, false, false, true},
+    {1, 2, false, false, true}, {2, 2, false, false, true}, {2, 3, false, false},
+    {1, 2, true, true},         {2, 2, true, true},         {2, 1, false, true},
+    {4, 1, false, true},        {2, 2, false, true},        {4, 2, false, true},
+    {2, 3, false, true},        {4, 3, false, true},        {2, 4, false, true},
+    {2, 5, false, true},
 };
 constexpr int kVariantCount = sizeof kVariants / sizeof(Variant);
+constexpr int kTailFilters = 2;     // a tail's warps have the head's pixels, and this many units
 constexpr int kFrugalVariant = 11;  // it loops, and needs the least shared memory
 
 struct Device {
@@ -41,7 +45,7 @@ struct Device {
   int multiprocessors;
   double matrixSlowness;  // cycles for a matrix instruction, over Hopper's
   int sharedPerMultiprocessor, sharedPerBlock, threadsPerMultiprocessor;
-  std::array<int, kVariantCount> registers;
+  std::array<int, kVariantCount> registers, pairRegisters;
 };
 
 // Asks once for each device, which also loads the kernels.
@@ -97,16 +101,28 @@ struct Tiling {
   Divisor pixelCopies, rowCopies;
   int rowsAtOnce;
   int weightStageBytes;
-  int patchesAt, partialsAt, offsetsAt;  // in shared memory, after the weights
+  int weightsAt, patchesAt, partialsAt, offsetsAt;  // in shared memory
+  float cycles;                                     // as far as can be told without running it
+};
+
+// The head's blocks and shared memory are those of both.
+struct PairTiling {
+  Tiling head, tail;
 };
 
 // A pointwise convolution sees all its pixels as one column.
 Conv flattened(Conv conv);
+ConvPair flattened(ConvPair const& pair);
 
 // These take a flattened convolution. There is no tiling if the tile does not suit it, or the card.
 std::optional<Tiling> tiling(Conv const& conv, Tile const& tile, Device const& device);
-// The fastest first, as far as can be told without running them.
+std::optional<PairTiling> tiling(ConvPair const& pair, Tile const& tile, Device const& device);
+
+// The fewest cycles first.
 std::vector<Tiling> likelyTilings(Conv const& conv, Device const& device, size_t most);
+std::vector<PairTiling> likelyTilings(ConvPair const& pair, Device const& device, size_t most);
+
 void convolve(Conv const& conv, Tiling const& tiling, Queue queue);
+void convolve(ConvPair const& pair, PairTiling const& tiling, Queue queue);
 
 }  // namespace trtsurgeon::kernels::steps

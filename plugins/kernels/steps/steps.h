@@ -45,6 +45,11 @@ struct WindowAxis {
 
 struct Window {
   WindowAxis y, x;
+
+  bool isPointwise() const {
+    return y.kernel * y.stride * x.kernel * x.stride == 1 &&
+           y.before + y.after + x.before + x.after == 0;
+  }
 };
 
 // target = last(activation(sum) + residual)
@@ -75,6 +80,13 @@ struct Conv {
     for (int i = 0; i < sourceCount; ++i) channels += sources[i].channels;
     return channels / groups;
   }
+};
+
+// A convolution and a pointwise one that reads it, in one launch. The head's result stays in shared
+// memory, and also goes to its target if that has data.
+struct ConvPair {
+  Conv head, tail;
+  int channel;  // where the head's result starts among the tail's channels
 };
 
 struct Depthwise {

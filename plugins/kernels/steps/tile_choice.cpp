@@ -2,6 +2,7 @@
 // suits any size. The model counts what the busiest multiprocessor does, on the card at hand.
 #include <algorithm>
 #include <cmath>
+#include <span>
 
 #include "kernels/steps/conv.h"
 
@@ -24,11 +25,13 @@ struct Costs {
   double productLatency = 1.89, stageLatency = 278, firstLatency = 108;
   double coldWeightByte = 0.00166, coldSetUp = 0.434, overlapped = 0.102, blockStart = 5.51,
          launch = 1800;
+  // Of a pair, in terms of its two launches.
+  double headShare = 1, tailShare = 0.7, pairLaunch = 1900;
 };
 
 double cycles(Tiling const& t, Device const& device, Costs const& cost = {}) {
   Tile const& tile = t.tile;
-  auto const [m, n, splits, loops] = kVariants[tile.variant];
+  auto const [m, n, splits, loops, pairs] = kVariants[tile.variant];
   int const all = device.multiprocessors, warps = t.threads / kWarpSize;
   int const blocks = ceilDiv(t.blocks, all), atOnce = std::min(blocks, t.blocksPerMultiprocessor);
   double const tiles = ceilDiv(t.tiles * t.filterBlocks.value(), all);
@@ -82,6 +85,16 @@ double cycles(Tiling const& t, Device const& device, Costs const& cost = {}) {
                    chain * chain);
 }
 
+double cycles(PairTiling const& t, Device const& device, Costs const& cost = {}) {
+  return (cycles(t.head, device, cost) - cost.launch) * cost.headShare +
+         (cycles(t.tail, device, cost) - cost.launch) * cost.tailShare + cost.pairLaunch;
+}
+
+Conv const& headOf(Conv const& conv) { return conv; }
+Conv const& headOf(ConvPair const& pair) { return pair.head; }
+Tiling& headOf(Tiling& tiling) { return tiling; }
+Tiling& headOf(PairTiling& tiling) { return tiling.head; }
+
 // The tile of at most so many pixels that covers the map with the least work.
 Size bestOutline(Conv const& conv, int pixels) {
   auto const [height, width] = conv.positions;
@@ -101,17 +114,19 @@ Size bestOutline(Conv const& conv, int pixels) {
   return best;
 }
 
+template <class Problem, class Result>
 class Search {
  public:
-  Search(Conv const& conv, Device const& device) : conv_(conv), device_(device) {
-    int const units = ceilDiv(conv.partChannels(), kSide);
+  Search(Problem const& problem, Device const& device)
+      : problem_(problem), conv_(headOf(problem)), device_(device) {
+    int const units = ceilDiv(conv_.partChannels(), kSide);
     for (int const stages : {1, 2, 3, 4, 6, 9, 16, units}) {
       int const chunk = ceilDiv(units, stages);
       if (std::ranges::count(chunks_, chunk) == 0) chunks_.push_back(chunk);
     }
   }
 
-  std::vector<Tiling> best(size_t most) && {
+  std::vector<Result> best(size_t most) && {
     for (int variant = 0; variant < kVariantCount; ++variant) tryWarps(variant);
     // A vast window leaves room for one of its rows at a time, and perhaps for few pixels.
     for (int width = kSide; found_.empty() && width > 0; width /= 2) {
@@ -119,14 +134,17 @@ class Search {
     }
     most = std::min(most, found_.size());
     std::ranges::partial_sort(found_, found_.begin() + most, {}, &std::pair<double, Tile>::first);
-    std::vector<Tiling> tilings;
-    for (size_t i = 0; i < most; ++i) tilings.push_back(*tiling(conv_, found_[i].second, device_));
+    std::vector<Result> tilings;
+    for (auto const& [estimate, tile] : std::span(found_).first(most)) {
+      headOf(tilings.emplace_back(*tiling(problem_, tile, device_))).cycles = estimate;
+    }
     return tilings;
   }
 
  private:
   void tryWarps(int index) {
     Variant const& variant = kVariants[index];
+    if (std::is_same_v<Problem, ConvPair> && !variant.pairs) return;
     int const needed = ceilDiv(conv_.partFilters(), kSide), leastSplits = variant.splits ? 2 : 1;
     for (int down = 1; down * leastSplits <= kMostWarps; ++down) {
       auto const [height, width] = bestOutline(conv_, down * variant.pixels * kSide);
@@ -159,15 +177,18 @@ class Search {
   }
 
   std::optional<Tiling> consider(Tile const& tile) {
-    auto const found = tiling(conv_, tile, device_);
+    auto found = tiling(problem_, tile, device_);
+    if (!found) return {};
     // Some are only another tile with idle warps or idle memory.
-    bool const isOwn = found && found->stageProducts >= tile.splits &&
-                       (tile.walk == kOneTile ? tile.stages <= found->stagesPerTile + 1
-                                              : found->tileStep < found->tiles);
+    Tiling const& t = headOf(*found);
+    bool const isOwn =
+        t.stageProducts >= tile.splits &&
+        (tile.walk == kOneTile ? tile.stages <= t.stagesPerTile + 1 : t.tileStep < t.tiles);
     if (isOwn) found_.emplace_back(cycles(*found, device_), tile);
-    return found;
+    return t;
   }
 
+  Problem const& problem_;
   Conv const& conv_;
   Device const& device_;
   std::vector<int> chunks_;
@@ -177,7 +198,11 @@ class Search {
 }  // namespace
 
 std::vector<Tiling> likelyTilings(Conv const& conv, Device const& device, size_t most) {
-  return Search(conv, device).best(most);
+  return Search<Conv, Tiling>(conv, device).best(most);
+}
+
+std::vector<PairTiling> likelyTilings(ConvPair const& pair, Device const& device, size_t most) {
+  return Search<ConvPair, PairTiling>(pair, device).best(most);
 }
 
 }  // namespace trtsurgeon::kernels::steps

@@ -62,9 +62,8 @@ bool isWellFormed(Tile const& tile) {
          within(tile.stages, 2, kMostStages) && within(tile.walk, kOneTile, kKeepingWeights);
 }
 
-int blocksAtOnce(Tiling const& tiling, Device const& device) {
-  int const warpRegisters =
-      ceilDiv(std::max(device.registers[tiling.tile.variant], 1), 8) * 8 * kWarpSize;
+int blocksAtOnce(Tiling const& tiling, int registers, Device const& device) {
+  int const warpRegisters = ceilDiv(std::max(registers, 1), 8) * 8 * kWarpSize;
   int const warps = kRegistersPerScheduler / warpRegisters * kSchedulers;
   return std::min({kMostBlocks, warps * kWarpSize / tiling.threads,
                    device.threadsPerMultiprocessor / tiling.threads,
@@ -74,20 +73,24 @@ int blocksAtOnce(Tiling const& tiling, Device const& device) {
 }  // namespace
 
 Conv flattened(Conv conv) {
-  auto const isPoint = [](WindowAxis const& axis) {
-    return axis.kernel == 1 && axis.stride == 1 && axis.before == 0 && axis.after == 0;
-  };
   Size const size = conv.finish.target.size;
   bool const isUpsampled =
       conv.finish.residual.shift || std::ranges::any_of(conv.sources, &Maps::shift);
   bool const isSpread = conv.upscale.height * conv.upscale.width > 1 ||
                         size.height != conv.positions.height || size.width != conv.positions.width;
-  if (!isPoint(conv.window.y) || !isPoint(conv.window.x) || isUpsampled || isSpread) return conv;
+  if (!conv.window.isPointwise() || isUpsampled || isSpread) return conv;
   conv.positions = {conv.batch * size.height * size.width, 1};
   conv.batch = 1;
   conv.finish.target.size = conv.finish.residual.size = conv.positions;
   for (Maps& source : conv.sources) source.size = conv.positions;
   return conv;
+}
+
+ConvPair flattened(ConvPair const& pair) {
+  ConvPair const flat{flattened(pair.head), flattened(pair.tail), pair.channel};
+  bool const bothAre =
+      flat.head.batch == flat.tail.batch && flat.head.positions.width == flat.tail.positions.width;
+  return bothAre ? flat : pair;
 }
 
 std::optional<Tiling> tiling(Conv const& conv, Tile const& tile, Device const& device) {
@@ -140,7 +143,7 @@ std::optional<Tiling> tiling(Conv const& conv, Tile const& tile, Device const& d
   t.offsetsAt = t.partialsAt + (tile.splits > 1 ? partialBytes : 0);
   // A warp reads one offset ahead.
   t.sharedBytes = t.offsetsAt + (t.stageProducts + tile.splits) * sizeof(int);
-  t.blocksPerMultiprocessor = blocksAtOnce(t, device);
+  t.blocksPerMultiprocessor = blocksAtOnce(t, device.registers[tile.variant], device);
   if (t.sharedBytes > device.sharedPerBlock || t.blocksPerMultiprocessor == 0) return {};
 
   t.tilesAcross = ceilDiv(conv.positions.width, tile.width);
@@ -152,6 +155,28 @@ std::optional<Tiling> tiling(Conv const& conv, Tile const& tile, Device const& d
   t.tileStep = tile.walk == kOneTile ? t.tiles : std::clamp(atOnce, 1, t.tiles);
   t.blocks = t.tileStep * t.filterBlocks.value();
   return t;
+}
+
+std::optional<PairTiling> tiling(ConvPair const& pair, Tile const& tile, Device const& device) {
+  auto head = tiling(pair.head, tile, device);
+  if (!head || !kVariants[tile.variant].pairs || head->filterBlocks.value() > 1) return {};
+  auto const variant = std::ranges::find_if(kVariants, [&](Variant const& v) {
+    return v.pixels == kVariants[tile.variant].pixels && v.filters == kTailFilters && !v.splits &&
+           !v.loops;
+  });
+  auto tail =
+      tiling(pair.tail,
+             {static_cast<int>(variant - kVariants), tile.pixelWarps,
+              tile.filterWarps * tile.splits, 1, tile.height, tile.width, INT32_MAX, 2, kOneTile},
+             device);
+  if (!tail || tail->filterBlocks.value() > 1) return {};
+  int const start = ceilDiv(head->sharedBytes, kBankBytes) * kBankBytes;
+  for (int* const at : {&tail->weightsAt, &tail->patchesAt, &tail->offsetsAt}) *at += start;
+  head->sharedBytes = start + tail->sharedBytes;
+  head->blocksPerMultiprocessor = tail->blocksPerMultiprocessor =
+      blocksAtOnce(*head, device.pairRegisters[tile.variant], device);
+  if (head->sharedBytes > device.sharedPerBlock || head->blocksPerMultiprocessor == 0) return {};
+  return PairTiling{*head, *tail};
 }
 
 }  // namespace trtsurgeon::kernels::steps

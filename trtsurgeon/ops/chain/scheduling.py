@@ -19,7 +19,7 @@ _TYPICAL_SIDE = 1 << 12  # only the ratios of the buffers' sizes matter
 def schedule(channels: Sequence[int], plan: Sequence[Step], most_streams: int) -> Plan:
     needs = _producers(plan)
     streams = _streams(plan, needs, most_streams)
-    slots = _slots(channels, plan, _finished_before(needs, streams))
+    slots = _slots(channels, plan, _finished_before(plan, needs, streams))
     return Plan(tuple(map(Buffer, channels, slots)), tuple(map(Task, streams, plan)))
 
 
@@ -56,17 +56,28 @@ def _streams(plan: Sequence[Step], needs: Sequence[set[int]], most: int) -> list
     return [streams[index if index in streams else max(needs[index])] for index in range(len(plan))]
 
 
-def _finished_before(needs: Sequence[set[int]], streams: Sequence[int]) -> list[int]:
+def _finished_before(
+    plan: Sequence[Step], needs: Sequence[set[int]], streams: Sequence[int]
+) -> list[int]:
     """For each step, as bits, those that end before it starts."""
     finished: list[int] = []
     latest: dict[int, set[int]] = defaultdict(set)
+    heads: list[int] = []
     for index, stream in enumerate(streams):
         bits = 0
         for earlier in needs[index] | latest[stream]:
             bits |= finished[earlier] | 1 << earlier
         finished.append(bits)
+        pairs = (i for i in needs[index] & latest[stream] if _may_pair(plan[i], plan[index]))
+        heads.append(sum(1 << head for head in pairs))
         latest[stream] = {index}
-    return finished
+    return [bits & ~head for bits, head in zip(finished, heads, strict=True)]
+
+
+def _may_pair(head: Step, tail: Step) -> bool:
+    """Whether the library may run the two in one launch."""
+    is_pointwise = isinstance(tail, steps.Conv) and tail.window == steps.Window()
+    return is_pointwise and isinstance(head, steps.Conv)
 
 
 def _slots(channels: Sequence[int], plan: Sequence[Step], finished: Sequence[int]) -> list[int]:
