@@ -7,7 +7,7 @@ import sys
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support import cases, host
@@ -56,6 +56,32 @@ def test_a_half_head_leaves_the_builder_no_choice_of_format(dtype, format_):
     assert plugin.supports(maps, plugin.outputs(maps)) == (
         (dtype, format_) == ("float16", host.HWC8)
     )
+
+
+def offered(plugin, inputs, position, dtype):
+    """Whether a builder could give this input that type, in any format."""
+    return any(
+        plugin.supports(
+            [*inputs[:position], host.Tensor(dtype, inputs[position].shape, format_)],
+            [],
+            len(inputs),
+        )
+        for format_ in range(13)
+    )
+
+
+@every_op
+@given(seed=st.integers(0, 2**32))
+@settings(max_examples=10)
+def test_no_input_takes_both_bytes_and_floats(generate, seed):
+    """A weakly typed builder would be free to quantize the one, or to dequantize the other."""
+    op, arrays = generate(np.random.default_rng(seed))
+    plugin, usual = host.plugin_of(op), host.usual_format(op)
+    inputs = [dataclasses.replace(tensor, format=usual) for tensor in host.tensors_like(arrays)]
+    for position, tensor in enumerate(inputs):
+        takes = {t: offered(plugin, inputs, position, t) for t in host.TYPES}
+        assert takes[tensor.dtype]
+        assert not (takes["int8"] and (takes["float16"] or takes["float32"]))
 
 
 @every_op

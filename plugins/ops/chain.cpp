@@ -48,7 +48,7 @@ class Chain final : public Op {
              last.format == (isPlanar ? Format::Linear : Format::Hwc8);
     }
     if (position == inputCount() - 1) return last.is(DataType::Int32);
-    if (isFrames(position)) return holdsFrames(last);
+    if (isFrames(position)) return holdsBytes(last);
     if (last.type != DataType::Half) return last.is(DataType::Float);
     // All half maps come alike, or the builder would time the chain for each combination.
     for (int input = 0; input < position; ++input) {
@@ -57,9 +57,6 @@ class Chain final : public Op {
     }
     return last.format == Format::Linear || last.format == Format::Hwc8;
   }
-
-  // Maps are rounded to half anyway.
-  bool showsTypeOf(int input) const override { return !isFrames(input); }
 
   void checkShapes(Tensors const& inputs) const override { chain::sizesOf(*plan_, inputs); }
 

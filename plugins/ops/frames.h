@@ -10,8 +10,10 @@
 namespace trtsurgeon {
 
 // TensorRT gives a plugin no uint8. Bytes come as INT8, or four pixels at a time as INT32.
-inline bool holdsFrames(Tensor const& tensor) {
-  return tensor.isLinearFloats() || tensor.is(DataType::Int8) || tensor.is(DataType::Int32);
+// An input takes either these or floats. Offered both, a weakly typed builder may convert one to
+// the other, as if the bytes were signed and quantized.
+inline bool holdsBytes(Tensor const& tensor) {
+  return tensor.is(DataType::Int8) || tensor.is(DataType::Int32);
 }
 
 inline void requireFrames(Tensor const& frames) {

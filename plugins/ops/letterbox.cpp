@@ -33,9 +33,8 @@ class Letterbox : public Op {
     return output == kImages ? imageType(inputs[0]) : DataType::Float;
   }
 
-  virtual DataType imageType(DataType frames) const {
-    return frames == DataType::Half ? frames : DataType::Float;
-  }
+  virtual DataType imageType(DataType frames) const { return frames; }
+  virtual bool takesFrames(Tensor const& frames) const { return frames.isLinearFloats(); }
 
   Shapes outputShapes(Shapes const& inputs) const override {
     Extent const batch = inputs[0][0];
@@ -56,7 +55,7 @@ class Letterbox : public Op {
         return last.type == imageType(tensors[0].type) &&
                (last.isLinearFloats() || pixelLanes(last) != 0);
       case kPlacement: return last.is(DataType::Float);
-      default: return holdsFrames(last);
+      default: return takesFrames(last);
     }
   }
 
@@ -86,8 +85,14 @@ class LetterboxToHalf final : public Letterbox {
   bool showsTypeOf(int) const override { return false; }
 };
 
+class LetterboxFromBytes final : public Letterbox {
+  DataType imageType(DataType) const override { return DataType::Half; }
+  bool takesFrames(Tensor const& frames) const override { return holdsBytes(frames); }
+};
+
 CatalogEntry const entry(describe<Letterbox>("SurgeonLetterbox"));
 CatalogEntry const toHalf(describe<LetterboxToHalf>("SurgeonLetterboxToHalf"));
+CatalogEntry const ofBytes(describe<LetterboxFromBytes>("SurgeonLetterboxFromBytes"));
 
 }  // namespace
 }  // namespace trtsurgeon

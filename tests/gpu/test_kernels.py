@@ -193,7 +193,7 @@ def test_leaky_relu_passes_nan_and_negative_zero():
 def test_letterbox_of_real_sizes(frame, fit):
     frames = np.random.default_rng(fit).integers(0, 256, (1, *frame, 3), np.uint8)
     check(ops.Letterbox(640, 640, fit), [frames.astype(np.float16)])
-    check(ops.LetterboxToHalf(640, 640, fit), [frames.view(np.int8)])
+    check(ops.LetterboxFromBytes(640, 640, fit), [frames.view(np.int8)])
 
 
 @pytest.mark.sanitized

@@ -8,7 +8,7 @@ import dataclasses
 import numpy as np
 
 from tests.support.drawing import flag, float_type, pick
-from tests.support.frame_cases import letterbox
+from tests.support.frame_cases import letterbox_from_bytes
 from trtsurgeon.ops.chain import Draft, steps
 from trtsurgeon.ops.chain.steps import Activation, Form, Function
 from trtsurgeon.ops.chain.words import to_words
@@ -147,7 +147,7 @@ def stem(bench):
     )
     source = bench.draft.buffer(3)
     if flag(rng):
-        op, (frames,) = letterbox(rng)
+        op, (frames,) = letterbox_from_bytes(rng)
         bench.draft.load_frames(source, dataclasses.replace(op, mean=(128.0,) * 3, std=(64.0,) * 3))
         bench.arrays.append(frames)
         bench.batch, size = len(frames), np.array([op.height, op.width])

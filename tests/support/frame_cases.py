@@ -22,16 +22,19 @@ def letterbox(rng):
         mean=pick(rng, (0.0, 0.0, 0.0), (123.675, 116.28, 103.53)),
         std=pick(rng, (255.0, 255.0, 255.0), (1.0, 1.0, 1.0), (58.395, 57.12, 57.375)),
     )
-    frames = rng.integers(0, 256, (pick(rng, 1, 1, 3), *size, 3), np.uint8)
-    words = np.tile(frames, (1, 1, 1, 4)).view(np.int32)
-    return op, [pick(rng, np.float32(frames), np.float16(frames), frames.view(np.int8), words)]
+    return op, [rng.integers(0, 256, (pick(rng, 1, 1, 3), *size, 3)).astype(float_type(rng))]
 
 
 def letterbox_to_half(rng):
     op, (frames,) = letterbox(rng)
-    return ops.LetterboxToHalf(**vars(op)), [
-        np.float32(frames) if frames.dtype == np.float16 else frames
-    ]
+    return ops.LetterboxToHalf(**vars(op)), [np.float32(frames)]
+
+
+def letterbox_from_bytes(rng):
+    op, (frames,) = letterbox(rng)
+    frames = np.uint8(frames)
+    words = np.tile(frames, (1, 1, 1, 4)).view(np.int32)
+    return ops.LetterboxFromBytes(**vars(op)), [pick(rng, frames.view(np.int8), words)]
 
 
 def prototype_masks(rng):

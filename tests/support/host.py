@@ -208,10 +208,11 @@ class Plugin:
             for i, (kind, shape) in enumerate(zip(types, shapes, strict=True))
         ]
 
-    def supports(self, inputs, outputs):
+    def supports(self, inputs, outputs, input_count=None):
+        """With `input_count`, `inputs` may be only the first few."""
         descs = array(DynamicDesc, [tensor.dynamic() for tensor in (*inputs, *outputs)])
         return all(
-            virtual(self._build, 7, c.c_bool, i, descs, len(inputs), len(outputs))
+            virtual(self._build, 7, c.c_bool, i, descs, input_count or len(inputs), len(outputs))
             for i in range(len(descs))
         )
 

@@ -10,7 +10,7 @@ from trtsurgeon.ops.distribute import DistributeFpnProposals
 from trtsurgeon.ops.grouped_nms import GroupedNms
 from trtsurgeon.ops.keypoints import Keypoints
 from trtsurgeon.ops.leaky_relu import LeakyRelu
-from trtsurgeon.ops.letterbox import Letterbox, LetterboxToHalf
+from trtsurgeon.ops.letterbox import Letterbox, LetterboxFromBytes, LetterboxToHalf
 from trtsurgeon.ops.max_pool import MaxPool
 from trtsurgeon.ops.nms import Nms
 from trtsurgeon.ops.paste_masks import PasteMasks
@@ -39,6 +39,7 @@ __all__ = [
     "Keypoints",
     "LeakyRelu",
     "Letterbox",
+    "LetterboxFromBytes",
     "LetterboxToHalf",
     "MaxPool",
     "Nms",

@@ -47,7 +47,7 @@ class Letterbox(PluginOp):
         return [(self.image_type(frames), image), (FLOAT32, [6])]
 
     def image_type(self, frames: Value) -> np.dtype | None:
-        return frames.dtype if frames.dtype in (None, np.float16) else FLOAT32
+        return frames.dtype
 
     def define(self, b: Builder, inputs: Sequence[Value]) -> Sequence[Value]:
         frames = _as_numbers(b, inputs[0])
@@ -97,8 +97,15 @@ class LetterboxToHalf(Letterbox):
         return np.dtype(np.float16)
 
 
+@dataclass(frozen=True)
+class LetterboxFromBytes(LetterboxToHalf):
+    """A half image from frames that no cast has gone over: INT8, or INT32 [B, H, W / 4, 3]."""
+
+    op_type = "SurgeonLetterboxFromBytes"
+
+
 def _as_numbers(b: Builder, frames: Value) -> Value:
-    """Bytes come as INT8, or as INT32 [B, H, W / 4, 3]. Mod takes the sign of its divisor."""
+    """Bytes are unsigned, and Mod takes the sign of its divisor."""
     if frames.dtype == np.int8:
         return b.op("Mod", b.cast(frames, np.int32), 256)
     if frames.dtype != np.int32:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import astuple
 
 import numpy as np
 
@@ -11,6 +12,7 @@ from trtsurgeon.graph import Builder, Value
 from trtsurgeon.ops.chain import steps
 from trtsurgeon.ops.chain.steps import Activation, Function, Interpolation, Reduction, View
 from trtsurgeon.ops.chain.weights import as_numbers, unpack_filters, unpack_rows
+from trtsurgeon.ops.letterbox import LetterboxFromBytes
 
 
 def define(b: Builder, plan: steps.Plan, inputs: Sequence[Value]) -> list[Value]:
@@ -49,9 +51,8 @@ class _Definition:
             case steps.Load():
                 return _enter(b, self.inputs[step.input], step.channels, step)
             case steps.LoadFrames():
-                image, self.outputs[step.output] = step.letterbox.define(
-                    b, [self.inputs[step.input]]
-                )
+                letterbox = LetterboxFromBytes(*astuple(step.letterbox))
+                image, self.outputs[step.output] = letterbox.define(b, [self.inputs[step.input]])
                 return _enter(b, image, 3, step)
             case steps.Conv():
                 x = b.concat([self.read(source) for source in step.sources], 1)

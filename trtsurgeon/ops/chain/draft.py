@@ -52,7 +52,7 @@ class Draft:
         self._inputs += 1
 
     def load_frames(self, target: View, letterbox: Letterbox) -> None:
-        """The next input is frames, and the next output their placement."""
+        """The next input is frames as bytes, and the next output their placement."""
         plain = Letterbox(*dataclasses.astuple(letterbox))
         self.add(steps.LoadFrames(target, self._inputs, self._outputs, plain))
         self._inputs += 1
