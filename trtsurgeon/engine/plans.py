@@ -25,7 +25,7 @@ from trtsurgeon.progress import log
 
 PLANS = ("fastest", "chain", "tensorrt")
 _LEAST_CAPABILITY = (8, 0)
-# They spare a YOLO about a tenth of its time, so they are not tried against a chain far ahead.
+# They spare a YOLO up to a fifth of its time, so they are not tried against a chain far ahead.
 _MOST_GAIN_OF_STREAMS = 1.5
 
 
