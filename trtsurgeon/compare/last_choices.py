@@ -12,12 +12,12 @@ from dataclasses import asdict, dataclass, fields
 
 import numpy as np
 
-from trtsurgeon.compare.excerpt import excerpt, scalar_input
 from trtsurgeon.graph import Builder, Model, Node, Tensors, Value
 from trtsurgeon.graph.matching import unwrapped
 from trtsurgeon.heads.tracing import SELECTING, Tracer
 from trtsurgeon.lowering.half_region import is_dense
 from trtsurgeon.ops.cpu import cpu_runner
+from trtsurgeon.ops.excerpt import excerpt, scalar_input
 
 _RANKING = (*SELECTING, "ArgMax")
 _COMPARING = ("Greater", "GreaterOrEqual", "Less", "LessOrEqual")

@@ -20,6 +20,7 @@ _HEADROOM = 2  # the noise's usual error, as a multiple of the candidate's
 _SPARE = 1.25  # a few runs cannot show all that rounding does
 _MOST_RUNS, _FEW_RUNS = 16, 3
 _LEAST_BIAS = 3  # sets of inputs
+_HOPELESS = 12  # sets of inputs, after which no more runs with noise are made
 _SIZES = {"small boxes": 0.05, "medium boxes": 0.15, "large boxes": np.inf}  # of the image's side
 _USUAL_SIZE = 640, 640  # of an image that is no input
 _CORNERS = np.array(["top left", "top right", "bottom left", "bottom right"])
@@ -101,7 +102,7 @@ class StrayCount:
     _candidate: Counter[Kind] = field(default_factory=Counter)
     _rounding: Counter[Kind] = field(default_factory=Counter)
     _short: Counter[Kind] = field(default_factory=Counter)  # inputs on which noise gave fewer
-    _outcomes: Counter[bool] = field(default_factory=Counter)  # whether it gave enough
+    _lead: int = 0  # inputs on which it gave not even half, less those on which it did
     _matching: dict[tuple[str, ...], Array] = field(default_factory=dict)  # their sum and number
     _strength: float = 1
 
@@ -122,7 +123,7 @@ class StrayCount:
         self._candidate += needed
         self._rounding += shown
         self._short.update((needed - shown).keys())
-        self._outcomes[needed <= shown] += 1
+        self._lead += 1 if 2 * (needed & shown).total() < needed.total() else -1
         return needed <= shown
 
     def _shown_by_noise(
@@ -132,8 +133,7 @@ class StrayCount:
         total, matched = self._matching[head.outputs]
         here = head.matching.sum() / max(len(head.matching), 1)
         usual = max(total / matched, here) if matched else np.inf
-        is_lost = self._outcomes[False] > 2 * _LEAST_BIAS + self._outcomes[True]
-        runs = 1 if is_lost else _FEW_RUNS if self.too_many() else _MOST_RUNS
+        runs = 0 if self._lead >= _HOPELESS else _FEW_RUNS if self.too_many() else _MOST_RUNS
         shown = Counter[Kind]()
         for run in range(runs if usual else 0):
             if not (errors := noisy(self._strength)):
@@ -160,10 +160,12 @@ class StrayCount:
         # Of groups that hold the same strays, a class is the narrowest.
         kind = max(kinds, key=lambda k: (over[k], k.group.startswith("class"), k.group, k.level))
         times = 2 ** ((kind.level - 1) / _STEPS)
+        where = f" in {kind.group}" if kind.group else ""
+        far = f"{times:.2g} times the tolerance" if kind.level > 1 else "the tolerance"
+        given = self._rounding[kind] if self._lead < _HOPELESS else "far fewer"
         return (
-            f"{self._candidate[kind]} results{f' in {kind.group}' if kind.group else ''} are "
-            f"beyond {f'{times:.2g} times ' if kind.level > 1 else ''}the tolerance, and "
-            f"rounding gives the reference {self._rounding[kind]}"
+            f"{self._candidate[kind]} results{where} are beyond {far}, "
+            f"and rounding gives the reference {given}"
         )
 
     def too_many(self) -> str | None:

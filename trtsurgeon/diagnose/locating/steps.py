@@ -13,13 +13,13 @@ from dataclasses import dataclass
 
 from trtsurgeon import ops
 from trtsurgeon.compare.examining import examine
-from trtsurgeon.compare.excerpt import excerpt
 from trtsurgeon.compare.expected import Expected
 from trtsurgeon.compare.results import wrong_outputs
 from trtsurgeon.compare.tolerance import Tolerance
 from trtsurgeon.graph import Model, Node, Tensors
 from trtsurgeon.graph.walking import expose, is_computed, nodes_behind
 from trtsurgeon.ops.cpu import cpu_runner
+from trtsurgeon.ops.excerpt import excerpt
 
 _INNER_PROBES = 32  # in half regions; each is a whole feature map to keep in memory
 _RANKING = ("TopK", "NonMaxSuppression")  # a rounding error before these reorders all that follows

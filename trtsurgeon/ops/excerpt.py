@@ -8,9 +8,9 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from trtsurgeon import ops
 from trtsurgeon.graph import Model, Node, Tensors, Value
 from trtsurgeon.graph.convert import element_type, write_node
+from trtsurgeon.ops.catalog import open_model
 
 
 def excerpt(model: Model, nodes: Sequence[Node], feed: Tensors, outputs: Sequence[Value]) -> Model:
@@ -34,7 +34,7 @@ def excerpt(model: Model, nodes: Sequence[Node], feed: Tensors, outputs: Sequenc
         helper.make_tensor_value_info(value.name, element_type(value.dtype), None)
         for value in outputs
     )
-    return ops.open_model(proto, model.folder)
+    return open_model(proto, model.folder)
 
 
 def scalar_input(model: Model, stem: str) -> Value:
