@@ -16,7 +16,6 @@ from tests.support.families import FAMILIES, FRAME_SIZES, HEIGHT, TASKS, WIDTH, 
 from tests.support.frames import EndToEnd, assert_as_predicted, assert_same, photos, plainly
 from tests.support.graphs import EXPORTS, run, save
 from tests.support.lowering import lowered
-from trtsurgeon.compare.masks import iou_if_cropped_apart
 from trtsurgeon.inputs.frames import photo_frames
 from trtsurgeon.lowering.profiles import Profile
 from trtsurgeon.pipeline import Pipeline, reference
@@ -349,27 +348,6 @@ def test_the_report_draws_on_the_photo(task, drawn):
     assert drawn in page
     assert "&lt;b&gt;dog&lt;/b&gt; 0." in page
     assert "<b>" not in page
-
-
-@pytest.mark.parametrize(
-    ("right", "changed", "share", "spare", "is_excused"),
-    [
-        (12.1, np.s_[4:12, 12], 0.03, 0, True),  # the edge may fall either side of that column
-        (12.4, np.s_[4:12, 12], 0.03, 1, False),
-        (12.1, np.s_[4:12, 12], 0.001, 0, False),
-        (12.1, np.s_[4:12, 11], 0.03, 1, False),
-        (12.1, np.s_[8, 8], 0.03, 0, False),
-    ],
-)
-def test_only_a_line_at_the_edge_of_its_box_may_leave_a_mask(
-    right, changed, share, spare, is_excused
-):
-    ours = np.zeros((20, 20), bool)
-    ours[4:12, 4:13] = True
-    theirs = ours.copy()
-    theirs[changed] = False
-    iou = iou_if_cropped_apart(ours, theirs, np.array([3.5, 3.5, right, 11.5]), share, spare)
-    assert (iou == 1) == is_excused
 
 
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])

@@ -1,4 +1,4 @@
-"""The truth for --add-nms and --end-to-end: the pipeline's plain numpy steps around the network."""
+"""The truth for --add-nms and --end-to-end: the pipeline's plain numpy steps after the network."""
 
 from __future__ import annotations
 
@@ -11,124 +11,92 @@ from trtsurgeon.compare.expected import Pool
 from trtsurgeon.compare.tables import Table
 from trtsurgeon.compare.tolerance import Tolerance
 from trtsurgeon.graph import Array, Tensors
-from trtsurgeon.heads import Head
-from trtsurgeon.pipeline import Pipeline, Placement, reference, results
-from trtsurgeon.pipeline.reference import Candidates, Picks
+from trtsurgeon.pipeline import Detections, Pipeline, Placement, reference, results
+from trtsurgeon.pipeline.reference import Picks
 
-CROPS = "the masks' boxes"
-_UNCLIPPED = "the boxes as the NMS sees them"
 _MOST_BELOW = 4096  # rows under the threshold that a pool holds
 
 
 @dataclass(frozen=True)
 class AddedSteps:
-    """Those after the network, for one batch."""
+    """For one batch."""
 
     pipeline: Pipeline
-    placements: Sequence[Placement | None] | None
+    raw: Mapping[str, Array]  # the network's outputs
+    placements: Sequence[Placement] | None
 
-    @property
-    def head(self) -> Head:
-        head = results.results_head(self.pipeline)
-        return replace(head, crops=CROPS) if self.pipeline.has_masks else head
+    def run(self, raw: Mapping[str, Array]) -> Tensors:
+        found = reference.detections(raw, self.pipeline, self.placements)
+        return self._padded(found, self.pipeline.selection.max_detections)
 
-    def run(self, raw: Mapping[str, Array]) -> tuple[Tensors, Tensors]:
-        """The outputs, and the inner tensors that the head names."""
-        images, picks = self._candidates(raw), []
-        for rows, placement in images:
-            chosen = reference.select(rows, self.pipeline, placement)
-            if self.pipeline.has_masks:  # a model drops the rows whose masks are empty
-                patches = reference.patches(rows, chosen.anchors, self.pipeline)
-                chosen = chosen.at(np.array([(p.logits > 0).any() for p in patches], bool))
-            picks.append(chosen)
-        return self._finish(raw, images, picks, self.pipeline.selection.max_detections, True)
-
-    def pool(self, raw: Mapping[str, Array], inner: Pool | None, tolerance: Tolerance) -> Pool:
+    def pool(self, inner: Pool | None, tolerance: Tolerance) -> Pool:
         """`inner` is that of the network's own selection, where its head has final rows."""
-        selection, head = self.pipeline.selection, self.pipeline.head
-        inner = inner if inner and inner.rows.head.fields == head.fields else None
-        raw = inner.rows.tensors if inner else raw
-        images, picks, reach = self._candidates(raw), [], 2 * tolerance.score
-        for image, (rows, _) in enumerate(images):
-            below = rows.scores[rows.scores <= np.float32(selection.score_threshold)]
-            below = below[below > selection.score_threshold - reach]
-            least = np.sort(below)[-_MOST_BELOW:].min(initial=np.inf)
-            is_near = (rows.scores > np.float32(selection.score_threshold)) | (rows.scores >= least)
-            if selection.best_class:
-                is_near &= rows.scores >= rows.scores.max(1, keepdims=True) - 2 * reach
-            if inner:
-                own = inner.rows.rows[inner.rows.images == image] % inner.rows.capacity
-                is_near &= np.isin(np.arange(len(is_near)), own)[:, None]
-            picks.append(Picks(*np.nonzero(is_near)))
-        table = self._table(raw, images, picks, False)
+        pipeline, selection = self.pipeline, self.pipeline.selection
+        inner = inner if inner and inner.rows.head.fields == pipeline.head.fields else None
+        raw = inner.rows.tensors if inner else self.raw
+        count = len(raw[pipeline.head.outputs[0]])
+        images = [reference.candidates(raw, pipeline, image) for image in range(count)]
+        picks = [self._near(rows.scores, 2 * tolerance.score) for rows in images]
+        if inner:
+            places = [each.anchors + n * inner.rows.capacity for n, each in enumerate(picks)]
+            picks = [p.at(np.isin(n, inner.rows.rows)) for p, n in zip(picks, places, strict=True)]
+
+        def finished(steps: Pipeline, picks: Sequence[Picks], with_masks: bool = False) -> Table:
+            placements: Sequence[Placement | None] = self.placements or [None] * count
+            found = [
+                reference.finish(rows, some, steps, placement, with_masks)
+                for rows, some, placement in zip(images, picks, placements, strict=True)
+            ]
+            lengths = np.array(list(map(len, found)))
+            outputs = self._padded(found, int(lengths.max()))
+            rows = np.flatnonzero(np.arange(lengths.max()) < lengths[:, None])
+            return Table(results.results_head(pipeline), outputs, rows).within(outputs)
 
         def with_masks(which: Array) -> Table:
             owners, places = np.divmod(table.rows[which], table.capacity)
             some = [each.at(places[owners == image]) for image, each in enumerate(picks)]
-            in_order = np.argsort(np.argsort(owners, kind="stable"))
-            return self._table(raw, images, some, True).take(in_order)
+            return finished(pipeline, some, True).take(
+                np.argsort(np.argsort(owners, kind="stable"))
+            )
 
-        pool = Pool(
+        table = finished(pipeline, picks)
+        unclipped = finished(replace(pipeline, selection=replace(selection, clip=False)), picks)
+        unclipped.tensors[results.BOXES][..., 2:4] += selection.pixel_offset
+        own = Pool(
             table,
-            np.full(len(images), selection.max_detections),
+            np.full(count, selection.max_detections),
             selection.score_threshold,
             selection.iou_threshold if selection.suppression else None,
             selection.class_agnostic,
-            selection.best_class and images[0][0].scores.shape[1] > 1,
+            selection.best_class and images[0].scores.shape[1] > 1,
             selection.suppression == "fast",
-            unclipped=replace(
-                table, tensors={**table.tensors, results.BOXES: table.tensors[_UNCLIPPED]}
-            ),
-            with_masks=with_masks if self.pipeline.has_masks else None,
         )
-        if inner is None:
-            return pool
-        suppressing = pool if selection.suppression else inner
+        inner = inner or own
         return replace(
-            pool,
-            limits=np.minimum(pool.limits, inner.limits),
-            threshold=max(pool.threshold, inner.threshold),
-            iou_threshold=suppressing.iou_threshold,
-            across_classes=suppressing.across_classes,
-            best_class=inner.best_class or pool.best_class,
-            least_iou_margin=suppressing.least_iou_margin,
+            own if selection.suppression else inner,
+            rows=table,
+            limits=np.minimum(own.limits, inner.limits),
+            threshold=max(own.threshold, inner.threshold),
+            best_class=own.best_class or inner.best_class,
+            unclipped=unclipped,
+            with_masks=with_masks if pipeline.has_masks else None,
         )
 
-    def _candidates(self, raw: Mapping[str, Array]) -> list[tuple[Candidates, Placement | None]]:
-        images = len(raw[self.pipeline.head.outputs[0]])
-        placements: Sequence[Placement | None] = self.placements or [None] * images
-        return [(reference.candidates(raw, self.pipeline, n), p) for n, p in enumerate(placements)]
+    def _near(self, scores: Array, reach: float) -> Picks:
+        """The scores that pass, or that would if they moved so far."""
+        selection = self.pipeline.selection
+        passes = scores > np.float32(selection.score_threshold)
+        below = np.sort(scores[~passes & (scores > selection.score_threshold - reach)])
+        is_near = passes | (scores >= below[-_MOST_BELOW:].min(initial=np.inf))
+        if selection.best_class:
+            is_near &= scores >= scores.max(1, keepdims=True) - 2 * reach
+        return Picks(*np.nonzero(is_near))
 
-    def _table(
-        self,
-        raw: Mapping[str, Array],
-        images: Sequence[tuple[Candidates, Placement | None]],
-        picks: Sequence[Picks],
-        with_masks: bool,
-    ) -> Table:
-        lengths = np.array([len(each.anchors) for each in picks])
-        outputs, inner = self._finish(raw, images, picks, int(lengths.max()), with_masks)
-        rows = np.flatnonzero(np.arange(lengths.max()) < lengths[:, None])
-        return Table(self.head, outputs | inner, rows).within(outputs)
-
-    def _finish(
-        self,
-        raw: Mapping[str, Array],
-        images: Sequence[tuple[Candidates, Placement | None]],
-        picks: Sequence[Picks],
-        capacity: int,
-        with_masks: bool,
-    ) -> tuple[Tensors, Tensors]:
-        pipeline, found = self.pipeline, []
-        crops, unclipped = np.zeros((2, len(images), capacity, 4 + pipeline.is_rotated))
-        for image, ((rows, placement), chosen) in enumerate(zip(images, picks, strict=True)):
-            found.append(reference.finish(rows, chosen, pipeline, placement, with_masks))
-            boxes = crops[image, : len(chosen.anchors)] = rows.boxes[chosen.anchors]
-            unclipped[image, : len(boxes)] = reference.nms_geometry(boxes, pipeline, placement)[0]
-        unclipped[..., 2:4] += pipeline.selection.pixel_offset
-        sized = replace(pipeline, selection=replace(pipeline.selection, max_detections=capacity))
+    def _padded(self, found: Sequence[Detections], rows: int) -> Tensors:
+        pipeline = self.pipeline
+        sized = replace(pipeline, selection=replace(pipeline.selection, max_detections=rows))
         outputs = results.pad(found, sized)
         if pipeline.preparation is None:
             for name in (results.BOXES, results.SCORES):
-                outputs[name] = outputs[name].astype(raw[pipeline.head.outputs[0]].dtype)
-        return outputs, {CROPS: crops, _UNCLIPPED: unclipped}
+                outputs[name] = outputs[name].astype(self.raw[pipeline.head.outputs[0]].dtype)
+        return outputs

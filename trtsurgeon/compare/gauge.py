@@ -16,7 +16,6 @@ from trtsurgeon.heads import Field
 _WIDEST_KEY = 512  # wider fields are compared after the rows are paired
 _LEAST_SIDE = 1 / 1024  # of the largest coordinate
 _LEAST_PIXELS = 2  # no network places a smaller box any more finely
-_LEAST_CLIPPED_SIDE = 1 / 16
 _LEAST_SHIFTED_IOU = 0.5
 _FLOAT_ROUNDINGS = 8 * 2.0**-24
 
@@ -171,25 +170,14 @@ class Gauge:
 
     def _box_sides(self) -> Array:
         """The length that each of a box's four numbers is measured against."""
-        sides, extent = self._sides
-        coding, corners = self.expected.head.box_format, self.expected.corners
-        assert corners is not None
+        sides, coding = self._sides[0], self.expected.head.box_format
         if coding == "yolox":
             return np.hstack([sides, np.full(sides.shape, 2)])
         if coding == "cxcywh":  # a size holds the errors of two edges
             is_turned = self.expected.head.field("angle") is not None
             across = np.sqrt(sides.prod(1, keepdims=True)).repeat(2, 1) if is_turned else sides
             return np.hstack([across, 2 * sides])
-        # What is left of a box that the image's border cuts says little of its size. The edge on
-        # the border stays exact, so a box that moves is still seen.
-        borders = np.hstack([[0, 0], np.nan_to_num(corners[:, 2:]).max(0, initial=0)])
-        on_border = corners == borders
-        faces_border = np.roll(on_border, 2, 1) & ~on_border
-        uncut = np.maximum(sides.max(1, keepdims=True, initial=0), _LEAST_CLIPPED_SIDE * extent)
-        is_sliver = np.tile(sides < 4 * _LEAST_SIDE * extent, 2) | (borders == 0)[[2, 3, 0, 1]]
-        is_shared = np.roll(on_border.sum(0) > 1, 2)
-        lengths = np.where(faces_border & (is_sliver | is_shared), uncut, np.tile(sides, 2))
-        return lengths[:, [1, 0, 3, 2]] if coding == "yxyx" else lengths
+        return np.tile(sides[:, ::-1] if coding == "yxyx" else sides, 2)
 
     def _is_half(self, field: Field) -> bool:
         """Whether the candidate held these numbers in half, as they are or as centre and size."""
@@ -237,26 +225,22 @@ class Gauge:
         # --atol and --rtol hold each pixel where they ask for more than the precision does.
         is_strict = max(tolerance.atol or 0, tolerance.rtol or 0) < tolerance.defaults.values
         is_held = tolerance.is_general and is_strict and not is_set
+        is_pasted = not is_set and not self.expected.holds_drawn_masks(field)
         for pair, may_shift in enumerate(self._boxes_differ(rows, others)):
             a, b = expected[self.expected.rows[rows[pair]]], found[self.found.rows[others[pair]]]
             ious[pair] = masks.mask_iou(a, b, spare)
             if is_held and a.dtype.kind == "f":
                 allowed = tolerance.for_values(a, b, None)
                 reading.excess[field][pair] = excess(distance(a, b), allowed).max()
-            if _LEAST_SHIFTED_IOU <= ious[pair] < tolerance.mask and may_shift and not is_set:
-                iou = self._iou_if_apart(a.reshape(shape), b.reshape(shape), rows[pair], spare)
+            if _LEAST_SHIFTED_IOU <= ious[pair] < tolerance.mask and may_shift and is_pasted:
+                assert self.expected.corners is not None
+                box = self.expected.corners[rows[pair]]
+                iou = masks.iou_if_pasted_apart(a.reshape(shape), b.reshape(shape), box)
                 if iou >= tolerance.mask:
                     ious[pair] = iou
                     reading.pasted_apart += 1
                     reading.shifted.add(field)
         return ious
-
-    def _iou_if_apart(self, expected: Array, found: Array, row: int, spare: int) -> float:
-        if (crops := self.expected.head.crops or "") in self.expected.tensors:
-            crop = self.expected.tensors[crops].reshape(-1, 4)[self.expected.rows[row]]
-            return masks.iou_if_cropped_apart(expected, found, crop, self._tolerance.box, spare)
-        assert self.expected.corners is not None
-        return masks.iou_if_pasted_apart(expected, found, self.expected.corners[row])
 
     def _excuse_equal_peaks(
         self, reading: Reading, errors: dict[Field, Array], rows: Array, others: Array

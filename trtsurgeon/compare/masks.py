@@ -56,21 +56,6 @@ def iou_if_pasted_apart(expected: Array, found: Array, box: Array) -> float:
     return mask_iou(np.clip(found[window], low, high), found[window])
 
 
-def iou_if_cropped_apart(
-    expected: Array, found: Array, crop: Array, share: float, spare_pixels: int
-) -> float:
-    """The IoU without the lines of pixels that a box within tolerance can take in or leave out.
-
-    `crop` is the box that the reference's mask was cut to, and `share` the tolerance of its edges.
-    """
-    slack = np.minimum(share * (crop[2:] - crop[:2]), 0.5)
-    columns, rows = (
-        np.abs(np.arange(side)[:, None] - crop[axis::2]).min(1) > slack[axis]
-        for axis, side in enumerate(expected.shape[::-1])
-    )
-    return mask_iou(expected[rows][:, columns], found[rows][:, columns], spare_pixels)
-
-
 def _extent(mask: Array) -> list[int]:
     rows, columns = np.flatnonzero(mask.any((0, 2))), np.flatnonzero(mask.any((0, 1)))
     return [rows[0], columns[0], rows[-1] + 1, columns[-1] + 1]

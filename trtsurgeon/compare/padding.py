@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from itertools import filterfalse
 
 import numpy as np
 
@@ -55,9 +56,7 @@ class Padding:
         if self._example is None and table.capacity != self._reference.capacity:
             return table  # these outputs have a row for each detection
         is_padding = self._are_blank(table)
-        for field in table.head.fields:
-            if field.role == "mask" and table.head.crops:
-                continue  # large, and checked as they were read
+        for field in filterfalse(table.holds_drawn_masks, table.head.fields):
             numbers = table.whole(field)[is_padding]
             if self._example is not None:
                 example = self._reference.whole(field)[self._example]

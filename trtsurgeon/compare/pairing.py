@@ -15,6 +15,7 @@ from trtsurgeon.compare.tolerance import distance, excess
 from trtsurgeon.graph import Array
 
 _MOST_PAIRS_AT_ONCE = 1 << 20
+_MOST_ALONE = 1024  # rows of each side that are set against each other
 _SAME_OBJECT = 0.3  # IoU
 _SAME_BOX = 0.7
 
@@ -41,14 +42,13 @@ class PairedRows:
         self.lost = rest(len(self.expected), self.pairs, self.faint[0])
         self.extra = rest(len(self.found), self.pairs.values(), self.faint[1])
         # The same detection with other numbers, which is both lost and extra.
-        near = _rivals(self.expected, self.lost, self.found, self.extra)
-        back = _rivals(self.found, self.extra, self.expected, self.lost)
-        taken = set(self.matches.off.values())
-        self.off = {r: o for r, o in near.items() if back.get(o) == r and o not in taken} | {
+        alike = {
             row: other
             for row, other in self.matches.off.items()
             if row not in self.faint[0] and other not in self.faint[1]
         }
+        alone = np.setdiff1d(self.lost, list(alike)), np.setdiff1d(self.extra, list(alike.values()))
+        self.off = alike | _same_objects(self.expected, alone[0], self.found, alone[1])
         self.off_reading = gauge.read(*as_arrays(self.off))
 
     def _faint_rows(self) -> tuple[set[int], set[int]]:
@@ -196,28 +196,16 @@ def _augment(start: int, choices: dict[int, list[int]], owner: dict[int, int]) -
                 other = held[row]
 
 
-def _rivals(expected: Table, rows: Array, found: Table, others: Array) -> dict[int, int]:
-    """For each of `rows` that has one, the row among `others` that claims the same object."""
-    if expected.corners is None or found.corners is None or not len(rows) or not len(others):
-        return {}
-    # Boxes that overlap that much have their centres within two sides of each other.
-    centres = [
-        np.column_stack([side.images[which], (box[:, :2] + box[:, 2:]) / 2])
-        for side, which, box in (
-            (expected, rows, np.nan_to_num(expected.corners[rows], posinf=0, neginf=0)),
-            (found, others, np.nan_to_num(found.corners[others], posinf=0, neginf=0)),
-        )
-    ]
-    longer = np.nan_to_num(np.ptp(expected.corners[rows].reshape(-1, 2, 2), axis=1), posinf=0).max(
-        1
-    )
-    near = _within(centres[0], centres[1], np.outer(longer, [0, 2, 2]))
-    rows, others = rows[near[:, 0]], others[near[:, 1]]
+def _same_objects(expected: Table, rows: Array, found: Table, others: Array) -> dict[int, int]:
+    """The pairs whose boxes overlap each other best. Those of one class go first."""
+    rows, others = rows[:_MOST_ALONE, None], others[:_MOST_ALONE]
     ious = overlap(expected, rows, found, others)
-    assert ious is not None
-    classes = expected.get("class"), found.get("class")
-    if classes[0] is not None and classes[1] is not None:  # its own class goes first
-        is_other = classes[0][rows, 0] != classes[1][others, 0]
+    if ious is None or not ious.size:
+        return {}
+    ious *= expected.images[rows] == found.images[others]
+    if expected.classes is not None and found.classes is not None:
+        is_other = expected.classes[rows] != found.classes[others]
         ious = np.where(is_other, (ious >= _SAME_BOX) * _SAME_OBJECT, ious)
-    best_last = np.argsort(ious, kind="stable")[(ious < _SAME_OBJECT).sum() :]
-    return dict(zip(rows[best_last].tolist(), others[best_last].tolist(), strict=True))
+    best = ious.argmax(1)
+    is_pair = (ious.argmax(0)[best] == np.arange(len(rows))) & (ious.max(1) >= _SAME_OBJECT)
+    return dict(zip(rows[is_pair, 0].tolist(), others[best[is_pair]].tolist(), strict=True))

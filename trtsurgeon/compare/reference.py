@@ -9,7 +9,7 @@ from functools import cache, lru_cache, partial
 
 import numpy as np
 
-from trtsurgeon.compare.added_steps import CROPS, AddedSteps
+from trtsurgeon.compare.added_steps import AddedSteps
 from trtsurgeon.compare.candidates import precision_of
 from trtsurgeon.compare.expected import Expected, Pool
 from trtsurgeon.compare.graph_pool import graph_pool, graph_variants
@@ -70,23 +70,20 @@ class Reference:
             feed, placements = reference.network_feed(frames, self.added)
         tensors = feed | self._run(feed)
         raw = {value.name: tensors[value.name] for value in self.model.graph.outputs}
-        steps = self.added and AddedSteps(self.added, placements)
-
-        def finish(raw: Tensors) -> tuple[Tensors, Tensors]:
-            return steps.run(raw) if steps else (self._with_boolean_masks(raw), tensors)
+        steps = self.added and AddedSteps(self.added, raw, placements)
+        finish = steps.run if steps else self._with_boolean_masks
 
         def pool(head: Head, tolerance: Tolerance) -> Pool | None:
             head = steps.pipeline.head if steps else head
             inner = graph_pool(self._choices, tensors, head, tolerance) if head.selection else None
-            return steps.pool(raw, inner, tolerance) if steps else inner
+            return steps.pool(inner, tolerance) if steps else inner
 
         def rounded(precision: str, strength: float) -> Tensors | None:
             run = self._noisy(precision)
-            return None if run is None else finish(run(feed, strength))[0]
+            return None if run is None else finish(run(feed, strength))
 
-        outputs, inner = finish(raw)
         expected = replace(
-            self.read(outputs, given), inner=inner, pool=cache(pool), rounded=rounded
+            self.read(finish(raw), given), inner=tensors, pool=cache(pool), rounded=rounded
         )
         if steps or self._is_exact:
             return expected
@@ -119,8 +116,7 @@ class Reference:
         fed = {name: array.shape for name, array in feed.items()}
         heads: Sequence[Head]
         if pipeline := self._own or self.added:
-            crops = CROPS if pipeline.has_masks else None
-            heads = [replace(results.results_head(pipeline), crops=crops)]
+            heads = [results.results_head(pipeline)]
         else:
             heads = self._heads(tuple((fed | shapes).items()))
         if self.frames and FRAMES in fed:

@@ -11,6 +11,7 @@ import numpy as np
 from trtsurgeon.compare.tolerance import distance, magnitude
 from trtsurgeon.graph import Array
 from trtsurgeon.heads import Field, Head, Role
+from trtsurgeon.pipeline.results import MASKS
 from trtsurgeon.pipeline.suppression import prob_iou
 
 _THINNEST = 1 / 64  # of a box's longer side
@@ -103,6 +104,10 @@ class Table:
         """Whether the head's boxes run from 0 to 1, or a little beyond, and are not in pixels."""
         corners = Table.of(self.head, self.tensors).corners
         return corners is not None and 0 < magnitude(corners).max(initial=0) <= 2
+
+    def holds_drawn_masks(self, field: Field) -> bool:
+        """Those of an end-to-end model, which are not pasted, and are checked as they are read."""
+        return field.output == MASKS and self.tensors[MASKS].dtype == np.bool_
 
     def are_finite(self) -> Array:
         floats = (field for field in self.head.fields if self.whole(field).dtype.kind == "f")

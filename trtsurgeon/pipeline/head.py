@@ -76,7 +76,6 @@ class Head:
     class_names: tuple[str, ...] = ()
     has_queries: bool = False  # a DETR's rows, which need no NMS; its boxes are shares of the sides
     grids: tuple[tuple[int, int], ...] = ()  # rows and columns of each level, for YOLOX's boxes
-    crops: str | None = None  # the inner tensor with the boxes that its masks were cut to
     objectness_is_logit: bool = False  # it still needs a Sigmoid
     class_count: int | None = None  # above every number in its class column, if an NMS needs that
 

@@ -117,6 +117,7 @@ def _from_stored(stored: dict[str, Any], class_names: tuple[str, ...]) -> Pipeli
         "channels_first": frozenset(stored["head"]["channels_first"]),
         "class_names": class_names,
     }
+    head.pop("crops", None)  # version 1 stores it, always as null
     stored = stored | {"head": Head(**head), "selection": Selection(**stored["selection"])}
     if stored["preparation"] is None:
         return Pipeline(**stored)
