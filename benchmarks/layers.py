@@ -6,9 +6,9 @@ import json
 from pathlib import Path
 from typing import Any
 
-from trtsurgeon.engine.machine import pick_runtime
-from trtsurgeon.engine.running import EngineFile, load_engine
-from trtsurgeon.engine.session import session_of
+from trtsurgeon.runtime.loading import EngineFile, load_engine
+from trtsurgeon.runtime.machine import pick_runtime
+from trtsurgeon.runtime.session import session_of
 
 
 def engine_layers(path: Path) -> list[dict[str, Any]]:

@@ -26,13 +26,13 @@ from benchmarks.layers import count_layers, engine_layers
 from benchmarks.model_cases import EFFICIENT_NMS, NMS, OUR_FP16, REWRITES, TENSORRT_PLAN, Case
 from benchmarks.replay import check_replay
 from benchmarks.scenes import FULL_HD, scenes
-from trtsurgeon.engine.execution import Execution
-from trtsurgeon.engine.machine import pick_runtime
-from trtsurgeon.engine.note import EngineNote
-from trtsurgeon.engine.session import session_of
-from trtsurgeon.engine.timing import profile_layers
 from trtsurgeon.pipeline import FRAMES, FramePipeline
 from trtsurgeon.pipeline.reference import network_feed
+from trtsurgeon.runners.timing import profile_layers
+from trtsurgeon.runtime.execution import Execution
+from trtsurgeon.runtime.machine import pick_runtime
+from trtsurgeon.runtime.note import EngineNote
+from trtsurgeon.runtime.session import session_of
 from trtsurgeon.state import digest
 
 REPOSITORY = Path(__file__).parents[1]

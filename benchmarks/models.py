@@ -22,7 +22,7 @@ from benchmarks import timing
 from benchmarks.jobs import in_parallel
 from benchmarks.model_cases import CASES, HEADLINE, NAMES, SWEEP, Case
 from benchmarks.model_steps import STREAMS, Steps
-from trtsurgeon.engine.plans import PLANS
+from trtsurgeon.builder.plans import PLANS
 
 STEPS = ("prepare", "build", "check", "measure")
 GIVEN = {

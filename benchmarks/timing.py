@@ -14,16 +14,16 @@ from typing import Any
 import numpy as np
 
 from benchmarks.keeping import make_unless_kept
-from trtsurgeon.engine import cuda
-from trtsurgeon.engine.building import runtime_version
-from trtsurgeon.engine.execution import Execution
-from trtsurgeon.engine.machine import find_gpu, pick_runtime
-from trtsurgeon.engine.process import TensorRtProcess
-from trtsurgeon.engine.running import EngineFile
-from trtsurgeon.engine.session import session_of
-from trtsurgeon.engine.stock import build_stock_engine
-from trtsurgeon.engine.timing_cache import TimingCache
-from trtsurgeon.lowering.settings import BuildSettings
+from trtsurgeon.builder.building import runtime_version
+from trtsurgeon.builder.process import TensorRtProcess
+from trtsurgeon.builder.stock import build_stock_engine
+from trtsurgeon.builder.timing_cache import TimingCache
+from trtsurgeon.runtime import cuda
+from trtsurgeon.runtime.build_settings import BuildSettings
+from trtsurgeon.runtime.execution import Execution
+from trtsurgeon.runtime.loading import EngineFile
+from trtsurgeon.runtime.machine import find_gpu, pick_runtime
+from trtsurgeon.runtime.session import session_of
 from trtsurgeon.state import digest
 
 RUNS, CALLS = 7, 20

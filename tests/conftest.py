@@ -6,8 +6,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from trtsurgeon.compare.reference import Reference
-from trtsurgeon.engine.machine import find_gpu, pick_runtime
-from trtsurgeon.engine.session import session_of
+from trtsurgeon.runtime.machine import find_gpu, pick_runtime
+from trtsurgeon.runtime.session import session_of
 
 settings.register_profile(
     "seeded",

@@ -8,11 +8,11 @@ import pytest
 import trtsurgeon
 from tests.support.families import frame, ultralytics
 from tests.support.graphs import export, save
+from trtsurgeon.builder.baseline import make_baseline
 from trtsurgeon.commands.bench import _timed
-from trtsurgeon.engine.baseline import make_baseline
-from trtsurgeon.engine.note import EngineNote
-from trtsurgeon.engine.running import EngineFile, EngineInfo
-from trtsurgeon.engine.timing import LayerTime, Timing
+from trtsurgeon.runners.timing import LayerTime, Timing
+from trtsurgeon.runtime.loading import EngineFile, EngineInfo
+from trtsurgeon.runtime.note import EngineNote
 
 
 def baseline(original, feed, **settings):

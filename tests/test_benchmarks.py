@@ -11,8 +11,8 @@ from PIL import Image
 from benchmarks import model_cases, model_steps, models, page, run, timing
 from tests.support.graphs import parse, save
 from tests.support.tiles import SIDE, tile_model
-from trtsurgeon.engine.note import EngineNote
-from trtsurgeon.engine.timing import LayerTime
+from trtsurgeon.runners.timing import LayerTime
+from trtsurgeon.runtime.note import EngineNote
 
 
 def test_the_performance_page_shows_the_recorded_results():

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import trtsurgeon
 from tests.support.graphs import export, parse, save
 from trtsurgeon import ops
-from trtsurgeon.engine.process import TensorRtProcess
+from trtsurgeon.builder.process import TensorRtProcess
 from trtsurgeon.graph.convert import to_proto
 from trtsurgeon.lowering.precision import to_half
 from trtsurgeon.lowering.profiles import parse_shapes

@@ -17,11 +17,11 @@ from tests.support.lowering import job_for, lowered
 from tests.support.random_networks import ACTIVATIONS, BLOCKS, FAR, Map, Network, random_network
 from tests.support.yolo_maps import yolo_maps
 from trtsurgeon import ops
-from trtsurgeon.compare.candidates import onnx_candidate
-from trtsurgeon.lowering.profiles import Profile
 from trtsurgeon.ops.chain import steps
 from trtsurgeon.ops.cpu import cpu_runner
 from trtsurgeon.pipeline.results import SCORES
+from trtsurgeon.runners.candidates import onnx_candidate
+from trtsurgeon.runtime.tensors import Profile
 
 FIXED = (2, 3, 32, 48)
 OPEN = {"x": Profile((1, 3, 16, 16), (2, 3, 32, 32), (3, 3, 64, 64))}

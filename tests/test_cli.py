@@ -8,9 +8,9 @@ from click.testing import CliRunner
 
 from tests.support.graphs import ROOT, parse, save
 from trtsurgeon.cli import main
-from trtsurgeon.engine import machine
 from trtsurgeon.files import atomic_write
 from trtsurgeon.rules.driver import KINDS
+from trtsurgeon.runtime import machine
 
 LEAKY = "(float[1,2] x) => (float[1,2] y) { y = LeakyRelu(x) }"
 

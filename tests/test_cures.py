@@ -18,7 +18,7 @@ from tests.support.lowering import lowered
 from tests.support.tiles import as_coco, tile_data, tile_model
 from tests.test_cli import cli
 from trtsurgeon.cli import main
-from trtsurgeon.lowering.profiles import Profile
+from trtsurgeon.runtime.tensors import Profile
 
 
 def refusal(*words):

@@ -14,10 +14,9 @@ import trtsurgeon
 from samples import detect as sample
 from tests.support.families import TASKS, frame, ultralytics
 from tests.support.frames import EndToEnd, assert_same, photos, plainly
-from trtsurgeon.engine import cuda, detection
-from trtsurgeon.engine.running import EngineTensor
-from trtsurgeon.lowering.profiles import Profile
 from trtsurgeon.pipeline.resizing import resize, rows_read
+from trtsurgeon.runtime import cuda, detection
+from trtsurgeon.runtime.tensors import EngineTensor, Profile
 
 
 class Memory:

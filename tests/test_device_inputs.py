@@ -6,9 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trtsurgeon import BadInput
-from trtsurgeon.engine.device_inputs import DeviceInput
-from trtsurgeon.engine.running import EngineTensor
-from trtsurgeon.lowering.profiles import Profile
+from trtsurgeon.runtime.device_inputs import DeviceInput
+from trtsurgeon.runtime.tensors import EngineTensor, Profile
 
 TENSOR = EngineTensor("x", "float32", (-1, -1), Profile((0, 0), (2, 2), (4, 4)))
 

@@ -9,8 +9,8 @@ from click.testing import CliRunner
 import trtsurgeon
 from trtsurgeon.cli import main
 from trtsurgeon.diagnose import self_test
-from trtsurgeon.engine import machine, packages
-from trtsurgeon.engine.architectures import compiled_for, compiled_with, covers
+from trtsurgeon.runtime import machine, packages
+from trtsurgeon.runtime.architectures import compiled_for, compiled_with, covers
 
 H100 = machine.Gpu("H100", (9, 0), (13, 0))
 OLD_H100 = machine.Gpu("H100", (9, 0), (12, 2))

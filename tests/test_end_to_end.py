@@ -17,8 +17,8 @@ from tests.support.frames import EndToEnd, assert_as_predicted, assert_same, pho
 from tests.support.graphs import EXPORTS, run, save
 from tests.support.lowering import lowered
 from trtsurgeon.inputs.frames import photo_frames
-from trtsurgeon.lowering.profiles import Profile
 from trtsurgeon.pipeline import Pipeline, reference
+from trtsurgeon.runtime.tensors import Profile
 
 PREDICTIONS = dict(np.load(EXPORTS / "ultralytics_predictions.npz"))
 

@@ -20,11 +20,11 @@ from trtsurgeon import BadInput
 from trtsurgeon.accuracy.prefetch import prefetched
 from trtsurgeon.cli import main
 from trtsurgeon.commands import evaluate as command
-from trtsurgeon.engine.note import EngineNote
-from trtsurgeon.engine.running import EngineInfo, EngineTensor
-from trtsurgeon.lowering.profiles import Profile
 from trtsurgeon.pipeline import Pipeline
 from trtsurgeon.pipeline.results import unpack
+from trtsurgeon.runtime.loading import EngineInfo
+from trtsurgeon.runtime.note import EngineNote
+from trtsurgeon.runtime.tensors import EngineTensor, Profile
 
 SHAPES = FIELD / "shapes"
 
@@ -248,6 +248,7 @@ def test_an_engine_is_read_by_its_note_or_by_its_model(data, options, monkeypatc
     inputs = (EngineTensor(name, "float32", shape, Profile(shape, shape, shape)),)
     process = SimpleNamespace(call=lambda *_: EngineInfo(inputs, tuple(outputs), note, True))
     run.detect = lambda frames: unpack(run({name: np.stack(frames)}), Pipeline.read(note.metadata))
+    run.close = lambda: None
     monkeypatch.setattr(command, "TensorRtProcess", lambda _: nullcontext(process))
     monkeypatch.setattr(command, "Engine", lambda *_, **__: run)
 

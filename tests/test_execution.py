@@ -10,10 +10,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trtsurgeon.engine import cuda, execution
-from trtsurgeon.engine.running import EngineInfo, EngineTensor
 from trtsurgeon.errors import BadInput
-from trtsurgeon.lowering.profiles import Profile
+from trtsurgeon.runtime import cuda, execution
+from trtsurgeon.runtime.loading import EngineInfo
+from trtsurgeon.runtime.tensors import EngineTensor, Profile
 
 MISFIT = 10  # a length that the profile takes, and the network does not
 INFO = EngineInfo(

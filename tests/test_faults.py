@@ -15,11 +15,12 @@ import pytest
 import trtsurgeon
 from tests.support.commands import finish, folder_content, start
 from tests.support.graphs import export, f32, parse, run, save
-from trtsurgeon.engine.engine_files import find_engine
-from trtsurgeon.engine.host_code import holds_host_library
-from trtsurgeon.engine.process import TensorRtProcess
-from trtsurgeon.engine.running import EngineFile, describe_engine
+from trtsurgeon.builder.process import TensorRtProcess
 from trtsurgeon.files import atomic_write, atomic_writes, taking_turns
+from trtsurgeon.runners.child import describe_engine
+from trtsurgeon.runtime.engine_files import find_engine
+from trtsurgeon.runtime.host_code import holds_host_library
+from trtsurgeon.runtime.loading import EngineFile
 from trtsurgeon.state import STATE_FILE, last_state
 
 X = {"x": f32([[-2, 3]])}

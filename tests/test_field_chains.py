@@ -7,10 +7,10 @@ import trtsurgeon
 from tests.support.field import FIELD
 from tests.support.lowering import TARGETS, job_for, lowered
 from trtsurgeon.diagnose.chain_maps import wrong_map
-from trtsurgeon.engine.machine import installed_runtimes
-from trtsurgeon.lowering.profiles import Profile
-from trtsurgeon.lowering.settings import BuildSettings
 from trtsurgeon.ops.cpu import cpu_runner
+from trtsurgeon.runtime.build_settings import BuildSettings
+from trtsurgeon.runtime.machine import installed_runtimes
+from trtsurgeon.runtime.tensors import Profile
 
 pytestmark = pytest.mark.skipif(not FIELD.is_dir(), reason="needs ../shared/field")
 OPEN = {"images": Profile((1, 3, 64, 64), (2, 3, 96, 128), (4, 3, 320, 320))}

@@ -15,8 +15,8 @@ from tests.support.families import NAMES
 from tests.support.frames import photos
 from tests.support.graphs import ROOT, run
 from trtsurgeon import ops
-from trtsurgeon.engine.note import EngineNote
 from trtsurgeon.pipeline import Pipeline
+from trtsurgeon.runtime.note import EngineNote
 
 STORED = ROOT / "tests" / "stored" / "v1"
 FIELDS = json.loads((STORED / "fields.json").read_text())

@@ -12,10 +12,10 @@ import trtsurgeon
 from tests.support.graphs import export, parse, save
 from tests.test_cli import LEAKY, cli
 from trtsurgeon import ops
-from trtsurgeon.engine import machine
-from trtsurgeon.engine.note import EngineNote
-from trtsurgeon.engine.parsing import ParserError, find_refused
+from trtsurgeon.builder.parsing import ParserError, find_refused
 from trtsurgeon.lowering.patterns import patterns_for
+from trtsurgeon.runtime import machine
+from trtsurgeon.runtime.note import EngineNote
 
 W = np.full((2, 2, 1, 1), 200.0)
 

@@ -9,7 +9,7 @@ import pytest
 import trtsurgeon
 from tests.support.graphs import parse, save
 from tests.support.tiles import tile_data, tile_model
-from trtsurgeon.engine.engine_files import find_engine
+from trtsurgeon.runtime.engine_files import find_engine
 
 POOL = "(float[1,2,n,n] x) => (float[1,2,m,m] y) { y = MaxPool<kernel_shape=[3,3]>(x) }"
 SHAPE = "x:1x2x8x8"

@@ -10,8 +10,10 @@ import trtsurgeon
 from tests.support.graphs import ROOT
 
 PACKAGE = ROOT / "trtsurgeon"
-LAYERS = ["cli", "commands", "diagnose", "compare", "accuracy", "inputs", "engine", "lowering", "heads", "rules", "ops", "graph", "pipeline"]  # fmt: skip
+LAYERS = ["cli", "commands", "serving", "diagnose", "compare", "accuracy", "runners", "inputs", "builder", "lowering", "heads", "rules", "ops", "graph", "runtime", "pipeline"]  # fmt: skip
 SHARED = ["state", "files", "progress", "errors"]
+# `Engine` loads this when it is given an ONNX file, and not before.
+UPWARDS = {"trtsurgeon.runners.cpu_runner.CpuRunner": PACKAGE / "runtime" / "engine.py"}
 MODULES = sorted(p for p in PACKAGE.rglob("*.py") if p.parent != PACKAGE or p.stem[0] != "_")
 
 
@@ -32,7 +34,8 @@ def test_imports_point_down(layer):
         above |= {f"trtsurgeon.{name}" for name in trtsurgeon.__all__ if name not in order}
     for path in MODULES:
         if path.relative_to(PACKAGE).with_suffix("").parts[0] == layer:
-            assert not above & {".".join(name.split(".")[:2]) for name in imports(path)}, path
+            names = (name for name in imports(path) if UPWARDS.get(name) != path)
+            assert not above & {".".join(name.split(".")[:2]) for name in names}, path
 
 
 def test_every_module_has_a_layer():
@@ -53,15 +56,40 @@ def test_commands_holds_only_commands():
 
 def test_the_process_that_builds_imports_nothing_heavy():
     script = (
-        "import sys, trtsurgeon.engine.process, trtsurgeon.engine.building; print(*sys.modules)"
+        "import sys, trtsurgeon.builder.process, trtsurgeon.builder.building; print(*sys.modules)"
     )
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
     assert {"trtsurgeon", "numpy", "onnx"} & set(loaded.split()) == {"trtsurgeon"}
 
 
-def test_the_pipeline_needs_numpy_alone():
-    modules = ", ".join(f"trtsurgeon.pipeline.{path.stem}" for path in PACKAGE.glob("pipeline/[!_]*.py"))  # fmt: skip
+@pytest.mark.parametrize("folder", ["pipeline", "runtime"])
+def test_what_a_deployed_program_loads_needs_numpy_alone(folder):
+    modules = ", ".join(f"trtsurgeon.{folder}.{path.stem}" for path in PACKAGE.glob(f"{folder}/[!_]*.py"))  # fmt: skip
     script = f"import sys; before = set(sys.modules); import {modules}; print(*set(sys.modules) - before)"  # fmt: skip
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     packages = {name.split(".")[0] for name in done.stdout.split()}
     assert packages - sys.stdlib_module_names == {"trtsurgeon", "numpy"}
+
+
+def test_opening_an_engine_loads_no_onnx_package():
+    script = """
+import contextlib, pathlib, sys
+from trtsurgeon import Detections, Engine, SurgeonError
+pathlib.Path("empty.engine").touch()
+with contextlib.suppress(SurgeonError):
+    Engine("empty.engine")
+print(*sys.modules)
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", script], capture_output=True, text=True, check=True
+    )
+    packages = {name.split(".")[0] for name in done.stdout.split()}
+    assert "numpy" in packages
+    assert not packages & {
+        "onnx",
+        "onnxruntime",
+        "onnx_graphsurgeon",
+        "polygraphy",
+        "click",
+        "rich",
+    }

@@ -11,8 +11,8 @@ from tests.support import networks
 from tests.support.graphs import assert_same, export, save, shape_flags, single
 from tests.support.lowering import lowered
 from trtsurgeon import ops
-from trtsurgeon.engine.process import TensorRtProcess
-from trtsurgeon.engine.tensorrt8 import allow_varying_images
+from trtsurgeon.builder.process import TensorRtProcess
+from trtsurgeon.builder.tensorrt8 import allow_varying_images
 from trtsurgeon.graph.storage import read_proto
 from trtsurgeon.lowering.tensorrt8.fences import add_fences
 from trtsurgeon.lowering.tensorrt8.nodes import gemms_to_convolutions

@@ -9,12 +9,12 @@ from hypothesis import strategies as st
 import trtsurgeon
 from tests.support.graphs import f32, save, session
 from tests.support.scenes import ANCHORS, CLASSES, KINDS, head_model, logit
-from trtsurgeon.compare.candidates import onnx_candidate
 from trtsurgeon.compare.examining import examine
 from trtsurgeon.compare.reference import open_reference
 from trtsurgeon.compare.tolerance import Tolerance
 from trtsurgeon.compare.verdict import Judge
 from trtsurgeon.rules.standard import standard_model
+from trtsurgeon.runners.candidates import onnx_candidate
 
 FP16 = Tolerance("fp16")
 seeds = st.integers(0, 2**32)

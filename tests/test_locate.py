@@ -15,7 +15,6 @@ from tests.support.detectors import four_ops, tampered
 from tests.support.graphs import export, f32, parse, save
 from trtsurgeon import ops
 from trtsurgeon.cli import main
-from trtsurgeon.compare.candidates import onnx_candidate
 from trtsurgeon.compare.reference import open_reference
 from trtsurgeon.compare.tolerance import Tolerance
 from trtsurgeon.diagnose.locating import search as locate
@@ -23,12 +22,13 @@ from trtsurgeon.diagnose.locating.half import nodes_to_keep, simulate_half
 from trtsurgeon.diagnose.locating.recipe import Recipe
 from trtsurgeon.diagnose.locating.rewrites import first_departure
 from trtsurgeon.diagnose.locating.search import Trial
-from trtsurgeon.engine import machine
-from trtsurgeon.engine.note import EngineNote
-from trtsurgeon.engine.running import EngineInfo, EngineTensor
 from trtsurgeon.graph import storage
-from trtsurgeon.lowering.profiles import Profile
 from trtsurgeon.rules.standard import standard_model
+from trtsurgeon.runners.candidates import onnx_candidate
+from trtsurgeon.runtime import machine
+from trtsurgeon.runtime.loading import EngineInfo
+from trtsurgeon.runtime.note import EngineNote
+from trtsurgeon.runtime.tensors import EngineTensor, Profile
 
 IMAGE = {"images": f32(np.random.default_rng(0).random((1, 3, 128, 128)))}
 

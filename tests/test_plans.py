@@ -15,14 +15,14 @@ import trtsurgeon
 from tests.support.graphs import save
 from tests.support.lowering import TARGETS, job_for, lowered
 from tests.support.random_networks import Map, Network, random_network
+from trtsurgeon.builder import engines, plans
+from trtsurgeon.builder.plans import Memory, Steps, choose_plan, keep_fastest
 from trtsurgeon.cli import main
 from trtsurgeon.diagnose.chain_maps import wrong_map
-from trtsurgeon.engine import making, plans
-from trtsurgeon.engine.machine import Gpu
-from trtsurgeon.engine.plans import Memory, Steps, choose_plan, keep_fastest
 from trtsurgeon.errors import BadInput, MachineLacks
-from trtsurgeon.lowering.settings import BuildSettings
 from trtsurgeon.ops.cpu import cpu_runner
+from trtsurgeon.runtime.build_settings import BuildSettings
+from trtsurgeon.runtime.machine import Gpu
 
 ENGINE, HALF = Path("model.engine"), BuildSettings(fp16=True)
 SHAPE = (1, 3, 32, 32)
@@ -234,7 +234,7 @@ def gpu(monkeypatch):
         return SimpleNamespace(timing=SimpleNamespace(median_us=state.times[engine.read_text()]))
 
     with_gpu(monkeypatch, (8, 6))
-    for module in (command, making):
+    for module in (command, engines):
         process = nullcontext(SimpleNamespace(call=call))
         monkeypatch.setattr(module, "TensorRtProcess", lambda runtime, process=process: process)
     monkeypatch.setattr(command, "pick_runtime", lambda wanted: "tensorrt")

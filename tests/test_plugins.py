@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from tests.support import cases, host
 from trtsurgeon import ops
-from trtsurgeon.engine.machine import library_path
 from trtsurgeon.graph.probing import scratch
+from trtsurgeon.runtime.machine import library_path
 
 every_op = pytest.mark.parametrize("generate", cases.GENERATORS, ids=lambda g: g.__name__)
 

@@ -9,11 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trtsurgeon import BadInput
-from trtsurgeon.engine import building
-from trtsurgeon.engine.building import BuildRequest, Draft, build_engine
-from trtsurgeon.engine.session import Session
-from trtsurgeon.engine.tensorrt8 import RegionBorders
-from trtsurgeon.engine.timing_cache import TimingCache
+from trtsurgeon.builder import building
+from trtsurgeon.builder.building import BuildRequest, Draft, build_engine
+from trtsurgeon.builder.tensorrt8 import RegionBorders
+from trtsurgeon.builder.timing_cache import TimingCache
+from trtsurgeon.runtime.session import Session
 
 CACHE = Path("timings")
 REGION = "{ForeignNode[first...last]}"

@@ -15,11 +15,11 @@ from tests.support import host
 from tests.support.graphs import Surgery, assert_same, f32, parse, run, save, single
 from tests.support.lowering import lowered
 from trtsurgeon import ops
-from trtsurgeon.engine import running
-from trtsurgeon.engine.machine import library_path
-from trtsurgeon.engine.targets import ANY_TENSORRT
+from trtsurgeon.builder.targets import ANY_TENSORRT
 from trtsurgeon.graph.convert import to_proto
 from trtsurgeon.lowering.limits import check_top_k
+from trtsurgeon.runtime import loading
+from trtsurgeon.runtime.machine import library_path
 
 NMS = """(float[1,4,4] boxes, float[1,1,4] scores, bool[4] flags) => (bool[N] y) {
     kept = NonMaxSuppression(boxes, scores, most)
@@ -46,12 +46,12 @@ def test_each_engine_gets_a_runtime_of_its_own(monkeypatch):
         def deserialize_cuda_engine(self, content):
             return self.engines.pop(0)
 
-    monkeypatch.setattr(running, "why_it_cannot_run", lambda runtime: None)
+    monkeypatch.setattr(loading, "why_it_cannot_run", lambda runtime: None)
     trt = SimpleNamespace(Runtime=Runtime)
     session = SimpleNamespace(trt=trt, runtime="tensorrt", logger=None, load_plugins=lambda: None)
     Path("model.engine").touch()
-    file = running.EngineFile(Path("model.engine"), trusted=True)
-    assert [running.load_engine(session, file) for _ in range(2)] == ["engine"] * 2
+    file = loading.EngineFile(Path("model.engine"), trusted=True)
+    assert [loading.load_engine(session, file) for _ in range(2)] == ["engine"] * 2
 
 
 @pytest.mark.parametrize(("version", "expected"), [(8601, len(ops.OPS)), (100001, 0)])

@@ -11,7 +11,7 @@ import pytest
 import trtsurgeon
 from tests.support.graphs import parse, save
 from tests.test_cli import LEAKY, cli
-from trtsurgeon.engine.timing_cache import TimingCache
+from trtsurgeon.builder.timing_cache import TimingCache
 
 
 @pytest.fixture

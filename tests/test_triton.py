@@ -22,14 +22,15 @@ from tests.support.tiles import SIDE, tile_model
 from tests.support.triton import parse_config, type_name
 from tests.test_cli import cli
 from trtsurgeon.commands import export
-from trtsurgeon.engine import engine_files, machine
-from trtsurgeon.engine.batch_mixing import why_not_apart
-from trtsurgeon.engine.class_names import save_names, without_names
-from trtsurgeon.engine.note import EngineNote
-from trtsurgeon.engine.running import EngineInfo, EngineTensor, describe_engine, run_engine
-from trtsurgeon.engine.triton import Batching, find_batching, model_config
-from trtsurgeon.lowering.profiles import Profile
 from trtsurgeon.pipeline.steps import NAMES_KEY
+from trtsurgeon.runners.child import describe_engine, run_engine
+from trtsurgeon.runtime import engine_files, machine
+from trtsurgeon.runtime.class_names import save_names, without_names
+from trtsurgeon.runtime.loading import EngineInfo
+from trtsurgeon.runtime.note import EngineNote
+from trtsurgeon.runtime.tensors import EngineTensor, Profile
+from trtsurgeon.serving.batch_mixing import why_not_apart
+from trtsurgeon.serving.triton import Batching, find_batching, model_config
 
 NOTE = EngineNote("0.1.0", "tensorrt", "10.3.0", "fp16", "m.onnx", "0" * 64, {"SurgeonNms": 1})
 

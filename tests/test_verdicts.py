@@ -18,8 +18,8 @@ from trtsurgeon.compare.expected import Expected
 from trtsurgeon.compare.tables import settled
 from trtsurgeon.compare.tolerance import Tolerance
 from trtsurgeon.compare.verdict import judge_once
-from trtsurgeon.engine import machine
 from trtsurgeon.heads import Field, Head
+from trtsurgeon.runtime import machine
 
 
 def detector(name, change="y = Identity(rows)", threshold=0.25, **constants):

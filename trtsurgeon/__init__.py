@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from trtsurgeon.commands.build import BuildResult, build
     from trtsurgeon.commands.compare import CompareResult, compare, compare_func
     from trtsurgeon.commands.doctor import DoctorResult, doctor
-    from trtsurgeon.commands.engine import Engine, load_plugins
     from trtsurgeon.commands.evaluate import EvaluateResult, evaluate
     from trtsurgeon.commands.export import ExportResult, export_triton
     from trtsurgeon.commands.inspect import InspectResult, inspect
@@ -24,6 +23,7 @@ if TYPE_CHECKING:
     from trtsurgeon.commands.replace import ReplaceResult, replace
     from trtsurgeon.commands.restore import RestoreResult, restore
     from trtsurgeon.pipeline import Detections
+    from trtsurgeon.runtime.engine import Engine, load_plugins
 
 # onnxruntime reports to Microsoft unless this is set before it is imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
@@ -58,12 +58,13 @@ __all__ = [
     "replace",
     "restore",
 ]
-# The rest go by their names.
+# The rest are in the modules of commands/ that have their names.
 _MODULES = {
-    "Detections": "engine",
-    "load_plugins": "engine",
-    "export_triton": "export",
-    "compare_func": "compare",
+    "Detections": "pipeline",
+    "Engine": "runtime.engine",
+    "load_plugins": "runtime.engine",
+    "export_triton": "commands.export",
+    "compare_func": "commands.compare",
 }
 
 # `trtsurgeon.compare` is the function. Python binds a subpackage to its name on the first import
@@ -75,5 +76,5 @@ globals().pop("compare", None)
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'trtsurgeon' has no attribute {name!r}")
-    command = _MODULES.get(name) or name.removesuffix("Result").lower()
-    return getattr(importlib.import_module(f"trtsurgeon.commands.{command}"), name)
+    module = _MODULES.get(name) or f"commands.{name.removesuffix('Result').lower()}"
+    return getattr(importlib.import_module(f"trtsurgeon.{module}"), name)

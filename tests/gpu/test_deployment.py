@@ -1,50 +1,29 @@
 """inspect, doctor, Engine, export triton and compare --locate on real engines. It builds four."""
 
-import contextlib
 import ctypes
 import dataclasses
-import os
 import runpy
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import trtsurgeon
+from tests.gpu.batched import assert_right, batch, inside, on_gpu
 from tests.gpu.building import build
 from tests.support.detectors import four_ops
 from tests.support.graphs import ROOT, f32, parse, save
 from trtsurgeon.diagnose.locating.recipe import Recipe
 from trtsurgeon.diagnose.locating.search import run_probes
 from trtsurgeon.diagnose.locating.steps import add_probes, first_wrong_step
-from trtsurgeon.engine import cuda
-from trtsurgeon.engine.note import EngineNote
-from trtsurgeon.engine.running import EngineInfo
+from trtsurgeon.runtime import cuda
+from trtsurgeon.runtime.loading import EngineInfo
+from trtsurgeon.runtime.note import EngineNote
 
 pytestmark = pytest.mark.gpu
 
-BATCHED = """(float[N,3,8,8] x) => (float[N,3,8,8] y, float[N] peak) {
-    y = LeakyRelu<alpha=0.25>(x)  peak = ReduceMax<axes=[1,2,3], keepdims=0>(y) }"""
 IMAGE = {"images": f32(np.random.default_rng(0).random((1, 3, 128, 128)))}
-
-
-@contextlib.contextmanager
-def inside(folder):
-    before = Path.cwd()
-    os.chdir(folder)
-    try:
-        yield
-    finally:
-        os.chdir(before)
-
-
-@pytest.fixture(scope="module")
-def batched(tmp_path_factory):
-    with inside(tmp_path_factory.mktemp("batched")):
-        trtsurgeon.replace(save(parse(BATCHED)), all=True)
-        return build(min_shapes="x:1x3x8x8", max_shapes="x:4x3x8x8").engine.absolute()
 
 
 @pytest.fixture(scope="module")
@@ -60,26 +39,8 @@ def detector(tmp_path_factory):
         return SimpleNamespace(original=original, broken=broken, engine=engine)
 
 
-def batch(size, seed):
-    return f32(np.random.default_rng(seed).normal(size=(size, 3, 8, 8)))
-
-
-def on_gpu(array):
-    buffer = cuda.Buffer(array.nbytes)
-    buffer.upload(array)
-    return buffer, cuda.DeviceArray(buffer, array.shape, array.dtype)
-
-
 def viewed(tensor, **changes):
     return SimpleNamespace(__cuda_array_interface__=tensor.__cuda_array_interface__ | changes)
-
-
-def assert_right(outputs, x):
-    y = np.where(x > 0, x, x * 0.25)
-    for name, expected in (("y", y), ("peak", y.max((1, 2, 3)))):
-        found = outputs[name]
-        found = found if isinstance(found, np.ndarray) else found.numpy()
-        np.testing.assert_array_equal(found, expected, strict=True)
 
 
 def test_doctor_finds_this_gpu_covered():

@@ -13,9 +13,9 @@ from tests.support.families import FAMILIES, FRAME_SIZES, frame, ultralytics
 from tests.support.frames import assert_same, photos
 from tests.support.graphs import save
 from tests.support.yolo_maps import yolo_maps
-from trtsurgeon.engine import cuda
 from trtsurgeon.pipeline import Pipeline
 from trtsurgeon.pipeline.results import unpack
+from trtsurgeon.runtime import cuda
 
 pytestmark = pytest.mark.gpu
 EIGHT_K = 4320, 7680

@@ -9,7 +9,7 @@ import pytest
 from tests.support import cases, host
 from tests.support.graphs import f32
 from trtsurgeon import ops
-from trtsurgeon.engine import cuda
+from trtsurgeon.runtime import cuda
 
 pytestmark = pytest.mark.gpu
 

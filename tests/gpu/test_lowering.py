@@ -12,8 +12,8 @@ from tests.gpu.test_engines import assert_passes
 from tests.support import networks, new_ops
 from tests.support.field import FIELD
 from tests.support.graphs import parse, save
-from trtsurgeon.engine import making
-from trtsurgeon.engine.building import build_engine
+from trtsurgeon.builder import engines
+from trtsurgeon.builder.building import build_engine
 
 pytestmark = pytest.mark.gpu
 
@@ -81,7 +81,7 @@ def convolutions_timed(session, request):
 
 
 def test_a_second_fp16_build_times_no_convolution(monkeypatch, caplog, tensorrt_8):
-    monkeypatch.setattr(making, "build_engine", convolutions_timed)  # its result is logged
+    monkeypatch.setattr(engines, "build_engine", convolutions_timed)  # its result is logged
     text = "(float[1,16,8,8] x) => (float[1,16,6,6] y) { y = Conv(x, w) }"
     model = save(parse(text, w=np.ones((16, 16, 3, 3))))
     for is_first in (True, False):

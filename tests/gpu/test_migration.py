@@ -11,8 +11,8 @@ from tests.support import vendors
 from tests.support.field import FIELD, field_model
 from tests.support.foreign import examples
 from tests.support.graphs import assert_same, save
-from trtsurgeon.engine import cuda
-from trtsurgeon.engine.session import session_of
+from trtsurgeon.runtime import cuda
+from trtsurgeon.runtime.session import session_of
 
 pytestmark = pytest.mark.gpu
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from tests.support import host
-from trtsurgeon.engine import cuda
+from trtsurgeon.runtime import cuda
 
 POISON = 0xA5
 NAN = 0xFF

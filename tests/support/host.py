@@ -6,7 +6,7 @@ from functools import cache
 
 import numpy as np
 
-from trtsurgeon.engine.machine import library_path
+from trtsurgeon.runtime.machine import library_path
 
 TYPES = {"float32": 0, "float16": 1, "int8": 2, "int32": 3, "bool": 4, "int64": 8}
 LINEAR, CHW2, HWC8, CHW4, CHW16, CHW32, HWC, HWC16 = 0, 1, 2, 3, 4, 5, 8, 11

@@ -5,11 +5,11 @@ from pathlib import Path
 import onnx
 
 from trtsurgeon import ops
-from trtsurgeon.engine.targets import target_of
+from trtsurgeon.builder.targets import target_of
 from trtsurgeon.graph.storage import read_proto
 from trtsurgeon.lowering.job import Job
 from trtsurgeon.lowering.passes import PASSES
-from trtsurgeon.lowering.settings import BuildSettings
+from trtsurgeon.runtime.build_settings import BuildSettings
 
 TARGETS = {
     "8.5": target_of("tensorrt", "8.5.3.1"),

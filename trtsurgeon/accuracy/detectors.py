@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, suppress
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Protocol
-
-import numpy as np
 
 from trtsurgeon import ops
-from trtsurgeon.engine.running import EngineInfo
 from trtsurgeon.errors import REPLACE_AGAIN, BadInput
-from trtsurgeon.graph import Array, Model, Tensors
+from trtsurgeon.graph import Model
 from trtsurgeon.graph.quantization import has_int8
 from trtsurgeon.graph.storage import read_proto
 from trtsurgeon.heads.assembly import computes_in_half
@@ -23,22 +19,18 @@ from trtsurgeon.heads.correcting import declared_shapes
 from trtsurgeon.heads.evidence import Evidence
 from trtsurgeon.heads.planning import plan
 from trtsurgeon.inputs.generate import trial_picture
-from trtsurgeon.ops.cpu import cpu_runner
-from trtsurgeon.pipeline import FRAMES, Detections, FramePipeline, Head, Pipeline, Selection
+from trtsurgeon.pipeline import FramePipeline, Head, Pipeline, Selection
 from trtsurgeon.pipeline.head import OPEN_END
-from trtsurgeon.pipeline.results import results_head, unpack
+from trtsurgeon.pipeline.results import results_head
 from trtsurgeon.rules.standard import standard_model
+from trtsurgeon.runners.cpu_runner import CpuRunner
+from trtsurgeon.runtime.loading import EngineInfo
+from trtsurgeon.runtime.runner import Runner
 
 _SIZE_CURE = "If its size is open, give one that it was made for with --input-size"
 
 
-class Runner(Protocol):
-    def __call__(self, inputs: Mapping[str, Array]) -> Tensors: ...
-
-    def detect(self, frames: Sequence[Array]) -> list[Detections]: ...
-
-
-Start = Callable[[], AbstractContextManager[Runner]]
+Start = Callable[[], Runner]
 
 
 @dataclass(frozen=True)
@@ -67,25 +59,8 @@ class Detector:
         return field.width // self.pipeline.head.keypoint_width if field else 0
 
 
-class _OnCpu:
-    def __init__(
-        self, run: Callable[[Mapping[str, Array]], Tensors], pipeline: FramePipeline
-    ) -> None:
-        self._run, self._pipeline = run, pipeline
-
-    def __call__(self, inputs: Mapping[str, Array]) -> Tensors:
-        return self._run(inputs)
-
-    def detect(self, frames: Sequence[Array]) -> list[Detections]:
-        return unpack(self._run({FRAMES: np.stack(frames)}), self._pipeline)
-
-
-@contextmanager
-def on_cpu(
-    open_model: Callable[[], Model], path: Path, pipeline: FramePipeline
-) -> Iterator[Runner]:
-    with cpu_runner(open_model(), str(path), cure=_SIZE_CURE) as run:
-        yield _OnCpu(run, pipeline)
+def on_cpu(open_model: Callable[[], Model], path: Path) -> Runner:
+    return CpuRunner(open_model(), str(path), _SIZE_CURE)
 
 
 def onnx_detector(path: Path, choices: Choices) -> Detector:
@@ -95,7 +70,7 @@ def onnx_detector(path: Path, choices: Choices) -> Detector:
     batch = next((length for length in lengths if isinstance(length, int)), 1)
 
     def detector(pipeline: FramePipeline) -> Detector:
-        start = partial(on_cpu, partial(standard_model, path), path, pipeline)
+        start = partial(on_cpu, partial(standard_model, path), path)
         return Detector(path, precision, start, batch, pipeline, _class_numbers(pipeline, model))
 
     if inside := FramePipeline.read(model.metadata):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import numpy as np
 
 from trtsurgeon.accuracy.classes import left_out, match_classes
 from trtsurgeon.accuracy.dataset import Dataset, Sample
-from trtsurgeon.accuracy.detectors import Detector, Runner, Start
+from trtsurgeon.accuracy.detectors import Detector, Start
 from trtsurgeon.accuracy.findings import Findings
 from trtsurgeon.accuracy.metric import Precision, average_precision, labelled_kinds, limit_notes
 from trtsurgeon.accuracy.prefetch import prefetched
@@ -21,6 +22,7 @@ from trtsurgeon.inputs.image_files import read_image
 from trtsurgeon.pipeline import Detections, Placement, reference
 from trtsurgeon.pipeline.preparation import place
 from trtsurgeon.progress import log
+from trtsurgeon.runtime.runner import Runner
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ class Trial:
         """`start` runs another model with the same inputs and outputs in the detector's place."""
         samples: list[Sample] = []
         findings: list[Findings] = []
-        with (start or self.detector.start)() as runner:
+        with closing((start or self.detector.start)()) as runner:
             for batch in prefetched(self._load, self._chunks()):
                 log.info("%s: image %d of %d", title, len(samples) + 1, len(self._dataset.samples))
                 samples += batch.samples

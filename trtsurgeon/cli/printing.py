@@ -21,8 +21,8 @@ if TYPE_CHECKING:
         RestoreResult,
     )
     from trtsurgeon.commands.inspect import EngineFacts, ModelFacts, Tensor
-    from trtsurgeon.engine.timing import Timing
     from trtsurgeon.rules.base import Kept, Replaced
+    from trtsurgeon.runners.timing import Timing
 
 __all__ = ["show_compare", "show_doctor", "show_evaluate", "show_quantize"]
 

@@ -77,7 +77,7 @@ def doctor(library_path: bool, **options: Any) -> None:
     """
     if not library_path:
         return run("doctor", options)
-    from trtsurgeon.engine import machine
+    from trtsurgeon.runtime import machine
 
     try:
         click.echo(machine.library_path())

@@ -8,11 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from trtsurgeon.engine.baseline import make_baseline
-from trtsurgeon.engine.engine_files import find_engine
-from trtsurgeon.engine.process import TensorRtProcess
-from trtsurgeon.engine.running import EngineFile, EngineInfo, EngineTensor, describe_engine
-from trtsurgeon.engine.timing import Timing, time_engine
+from trtsurgeon.builder.baseline import make_baseline
+from trtsurgeon.builder.process import TensorRtProcess
 from trtsurgeon.errors import BadInput
 from trtsurgeon.files import PathLike
 from trtsurgeon.graph import Array, Value
@@ -23,6 +20,11 @@ from trtsurgeon.pipeline import FRAMES
 from trtsurgeon.pipeline.steps import END_TO_END_KEY
 from trtsurgeon.progress import log
 from trtsurgeon.rules.standard import standard_model
+from trtsurgeon.runners.child import open_engine
+from trtsurgeon.runners.timing import Timing, time_engine
+from trtsurgeon.runtime.engine_files import find_engine
+from trtsurgeon.runtime.loading import EngineFile, EngineInfo
+from trtsurgeon.runtime.tensors import EngineTensor
 from trtsurgeon.state import State, state_if_readable
 
 
@@ -61,7 +63,7 @@ def bench(
             "Run it in the folder where `replace` and `build` were run."
         )
     with TensorRtProcess(chosen) as process:
-        info = process.call(describe_engine, file)
+        info = process.call(open_engine, file)
         feed, origin = _feed(info, state, inputs, shapes)
         log.info("Timing %s", file.path)
         result = BenchResult(file.path, origin, _timed(process, file, feed, profile))

@@ -7,15 +7,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from trtsurgeon import ops
-from trtsurgeon.commands.bench import bench
-from trtsurgeon.commands.compare import compare
-from trtsurgeon.diagnose.chain_maps import on_the_gpu, wrong_map
-from trtsurgeon.diagnose.obstacles import with_advice_on_replace
-from trtsurgeon.engine.building import runtime_version
-from trtsurgeon.engine.class_names import save_names
-from trtsurgeon.engine.machine import library_path, pick_runtime, runtime_title
-from trtsurgeon.engine.making import Made, make_engine
-from trtsurgeon.engine.plans import (
+from trtsurgeon.builder.building import runtime_version
+from trtsurgeon.builder.engines import Made, make_engine
+from trtsurgeon.builder.plans import (
     Int8Times,
     Memory,
     Outcome,
@@ -26,19 +20,26 @@ from trtsurgeon.engine.plans import (
     lacks_chains,
     time_against_half,
 )
-from trtsurgeon.engine.process import TensorRtProcess
-from trtsurgeon.engine.timing_cache import TimingCache
+from trtsurgeon.builder.process import TensorRtProcess
+from trtsurgeon.builder.timing_cache import TimingCache
+from trtsurgeon.commands.bench import bench
+from trtsurgeon.commands.compare import compare
+from trtsurgeon.diagnose.chain_maps import on_the_gpu, wrong_map
+from trtsurgeon.diagnose.obstacles import with_advice_on_replace
 from trtsurgeon.errors import BadInput
 from trtsurgeon.files import PathLike, check_output
 from trtsurgeon.graph import Model
 from trtsurgeon.graph.storage import files_of, read_proto
 from trtsurgeon.lowering.precision import HalfReport
-from trtsurgeon.lowering.profiles import Profile, ShapesLike, make_profiles
-from trtsurgeon.lowering.settings import BuildSettings
+from trtsurgeon.lowering.profiles import ShapesLike, make_profiles
 from trtsurgeon.lowering.unquantized import drop_quantization
 from trtsurgeon.pipeline import FRAMES
 from trtsurgeon.pipeline.steps import END_TO_END_KEY
 from trtsurgeon.progress import log
+from trtsurgeon.runtime.build_settings import BuildSettings
+from trtsurgeon.runtime.class_names import save_names
+from trtsurgeon.runtime.machine import library_path, pick_runtime, runtime_title
+from trtsurgeon.runtime.tensors import Profile
 from trtsurgeon.state import Snapshot, State, last_state, recording_failure, state_if_readable
 
 

@@ -8,24 +8,15 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from trtsurgeon.compare.candidates import (
-    common_precision,
-    recorded_candidate,
-)
+from trtsurgeon.compare.conforming import common_precision, like_reference
 from trtsurgeon.compare.polygraphy_func import CompareFunc
 from trtsurgeon.compare.reference import open_reference
 from trtsurgeon.compare.results import Case, Detections, Verdict
 from trtsurgeon.compare.tolerance import Tolerance
 from trtsurgeon.compare.verdict import Judge
 from trtsurgeon.diagnose.locating import search
+from trtsurgeon.diagnose.locating.opening import open_candidate, why_skipped
 from trtsurgeon.diagnose.locating.search import Fault
-from trtsurgeon.diagnose.sides import (
-    choose_sides,
-    open_candidate,
-    read_recorded,
-    shapes_of_idle_engine,
-    why_skipped,
-)
 from trtsurgeon.errors import BadInput
 from trtsurgeon.files import PathLike, check_output, require_file
 from trtsurgeon.heads import Overrides
@@ -38,6 +29,8 @@ from trtsurgeon.lowering.profiles import ShapesLike
 from trtsurgeon.progress import log
 from trtsurgeon.rules.half_boxes import LIFTED_KEY
 from trtsurgeon.rules.standard import standard_model
+from trtsurgeon.runners.candidates import recorded_candidate
+from trtsurgeon.runners.compared_files import choose_files, read_recorded, shapes_of_idle_engine
 
 
 @dataclass(frozen=True)
@@ -120,7 +113,7 @@ def compare(
     resize = "letterbox" if letterbox else resize
     choices = Choices(resize=resize, bgr=bgr, pixel_max=pixel_max, mean=mean, std=std)
     photos, not_images = ([], []) if images is None else find_images(Path(images))
-    files = choose_sides(reference, candidate, runtime)
+    files = choose_files(reference, candidate, runtime)
     original, other = files.reference, files.candidate
     require_file(original, "the original ONNX model")
     recorded = read_recorded(other, runner, locate, has_inputs=inputs is not None or bool(photos))
@@ -173,7 +166,7 @@ def compare(
                     "No output is read as boxes, so --box-format only applies with --report or "
                     "with a --head that names them."
                 )
-            found, faults = side.like(expected.outputs, side.run(sample.feed))
+            found, faults = like_reference(side, expected.outputs, side.run(sample.feed))
             findings = judge.add(sample.title, expected, found, faults)
             for each in expected.heads:  # its numbers settle a reading only where there are some
                 if tuple(each.outputs) not in heads or any(

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import trtsurgeon
+from trtsurgeon.builder.process import TensorRtProcess
+from trtsurgeon.builder.targets import target_of
 from trtsurgeon.diagnose.self_test import Trial, run_trials
-from trtsurgeon.engine import machine, packages
-from trtsurgeon.engine.architectures import compiled_for, compiled_with
-from trtsurgeon.engine.process import TensorRtProcess
-from trtsurgeon.engine.running import check_installation
-from trtsurgeon.engine.targets import target_of
 from trtsurgeon.errors import SurgeonError
+from trtsurgeon.runners.child import check_installation
+from trtsurgeon.runtime import machine, packages
+from trtsurgeon.runtime.architectures import compiled_for, compiled_with
 
 
 @dataclass(frozen=True)
@@ -73,12 +73,10 @@ def _check(runtime: str) -> RuntimeCheck:
     cannot_run = machine.why_it_cannot_run(runtime)
     try:
         with TensorRtProcess(runtime) as process:
-            version, lacking = process.call(check_installation, to_run=cannot_run is None)
+            version = process.call(check_installation)
     except SurgeonError as error:
         return RuntimeCheck(runtime, None, str(error), str(error))
-    return RuntimeCheck(
-        runtime, version, machine.why_it_cannot_build(runtime), cannot_run or lacking
-    )
+    return RuntimeCheck(runtime, version, machine.why_it_cannot_build(runtime), cannot_run)
 
 
 def _with_trials(check: RuntimeCheck) -> RuntimeCheck:

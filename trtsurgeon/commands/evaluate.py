@@ -3,7 +3,6 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import nullcontext
 from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
@@ -16,16 +15,17 @@ from trtsurgeon.accuracy.detectors import Detector, engine_detector, onnx_detect
 from trtsurgeon.accuracy.findings import write_results
 from trtsurgeon.accuracy.levelling import describe_settings, level
 from trtsurgeon.accuracy.measuring import Measurement, Trial, changes, check_baseline, check_limit
-from trtsurgeon.commands.engine import Engine
-from trtsurgeon.engine.engine_files import find_engine, model_of
-from trtsurgeon.engine.note import EngineNote
-from trtsurgeon.engine.process import TensorRtProcess
-from trtsurgeon.engine.running import EngineInfo, describe_engine, is_engine
+from trtsurgeon.builder.process import TensorRtProcess
 from trtsurgeon.errors import BadInput
 from trtsurgeon.files import PathLike, atomic_write, check_output, require_file
 from trtsurgeon.graph.storage import files_of, read_proto
 from trtsurgeon.heads.choices import Choices, Numbers, Size, first_flag
 from trtsurgeon.progress import log
+from trtsurgeon.runners.child import describe_engine
+from trtsurgeon.runtime.engine import Engine
+from trtsurgeon.runtime.engine_files import find_engine, model_of
+from trtsurgeon.runtime.loading import EngineInfo, is_engine
+from trtsurgeon.runtime.note import EngineNote
 
 
 @dataclass(frozen=True)
@@ -184,7 +184,7 @@ def _open(
     return engine_detector(
         path,
         info,
-        lambda: nullcontext(Engine(path, runtime=chosen, trust_engine=file.trusted)),
+        lambda: Engine(path, runtime=chosen, trust_engine=file.trusted),
         lambda: _model_behind(path, info, paths),
         choices,
     )

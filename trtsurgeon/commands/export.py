@@ -8,23 +8,18 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from trtsurgeon.engine.batch_mixing import why_not_apart
-from trtsurgeon.engine.class_names import save_names
-from trtsurgeon.engine.engine_files import find_engine, model_of
-from trtsurgeon.engine.machine import how_to_install, library_path
-from trtsurgeon.engine.note import EngineNote
-from trtsurgeon.engine.process import TensorRtProcess
-from trtsurgeon.engine.running import (
-    EngineFile,
-    EngineInfo,
-    describe_engine,
-    output_shapes,
-    run_engine,
-)
-from trtsurgeon.engine.triton import Batching, find_batching, model_config
+from trtsurgeon.builder.process import TensorRtProcess
 from trtsurgeon.errors import BadInput
 from trtsurgeon.files import PathLike, write_failure
 from trtsurgeon.progress import log
+from trtsurgeon.runners.child import describe_engine, output_shapes, run_engine
+from trtsurgeon.runtime.class_names import save_names
+from trtsurgeon.runtime.engine_files import find_engine, model_of
+from trtsurgeon.runtime.loading import EngineFile, EngineInfo
+from trtsurgeon.runtime.machine import how_to_install, library_path
+from trtsurgeon.runtime.note import EngineNote
+from trtsurgeon.serving.batch_mixing import why_not_apart
+from trtsurgeon.serving.triton import Batching, find_batching, model_config
 
 _UNFIT_FOR_A_NAME = re.compile(r"[^A-Za-z0-9_.-]|^\.")  # it is a folder, and part of a URL
 

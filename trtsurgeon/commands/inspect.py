@@ -9,23 +9,12 @@ from typing import Any
 import onnx
 
 from trtsurgeon import ops
+from trtsurgeon.builder.parsing import Parser, find_refused
+from trtsurgeon.builder.process import TensorRtProcess
+from trtsurgeon.builder.targets import ANY_TENSORRT, target_of
 from trtsurgeon.diagnose import obstacles
 from trtsurgeon.diagnose.raising import raise_if_old
 from trtsurgeon.diagnose.ranges import overflows
-from trtsurgeon.engine import machine
-from trtsurgeon.engine.class_names import LOST, are_lost
-from trtsurgeon.engine.engine_files import find_engine, model_of
-from trtsurgeon.engine.note import EngineNote
-from trtsurgeon.engine.parsing import Parser, find_refused
-from trtsurgeon.engine.process import TensorRtProcess
-from trtsurgeon.engine.running import (
-    EngineTensor,
-    check_installation,
-    describe_engine,
-    has_engine_header,
-    is_engine,
-)
-from trtsurgeon.engine.targets import ANY_TENSORRT, target_of
 from trtsurgeon.errors import BadInput, MachineLacks, SurgeonError
 from trtsurgeon.files import PathLike, require_file
 from trtsurgeon.graph import Model, Value
@@ -36,14 +25,20 @@ from trtsurgeon.inputs.input_files import given_inputs
 from trtsurgeon.lowering.job import Obstacle
 from trtsurgeon.lowering.passes import BEFORE_HALF, lower
 from trtsurgeon.lowering.precision import to_half
-from trtsurgeon.lowering.profiles import Profile
-from trtsurgeon.lowering.settings import BuildSettings
 from trtsurgeon.lowering.target import Target
 from trtsurgeon.pipeline import Pipeline
 from trtsurgeon.progress import log
 from trtsurgeon.rules.base import Kept, Replaced
 from trtsurgeon.rules.driver import ANCHORS, rewrite
 from trtsurgeon.rules.padding.remaining import inner_data_dependence
+from trtsurgeon.runners.child import check_installation, describe_engine
+from trtsurgeon.runtime import machine
+from trtsurgeon.runtime.build_settings import BuildSettings
+from trtsurgeon.runtime.class_names import LOST, are_lost
+from trtsurgeon.runtime.engine_files import find_engine, model_of
+from trtsurgeon.runtime.loading import has_engine_header, is_engine
+from trtsurgeon.runtime.note import EngineNote
+from trtsurgeon.runtime.tensors import EngineTensor, Profile
 
 
 @dataclass(frozen=True)
@@ -170,7 +165,7 @@ def _find_parser(runtime: str | None, not_checked: list[str]) -> tuple[str | Non
     try:
         chosen = machine.pick_runtime(runtime)
         with TensorRtProcess(chosen) as process:
-            version, _ = process.call(check_installation, to_run=False)
+            version = process.call(check_installation)
         if reason := machine.why_it_cannot_build(chosen):
             raise MachineLacks(reason)
     except MachineLacks as error:

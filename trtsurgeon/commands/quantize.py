@@ -168,7 +168,7 @@ def _within_limit(
     @cache
     def measured(count: int) -> dict[str, float]:
         model = partial(quantizer.quantized, order[:count])
-        start = partial(on_cpu, model, detector.path, detector.pipeline)
+        start = partial(on_cpu, model, detector.path)
         int8 = len(quantizer.layers) - len(quantizer.with_dependents(order[:count]))
         return trial.measure(f"INT8 in {int8} layers", start).map
 

@@ -12,7 +12,7 @@ from weakref import finalize
 
 from polygraphy.logger import G_LOGGER
 
-from trtsurgeon.compare.candidates import recorded_candidate
+from trtsurgeon.compare.conforming import like_reference
 from trtsurgeon.compare.examining import examine
 from trtsurgeon.compare.expected import Expected
 from trtsurgeon.compare.reference import open_reference
@@ -26,6 +26,7 @@ from trtsurgeon.inputs.input_files import conform, given_inputs
 from trtsurgeon.inputs.polygraphy_files import as_tensors
 from trtsurgeon.inputs.samples import Inputs
 from trtsurgeon.rules.standard import standard_model
+from trtsurgeon.runners.candidates import recorded_candidate
 
 
 class CompareFunc:
@@ -58,7 +59,7 @@ class CompareFunc:
             )
         expected = self._expected({name: own[name] for name in names})
         side = recorded_candidate(self._path, [other])
-        found, faults = side.like(expected.outputs, other)
+        found, faults = like_reference(side, expected.outputs, other)
         case = judge_once(expected, found, self._tolerance, faults)
         wrong = {output.name: output.detail for output in wrong_outputs(case.outputs)}
         for detections in case.detections:

@@ -10,7 +10,6 @@ from functools import cache, lru_cache, partial
 import numpy as np
 
 from trtsurgeon.compare.added_steps import AddedSteps
-from trtsurgeon.compare.candidates import precision_of
 from trtsurgeon.compare.expected import Expected, Pool
 from trtsurgeon.compare.graph_pool import graph_pool, graph_variants
 from trtsurgeon.compare.last_choices import LastChoices
@@ -27,6 +26,7 @@ from trtsurgeon.inputs.drawn import Guesses
 from trtsurgeon.inputs.image_inputs import find_image_inputs
 from trtsurgeon.ops.cpu import cpu_runner
 from trtsurgeon.pipeline import FRAMES, FramePipeline, Pipeline, reference, results
+from trtsurgeon.runners.candidates import precision_of
 
 NoisyRun = Callable[[Tensors, float], Tensors]
 

@@ -10,17 +10,18 @@ from pathlib import Path
 import numpy as np
 
 from trtsurgeon import ops
-from trtsurgeon.engine.making import make_engine
-from trtsurgeon.engine.process import TensorRtProcess
-from trtsurgeon.engine.running import EngineFile, run_engine
+from trtsurgeon.builder.engines import make_engine
+from trtsurgeon.builder.process import TensorRtProcess
 from trtsurgeon.graph import Array, Model, Tensors
 from trtsurgeon.graph.walking import expose
 from trtsurgeon.inputs.generate import generate_inputs
 from trtsurgeon.lowering.passes import BEFORE_HALF, lower
 from trtsurgeon.lowering.precision import is_named
-from trtsurgeon.lowering.settings import BuildSettings
 from trtsurgeon.lowering.target import Target
 from trtsurgeon.ops.cpu import cpu_runner
+from trtsurgeon.runners.child import run_engine
+from trtsurgeon.runtime.build_settings import BuildSettings
+from trtsurgeon.runtime.loading import EngineFile
 from trtsurgeon.state import Snapshot
 
 _SHARE_OF_SPREAD = 0.1  # half moves a trained network's maps by about a hundredth of their spread

@@ -11,8 +11,8 @@ from pathlib import Path
 import onnx
 
 from trtsurgeon import ops
-from trtsurgeon.engine.making import make_engine
-from trtsurgeon.engine.parsing import Refused
+from trtsurgeon.builder.engines import make_engine
+from trtsurgeon.builder.parsing import Refused
 from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Model, Node
 from trtsurgeon.graph.convert import to_proto
@@ -20,13 +20,13 @@ from trtsurgeon.graph.storage import read_proto
 from trtsurgeon.lowering.job import Obstacle
 from trtsurgeon.lowering.patterns import keep_flags, patterns_for
 from trtsurgeon.lowering.profiles import describe_shape, make_profiles
-from trtsurgeon.lowering.settings import BuildSettings
 from trtsurgeon.ops.base import HALF_MAX
 from trtsurgeon.rules.base import Kept, Policy, Report
 from trtsurgeon.rules.driver import ANCHORS, KINDS, rewrite
 from trtsurgeon.rules.padding import DATA_DEPENDENT
 from trtsurgeon.rules.padding.remaining import inner_data_dependence, why_not_static
 from trtsurgeon.rules.standard import fit_for_migration
+from trtsurgeon.runtime.build_settings import BuildSettings
 from trtsurgeon.state import Snapshot
 
 EVERY_KIND = Policy(frozenset(KINDS), everything=False)

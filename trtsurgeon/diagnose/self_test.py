@@ -13,8 +13,8 @@ from typing import Literal
 
 import onnx
 
+from trtsurgeon.builder.plans import lacks_chains
 from trtsurgeon.diagnose.small_detector import make_model
-from trtsurgeon.engine.plans import lacks_chains
 from trtsurgeon.progress import log
 
 _LOAD_TWICE = """

@@ -16,8 +16,9 @@ from trtsurgeon.inputs.drawn import Guess, drawn_samples
 from trtsurgeon.inputs.frames import photo_frames, tensor_frames
 from trtsurgeon.inputs.image_inputs import find_image_inputs
 from trtsurgeon.inputs.samples import Inputs, Picture, Sample, image_samples, tensor_samples
-from trtsurgeon.lowering.profiles import Lengths, Profile, ShapesLike
+from trtsurgeon.lowering.profiles import ShapesLike
 from trtsurgeon.pipeline import FRAMES, FramePipeline, Pipeline
+from trtsurgeon.runtime.tensors import Lengths, Profile
 
 _SHORTEST_SIDE = 16
 

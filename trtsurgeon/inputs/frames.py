@@ -10,14 +10,15 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from trtsurgeon import ops
-from trtsurgeon.engine.frames import describe_range, takes_frame
 from trtsurgeon.graph import Array, Dim
 from trtsurgeon.inputs.samples import Inputs, Picture, Sample, as_picture, tensor_samples, title_of
-from trtsurgeon.lowering.profiles import Lengths, Profile, ShapesLike
+from trtsurgeon.lowering.profiles import ShapesLike
 from trtsurgeon.pipeline import FRAMES, FramePipeline
 from trtsurgeon.pipeline.preparation import place
 from trtsurgeon.pipeline.resizing import resize
 from trtsurgeon.progress import log
+from trtsurgeon.runtime.frames import describe_range, takes_frame
+from trtsurgeon.runtime.tensors import Lengths, Profile
 
 
 def photo_frames(

@@ -11,7 +11,8 @@ import numpy as np
 from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Array, Model, Node, Value
 from trtsurgeon.lowering.half_region import is_dense
-from trtsurgeon.lowering.profiles import Lengths, typical_shape
+from trtsurgeon.lowering.profiles import typical_shape
+from trtsurgeon.runtime.tensors import Lengths
 
 _OPEN_LENGTH = 256
 _CANVAS = 640.0

@@ -9,8 +9,9 @@ import numpy as np
 
 from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Array, Value
-from trtsurgeon.lowering.profiles import Lengths, describe_shape
+from trtsurgeon.lowering.profiles import describe_shape
 from trtsurgeon.pipeline import Preparation
+from trtsurgeon.runtime.tensors import Lengths
 
 
 @dataclass(frozen=True)

@@ -20,9 +20,10 @@ from trtsurgeon.heads.preparing import choose_preparation, library_preparation
 from trtsurgeon.inputs.generate import generate_inputs
 from trtsurgeon.inputs.image_inputs import ImageInput, find_image_inputs, no_image_input
 from trtsurgeon.inputs.input_files import given_inputs
-from trtsurgeon.lowering.profiles import Lengths, ShapesLike, checked_shapes
+from trtsurgeon.lowering.profiles import ShapesLike, checked_shapes
 from trtsurgeon.pipeline import Placement, Preparation
 from trtsurgeon.pipeline.preparation import fit, scale
+from trtsurgeon.runtime.tensors import Lengths
 
 Inputs = PathLike | Mapping[str, Any] | None
 _SHORTEST_SIDE = 8  # anything narrower is a list, of boxes or of scores for three classes

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Literal
 
 from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Model, Node, Value
-from trtsurgeon.lowering.settings import BuildSettings
 from trtsurgeon.lowering.target import Target
+from trtsurgeon.runtime.build_settings import BuildSettings
 
 if TYPE_CHECKING:
     from trtsurgeon.lowering.precision import HalfReport

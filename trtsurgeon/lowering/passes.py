@@ -25,7 +25,6 @@ from trtsurgeon.lowering.parallel_convs import merge_parallel_convs
 from trtsurgeon.lowering.powers import respell_powers
 from trtsurgeon.lowering.precision import to_half
 from trtsurgeon.lowering.quantized import prepare_quantization
-from trtsurgeon.lowering.settings import BuildSettings
 from trtsurgeon.lowering.shapes import fix_shapes, freeze_defaults
 from trtsurgeon.lowering.split_joins import rejoin_splits
 from trtsurgeon.lowering.target import Target
@@ -52,6 +51,7 @@ from trtsurgeon.lowering.transformer_tables import (
     fold_tables,
 )
 from trtsurgeon.rules.batch_loops import unroll_batch_loops
+from trtsurgeon.runtime.build_settings import BuildSettings
 
 _LARGEST_FOLDED = 1 << 21
 

@@ -5,15 +5,11 @@ from __future__ import annotations
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from trtsurgeon.errors import BadInput
+from trtsurgeon.graph import Model, Value
+from trtsurgeon.runtime.tensors import Lengths, Profile
 
-if TYPE_CHECKING:  # the process that builds an engine starts faster without ONNX
-    from trtsurgeon.graph import Value
-
-Lengths = tuple[int, ...]
 # "images:1x3x640x640,boxes:100x4", several such strings, or a mapping.
 ShapesLike = str | Sequence[str] | Mapping[str, Sequence[int]] | None
 
@@ -21,13 +17,6 @@ _LONGEST_AXIS = 2**31 - 1
 _LENGTHS = r"[\[(]?\s*(\d{1,20}(?:\s*[xX\N{MULTIPLICATION SIGN},]\s*\d{1,20})*),?\s*[\])]?"
 # A name may hold colons, as TensorFlow's do, so the lengths are what follows the last one.
 _ENTRY = re.compile(rf"\s*(.+?):\s*{_LENGTHS}\s*(?:,(?=\D|\d+[^,]*:)|(?<=[\])]\s)|,?\s*$)")
-
-
-@dataclass(frozen=True)
-class Profile:
-    min: Lengths
-    opt: Lengths
-    max: Lengths
 
 
 def parse_shapes(shapes: ShapesLike, flag: str, only_input: str = "") -> dict[str, Lengths]:
@@ -84,6 +73,10 @@ def checked_shapes(shapes: ShapesLike, flag: str, inputs: Sequence[Value]) -> di
                 f"{flag} gives '{name}' as {given}, but it is {describe_shape(by_name[name])}."
             )
     return parsed
+
+
+def dynamic_inputs(model: Model) -> set[str]:
+    return {value.name for value in model.graph.fed_inputs if value.static_shape is None}
 
 
 def typical_shape(value: Value, side: int) -> Lengths:

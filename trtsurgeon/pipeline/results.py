@@ -80,9 +80,12 @@ def as_booleans(masks: Array, width: int) -> Array:
     return np.unpackbits(octets, -1, width, "little").view(np.bool_)
 
 
-def unpack(outputs: Mapping[str, Array], pipeline: Pipeline) -> list[Detections]:
+def unpack(
+    outputs: Mapping[str, Array], pipeline: Pipeline, placement: Placement | None = None
+) -> list[Detections]:
+    padded = {name: array for name, array in outputs.items() if name != COUNT}
     return [
-        Detections.of({n: a[image, :count] for n, a in outputs.items() if n != COUNT}, pipeline)
+        Detections.of({n: a[image, :count] for n, a in padded.items()}, pipeline, placement)
         for image, count in enumerate(outputs[COUNT][:, 0])
     ]
 

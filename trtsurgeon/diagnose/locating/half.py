@@ -12,11 +12,11 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from trtsurgeon.compare.candidates import Candidate
 from trtsurgeon.graph import Builder, Model, Value
 from trtsurgeon.graph.convert import element_type
 from trtsurgeon.lowering.half_region import data_inputs
 from trtsurgeon.ops.cpu import cpu_runner
+from trtsurgeon.runners.candidates import Candidate
 
 _SINGLE_PICKS = 4  # after these the search takes a whole run of nodes, in one more bisection
 

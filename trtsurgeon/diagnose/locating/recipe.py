@@ -9,17 +9,18 @@ from functools import cached_property
 from pathlib import Path
 
 from trtsurgeon import ops
-from trtsurgeon.engine.engine_files import model_of
-from trtsurgeon.engine.machine import installed_runtimes
-from trtsurgeon.engine.note import EngineNote
-from trtsurgeon.engine.running import EngineInfo
-from trtsurgeon.engine.targets import target_of
+from trtsurgeon.builder.targets import target_of
 from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Model
 from trtsurgeon.graph.storage import read_proto
 from trtsurgeon.lowering.job import Job
 from trtsurgeon.lowering.passes import BEFORE_HALF, PASSES, Pass, lower
-from trtsurgeon.lowering.settings import BuildSettings
+from trtsurgeon.lowering.profiles import dynamic_inputs
+from trtsurgeon.runtime.build_settings import BuildSettings
+from trtsurgeon.runtime.engine_files import model_of
+from trtsurgeon.runtime.loading import EngineInfo
+from trtsurgeon.runtime.machine import installed_runtimes
+from trtsurgeon.runtime.note import EngineNote
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,7 @@ class Recipe:
     def settings(self) -> BuildSettings:
         if self.loaded is None:
             return self.note.build_settings()
-        return self.loaded.build_settings(self._open())
+        return self.loaded.build_settings(dynamic_inputs(self._open()))
 
     def staged(self) -> Model:
         """A fresh copy as `build` has it before FP16, with the names that --keep-fp32 matches."""

@@ -10,7 +10,8 @@ from pathlib import Path
 from typing import Literal
 
 from trtsurgeon import ops
-from trtsurgeon.compare.candidates import Candidate, engine_candidate, onnx_candidate
+from trtsurgeon.builder.engines import make_engine
+from trtsurgeon.compare.conforming import like_reference
 from trtsurgeon.compare.expected import Expected
 from trtsurgeon.compare.results import OutputResult, wrong_outputs
 from trtsurgeon.compare.tolerance import Tolerance
@@ -20,8 +21,6 @@ from trtsurgeon.diagnose.locating.recipe import Recipe
 from trtsurgeon.diagnose.locating.rewrites import first_departure
 from trtsurgeon.diagnose.locating.steps import add_probes, first_wrong_step
 from trtsurgeon.diagnose.ranges import overflows
-from trtsurgeon.engine.making import make_engine
-from trtsurgeon.engine.running import EngineFile
 from trtsurgeon.errors import SurgeonError
 from trtsurgeon.graph import Model, Node, Tensors
 from trtsurgeon.graph.convert import to_proto
@@ -31,6 +30,8 @@ from trtsurgeon.ops.base import HALF_MAX
 from trtsurgeon.pipeline.steps import END_TO_END_KEY
 from trtsurgeon.progress import log
 from trtsurgeon.rules.standard import standard_model
+from trtsurgeon.runners.candidates import Candidate, engine_candidate, onnx_candidate
+from trtsurgeon.runtime.loading import EngineFile
 from trtsurgeon.state import Snapshot
 
 _TRY_ANOTHER = "Build with another --optimization-level, or another TensorRT."
@@ -56,7 +57,7 @@ class Trial:
     tolerance: Tolerance
 
     def wrong_outputs(self, side: Candidate) -> Sequence[OutputResult]:
-        found, faults = side.like(self.expected.outputs, side.run(self.feed))
+        found, faults = like_reference(side, self.expected.outputs, side.run(self.feed))
         return wrong_outputs(judge_once(self.expected, found, self.tolerance, faults).outputs)
 
 

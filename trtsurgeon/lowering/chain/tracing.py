@@ -12,7 +12,7 @@ import numpy as np
 from trtsurgeon.graph import Array, Node, Value
 from trtsurgeon.graph.evaluate import RESHAPES
 from trtsurgeon.lowering.chain.trials import Trial
-from trtsurgeon.lowering.profiles import Lengths
+from trtsurgeon.runtime.tensors import Lengths
 
 Places = Sequence[Array]  # an index for each axis; together they broadcast
 _FLOATS = (np.float16, np.float32)

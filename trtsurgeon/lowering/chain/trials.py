@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 from trtsurgeon.graph import Array, Graph, Node, Value
 from trtsurgeon.lowering.job import Job
-from trtsurgeon.lowering.profiles import Lengths, Profile
 from trtsurgeon.lowering.shapes import declare_shapes, fix_shapes
+from trtsurgeon.runtime.tensors import Lengths, Profile
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,48 @@
+"""What each release of TensorRT can take."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from trtsurgeon.lowering.target import Target
+from trtsurgeon.runtime.machine import is_legacy, runtime_title
+
+# Where an Attention parses, it builds only if a fused half kernel fits it.
+_SPELLED_OUT = frozenset({"Attention", "CenterCropPad", "Swish"})
+
+
+def target_of(runtime: str, version: str) -> Target:
+    title = runtime_title(runtime, version)
+    release = tuple(int(part) for part in version.split(".")[:2])
+    if runtime == "rtx":
+        return Target(title, 24, _SPELLED_OUT, inner_data_dependence=release > (1, 7))
+    if is_legacy(runtime, version):
+        is_8_6 = release >= (8, 6)
+        return Target(
+            title,
+            17,
+            frozenset({"CastLike"} if is_8_6 else {"CastLike", "LayerNormalization"}),
+            scatter_reductions=False,
+            large_tensors=False,
+            strongly_typed=False,
+            plugin_size_tensors=False,
+            embeds_plugins=is_8_6,
+            aux_streams=is_8_6,
+            computed_k=is_8_6,
+        )
+    if release >= (10, 15):
+        return Target(title, 24, _SPELLED_OUT)
+    return Target(
+        title,
+        21,
+        # 10.0 has opset 21's quantization, and reads its GroupNormalization as opset 18's.
+        _SPELLED_OUT | {"GroupNormalization"},
+        large_tensors=release >= (10, 11),
+        slow_data_dependence=release < (10, 8),
+        serial_cumulative_sums=release < (10, 8),
+        scales_half_gemms=False,  # seen in 10.0 and 10.1, and harmless after
+    )
+
+
+# Where none is installed, `inspect` assumes the oldest that is in wide use.
+ANY_TENSORRT = replace(target_of("tensorrt", "10.0"), title="TensorRT")

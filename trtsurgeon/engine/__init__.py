@@ -1,1 +1,0 @@
-"""Finding TensorRT, preparing a model for it, and building and running engines."""

@@ -1,0 +1,1 @@
+"""Handing an engine to Triton Inference Server."""
