@@ -21,7 +21,7 @@ from tests.support.tiles import tile_data, tile_model
 from trtsurgeon.cli import main
 
 PAGES = [ROOT / "README.md", ROOT / "samples/README.md", *sorted(ROOT.glob("docs/**/*.md"))]
-GUIDES = sorted(ROOT.glob("docs/guides/*.md"))
+GUIDES = [ROOT / "README.md", ROOT / "docs/python.md", *sorted(ROOT.glob("docs/guides/*.md"))]
 SOURCES = sorted(ROOT.glob("trtsurgeon/**/*.py"))
 OTHER_TOOLS = {"--system-site-packages", "--model-repository", "--backend-config", "--loadEngine", "--staticPlugins", "--load-outputs", "--save-outputs"}  # fmt: skip
 
@@ -114,7 +114,9 @@ def stand_ins():
 
 
 def run_page(code_blocks):
-    """Runs each trtsurgeon command that is not marked as needing a GPU.
+    """Runs each trtsurgeon command that is not marked as needing a GPU, and each Python example.
+
+    An example gets the rewritten model in place of its engine, and so runs on the CPU.
 
     A `text` block is the output of the command before it. The stand-ins are other models than the
     page's, so only its last line must match, and not in its numbers. Any other command must succeed.
@@ -124,6 +126,8 @@ def run_page(code_blocks):
         return re.sub(r"\d[\d.]*", "0", output.splitlines()[-1])
 
     for (language, text), (following, shown) in pairwise([*code_blocks, ("", "")]):
+        if language == "python" and "import trtsurgeon" in text:
+            exec(re.sub(r'(Engine\("\w+)\.engine', r"\1.surgeon.onnx", text), {})
         lines = typed(re.sub(r".*# needs a GPU", "", text)) if language == "sh" else []
         for words in lines:
             result = CliRunner().invoke(main, words, catch_exceptions=False)
@@ -133,7 +137,7 @@ def run_page(code_blocks):
                 assert result.exit_code == 0, result.output
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *GUIDES], ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", GUIDES, ids=lambda page: page.stem)
 def test_a_guide_runs_as_far_as_it_needs_no_gpu(page, stand_ins):
     if page.stem == "rcnn":
         shutil.copy(ROOT / "tests/exports/tv_maskrcnn_op17.onnx", "model.onnx")
