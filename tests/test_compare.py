@@ -16,7 +16,7 @@ from trtsurgeon.compare.expected import Expected
 from trtsurgeon.compare.tolerance import Tolerance
 from trtsurgeon.graph import storage
 from trtsurgeon.heads import Field, Head
-from trtsurgeon.lowering.precision import to_half
+from trtsurgeon.lowering.precision.half import to_half
 
 FOUND = {
     "boxes": f32([[0, 0, 300, 300], [50, 60, 90, 99]]),

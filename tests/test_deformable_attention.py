@@ -15,7 +15,7 @@ from tests.support.field import FIELD, field_model
 from tests.support.graphs import Surgery, parse, run
 from tests.support.lowering import lowered
 from trtsurgeon import ops
-from trtsurgeon.lowering.precision import to_half
+from trtsurgeon.lowering.precision.half import to_half
 from trtsurgeon.ops.cpu import cpu_runner
 
 SIZES = [(6, 8), (3, 4), (2, 2)]

@@ -10,7 +10,7 @@ from tests.support.graphs import assert_same, f32, run
 from tests.support.lowering import lowered
 from tests.support.networks import named
 from trtsurgeon.graph.convert import to_proto
-from trtsurgeon.lowering.early_gathers import gather_rows_first, skip_stacks
+from trtsurgeon.lowering.speed.early_gathers import gather_rows_first, skip_stacks
 
 PIXELS, KEPT, WIDTH = 20, 3, 12
 HEAD = "a = MatMul(x, w) b = Add(bias, a) c = Relu(b) d = MatMul(c, v)"

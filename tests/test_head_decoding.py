@@ -13,7 +13,7 @@ from tests.support.graphs import assert_same, f32, save
 from tests.support.lowering import lowered
 from tests.support.yolo_maps import FAULTS, yolo_maps
 from trtsurgeon import ops
-from trtsurgeon.lowering.head_decoding import decode_in_nms
+from trtsurgeon.lowering.speed.head_decoding import decode_in_nms
 from trtsurgeon.ops.cpu import cpu_runner
 
 

@@ -13,7 +13,7 @@ from tests.support.graphs import export, parse, save
 from tests.test_cli import LEAKY, cli
 from trtsurgeon import ops
 from trtsurgeon.builder.parsing import ParserError, find_refused
-from trtsurgeon.lowering.patterns import patterns_for
+from trtsurgeon.lowering.precision.patterns import patterns_for
 from trtsurgeon.runtime import machine
 from trtsurgeon.runtime.note import EngineNote
 

@@ -1,6 +1,7 @@
 """The order of imports that docs/architecture.md gives."""
 
 import ast
+import graphlib
 import subprocess
 import sys
 
@@ -10,7 +11,7 @@ import trtsurgeon
 from tests.support.graphs import ROOT
 
 PACKAGE = ROOT / "trtsurgeon"
-LAYERS = ["cli", "commands", "serving", "diagnose", "compare", "accuracy", "runners", "inputs", "builder", "lowering", "heads", "rules", "ops", "graph", "runtime", "pipeline"]  # fmt: skip
+LAYERS = ["cli", "commands", "serving", "diagnose", "compare", "accuracy", "runners", "inputs", "builder", "tensorrt8", "lowering", "heads", "rules", "ops", "graph", "runtime", "pipeline"]  # fmt: skip
 SHARED = ["state", "files", "progress", "errors"]
 # `Engine` loads this when it is given an ONNX file, and not before.
 UPWARDS = {"trtsurgeon.runners.cpu_runner.CpuRunner": PACKAGE / "runtime" / "engine.py"}
@@ -36,6 +37,21 @@ def test_imports_point_down(layer):
         if path.relative_to(PACKAGE).with_suffix("").parts[0] == layer:
             names = (name for name in imports(path) if UPWARDS.get(name) != path)
             assert not above & {".".join(name.split(".")[:2]) for name in names}, path
+
+
+def test_no_imports_run_in_a_circle():
+    """Those that only a type checker sees count too."""
+    paths = {".".join(p.relative_to(ROOT).with_suffix("").parts): p for p in MODULES}
+    needs = {
+        module: {name if name in paths else name.rpartition(".")[0] for name in imports(path)}
+        for module, path in paths.items()
+    }
+    assert set(graphlib.TopologicalSorter(needs).static_order()) >= paths.keys()
+
+
+def test_only_the_builder_uses_tensorrt_8s_package():
+    users = {p for p in MODULES if any(n.startswith("trtsurgeon.tensorrt8") for n in imports(p))}
+    assert {path.relative_to(PACKAGE).parts[0] for path in users} == {"builder", "tensorrt8"}
 
 
 def test_every_module_has_a_layer():

@@ -12,11 +12,11 @@ from tests.support.graphs import assert_same, export, save, shape_flags, single
 from tests.support.lowering import lowered
 from trtsurgeon import ops
 from trtsurgeon.builder.process import TensorRtProcess
-from trtsurgeon.builder.tensorrt8 import allow_varying_images
 from trtsurgeon.graph.storage import read_proto
-from trtsurgeon.lowering.tensorrt8.fences import add_fences
-from trtsurgeon.lowering.tensorrt8.nodes import gemms_to_convolutions
 from trtsurgeon.ops.cpu import cpu_runner
+from trtsurgeon.tensorrt8.config import allow_varying_images
+from trtsurgeon.tensorrt8.passes.fences import add_fences
+from trtsurgeon.tensorrt8.passes.nodes import gemms_to_convolutions
 
 
 def staged(path, fenced=True):

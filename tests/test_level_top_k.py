@@ -15,8 +15,8 @@ from trtsurgeon import ops
 from trtsurgeon.graph.convert import value_info
 from trtsurgeon.graph.probing import Probe, scratch
 from trtsurgeon.graph.storage import read_proto
-from trtsurgeon.lowering.level_top_k import join_level_top_ks
-from trtsurgeon.lowering.precision import to_half
+from trtsurgeon.lowering.precision.half import to_half
+from trtsurgeon.lowering.speed.level_top_k import join_level_top_ks
 from trtsurgeon.ops.cpu import cpu_runner
 
 SIZES = ((6, 5), (3, 4), (2, 2))

@@ -16,8 +16,8 @@ from tests.support.new_ops import FEED, NEW_OPS, all_in_one, model_of
 from tests.test_cli import cli
 from trtsurgeon.diagnose import raising
 from trtsurgeon.graph.convert import to_proto
-from trtsurgeon.lowering.misreadings import use_old_grid_modes
-from trtsurgeon.lowering.older_spellings import OLDER_SPELLINGS, REVIEWED_OPSET
+from trtsurgeon.lowering.opsets.misreadings import use_old_grid_modes
+from trtsurgeon.lowering.opsets.older_spellings import OLDER_SPELLINGS, REVIEWED_OPSET
 
 
 def assert_lowers(model, feed, target):

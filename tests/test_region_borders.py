@@ -11,9 +11,9 @@ from hypothesis import strategies as st
 from trtsurgeon import BadInput
 from trtsurgeon.builder import building
 from trtsurgeon.builder.building import BuildRequest, Draft, build_engine
-from trtsurgeon.builder.tensorrt8 import RegionBorders
 from trtsurgeon.builder.timing_cache import TimingCache
 from trtsurgeon.runtime.session import Session
+from trtsurgeon.tensorrt8.borders import RegionBorders
 
 CACHE = Path("timings")
 REGION = "{ForeignNode[first...last]}"

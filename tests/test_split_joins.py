@@ -9,7 +9,7 @@ from tests.support.field import FIELD
 from tests.support.graphs import assert_same, f32, parse, run
 from tests.support.lowering import lowered
 from trtsurgeon.graph.convert import to_proto
-from trtsurgeon.lowering.split_joins import rejoin_splits
+from trtsurgeon.lowering.speed.split_joins import rejoin_splits
 
 FEED = {"x": f32(np.random.default_rng(0).normal(size=(1, 3, 3, 3)))}
 

@@ -5,10 +5,10 @@ from pathlib import Path
 import onnx
 
 from trtsurgeon import ops
+from trtsurgeon.builder.passes import PASSES
 from trtsurgeon.builder.targets import target_of
 from trtsurgeon.graph.storage import read_proto
 from trtsurgeon.lowering.job import Job
-from trtsurgeon.lowering.passes import PASSES
 from trtsurgeon.runtime.build_settings import BuildSettings
 
 TARGETS = {

@@ -15,8 +15,8 @@ import numpy as np
 from trtsurgeon.graph import Graph, Node, Value
 from trtsurgeon.graph.evaluate import moved_inputs
 from trtsurgeon.graph.quantization import BETWEEN, LAYERS
-from trtsurgeon.lowering.half_region import is_dense
-from trtsurgeon.lowering.int8_borders import gelu_behind, projections
+from trtsurgeon.lowering.precision.half_region import is_dense
+from trtsurgeon.lowering.precision.int8_borders import gelu_behind, projections
 
 _SELECTIONS = ("TopK", "NonMaxSuppression", "NonZero", "ArgMax")
 _JOINS = ("Concat", "Split", "Slice", "MaxPool")

@@ -6,10 +6,10 @@ import re
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from trtsurgeon.builder import tensorrt8
 from trtsurgeon.builder.monitor import progress_monitor
 from trtsurgeon.builder.timing_cache import TimingCache
 from trtsurgeon.errors import REPLACE_AGAIN, BadInput, MachineLacks
@@ -18,23 +18,19 @@ from trtsurgeon.runtime.build_settings import BuildSettings
 from trtsurgeon.runtime.machine import find_gpu, library_path, why_it_cannot_build
 from trtsurgeon.runtime.session import Session
 from trtsurgeon.runtime.tensors import Profile
+from trtsurgeon.tensorrt8 import config as tensorrt8
+from trtsurgeon.tensorrt8.borders import HALF_ONLY_CURE, RegionBorders, build_with_fp32_borders
 
 
 @dataclass(frozen=True)
-class BuildRequest:
+class BuildRequest(tensorrt8.GraphFacts):
     model: Path
     engine: Path
     name: str = ""
     settings: BuildSettings = field(default_factory=BuildSettings)
     plugins: dict[str, int] = field(default_factory=dict)  # the layers to expect
     node_names: Collection[str] = ()
-    half_tensors: Collection[str] = ()
-    single_tensors: Collection[str] = ()
-    int8_tensors: Collection[str] = ()  # inside regions that run in INT8, whatever their type
     timing_cache: TimingCache | None = None
-    half_regions: Mapping[str, int] = field(default_factory=dict)  # as in lowering.Job
-    has_products: bool = False  # of two computed tensors, as attention has
-    byte_inputs: Collection[str] = ()  # as in lowering.Job
 
 
 @dataclass(frozen=True)
@@ -56,37 +52,16 @@ def build_engine(session: Session, request: BuildRequest) -> list[str]:
     if reason := why_it_cannot_build(session.runtime):
         raise MachineLacks(reason)
     session.load_plugins()
-    draft = _draft(session, request)
-    if not _needs_pins(session, request):
-        return serialize(session, draft, request)
-
-    borders, cache = tensorrt8.RegionBorders(request.half_regions), request.timing_cache
-    # With a selector, TensorRT 8 adds no layer to the timing cache. So the first try has none.
-    fills_cache = cache is not None and not cache.was_filled_by(request.name)
-    if fills_cache or not tensorrt8.can_select(draft.config):
-        try:
-            with session.heard_by(borders.hear):
-                warnings = serialize(session, draft, request, is_fit=borders.were_kept)
-            if borders.were_kept():
-                return warnings
-            if cache is not None:
-                cache.mark_filled_by(request.name)  # so that the next build can skip this try
-        except BadInput as error:
-            if tensorrt8.REGION not in str(error):  # else the selector may show why
-                raise
-        draft = _draft(session, request)
-    slower = tensorrt8.allow_selection(draft.config)
-    draft.config.algorithm_selector = _selector = borders.selector(session.trt)
-    with session.heard_by(borders.hear):
-        warnings = serialize(session, draft, request, borders.half_only, borders.are_exact)
-    if not borders.are_exact():
-        raise tensorrt8.rounding_refusal(session.version, borders.rounded[0])
-    return [*slower, *warnings]
-
-
-def _needs_pins(session: Session, request: BuildRequest) -> bool:
-    has_halves = request.half_tensors or (request.int8_tensors and request.settings.fp16)
-    return session.is_legacy and bool(has_halves)
+    if not (session.is_legacy and request.needs_pins(request.settings.fp16)):
+        return serialize(session, _draft(session, request), request)
+    return build_with_fp32_borders(
+        session,
+        RegionBorders(request.half_regions),
+        partial(_draft, session, request),
+        partial(serialize, session, request=request),
+        request.timing_cache,
+        request.name,
+    )
 
 
 def _draft(session: Session, request: BuildRequest) -> Draft:
@@ -103,13 +78,7 @@ def _draft(session: Session, request: BuildRequest) -> Draft:
     if request.int8_tensors:  # so that the engine can tell which layers really run in INT8
         config.profiling_verbosity = trt.ProfilingVerbosity.DETAILED
     if session.is_legacy:
-        tensorrt8.allow_varying_images(trt, network, config, request.has_products)
-        tensorrt8.pass_bytes(trt, network, config, request.byte_inputs)
-        if request.int8_tensors:
-            config.set_flag(trt.BuilderFlag.INT8)
-    if _needs_pins(session, request):
-        types = request.single_tensors, request.half_tensors, request.int8_tensors
-        tensorrt8.pin_layers(trt, network, config, *types)
+        tensorrt8.configure_network(trt, network, config, request, request.settings.fp16)
     return Draft(builder, network, parser, config)
 
 
@@ -198,7 +167,7 @@ def _failure(
     place = f"node '{node}'" if node else "the model"
     is_half_only = any(region in log for region in half_only)
     cure = (
-        tensorrt8.HALF_ONLY_CURE
+        HALF_ONLY_CURE
         if is_half_only
         else "Export the model without that op, or try another TensorRT with --runtime."
     )

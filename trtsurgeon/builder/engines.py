@@ -12,6 +12,7 @@ import numpy as np
 import trtsurgeon
 from trtsurgeon import ops
 from trtsurgeon.builder.building import BuildRequest, build_engine, runtime_version
+from trtsurgeon.builder.passes import lower
 from trtsurgeon.builder.process import TensorRtProcess
 from trtsurgeon.builder.targets import target_of
 from trtsurgeon.builder.timing_cache import TimingCache
@@ -20,9 +21,8 @@ from trtsurgeon.graph import Model
 from trtsurgeon.graph.quantization import has_int8, in_int8_region
 from trtsurgeon.graph.storage import save
 from trtsurgeon.heads.assembly import computes_in_half
-from trtsurgeon.lowering.attention import is_product
-from trtsurgeon.lowering.passes import lower
-from trtsurgeon.lowering.precision import HalfReport
+from trtsurgeon.lowering.job import HalfReport
+from trtsurgeon.lowering.precision.attention import is_product
 from trtsurgeon.lowering.target import Target
 from trtsurgeon.pipeline.steps import NAMES_KEY
 from trtsurgeon.progress import log

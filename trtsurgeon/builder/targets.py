@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from trtsurgeon.lowering.target import Target
 from trtsurgeon.runtime.machine import is_legacy, runtime_title
+from trtsurgeon.tensorrt8.target import tensorrt8_target
 
 # Where an Attention parses, it builds only if a fused half kernel fits it.
 _SPELLED_OUT = frozenset({"Attention", "CenterCropPad", "Swish"})
@@ -17,19 +18,7 @@ def target_of(runtime: str, version: str) -> Target:
     if runtime == "rtx":
         return Target(title, 24, _SPELLED_OUT, inner_data_dependence=release > (1, 7))
     if is_legacy(runtime, version):
-        is_8_6 = release >= (8, 6)
-        return Target(
-            title,
-            17,
-            frozenset({"CastLike"} if is_8_6 else {"CastLike", "LayerNormalization"}),
-            scatter_reductions=False,
-            large_tensors=False,
-            strongly_typed=False,
-            plugin_size_tensors=False,
-            embeds_plugins=is_8_6,
-            aux_streams=is_8_6,
-            computed_k=is_8_6,
-        )
+        return tensorrt8_target(title, release)
     if release >= (10, 15):
         return Target(title, 24, _SPELLED_OUT)
     return Target(

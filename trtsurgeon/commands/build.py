@@ -30,9 +30,9 @@ from trtsurgeon.errors import BadInput
 from trtsurgeon.files import PathLike, check_output
 from trtsurgeon.graph import Model
 from trtsurgeon.graph.storage import files_of, read_proto
-from trtsurgeon.lowering.precision import HalfReport
+from trtsurgeon.lowering.job import HalfReport
+from trtsurgeon.lowering.precision.unquantized import drop_quantization
 from trtsurgeon.lowering.profiles import ShapesLike, make_profiles
-from trtsurgeon.lowering.unquantized import drop_quantization
 from trtsurgeon.pipeline import FRAMES
 from trtsurgeon.pipeline.steps import END_TO_END_KEY
 from trtsurgeon.progress import log

@@ -10,6 +10,7 @@ import onnx
 
 from trtsurgeon import ops
 from trtsurgeon.builder.parsing import Parser, find_refused
+from trtsurgeon.builder.passes import BEFORE_HALF, lower
 from trtsurgeon.builder.process import TensorRtProcess
 from trtsurgeon.builder.targets import ANY_TENSORRT, target_of
 from trtsurgeon.diagnose import obstacles
@@ -23,8 +24,7 @@ from trtsurgeon.graph.raising import opset_of
 from trtsurgeon.graph.storage import read_proto
 from trtsurgeon.inputs.input_files import given_inputs
 from trtsurgeon.lowering.job import Obstacle
-from trtsurgeon.lowering.passes import BEFORE_HALF, lower
-from trtsurgeon.lowering.precision import to_half
+from trtsurgeon.lowering.precision.half import to_half
 from trtsurgeon.lowering.target import Target
 from trtsurgeon.pipeline import Pipeline
 from trtsurgeon.progress import log

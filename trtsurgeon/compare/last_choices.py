@@ -15,7 +15,7 @@ import numpy as np
 from trtsurgeon.graph import Builder, Model, Node, Tensors, Value
 from trtsurgeon.graph.matching import unwrapped
 from trtsurgeon.heads.tracing import SELECTING, Tracer
-from trtsurgeon.lowering.half_region import is_dense
+from trtsurgeon.lowering.precision.half_region import is_dense
 from trtsurgeon.ops.cpu import cpu_runner
 from trtsurgeon.ops.excerpt import excerpt, scalar_input
 

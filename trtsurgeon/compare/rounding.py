@@ -12,7 +12,7 @@ import numpy as np
 
 from trtsurgeon.compare.tolerance import DEFAULTS
 from trtsurgeon.graph import Builder, Model, Node, Value
-from trtsurgeon.lowering.half_region import is_dense
+from trtsurgeon.lowering.precision.half_region import is_dense
 from trtsurgeon.ops.excerpt import scalar_input
 
 _INEXACT = ("Exp", "Log", "Sigmoid", "Softmax", "Tanh", "Pow", "Resize", "RoiAlign")

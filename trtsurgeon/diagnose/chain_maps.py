@@ -11,12 +11,12 @@ import numpy as np
 
 from trtsurgeon import ops
 from trtsurgeon.builder.engines import make_engine
+from trtsurgeon.builder.passes import BEFORE_HALF, lower
 from trtsurgeon.builder.process import TensorRtProcess
 from trtsurgeon.graph import Array, Model, Tensors
 from trtsurgeon.graph.walking import expose
 from trtsurgeon.inputs.generate import generate_inputs
-from trtsurgeon.lowering.passes import BEFORE_HALF, lower
-from trtsurgeon.lowering.precision import is_named
+from trtsurgeon.lowering.precision.half import is_named
 from trtsurgeon.lowering.target import Target
 from trtsurgeon.ops.cpu import cpu_runner
 from trtsurgeon.runners.child import run_engine

@@ -18,7 +18,7 @@ from trtsurgeon.graph import Model, Node
 from trtsurgeon.graph.convert import to_proto
 from trtsurgeon.graph.storage import read_proto
 from trtsurgeon.lowering.job import Obstacle
-from trtsurgeon.lowering.patterns import keep_flags, patterns_for
+from trtsurgeon.lowering.precision.patterns import keep_flags, patterns_for
 from trtsurgeon.lowering.profiles import describe_shape, make_profiles
 from trtsurgeon.ops.base import HALF_MAX
 from trtsurgeon.rules.base import Kept, Policy, Report

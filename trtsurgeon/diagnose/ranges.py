@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 import numpy as np
 
 from trtsurgeon.graph import Builder, Model, Node, Tensors, Value
-from trtsurgeon.lowering.half_region import data_inputs
+from trtsurgeon.lowering.precision.half_region import data_inputs
 from trtsurgeon.ops.base import HALF_MAX
 from trtsurgeon.ops.cpu import cpu_runner
 

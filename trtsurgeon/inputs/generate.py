@@ -10,7 +10,7 @@ import numpy as np
 
 from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Array, Model, Node, Value
-from trtsurgeon.lowering.half_region import is_dense
+from trtsurgeon.lowering.precision.half_region import is_dense
 from trtsurgeon.lowering.profiles import typical_shape
 from trtsurgeon.runtime.tensors import Lengths
 

@@ -4,15 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import Literal
 
 from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Model, Node, Value
 from trtsurgeon.lowering.target import Target
 from trtsurgeon.runtime.build_settings import BuildSettings
-
-if TYPE_CHECKING:
-    from trtsurgeon.lowering.precision import HalfReport
 
 Kind = Literal["input", "unsupported", "data-dependent", "topk", "fp16"]
 
@@ -24,6 +21,12 @@ class Obstacle:
     node: str | None  # an input's name for the kind "input"; None for the model as a whole
     problem: str
     cure: str
+
+
+@dataclass(frozen=True)
+class HalfReport:
+    nodes: tuple[str, ...]  # that went to half
+    too_large: tuple[str, ...]  # that stay FP32 because their weights do not fit
 
 
 @dataclass

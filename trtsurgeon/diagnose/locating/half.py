@@ -14,7 +14,7 @@ import numpy as np
 
 from trtsurgeon.graph import Builder, Model, Value
 from trtsurgeon.graph.convert import element_type
-from trtsurgeon.lowering.half_region import data_inputs
+from trtsurgeon.lowering.precision.half_region import data_inputs
 from trtsurgeon.ops.cpu import cpu_runner
 from trtsurgeon.runners.candidates import Candidate
 

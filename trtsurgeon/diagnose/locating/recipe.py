@@ -9,12 +9,12 @@ from functools import cached_property
 from pathlib import Path
 
 from trtsurgeon import ops
+from trtsurgeon.builder.passes import BEFORE_HALF, PASSES, Pass, lower
 from trtsurgeon.builder.targets import target_of
 from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Model
 from trtsurgeon.graph.storage import read_proto
 from trtsurgeon.lowering.job import Job
-from trtsurgeon.lowering.passes import BEFORE_HALF, PASSES, Pass, lower
 from trtsurgeon.lowering.profiles import dynamic_inputs
 from trtsurgeon.runtime.build_settings import BuildSettings
 from trtsurgeon.runtime.engine_files import model_of

@@ -25,7 +25,7 @@ from trtsurgeon.errors import SurgeonError
 from trtsurgeon.graph import Model, Node, Tensors
 from trtsurgeon.graph.convert import to_proto
 from trtsurgeon.graph.storage import read_proto
-from trtsurgeon.lowering.patterns import patterns_for
+from trtsurgeon.lowering.precision.patterns import patterns_for
 from trtsurgeon.ops.base import HALF_MAX
 from trtsurgeon.pipeline.steps import END_TO_END_KEY
 from trtsurgeon.progress import log

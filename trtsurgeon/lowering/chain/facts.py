@@ -12,9 +12,9 @@ from trtsurgeon.graph.quantization import has_int8, in_int8_region
 from trtsurgeon.lowering.chain.layers import Channels, Map, maps_of
 from trtsurgeon.lowering.chain.tracing import Places, ancestors, sample_pixels
 from trtsurgeon.lowering.chain.trials import Trial, run_trials
-from trtsurgeon.lowering.half_region import is_expected_value
 from trtsurgeon.lowering.job import Job
-from trtsurgeon.lowering.precision import is_named
+from trtsurgeon.lowering.precision.half import is_named
+from trtsurgeon.lowering.precision.half_region import is_expected_value
 from trtsurgeon.ops.chain.steps import MOST_CHANNELS, Pair
 
 

@@ -6,31 +6,44 @@ from collections.abc import Callable, Sequence
 
 from trtsurgeon.graph import Model
 from trtsurgeon.graph.folding import fold
-from trtsurgeon.lowering.attention import limit_masks
 from trtsurgeon.lowering.chain.planning import chain_regions
-from trtsurgeon.lowering.early_gathers import gather_rows_first, skip_stacks
-from trtsurgeon.lowering.half_operands import read_half_locations, read_half_rois
-from trtsurgeon.lowering.head_decoding import decode_in_nms
 from trtsurgeon.lowering.job import Job
-from trtsurgeon.lowering.level_top_k import join_level_top_ks
 from trtsurgeon.lowering.limits import (
     check_data_dependence,
     check_masks_size,
     check_top_k,
     warn_of_data_dependence,
 )
-from trtsurgeon.lowering.misreadings import avoid_misreadings, use_old_grid_modes
-from trtsurgeon.lowering.opsets import expand_missing_ops, lower_opset
-from trtsurgeon.lowering.parallel_convs import merge_parallel_convs
-from trtsurgeon.lowering.powers import respell_powers
-from trtsurgeon.lowering.precision import to_half
-from trtsurgeon.lowering.quantized import prepare_quantization
+from trtsurgeon.lowering.opsets.downgrading import expand_missing_ops, lower_opset
+from trtsurgeon.lowering.opsets.misreadings import avoid_misreadings, use_old_grid_modes
+from trtsurgeon.lowering.opsets.powers import respell_powers
+from trtsurgeon.lowering.precision.attention import limit_masks
+from trtsurgeon.lowering.precision.half import to_half
+from trtsurgeon.lowering.precision.half_operands import read_half_locations, read_half_rois
+from trtsurgeon.lowering.precision.quantized import prepare_quantization
 from trtsurgeon.lowering.shapes import fix_shapes, freeze_defaults
-from trtsurgeon.lowering.split_joins import rejoin_splits
+from trtsurgeon.lowering.speed.early_gathers import gather_rows_first, skip_stacks
+from trtsurgeon.lowering.speed.head_decoding import decode_in_nms
+from trtsurgeon.lowering.speed.level_top_k import join_level_top_ks
+from trtsurgeon.lowering.speed.parallel_convs import merge_parallel_convs
+from trtsurgeon.lowering.speed.split_joins import rejoin_splits
+from trtsurgeon.lowering.speed.transformer_tables import (
+    drop_idle_masks,
+    fold_antialiased_tables,
+    fold_tables,
+)
 from trtsurgeon.lowering.target import Target
-from trtsurgeon.lowering.tensorrt8.cubic_sampling import spell_out_cubic_sampling
-from trtsurgeon.lowering.tensorrt8.fences import add_fences
-from trtsurgeon.lowering.tensorrt8.nodes import (
+from trtsurgeon.lowering.tensorrt10 import (
+    normalize_in_fp32,
+    scale_half_gemms,
+    sum_in_parallel,
+    trim_as_integers,
+)
+from trtsurgeon.rules.batch_loops import unroll_batch_loops
+from trtsurgeon.runtime.build_settings import BuildSettings
+from trtsurgeon.tensorrt8.passes.cubic_sampling import spell_out_cubic_sampling
+from trtsurgeon.tensorrt8.passes.fences import add_fences
+from trtsurgeon.tensorrt8.passes.nodes import (
     cast_frames_once,
     expand_trims,
     gemms_to_convolutions,
@@ -38,20 +51,7 @@ from trtsurgeon.lowering.tensorrt8.nodes import (
     spell_out_layer_norms,
     zero_hidden_rows,
 )
-from trtsurgeon.lowering.tensorrt8.transformers import free_transformers
-from trtsurgeon.lowering.tensorrt10 import (
-    normalize_in_fp32,
-    scale_half_gemms,
-    sum_in_parallel,
-    trim_as_integers,
-)
-from trtsurgeon.lowering.transformer_tables import (
-    drop_idle_masks,
-    fold_antialiased_tables,
-    fold_tables,
-)
-from trtsurgeon.rules.batch_loops import unroll_batch_loops
-from trtsurgeon.runtime.build_settings import BuildSettings
+from trtsurgeon.tensorrt8.passes.transformers import free_transformers
 
 _LARGEST_FOLDED = 1 << 21
 

@@ -7,7 +7,7 @@ import numpy as np
 from trtsurgeon.graph import Builder, Node
 from trtsurgeon.graph.builder import INT64_MAX
 from trtsurgeon.lowering.job import Job
-from trtsurgeon.lowering.older_spellings import REDUCTIONS
+from trtsurgeon.lowering.opsets.older_spellings import REDUCTIONS
 
 
 def avoid_misreadings(job: Job) -> None:

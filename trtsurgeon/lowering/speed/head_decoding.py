@@ -15,8 +15,8 @@ from trtsurgeon import ops
 from trtsurgeon.graph import Array, Builder, Node, Value
 from trtsurgeon.graph.evaluate import MOVES
 from trtsurgeon.graph.probing import Probe, ProbeFailed, scratch
-from trtsurgeon.lowering.half_region import is_expected_value
 from trtsurgeon.lowering.job import Job
+from trtsurgeon.lowering.precision.half_region import is_expected_value
 from trtsurgeon.ops.levels import MOST_LEVELS
 
 _SMOOTH = MOVES | {"Add", "Sub", "Mul", "Div", "Sigmoid", "Softmax", "ReduceSum", "Cast"}

@@ -1,26 +1,30 @@
-"""What only TensorRT 8 needs. The changes to the graph are in lowering/tensorrt8."""
+"""Setting up TensorRT 8's parser, builder and layers. It takes no types from the graph."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from trtsurgeon.errors import BadInput
 from trtsurgeon.runtime.build_settings import BuildSettings
 
-REGION = "{ForeignNode["
-_SUMMARY = "Engine Layer Information:"
-_TYPE_IN_SUMMARY = re.compile(r" \((\w+)\[")  # as in "boxes (Float[1,300,4])"
-_FORMATS = "Autotuning format combination:"  # then each runner that is timed in those
-_TIMED_REGION = re.compile(r"Timing Runner: (\{ForeignNode\[.*\]\})")
 _CONTROL_FLOW = ("TRIP_LIMIT", "ITERATOR", "RECURRENCE", "CONDITION", "ASSERTION")
 _TRANSFORMER_LAYERS = ("MATRIX_MULTIPLY", "EINSUM", "NORMALIZATION")
-HALF_ONLY_CURE = (
-    "This release can fuse it only with half inputs and outputs. Build without --fp16, for one "
-    "fixed input shape, or with TensorRT 10 or later."
-)
+
+
+@dataclass(frozen=True, kw_only=True)
+class GraphFacts:
+    """What its builder has to be told of the graph, by the names of tensors and nodes."""
+
+    half_tensors: Collection[str] = ()
+    single_tensors: Collection[str] = ()
+    int8_tensors: Collection[str] = ()  # inside regions that run in INT8, whatever their type
+    half_regions: Mapping[str, int] = field(default_factory=dict)  # as in lowering.Job
+    has_products: bool = False  # of two computed tensors, as attention has
+    byte_inputs: Collection[str] = ()  # as in lowering.Job
+
+    def needs_pins(self, fp16: bool) -> bool:
+        return bool(self.half_tensors or (self.int8_tensors and fp16))
 
 
 def configure_parser(trt: Any, parser: Any) -> None:
@@ -39,6 +43,16 @@ def configure(trt: Any, builder: Any, config: Any, settings: BuildSettings) -> N
         config.set_flag(trt.BuilderFlag.ENABLE_TACTIC_HEURISTIC)  # all that 8.5 has
     if not config.num_optimization_profiles:  # it wants one for any data-dependent output
         config.add_optimization_profile(builder.create_optimization_profile())
+
+
+def configure_network(trt: Any, network: Any, config: Any, facts: GraphFacts, fp16: bool) -> None:
+    allow_varying_images(trt, network, config, facts.has_products)
+    pass_bytes(trt, network, config, facts.byte_inputs)
+    if facts.int8_tensors:
+        config.set_flag(trt.BuilderFlag.INT8)
+    if facts.needs_pins(fp16):
+        types = facts.single_tensors, facts.half_tensors, facts.int8_tensors
+        pin_layers(trt, network, config, *types)
 
 
 def allow_varying_images(trt: Any, network: Any, config: Any, has_products: bool) -> None:
@@ -67,29 +81,6 @@ def is_false_alarm(complaint: str) -> bool:
     It then says that the cache will not be used, and still takes every layer's time from it.
     """
     return "myelinCache" in complaint
-
-
-def can_select(config: Any) -> bool:
-    """At level 0 it times no kernel, and a selector is offered none, which fails the build."""
-    return bool(getattr(config, "builder_optimization_level", None) != 0)
-
-
-def allow_selection(config: Any) -> list[str]:
-    """Returns what to tell the user."""
-    if can_select(config):
-        return []
-    config.builder_optimization_level = 1
-    return [
-        "At --optimization-level 0, TensorRT 8 rounded boxes or scores to half between its fused "
-        "layers, so the engine was built at level 1."
-    ]
-
-
-def rounding_refusal(version: str, region: str) -> BadInput:
-    return BadInput.of(
-        f"TensorRT {version} would round boxes and scores in the fused layer {region}.",
-        HALF_ONLY_CURE,
-    )
 
 
 def pin_layers(
@@ -140,69 +131,3 @@ def pin_layers(
             layer.precision = precision
         for index, dtype in written.items():
             layer.set_output_type(index, dtype)
-
-
-@dataclass
-class RegionBorders:
-    """Gives FP32 inputs and outputs to each region that its graph compiler fuses.
-
-    All floats at a region's border have one type, whatever is pinned, so half would round the boxes
-    and scores among them. A region that begins or ends with a node of `half_regions` has none among
-    them, unless it has more borders than is noted there.
-    """
-
-    half_regions: Mapping[str, int]
-    rounded: list[str] = field(default_factory=list)  # the regions that left no such choice
-    summary: str = ""  # the builder's list of the engine's layers
-    formats: str = ""  # those that it is timing
-    offers: dict[str, list[str]] = field(default_factory=dict)  # the formats, by region
-
-    def hear(self, message: str) -> None:
-        if message.startswith(_SUMMARY):
-            self.summary += message
-        elif _FORMATS in message:
-            self.formats = message
-        elif timed := _TIMED_REGION.search(message):
-            self.offers.setdefault(timed[1], []).append(self.formats)
-
-    def half_only(self) -> list[str]:
-        """A region that compiles in no format never reaches the selector, but is in the log."""
-        logged = (name for name, each in self.offers.items() if all("Half(" in f for f in each))
-        return [*self.rounded, *logged]
-
-    def were_kept(self) -> bool:
-        """Whether a build with no selector came out so. A log that cannot be read shows nothing."""
-        layers = [entry.partition("): ")[2] for entry in self.summary.split("\nLayer(")[1:]]
-        for region in (layer for layer in layers if layer.startswith(REGION)):
-            name, _, ends = region.partition(", Tactic: ")
-            types = _TYPE_IN_SUMMARY.findall(ends)
-            if not types or ("Half" in types and not self._may_be_half(name, len(types))):
-                return False
-        return bool(layers)
-
-    def are_exact(self) -> bool:
-        """Whether a build with the selector came out so."""
-        return not self.rounded or self.were_kept()
-
-    def selector(self, trt: Any) -> Any:
-        self.summary = ""  # of an earlier try
-
-        def select(_: Any, layer: Any, choices: list[Any]) -> list[int]:
-            places, borders = list(range(len(choices))), layer.num_inputs + layer.num_outputs
-            if not layer.name.startswith(REGION) or self._may_be_half(layer.name, borders):
-                return places
-            exact = [
-                place
-                for place, choice in enumerate(choices)
-                if all(choice.get_algorithm_io_info(i).dtype != trt.float16 for i in range(borders))
-            ]
-            if places and not exact:
-                self.rounded.append(layer.name)
-            return exact or places
-
-        methods = {"select_algorithms": select, "report_algorithms": lambda *_: None}
-        return type("Selector", (trt.IAlgorithmSelector,), methods)()
-
-    def _may_be_half(self, region: str, borders: int) -> bool:
-        ends = re.split(r"\.\.\.| \+ ", region.removeprefix(REGION).removesuffix("]}"))
-        return borders <= max(self.half_regions.get(end, 0) for end in ends)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from trtsurgeon.graph import Builder, Model
 from trtsurgeon.graph.inference import analyse
-from trtsurgeon.lowering.quantized import dequantized
+from trtsurgeon.lowering.precision.quantized import dequantized
 
 
 def drop_quantization(model: Model) -> None:

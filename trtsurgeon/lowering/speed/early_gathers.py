@@ -10,7 +10,7 @@ from trtsurgeon.graph import Builder, Node, Value
 from trtsurgeon.graph.matching import origin
 from trtsurgeon.graph.neighbours import reach, sources_of
 from trtsurgeon.lowering.job import Job
-from trtsurgeon.lowering.precision import is_named
+from trtsurgeon.lowering.precision.half import is_named
 
 _ELEMENTWISE = ("Add", "Sub", "Mul", "Div", "Relu", "Sigmoid")
 

@@ -14,9 +14,9 @@ from onnx import defs
 from trtsurgeon.graph import Builder, Node
 from trtsurgeon.graph.convert import decode_attribute
 from trtsurgeon.graph.inference import analyse
-from trtsurgeon.lowering.definitions import expand_definition
 from trtsurgeon.lowering.job import Job
-from trtsurgeon.lowering.older_spellings import OLDER_SPELLINGS, REVIEWED_OPSET, NoSpelling
+from trtsurgeon.lowering.opsets.definitions import expand_definition
+from trtsurgeon.lowering.opsets.older_spellings import OLDER_SPELLINGS, REVIEWED_OPSET, NoSpelling
 
 
 def expand_missing_ops(job: Job) -> None:

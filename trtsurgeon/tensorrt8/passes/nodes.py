@@ -10,9 +10,9 @@ from trtsurgeon import ops
 from trtsurgeon.graph import Builder, Node, Value
 from trtsurgeon.graph.inference import analyse
 from trtsurgeon.graph.neighbours import reach, readers_of
-from trtsurgeon.lowering.attention import find_attention
 from trtsurgeon.lowering.job import Job
-from trtsurgeon.lowering.quantized import dequantized
+from trtsurgeon.lowering.precision.attention import find_attention
+from trtsurgeon.lowering.precision.quantized import dequantized
 
 
 def expand_trims(job: Job) -> None:

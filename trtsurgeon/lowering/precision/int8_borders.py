@@ -13,7 +13,7 @@ from trtsurgeon.graph import Graph, Node, Value
 from trtsurgeon.graph.evaluate import MOVES, RESHAPES
 from trtsurgeon.graph.neighbours import reach
 from trtsurgeon.graph.quantization import LAYERS, is_quantized_layer
-from trtsurgeon.lowering.attention import find_attention, is_product
+from trtsurgeon.lowering.precision.attention import find_attention, is_product
 
 _AROUND_ATTENTION = MOVES | {"Add", "Mul", "Div", "Cast", "Dropout", "BatchNormalization"}
 _GELU_CORES = ("Gelu", "Erf", "Tanh")

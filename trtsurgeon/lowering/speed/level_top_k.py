@@ -18,7 +18,7 @@ from trtsurgeon.graph import Builder, Graph, Node, Value
 from trtsurgeon.graph.inference import analyse
 from trtsurgeon.graph.lengths import single_length
 from trtsurgeon.lowering.job import Job
-from trtsurgeon.lowering.score_maps import ScoreMap, before_reshapes, map_behind
+from trtsurgeon.lowering.speed.score_maps import ScoreMap, before_reshapes, map_behind
 from trtsurgeon.ops.base import FLOAT_TYPES, just_below
 from trtsurgeon.ops.levels import MOST_LEVELS
 from trtsurgeon.ops.pyramid_top_k import zeros_past

@@ -14,8 +14,8 @@ import numpy as np
 
 from trtsurgeon.graph import Array, Builder, Graph, Node, Value
 from trtsurgeon.graph.quantization import is_quantized_layer
-from trtsurgeon.lowering.older_spellings import REDUCTIONS
-from trtsurgeon.lowering.quantized import dequantized
+from trtsurgeon.lowering.opsets.older_spellings import REDUCTIONS
+from trtsurgeon.lowering.precision.quantized import dequantized
 from trtsurgeon.ops.base import HALF_MAX
 
 _FIRST_OPSET = 13  # from which `_raise_opset` knows every change

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 import numpy as np
@@ -14,17 +13,12 @@ from trtsurgeon.graph import Builder, Graph, Node, Value
 from trtsurgeon.graph.convert import element_type
 from trtsurgeon.graph.inference import analyse
 from trtsurgeon.graph.quantization import is_quantized_layer
-from trtsurgeon.lowering.attention import find_attention
-from trtsurgeon.lowering.half_pairs import LiftedPairs, lift_pairs
-from trtsurgeon.lowering.half_region import data_inputs, half_region
-from trtsurgeon.lowering.int8_borders import fp32_beside_int8
+from trtsurgeon.lowering.job import HalfReport
+from trtsurgeon.lowering.precision.attention import find_attention
+from trtsurgeon.lowering.precision.half_pairs import LiftedPairs, lift_pairs
+from trtsurgeon.lowering.precision.half_region import data_inputs, half_region
+from trtsurgeon.lowering.precision.int8_borders import fp32_beside_int8
 from trtsurgeon.ops.base import HALF_MAX
-
-
-@dataclass(frozen=True)
-class HalfReport:
-    nodes: tuple[str, ...]  # that went to half
-    too_large: tuple[str, ...]  # that stay FP32 because their weights do not fit
 
 
 def to_half(

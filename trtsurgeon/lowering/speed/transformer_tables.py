@@ -12,9 +12,9 @@ from trtsurgeon.graph import Builder, Node, Value
 from trtsurgeon.graph.evaluate import EXACT
 from trtsurgeon.graph.probing import Probe, ProbeFailed
 from trtsurgeon.graph.quantization import LAYERS
-from trtsurgeon.lowering.attention import Attention, find_attention
 from trtsurgeon.lowering.job import Job
-from trtsurgeon.lowering.precision import is_named
+from trtsurgeon.lowering.precision.attention import Attention, find_attention
+from trtsurgeon.lowering.precision.half import is_named
 
 _ON_TABLES = EXACT | {
     *("Sin", "Cos", "Log", "Exp", "Sqrt", "Pow"),

@@ -13,7 +13,7 @@ from trtsurgeon import ops
 from trtsurgeon.graph import Builder, Node
 from trtsurgeon.graph.neighbours import reach, readers_of, sources_of
 from trtsurgeon.lowering.job import Job
-from trtsurgeon.lowering.tensorrt8.fences import FENCE
+from trtsurgeon.tensorrt8.passes.fences import FENCE
 
 
 def free_transformers(job: Job) -> None:

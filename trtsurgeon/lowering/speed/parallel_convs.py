@@ -12,7 +12,7 @@ import numpy as np
 
 from trtsurgeon.graph import Array, Builder, Node, Value
 from trtsurgeon.lowering.job import Job
-from trtsurgeon.lowering.precision import is_named
+from trtsurgeon.lowering.precision.half import is_named
 
 
 @dataclass(frozen=True)

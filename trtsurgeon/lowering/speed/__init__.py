@@ -1,0 +1,1 @@
+"""Passes that only make an engine faster. The model builds without them."""

@@ -1,0 +1,1 @@
+"""The changes to a graph that only TensorRT 8 needs."""
