@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+import trtsurgeon
 from tests.support.graphs import ROOT, parse, save
 from trtsurgeon.cli import main
 from trtsurgeon.files import atomic_write
@@ -130,3 +131,8 @@ def test_help_has_examples_and_imports_nothing_heavy():
 def test_the_manual_lists_every_kind():
     page = (ROOT / "docs" / "commands.md").read_text()
     assert [kind for kind in KINDS if f"`{kind}`" not in page] == []
+
+
+def test_a_command_takes_only_its_own_options():
+    with pytest.raises(TypeError, match="unexpected keyword argument 'score_threshold'"):
+        trtsurgeon.quantize("model.onnx", "photos", score_threshold=0.5)

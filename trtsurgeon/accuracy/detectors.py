@@ -90,12 +90,11 @@ def engine_detector(
     path: Path, info: EngineInfo, start: Start, model: Callable[[], Path], choices: Choices
 ) -> Detector:
     """Unless it is end-to-end, it does not say what its outputs mean, and its model is asked."""
-    has_half = any(tensor.dtype == "float16" for tensor in (*info.inputs, *info.outputs))
-    precision = info.note.precision if info.note else "fp16" if has_half else "unknown"
+    precision = info.precision or "unknown"
     image = max(info.inputs, key=lambda tensor: len(tensor.shape))
     assert image.profile is not None
     batch = image.profile.min[0]
-    if inside := FramePipeline.read(info.note.metadata if info.note else {}):
+    if inside := FramePipeline.read(info.metadata):
         classes = _class_numbers(inside, None)
         if classes is None:
             with suppress(BadInput):  # without its model, the data's ids must be its classes

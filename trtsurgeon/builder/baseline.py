@@ -31,7 +31,7 @@ class Baseline:
 
 
 def make_baseline(
-    original: Path, ours: EngineInfo, runtime: str, engine: Path, feed: Tensors
+    original: Path, info: EngineInfo, runtime: str, engine: Path, feed: Tensors
 ) -> Baseline:
     """With the shapes and the settings of our engine, which takes `feed`."""
     proto = read_proto(original)
@@ -39,11 +39,11 @@ def make_baseline(
     model = ops.open_model(proto, original.parent, inline=None)
     # The patterns name nodes of the rewritten model, and the original needs no library.
     settings = replace(
-        ours.build_settings(dynamic_inputs(model)), keep_fp32=(), embed_plugins=False
+        info.build_settings(dynamic_inputs(model)), keep_fp32=(), embed_plugins=False
     )
     settings = replace(settings, plan="tensorrt", aux_streams=None)
     what = "The original"
-    pipeline = FramePipeline.read(ours.note.metadata) if ours.note else None
+    pipeline = FramePipeline.read(info.metadata)
     if pipeline and END_TO_END_KEY not in model.metadata:
         what = "The bare network, without frame handling and NMS"
         feed, _ = network_feed(list(pipeline.reordered(feed[FRAMES])), pipeline)

@@ -6,8 +6,14 @@ from typing import Any
 
 import click
 
-from trtsurgeon.cli.common import FILE, output_options, run, runtime_option, trust_option
-from trtsurgeon.cli.frames import head_options, preparation_options
+from trtsurgeon.cli.common import run
+from trtsurgeon.cli.options import (
+    FILE,
+    model_options,
+    output_options,
+    runtime_option,
+    trust_option,
+)
 
 split_option = click.option(
     "--split", metavar="NAME", help="Which split of a data.yaml to use.  [default: val]"
@@ -51,8 +57,7 @@ _COCO_IMAGES = "The folder of a COCO file's images.  [default: found beside it]"
     metavar="0.01",
     help="With --data: keep the most sensitive layers float, to lose at most this mAP.",
 )
-@preparation_options
-@head_options
+@model_options
 @output_options
 def quantize(**options: Any) -> None:
     """Write an INT8 model, with Q/DQ nodes where TensorRT fuses them. It needs no GPU.
@@ -85,8 +90,7 @@ def quantize(**options: Any) -> None:
     multiple=True,
     help="Write the detections in COCO's results format. Give it once for each model.",
 )
-@preparation_options
-@head_options
+@model_options
 @runtime_option
 @trust_option
 @output_options

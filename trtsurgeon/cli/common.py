@@ -1,4 +1,4 @@
-"""What the commands share: options, progress, errors and JSON."""
+"""What the commands share: calling their function, progress, errors and JSON."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Any, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 import click
 
@@ -21,33 +21,7 @@ from trtsurgeon.errors import BadInput, MachineLacks, SurgeonError
 from trtsurgeon.files import write_failure
 from trtsurgeon.progress import log
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
-FILE = click.Path(path_type=Path)
 INTERRUPTED = 130
-
-runtime_option = click.option(
-    "--runtime",
-    type=click.Choice(["tensorrt", "rtx"]),
-    help="Which TensorRT to use, if both are installed.",
-)
-trust_option = click.option(
-    "--trust-engine",
-    is_flag=True,
-    help="Load an engine that holds host code and was not built in this folder.",
-)
-
-
-def shapes_option(name: str, purpose: str) -> Callable[[Function], Function]:
-    return click.option(name, multiple=True, metavar="NAME:1x3x640x640", help=purpose)
-
-
-def output_options(function: Function) -> Function:
-    verbose = click.option(
-        "-v", "--verbose", is_flag=True, help="Show more, such as TensorRT's log."
-    )
-    as_json = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
-    return as_json(verbose(function))
 
 
 def run(command: str, options: dict[str, Any]) -> None:

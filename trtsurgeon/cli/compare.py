@@ -6,10 +6,12 @@ from typing import Any
 
 import click
 
-from trtsurgeon.cli.common import (
+from trtsurgeon.cli.common import run
+from trtsurgeon.cli.options import (
     FILE,
+    head_options,
     output_options,
-    run,
+    pixel_options,
     runtime_option,
     shapes_option,
     trust_option,
@@ -31,20 +33,7 @@ from trtsurgeon.cli.common import (
     help="The seed of drawn pictures and generated inputs.",
 )
 @click.option("--images", type=FILE, metavar="DIR|FILE", help="Run on photos.")
-@click.option("--mean", metavar="M,M,M", help="For pictures: subtracted from each channel.")
-@click.option("--std", metavar="S,S,S", help="For pictures: then divides each channel.")
-@click.option(
-    "--pixel-max",
-    type=int,
-    metavar="1|255",
-    help="For pictures: the value of white, before --mean.",
-)
-@click.option("--bgr/--rgb", default=None, help="For pictures: the network's order of channels.")
-@click.option(
-    "--resize",
-    type=click.Choice(["letterbox", "top-left", "stretch"]),
-    help="For pictures: how a photo is fitted.  [default: as the model's library does]",
-)
+@pixel_options
 @click.option("--letterbox", is_flag=True, help="Short for --resize letterbox.")
 @click.option(
     "--precision",
@@ -77,20 +66,10 @@ from trtsurgeon.cli.common import (
     help="Absolute tolerance for values and boxes.  [default: scaled to each output]",
 )
 @click.option("--rtol", type=float, help="Relative tolerance.  [default: 1e-4, or 1e-2 in FP16]")
-@click.option(
-    "--head",
-    multiple=True,
-    metavar="OUTPUT=box,score,class",
-    help="Correct what an output's columns are read as.",
-)
+@head_options
 @click.option("--locate", is_flag=True, help="Find the node at which a difference starts.")
 @click.option(
     "--report", type=FILE, metavar="OUT.html", help="Write a page with both sides' boxes."
-)
-@click.option(
-    "--box-format",
-    type=click.Choice(["xyxy", "yxyx", "cxcywh"]),
-    help="Correct how the boxes are read.",
 )
 @click.option(
     "--save-inputs", type=FILE, metavar="OUT.json", help="Write the inputs in Polygraphy's format."

@@ -6,15 +6,8 @@ from typing import Any
 
 import click
 
-from trtsurgeon.cli.common import (
-    FILE,
-    fail,
-    output_options,
-    run,
-    runtime_option,
-    shapes_option,
-    trust_option,
-)
+from trtsurgeon.cli.common import fail, run
+from trtsurgeon.cli.options import FILE, output_options, runtime_option, shapes_option, trust_option
 from trtsurgeon.errors import SurgeonError
 
 

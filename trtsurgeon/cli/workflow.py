@@ -6,14 +6,14 @@ from typing import Any
 
 import click
 
-from trtsurgeon.cli.common import (
+from trtsurgeon.cli.common import run
+from trtsurgeon.cli.options import (
     FILE,
+    model_options,
     output_options,
-    run,
     runtime_option,
     shapes_option,
 )
-from trtsurgeon.cli.frames import head_options, preparation_options
 
 
 class _CommandWithKinds(click.Command):
@@ -75,8 +75,7 @@ class _CommandWithKinds(click.Command):
     help="The channel order of your frames; OpenCV's is bgr.",
 )
 @click.option("--packed-masks", is_flag=True, help="Give masks as one bit for each pixel.")
-@preparation_options
-@head_options
+@model_options
 @click.option("--layout", metavar="NAME", help="With --add-nms: the head's layout, as in yolov8.")
 @click.option(
     "--box-coding",

@@ -109,7 +109,7 @@ def _feed(
         shapes, "--shapes", wanted
     )
     random = np.random.default_rng(0)
-    if info.note and END_TO_END_KEY in info.note.metadata:
+    if END_TO_END_KEY in info.metadata:
         return {FRAMES: random.integers(0, 256, sizes[FRAMES], np.uint8)}, "uniform noise"
     if state is not None:
         return generate_inputs(standard_model(state.fresh_models()[0]), sizes, 0), "generated"

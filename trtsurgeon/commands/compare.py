@@ -8,6 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from typing_extensions import Unpack
+
 from trtsurgeon.compare.conforming import common_precision, like_reference
 from trtsurgeon.compare.polygraphy_func import CompareFunc
 from trtsurgeon.compare.reference import open_reference
@@ -20,7 +22,7 @@ from trtsurgeon.diagnose.locating.search import Fault
 from trtsurgeon.errors import BadInput
 from trtsurgeon.files import PathLike, check_output, require_file
 from trtsurgeon.heads import Overrides
-from trtsurgeon.heads.choices import Choices, Numbers
+from trtsurgeon.heads.choices import Choices, PixelOptions
 from trtsurgeon.inputs import polygraphy_files
 from trtsurgeon.inputs.choosing import Source
 from trtsurgeon.inputs.image_files import find_images
@@ -72,11 +74,6 @@ def compare(
     shapes: ShapesLike = None,
     seed: int = 0,
     images: PathLike | None = None,
-    mean: Numbers = None,
-    std: Numbers = None,
-    pixel_max: int | None = None,
-    bgr: bool | None = None,
-    resize: str | None = None,
     letterbox: bool = False,
     atol: float | None = None,
     rtol: float | None = None,
@@ -94,13 +91,14 @@ def compare(
     save_inputs: PathLike | None = None,
     save_outputs: PathLike | None = None,
     runner: str | None = None,
+    **options: Unpack[PixelOptions],
 ) -> CompareResult:
     """Check an engine, an ONNX model or saved outputs against onnxruntime on the reference model.
 
     What is left out is taken from the last steps in this folder. `inputs` is a file or a mapping
     of arrays. `images` is a photo or a folder of them, which are prepared as the model's library
-    does it, unless the six arguments after it say otherwise. Without either, pictures are drawn or
-    arrays generated from `seed`, in `shapes` where the model's vary. `locate` finds where a
+    does it, unless `letterbox` or the `options` say otherwise. Without either, pictures are drawn
+    or arrays generated from `seed`, in `shapes` where the model's vary. `locate` finds where a
     difference starts. `report` names an HTML page to write. `head` and `box_format` correct how
     the outputs are read.
     """
@@ -108,10 +106,9 @@ def compare(
         raise BadInput("--seed must be 0 or more.")
     tolerance = Tolerance(precision or "fp32", atol, rtol, box_tol, score_tol, mask_iou, min_score)
     overrides = Overrides.parse(head, box_format)
-    if letterbox and resize not in (None, "letterbox"):
+    if letterbox and options.get("resize") not in (None, "letterbox"):
         raise BadInput("--letterbox is short for --resize letterbox. Leave out one of the two.")
-    resize = "letterbox" if letterbox else resize
-    choices = Choices(resize=resize, bgr=bgr, pixel_max=pixel_max, mean=mean, std=std)
+    choices = Choices.of({**options, "resize": "letterbox"} if letterbox else options, PixelOptions)
     photos, not_images = ([], []) if images is None else find_images(Path(images))
     files = choose_files(reference, candidate, runtime)
     original, other = files.reference, files.candidate

@@ -8,6 +8,7 @@ from itertools import zip_longest
 from pathlib import Path
 
 import numpy as np
+from typing_extensions import Unpack
 
 from trtsurgeon.accuracy.data_files import read_dataset
 from trtsurgeon.accuracy.dataset import Dataset
@@ -19,7 +20,7 @@ from trtsurgeon.builder.process import TensorRtProcess
 from trtsurgeon.errors import BadInput
 from trtsurgeon.files import PathLike, atomic_write, check_output, require_file
 from trtsurgeon.graph.storage import files_of, read_proto
-from trtsurgeon.heads.choices import Choices, Numbers, Size, first_flag
+from trtsurgeon.heads.choices import Choices, ModelOptions, first_flag
 from trtsurgeon.progress import log
 from trtsurgeon.runners.child import describe_engine
 from trtsurgeon.runtime.engine import Engine
@@ -71,37 +72,20 @@ def evaluate(
     images: PathLike | None = None,
     max_drop: float | None = None,
     save_results: PathLike | Iterable[PathLike] = (),
-    input_size: Size = None,
-    resize: str | None = None,
-    bgr: bool | None = None,
-    pixel_max: int | None = None,
-    mean: Numbers = None,
-    std: Numbers = None,
-    head: str | Iterable[str] | None = None,
-    box_format: str | None = None,
-    box_units: str | None = None,
-    score_activation: str | None = None,
-    background_class: int | None = None,
     runtime: str | None = None,
     trust_engine: bool = False,
+    **options: Unpack[ModelOptions],
 ) -> EvaluateResult:
     """Measure the mAP of ONNX models and engines on labelled images.
 
     `data` is ultralytics' data.yaml with its `split`, or COCO's JSON with the folder `images`.
     `exit_code` is 1 if a model loses more than `max_drop` against the first. `save_results` names
-    a COCO results file for each model. The settings after it are those of `replace`, for models
+    a COCO results file for each model. The `options` are those of `replace`, for models
     that do not show how their images are prepared or what their outputs are.
     """
     paths, targets = _paths(models), _paths(save_results)
     _check_arguments(paths, targets, max_drop)
-    choices = Choices(
-        *(input_size, resize, bgr, pixel_max, mean, std),
-        head=head,
-        box_format=box_format,
-        box_units=box_units,
-        score_activation=score_activation,
-        background_class=background_class,
-    )
+    choices = Choices.of(options, ModelOptions)
     dataset = read_dataset(Path(data), split, None if images is None else Path(images))
     for output in targets:
         check_output(output, _files_read(paths, dataset), "--save-results")

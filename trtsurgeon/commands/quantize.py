@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 
+from typing_extensions import Unpack
+
 from trtsurgeon.accuracy.calibration import METHODS
 from trtsurgeon.accuracy.data_files import read_dataset
 from trtsurgeon.accuracy.detectors import on_cpu, onnx_detector
@@ -17,7 +19,7 @@ from trtsurgeon.errors import BadInput
 from trtsurgeon.files import PathLike, check_output, taking_turns
 from trtsurgeon.graph.raising import opset_of
 from trtsurgeon.graph.storage import check_target, files_of, read_proto, save
-from trtsurgeon.heads.choices import Choices, Numbers, Size, flag
+from trtsurgeon.heads.choices import Choices, ModelOptions, flag
 from trtsurgeon.progress import log
 from trtsurgeon.state import Snapshot, State
 
@@ -66,17 +68,7 @@ def quantize(
     split: str | None = None,
     data_images: PathLike | None = None,
     max_drop: float | None = None,
-    input_size: Size = None,
-    resize: str | None = None,
-    bgr: bool | None = None,
-    pixel_max: int | None = None,
-    mean: Numbers = None,
-    std: Numbers = None,
-    head: str | Iterable[str] | None = None,
-    box_format: str | None = None,
-    box_units: str | None = None,
-    score_activation: str | None = None,
-    background_class: int | None = None,
+    **options: Unpack[ModelOptions],
 ) -> QuantizeResult:
     """Write a model with INT8 Q/DQ nodes, with ranges taken from a folder of images.
 
@@ -87,14 +79,7 @@ def quantize(
     sensitive layers go back to float until no more than that is lost.
     """
     _check_arguments(method, sensitivity_images, max_drop)
-    choices = Choices(
-        *(input_size, resize, bgr, pixel_max, mean, std),
-        head=head,
-        box_format=box_format,
-        box_units=box_units,
-        score_activation=score_activation,
-        background_class=background_class,
-    )
+    choices = Choices.of(options, ModelOptions)
     for_data: dict[str, object] = {"split": split, "data_images": data_images, "max_drop": max_drop}
     for_data |= {name: choices.given.get(name) for name in _HEAD_CHOICES}
     if data is None and (idle := [name for name, given in for_data.items() if given is not None]):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import onnx
+from typing_extensions import Unpack
 
 from trtsurgeon import ops
 from trtsurgeon.diagnose.raising import raise_if_old
@@ -14,7 +15,7 @@ from trtsurgeon.graph import Model
 from trtsurgeon.graph.raising import opset_of
 from trtsurgeon.graph.storage import check_target, files_of, read_proto, save, save_proto
 from trtsurgeon.heads.assembly import add_pipeline
-from trtsurgeon.heads.choices import PREPARING, Choices, Numbers, Size, first_flag
+from trtsurgeon.heads.choices import PREPARING, Choices, ModelOptions, first_flag
 from trtsurgeon.heads.for_nms import plan_nms
 from trtsurgeon.heads.planning import plan
 from trtsurgeon.inputs.generate import trial_picture
@@ -62,34 +63,37 @@ def replace(
     box_coding: str | None = None,
     best_class: bool | None = None,
     class_agnostic: bool | None = None,
-    background_class: int | None = None,
     end_to_end: bool = False,
     frames: str | None = None,
-    input_size: Size = None,
-    resize: str | None = None,
-    bgr: bool | None = None,
-    pixel_max: int | None = None,
-    mean: Numbers = None,
-    std: Numbers = None,
-    head: str | Iterable[str] | None = None,
-    box_format: str | None = None,
-    box_units: str | None = None,
-    score_activation: str | None = None,
     rotated_nms: str | None = None,
     packed_masks: bool = False,
     dry_run: bool = False,
+    **options: Unpack[ModelOptions],
 ) -> ReplaceResult:
     """Rewrite an ONNX model to use trtsurgeon's plugins, keeping its results.
 
     `only` and `skip` take kinds of rewrite. `all` also replaces what TensorRT runs faster itself.
     `static` leaves outputs padded, with a count, in place of trimmed. `add_nms` appends an NMS to
     a raw head, with the settings that follow it; they default to 0.25, 0.45 and 100.
-    `end_to_end` makes the model take frames and give final results. Those settings and the ones
-    after it then default to what the model's own library does.
+    `end_to_end` makes the model take frames and give final results. Those settings, the ones after
+    it and the `options` then default to what the model's own library does.
     """
     if not end_to_end:  # False is what they default to there
         best_class, class_agnostic = best_class or None, class_agnostic or None
-    choices = Choices.among(locals() | {"packed_masks": packed_masks or None})
+    choices = Choices.of(
+        options,
+        ModelOptions,
+        frames=frames,
+        layout=layout,
+        box_coding=box_coding,
+        score_threshold=score_threshold,
+        iou_threshold=iou_threshold,
+        max_detections=max_detections,
+        best_class=best_class,
+        class_agnostic=class_agnostic,
+        rotated_nms=rotated_nms,
+        packed_masks=packed_masks or None,
+    )
     _check_mode(choices, add_nms, end_to_end)
     source = Path(model)
     policy = Policy((_kinds(only, "--only") or frozenset(KINDS)) - _kinds(skip, "--skip"), all)

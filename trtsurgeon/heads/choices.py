@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Any, get_args
+from typing import Any, TypedDict, get_args
 
 import numpy as np
 
@@ -36,6 +36,27 @@ WORDS: dict[str, tuple[Any, ...]] = {
 PREPARING = ("input_size", "resize", "bgr", "pixel_max", "mean", "std")
 SELECTING = ("score_threshold", "iou_threshold", "max_detections", "best_class", "class_agnostic")
 _FLAGS_FOR_FALSE = {"bgr": "--rgb", "best_class": "--every-class", "class_agnostic": "--per-class"}
+
+
+class PixelOptions(TypedDict, total=False):
+    """How photos are preprocessed: keywords of every command that reads them."""
+
+    resize: str | None
+    bgr: bool | None
+    pixel_max: int | None
+    mean: Numbers
+    std: Numbers
+
+
+class ModelOptions(PixelOptions, total=False):
+    """With the network's size and its head's meaning: for `replace`, `quantize` and `evaluate`."""
+
+    input_size: Size
+    head: str | Iterable[str] | None
+    box_format: str | None
+    box_units: str | None
+    score_activation: str | None
+    background_class: int | None
 
 
 @dataclass(frozen=True)
@@ -75,9 +96,11 @@ class Choices:
             raise BadInput(f"--max-detections must lie from 1 to {MOST_DETECTIONS}.")
 
     @classmethod
-    def among(cls, arguments: Mapping[str, Any]) -> Choices:
-        """From a command's arguments, which may hold others too."""
-        return cls(**{f.name: arguments[f.name] for f in fields(cls) if f.name in arguments})
+    def of(cls, options: Mapping[str, Any], kind: type, **others: Any) -> Choices:
+        """From a command's `**options`, which are declared as the TypedDict `kind`."""
+        if unknown := options.keys() - kind.__annotations__.keys():
+            raise TypeError(f"unexpected keyword argument {min(unknown)!r}")
+        return cls(**options, **others)
 
     def given_of(self, names: Container[str]) -> dict[str, Any]:
         return {name: value for name, value in self.given.items() if name in names}

@@ -1,4 +1,4 @@
-"""Running a model in onnxruntime, through Polygraphy."""
+"""Running a model in onnxruntime on the CPU."""
 
 from __future__ import annotations
 
@@ -9,7 +9,6 @@ from pathlib import Path
 
 import numpy as np
 import onnxruntime
-from polygraphy.backend.onnxrt import OnnxrtRunner
 
 from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Array, Model, Tensors
@@ -39,14 +38,14 @@ def cpu_runner(
                 path, options, providers=["CPUExecutionProvider"]
             )
 
-        with OnnxrtRunner(session) as runner:
+        names = [output.name for output in session.get_outputs()]
 
-            def run(feed: Mapping[str, Array]) -> Tensors:
-                with _refusals(f"onnxruntime cannot run {title}", cure):
-                    outputs = runner.infer(dict(feed), check_inputs=False)
-                return {name: np.asarray(array) for name, array in outputs.items()}
+        def run(feed: Mapping[str, Array]) -> Tensors:
+            with _refusals(f"onnxruntime cannot run {title}", cure):
+                outputs = session.run(None, dict(feed))
+            return dict(zip(names, map(np.asarray, outputs), strict=True))
 
-            yield run
+        yield run
 
 
 @contextmanager

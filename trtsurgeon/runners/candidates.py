@@ -61,14 +61,11 @@ def onnx_candidate(path: Path) -> Iterator[Candidate]:
 def engine_candidate(file: EngineFile, runtime: str) -> Iterator[Candidate]:
     with TensorRtProcess(runtime) as process:
         info = process.call(open_engine, file)
-        # An engine that we did not build does not say; only its interface can.
-        has_half = any(tensor.dtype == "float16" for tensor in (*info.inputs, *info.outputs))
-        metadata = info.note.metadata if info.note else {}
-        padded = MASKS if END_TO_END_KEY in metadata else None
+        padded = MASKS if END_TO_END_KEY in info.metadata else None
         yield Candidate(
             run=lambda feed: process.call(run_engine, file, dict(feed), padded),
-            precision=info.note.precision if info.note else "fp16" if has_half else "fp32",
-            metadata=metadata,
+            precision=info.precision or "fp32",
+            metadata=info.metadata,
             engine=info,
         )
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Container, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -28,6 +28,17 @@ class EngineInfo:
     outputs: tuple[EngineTensor, ...]
     note: EngineNote | None
     has_int64: bool  # TensorRT 8 narrows it to int32
+
+    @property
+    def metadata(self) -> Mapping[str, str]:
+        """Its model's entries."""
+        return self.note.metadata if self.note else {}
+
+    @property
+    def precision(self) -> str | None:
+        """Another tool's engine does not say; only half inputs or outputs can show it."""
+        has_half = any(tensor.dtype == "float16" for tensor in (*self.inputs, *self.outputs))
+        return self.note.precision if self.note else "fp16" if has_half else None
 
     def with_names(self, engine: Path) -> EngineInfo:
         return replace(self, note=self.note and self.note.with_names(engine))

@@ -1,13 +1,16 @@
-"""Flags on frames, heads and results, which several commands share."""
+"""The flags that several commands share."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar
 
 import click
 
 Command = TypeVar("Command", bound=Callable[..., Any])
+
+FILE = click.Path(path_type=Path)
 
 
 def _together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
@@ -19,12 +22,32 @@ def _together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
     return add
 
 
-preparation_options = _together(
-    click.option("--input-size", metavar="HxW", help="The network's input size, if it is dynamic."),
+runtime_option = click.option(
+    "--runtime",
+    type=click.Choice(["tensorrt", "rtx"]),
+    help="Which TensorRT to use, if both are installed.",
+)
+trust_option = click.option(
+    "--trust-engine",
+    is_flag=True,
+    help="Load an engine that holds host code and was not built in this folder.",
+)
+
+
+def shapes_option(name: str, purpose: str) -> Callable[[Command], Command]:
+    return click.option(name, multiple=True, metavar="NAME:1x3x640x640", help=purpose)
+
+
+output_options = _together(
+    click.option("--json", "as_json", is_flag=True, help="Print the result as JSON."),
+    click.option("-v", "--verbose", is_flag=True, help="Show more, such as TensorRT's log."),
+)
+
+pixel_options = _together(
     click.option(
         "--resize",
         type=click.Choice(["letterbox", "top-left", "stretch"]),
-        help="How a frame is fitted to the network.",
+        help="How an image is fitted to the network.  [default: as the model's library does]",
     ),
     click.option("--bgr/--rgb", default=None, help="The order of channels that the network takes."),
     click.option(
@@ -49,6 +72,12 @@ head_options = _together(
         type=click.Choice(["xyxy", "yxyx", "cxcywh"]),
         help="How the head's boxes are coded.",
     ),
+)
+
+model_options = _together(
+    click.option("--input-size", metavar="HxW", help="The network's input size, if it is dynamic."),
+    pixel_options,
+    head_options,
     click.option(
         "--box-units",
         type=click.Choice(["pixels", "shares"]),
