@@ -20,8 +20,8 @@ from PIL import Image
 
 import trtsurgeon
 from benchmarks import timing
+from benchmarks.caching import make_unless_kept
 from benchmarks.cases import Arrays, with_efficient_nms
-from benchmarks.keeping import make_unless_kept
 from benchmarks.layers import count_layers, engine_layers
 from benchmarks.model_cases import EFFICIENT_NMS, NMS, OUR_FP16, REWRITES, TENSORRT_PLAN, Case
 from benchmarks.replay import check_replay

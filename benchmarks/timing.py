@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from benchmarks.keeping import make_unless_kept
+from benchmarks.caching import make_unless_kept
 from trtsurgeon.builder.building import runtime_version
 from trtsurgeon.builder.process import TensorRtProcess
 from trtsurgeon.builder.stock import build_stock_engine

@@ -54,6 +54,10 @@ def test_only_the_builder_uses_tensorrt_8s_package():
     assert {path.relative_to(PACKAGE).parts[0] for path in users} == {"builder", "tensorrt8"}
 
 
+def test_every_module_says_what_it_is_for():
+    assert [path for path in MODULES if not ast.get_docstring(ast.parse(path.read_text()))] == []
+
+
 def test_every_module_has_a_layer():
     tops = {path.relative_to(PACKAGE).with_suffix("").parts[0] for path in MODULES}
     assert tops <= {*LAYERS, *SHARED}

@@ -1,4 +1,4 @@
-"""How long work says what it is doing."""
+"""The logger through which long work reports its progress."""
 
 from __future__ import annotations
 

@@ -45,8 +45,10 @@ def left_out(
 
 def _is_named(category: Category, name: str) -> bool:
     """Tools differ on `Traffic light` and `traffic_light`."""
-    ours, theirs = (n.casefold().replace("_", " ").split() for n in (name, category.name or ""))
-    return category.name is None or ours == theirs
+    in_model, in_data = (
+        n.casefold().replace("_", " ").split() for n in (name, category.name or "")
+    )
+    return category.name is None or in_model == in_data
 
 
 def _check_order(

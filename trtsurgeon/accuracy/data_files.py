@@ -1,4 +1,4 @@
-"""The data that --data names."""
+"""Reading the data set that --data names, in YOLO's or COCO's format."""
 
 from __future__ import annotations
 

@@ -50,7 +50,7 @@ class Sample:
     image: Path
     source: Path  # the file of its labels
     labels: tuple[Label, ...]
-    size: tuple[int, int] | None = None  # height and width; None while labels are shares of them
+    size: tuple[int, int] | None = None  # height and width; None while labels are normalized
 
     def in_pixels(self, height: int, width: int) -> Sample:
         if self.size is None:

@@ -1,4 +1,4 @@
-"""Any model or engine as something that finds objects in frames."""
+"""An ONNX model or an engine as a detector that `evaluate` can run on images."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a model found in an image, kept small, and COCO's results file of it."""
+"""A model's detections in one image, stored compactly, and their COCO results file."""
 
 from __future__ import annotations
 

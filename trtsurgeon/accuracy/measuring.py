@@ -1,4 +1,4 @@
-"""One pass of a detector over labelled images. Only what it finds is kept."""
+"""Running a detector over labelled images, and computing its mAP."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Decoding the next images while the last is worked on."""
+"""Decoding the next images in the background while the model runs."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""How much each layer's rounding alone disturbs the head."""
+"""How much quantizing each layer alone changes the model's outputs."""
 
 from __future__ import annotations
 

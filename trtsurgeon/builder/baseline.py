@@ -1,4 +1,4 @@
-"""The engine that stock TensorRT makes of the original model, to set ours against."""
+"""Building the original model with stock TensorRT, as the baseline of `bench`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""From a model in memory to an engine's file: lower it, note how, and hand it to TensorRT."""
+"""From a model in memory to an engine's file: lower it, add metadata, and build it."""
 
 from __future__ import annotations
 
@@ -131,7 +131,7 @@ def _fitted(note: EngineNote) -> EngineNote:
         note = replace(note, metadata=without_names(note.metadata))
     if (length := len(note.to_name())) > LONGEST_NOTE:
         raise BadInput(
-            f"The record of this build takes {length} bytes, and an engine holds {LONGEST_NOTE}. "
+            f"The metadata of this build takes {length} bytes, and an engine holds {LONGEST_NOTE}. "
             "Use fewer --keep-fp32 patterns, with * in them, or shorter names for the model's "
             "inputs and outputs."
         )

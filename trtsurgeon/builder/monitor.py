@@ -1,4 +1,4 @@
-"""TensorRT's own account of how far a build is."""
+"""Showing TensorRT's progress during a build."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The passes in their order. `build`, `inspect` and `compare --locate` all go through them."""
+"""The lowering passes in their order, for `build`, `inspect` and `compare --locate`."""
 
 from __future__ import annotations
 

@@ -34,16 +34,16 @@ _START = (
 class TensorRtProcess:
     def __init__(self, runtime: str) -> None:
         self.runtime = runtime
-        ours, theirs = socket.socketpair()
-        with theirs:
+        parent_end, child_end = socket.socketpair()
+        with child_end:
             self._child = subprocess.Popen(
-                [sys.executable, "-c", _START, str(theirs.fileno()), *sys.path],
-                pass_fds=[theirs.fileno()],
+                [sys.executable, "-c", _START, str(child_end.fileno()), *sys.path],
+                pass_fds=[child_end.fileno()],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.STDOUT,
             )
-        self._connection = Connection(ours.detach())
+        self._connection = Connection(parent_end.detach())
         self._last_lines: deque[str] = deque(maxlen=8)
         self._reader = threading.Thread(target=self._read_output, daemon=True)
         self._reader.start()

@@ -1,4 +1,4 @@
-"""The kernel timings that spare a later build most of its work."""
+"""TensorRT's timing cache on disk, which makes later builds faster."""
 
 from __future__ import annotations
 

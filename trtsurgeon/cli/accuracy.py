@@ -1,4 +1,4 @@
-"""quantize and evaluate."""
+"""The arguments of `quantize` and `evaluate`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The results of `evaluate` and `quantize`, for people."""
+"""Printing the results of `evaluate` and `quantize`."""
 
 from __future__ import annotations
 

@@ -38,7 +38,7 @@ from trtsurgeon.cli.options import (
 @click.option(
     "--precision",
     type=click.Choice(["fp32", "fp16", "int8"]),
-    help="Use this precision's tolerances.  [default: the lower of the two sides']",
+    help="Use this precision's tolerances.  [default: the lower of the two files']",
 )
 @click.option(
     "--box-tol",
@@ -69,7 +69,10 @@ from trtsurgeon.cli.options import (
 @head_options
 @click.option("--locate", is_flag=True, help="Find the node at which a difference starts.")
 @click.option(
-    "--report", type=FILE, metavar="OUT.html", help="Write a page with both sides' boxes."
+    "--report",
+    type=FILE,
+    metavar="OUT.html",
+    help="Write a page that draws both files' detections.",
 )
 @click.option(
     "--save-inputs", type=FILE, metavar="OUT.json", help="Write the inputs in Polygraphy's format."
@@ -78,7 +81,7 @@ from trtsurgeon.cli.options import (
     "--save-outputs",
     type=FILE,
     metavar="OUT.json",
-    help="Write both sides' outputs in Polygraphy's format.",
+    help="Write both files' outputs in Polygraphy's format.",
 )
 @click.option("--runner", help="Which Polygraphy runner to judge, if CANDIDATE holds several.")
 @runtime_option

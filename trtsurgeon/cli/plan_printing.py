@@ -1,4 +1,4 @@
-"""Which plan `build` kept, and why, for people."""
+"""Printing which plan `build` kept, and why."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Each command's result, for people."""
+"""Printing each command's result."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from trtsurgeon.cli.accuracy_printing import show_evaluate, show_quantize
-from trtsurgeon.cli.comparison import show_compare
+from trtsurgeon.cli.compare_printing import show_compare
 from trtsurgeon.cli.doctor_printing import show_doctor
 from trtsurgeon.cli.plan_printing import plan_rows, show_plan_remarks
 from trtsurgeon.cli.terminal import counted, say, some, table

@@ -1,4 +1,4 @@
-"""The commands on either side of replace, build and compare."""
+"""The arguments of `inspect`, `bench`, `doctor` and `export`."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""replace, build and restore."""
+"""The arguments of `replace`, `build` and `restore`."""
 
 from __future__ import annotations
 

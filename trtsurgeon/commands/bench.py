@@ -1,3 +1,5 @@
+"""`bench`: timing an engine on the GPU."""
+
 from __future__ import annotations
 
 import tempfile

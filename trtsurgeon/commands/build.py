@@ -1,3 +1,5 @@
+"""`build`: from an ONNX model to a TensorRT engine."""
+
 from __future__ import annotations
 
 import time

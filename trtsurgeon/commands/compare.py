@@ -1,3 +1,5 @@
+"""`compare`: checking an engine or a model against the original in onnxruntime."""
+
 from __future__ import annotations
 
 import tempfile

@@ -1,3 +1,5 @@
+"""`doctor`: what this machine can build and run."""
+
 from __future__ import annotations
 
 import platform

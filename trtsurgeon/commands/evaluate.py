@@ -1,3 +1,5 @@
+"""`evaluate`: the mAP of models and engines on labelled images."""
+
 from __future__ import annotations
 
 import os
@@ -14,8 +16,8 @@ from trtsurgeon.accuracy.data_files import read_dataset
 from trtsurgeon.accuracy.dataset import Dataset
 from trtsurgeon.accuracy.detectors import Detector, engine_detector, onnx_detector
 from trtsurgeon.accuracy.findings import write_results
-from trtsurgeon.accuracy.levelling import describe_settings, level
 from trtsurgeon.accuracy.measuring import Measurement, Trial, changes, check_baseline, check_limit
+from trtsurgeon.accuracy.thresholds import describe_settings, level
 from trtsurgeon.builder.process import TensorRtProcess
 from trtsurgeon.errors import BadInput
 from trtsurgeon.files import PathLike, atomic_write, check_output, require_file

@@ -1,3 +1,5 @@
+"""`export triton`: adding an engine to a Triton model repository."""
+
 from __future__ import annotations
 
 import re

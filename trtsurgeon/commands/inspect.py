@@ -1,3 +1,5 @@
+"""`inspect`: describing a model or an engine, and what would stop its build."""
+
 from __future__ import annotations
 
 from collections.abc import Mapping

@@ -1,3 +1,5 @@
+"""`quantize`: writing an INT8 model with Q/DQ nodes."""
+
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence

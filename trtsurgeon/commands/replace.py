@@ -1,3 +1,5 @@
+"""`replace`: rewriting a model to use the plugins."""
+
 from __future__ import annotations
 
 from collections.abc import Iterable

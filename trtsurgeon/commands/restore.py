@@ -1,3 +1,5 @@
+"""`restore`: expanding plugin nodes back into standard ONNX."""
+
 from __future__ import annotations
 
 from collections import Counter

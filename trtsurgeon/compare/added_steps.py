@@ -1,4 +1,4 @@
-"""The truth for --add-nms and --end-to-end: the pipeline's plain numpy steps after the network."""
+"""The reference for --add-nms and --end-to-end: their steps in plain numpy."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Both sides' detections of one head, as the report draws them."""
+"""The reference's and the candidate's detections of one head, as the report draws them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Setting a candidate's outputs against the reference's, on one set of inputs."""
+"""Comparing a candidate's outputs with the reference's, on one set of inputs."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What a selection inside the reference's graph chose among."""
+"""The boxes that an NMS or a TopK inside the reference's graph chose from."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The selections in a graph after its last layers: their rules, and making them with others.
+"""A graph's final NMS, TopK and threshold: their settings, and rerunning them.
 
 Only the nodes after those layers run again, from the tensors of the first run. What a threshold, an
 NMS, a TopK or an ArgMax looks at is changed, and the numbers that end up in the rows are not.

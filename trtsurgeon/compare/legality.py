@@ -1,4 +1,4 @@
-"""Whether the rows on one side only are a legal outcome of the reference's selection.
+"""Whether missing and extra detections are a valid outcome of the reference's NMS.
 
 They are if some head within tolerance of the reference's gives them. A new row must be one that the
 selection chose among. A lost row must be near the threshold, be covered by a kept row that could

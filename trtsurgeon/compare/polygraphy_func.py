@@ -1,4 +1,4 @@
-"""Our judgement, called by Polygraphy on two runners' outputs of one iteration."""
+"""The checks of `compare`, as a function for Polygraphy's comparator."""
 
 from __future__ import annotations
 

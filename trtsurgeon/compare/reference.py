@@ -1,4 +1,4 @@
-"""The side of a comparison that is taken as the truth."""
+"""The original model in onnxruntime, which a candidate is compared with."""
 
 from __future__ import annotations
 

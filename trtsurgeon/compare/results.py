@@ -1,4 +1,4 @@
-"""What a comparison finds."""
+"""The dataclasses that hold the results of a comparison."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The reference with noise of the size of rounding errors after each op that runtimes round.
+"""Running the reference with noise of the size of rounding errors.
 
 That shows what no measurement at the outputs can: how often a proposal flips in an earlier stage,
 and which rows the network amplifies errors in.

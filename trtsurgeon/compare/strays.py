@@ -1,4 +1,4 @@
-"""Strays are results beyond the tolerance. They are counted against what rounding gives."""
+"""Counting the results beyond tolerance ("strays") against those that rounding causes."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""One side's outputs of a head, as rows whose columns have roles."""
+"""A head's outputs as a table, with a row for each detection or anchor."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Judging an output that is no head, position by position."""
+"""Comparing an output that holds no detections, element by element."""
 
 from __future__ import annotations
 

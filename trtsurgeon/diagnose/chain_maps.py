@@ -1,4 +1,4 @@
-"""Checking a chain by the maps that it gives, which needs no detection and no reading of a head."""
+"""Checking a chain's feature maps against onnxruntime's, which needs no detection."""
 
 from __future__ import annotations
 

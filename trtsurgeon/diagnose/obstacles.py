@@ -1,4 +1,4 @@
-"""What would still stop or slow TensorRT once a model is rewritten, beside the lowering's finds."""
+"""What would stop or slow TensorRT in a rewritten model, beyond what the passes report."""
 
 from __future__ import annotations
 

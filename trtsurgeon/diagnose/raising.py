@@ -1,4 +1,4 @@
-"""Old models at the opset that the rewrites need, once onnxruntime shows that nothing changed."""
+"""Converting an old model to a newer opset, and checking that its results are the same."""
 
 from __future__ import annotations
 

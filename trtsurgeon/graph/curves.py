@@ -1,4 +1,4 @@
-"""Following a length through any spelling of min, max and choice.
+"""Recognising a formula on a length, however it spells min, max and Where.
 
 Exporters write min(k, n) as Min, Clip, Where and Less, or a sum of products of flags, some of it in
 floats. None of those is matched. Each number is kept as an exact function of the one length that it

@@ -1,4 +1,4 @@
-"""Putting what the analysis found in place of the nodes that compute it."""
+"""Constant folding: replacing nodes with the values that inference found for them."""
 
 from __future__ import annotations
 

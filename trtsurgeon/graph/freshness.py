@@ -1,4 +1,4 @@
-"""Whether what is known of a node still holds, so that an analysis redoes only what edits touch."""
+"""Which nodes an edit has changed, so that inference redoes only those."""
 
 from __future__ import annotations
 

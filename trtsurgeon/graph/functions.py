@@ -1,4 +1,4 @@
-"""Local functions."""
+"""Inlining a model's local functions."""
 
 from __future__ import annotations
 

@@ -94,7 +94,7 @@ def uniform(value: Value, against: Value) -> float | None:
         return None
     shape = against.shape or ()
     fits = content.ndim <= len(shape) and all(
-        ours in (1, theirs) for ours, theirs in zip(content.shape[::-1], shape[::-1], strict=False)
+        own in (1, other) for own, other in zip(content.shape[::-1], shape[::-1], strict=False)
     )
     return content.flat[0].item() if fits else None
 

@@ -1,4 +1,4 @@
-"""Remembered answers about single nodes. An export has thousands, and few that differ."""
+"""Caching inference by node. An export has thousands of nodes, and few that differ."""
 
 from __future__ import annotations
 

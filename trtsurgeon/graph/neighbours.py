@@ -1,4 +1,4 @@
-"""Going from node to node."""
+"""Finding a node's producers and consumers, and all that they lead to."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What onnxruntime needs to run a model truly: versions that it has kernels for, and options."""
+"""Making a model run exactly in onnxruntime: its opset, and the session's options."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Model files."""
+"""Reading and writing ONNX files."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""How often a Loop runs.
+"""The trip count of a Loop.
 
 TensorFlow writes `for i in range(n)` as a trip count, a counter in the state, and a condition that
 compares the counter with n. The condition then adds nothing, but that has to be shown.

@@ -1,4 +1,4 @@
-"""The stretch of a graph between values that have been looked at."""
+"""Finding the nodes between tensors, and making tensors outputs of the graph."""
 
 from __future__ import annotations
 

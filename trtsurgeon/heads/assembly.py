@@ -1,4 +1,4 @@
-"""Putting a pipeline's steps around a network."""
+"""Adding preprocessing and postprocessing nodes around a network."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What the user says about frames, the head and the results. None leaves it to the model."""
+"""The user's options on preprocessing, the head and NMS. None leaves one to the model."""
 
 from __future__ import annotations
 

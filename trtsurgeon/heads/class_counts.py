@@ -1,4 +1,4 @@
-"""How many classes a model chooses among, where its rows hold only the chosen one."""
+"""Finding the number of classes of a model that gives only each detection's class."""
 
 from __future__ import annotations
 

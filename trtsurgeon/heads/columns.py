@@ -1,4 +1,4 @@
-"""The roles of a head's columns, from where each comes from."""
+"""Telling box, score and class columns apart by the nodes that compute them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A model's one head, as the user's flags correct it, or a refusal that names the flags."""
+"""Applying the user's flags to the head that was read, or asking for them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""What the graph shows of a head that has been read: its classes, and its own threshold."""
+"""Finding a head's classes and its built-in score threshold in the graph."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Holding a reading against a run. What the run settles is corrected, and the rest is refused.
+"""Checking how a head was read against a real run, and correcting or refusing it.
 
 The limits lie far from what trained detectors give on a drawn picture, and on the side that leaves
 a network with random weights as it was read.

@@ -1,4 +1,4 @@
-"""The pipeline of --add-nms, which has no preparation, or a refusal that names the flags."""
+"""Planning the NMS that --add-nms appends to a raw head."""
 
 from __future__ import annotations
 

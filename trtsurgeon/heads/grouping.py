@@ -1,4 +1,4 @@
-"""Which outputs belong together row by row."""
+"""Finding the outputs that describe the same detections."""
 
 from __future__ import annotations
 

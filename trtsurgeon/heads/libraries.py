@@ -1,4 +1,4 @@
-"""Whose model it is, where it shows that, and how that library prepares frames and selects."""
+"""Recognising the library that exported a model, and its pre- and postprocessing."""
 
 from __future__ import annotations
 

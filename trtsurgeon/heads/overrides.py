@@ -1,4 +1,4 @@
-"""What the user says of a head, where the model says nothing or is misread."""
+"""Parsing --head and --box-format, which correct how outputs are read."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""From a raw model and the user's flags to a pipeline, or to a refusal that names the flags."""
+"""Planning the steps of --end-to-end from a raw model and the user's flags."""
 
 from __future__ import annotations
 

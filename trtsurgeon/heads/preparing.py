@@ -1,4 +1,4 @@
-"""How a model's images are prepared: as its library does it, unless the user says otherwise."""
+"""Choosing the preprocessing of images: the library's, unless the user says otherwise."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The selection for a head. Each setting has its effect, or is refused."""
+"""Choosing a head's thresholds and NMS. An option that would have no effect is refused."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""One run of a network on a picture, to hold a reading against."""
+"""Running a network once on a picture, to check how its head was read."""
 
 from __future__ import annotations
 

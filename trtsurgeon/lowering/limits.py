@@ -1,4 +1,4 @@
-"""Refusing what TensorRT finds out late, by an assertion, or only at run time."""
+"""Refusing early what TensorRT would fail on late in a build, or at run time."""
 
 from __future__ import annotations
 

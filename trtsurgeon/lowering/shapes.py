@@ -1,4 +1,4 @@
-"""Telling the graph what the build fixes: the defaults of inputs, and the lengths of profiles."""
+"""Fixing the shapes that a build's profiles fix, and the inputs that have defaults."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Other spellings for what TensorRT 10 and later build wrongly or slowly."""
+"""Workarounds for what TensorRT 10 and later build wrongly or slowly."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The note in a model's metadata that says which outputs are padded, and what counts their rows."""
+"""The metadata that says which outputs are padded, and which outputs count their rows."""
 
 from __future__ import annotations
 

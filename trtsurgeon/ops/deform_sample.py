@@ -1,3 +1,5 @@
+"""The sampling step of a deformable convolution."""
+
 from __future__ import annotations
 
 from collections.abc import Sequence

@@ -1,3 +1,5 @@
+"""Multi-scale deformable attention, as in Deformable DETR and RT-DETR."""
+
 from __future__ import annotations
 
 from collections.abc import Sequence

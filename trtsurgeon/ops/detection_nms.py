@@ -1,3 +1,5 @@
+"""Thresholding, NMS and top-k in one op, from a raw head to final detections."""
+
 from __future__ import annotations
 
 import math

@@ -1,3 +1,5 @@
+"""Assigning ROIs to the levels of a feature pyramid."""
+
 from __future__ import annotations
 
 from collections.abc import Sequence

@@ -1,3 +1,5 @@
+"""NMS within groups of boxes, as in torchvision's batched_nms."""
+
 from __future__ import annotations
 
 from collections.abc import Sequence

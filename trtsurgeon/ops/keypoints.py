@@ -1,3 +1,5 @@
+"""Decoding keypoints from heatmaps, as in Keypoint R-CNN."""
+
 from __future__ import annotations
 
 import math

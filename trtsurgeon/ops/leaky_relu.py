@@ -1,3 +1,5 @@
+"""LeakyRelu as a plugin."""
+
 from __future__ import annotations
 
 from collections.abc import Sequence

@@ -1,3 +1,5 @@
+"""Resizing, padding and normalizing frames for a network."""
+
 from __future__ import annotations
 
 from collections.abc import Sequence

@@ -1,3 +1,5 @@
+"""MaxPool, fused with a zero Pad and a LeakyRelu."""
+
 from __future__ import annotations
 
 from collections.abc import Sequence

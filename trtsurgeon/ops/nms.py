@@ -1,3 +1,5 @@
+"""ONNX's NonMaxSuppression with outputs of a fixed size."""
+
 from __future__ import annotations
 
 from collections.abc import Sequence

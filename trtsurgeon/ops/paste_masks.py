@@ -1,3 +1,5 @@
+"""Pasting each detection's mask into the image, as in Mask R-CNN."""
+
 from __future__ import annotations
 
 from collections.abc import Sequence

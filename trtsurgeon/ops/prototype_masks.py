@@ -1,3 +1,5 @@
+"""Instance masks from prototypes and coefficients, as in YOLO's segmentation."""
+
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence

@@ -1,3 +1,5 @@
+"""NMS that decodes a YOLO's boxes itself, from the head's feature maps."""
+
 from __future__ import annotations
 
 from collections.abc import Sequence

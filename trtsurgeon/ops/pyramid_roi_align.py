@@ -1,3 +1,5 @@
+"""RoiAlign over all levels of a feature pyramid."""
+
 from __future__ import annotations
 
 from collections.abc import Sequence

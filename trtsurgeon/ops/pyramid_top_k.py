@@ -1,3 +1,5 @@
+"""TopK on each level of a feature pyramid, in one op."""
+
 from __future__ import annotations
 
 from collections.abc import Sequence

@@ -1,3 +1,5 @@
+"""NMS of rotated boxes."""
+
 from __future__ import annotations
 
 import math

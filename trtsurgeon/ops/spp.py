@@ -1,3 +1,5 @@
+"""Spatial pyramid pooling, as in a YOLO's SPP and SPPF blocks."""
+
 from __future__ import annotations
 
 from collections.abc import Sequence

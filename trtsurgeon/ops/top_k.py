@@ -1,3 +1,5 @@
+"""TopK for a K that TensorRT refuses, or is slow at."""
+
 from __future__ import annotations
 
 from collections.abc import Sequence

@@ -1,3 +1,5 @@
+"""Cutting padded tensors down to their real rows."""
+
 from __future__ import annotations
 
 from collections.abc import Sequence

@@ -74,7 +74,7 @@ class Head:
     prototypes: str | None = None  # the output that its coefficients weigh
     heatmaps: str | None = None  # the inner tensor whose peaks are its keypoints
     class_names: tuple[str, ...] = ()
-    has_queries: bool = False  # a DETR's rows, which need no NMS; its boxes are shares of the sides
+    has_queries: bool = False  # a DETR's rows, which need no NMS; its boxes are normalized
     grids: tuple[tuple[int, int], ...] = ()  # rows and columns of each level, for YOLOX's boxes
     objectness_is_logit: bool = False  # it still needs a Sigmoid
     class_count: int | None = None  # above every number in its class column, if an NMS needs that

@@ -1,4 +1,4 @@
-"""Which of a head's candidates become detections."""
+"""The thresholds and limits that decide which boxes become detections."""
 
 from __future__ import annotations
 

@@ -35,11 +35,11 @@ def prob_iou(box: Array, others: Array, tiny: float = _TINY) -> Array:
     def determinant(matrix: Array) -> Array:
         return np.asarray(matrix[..., 0] * matrix[..., 1] - matrix[..., 2] ** 2)
 
-    ours, theirs = covariance(box), covariance(others)
-    both = ours + theirs
+    first, second = covariance(box), covariance(others)
+    both = first + second
     dx, dy = np.moveaxis(box[..., :2] - others[..., :2], -1, 0)
     apart = both[..., 0] * dy**2 + both[..., 1] * dx**2 - 2 * both[..., 2] * dx * dy
-    sizes = np.sqrt(np.maximum(determinant(ours), 0) * np.maximum(determinant(theirs), 0))
+    sizes = np.sqrt(np.maximum(determinant(first), 0) * np.maximum(determinant(second), 0))
     with np.errstate(invalid="ignore", divide="ignore"):
         unlike = np.log(determinant(both) / (4 * sizes + tiny) + tiny) / 2
         distance = np.clip(apart / (4 * (determinant(both) + tiny)) + unlike, tiny, 100)

@@ -1,4 +1,4 @@
-"""An If that can go: its condition is known, or it only spares an NMS an empty input."""
+"""Removing an If whose condition is known, or that only guards an NMS from empty input."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""SSD's branch for each class, all at once.
+"""Merging SSD's separate branch for each class into one.
 
 for each class c: keep scores[:, c] > t, take the top k, gather the boxes, label them c
 then join the boxes, the scores and the labels

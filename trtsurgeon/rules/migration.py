@@ -1,4 +1,4 @@
-"""Nodes of other projects' plugins become ours, with their own outputs and rules."""
+"""Replacing the nodes of other projects' plugins with ours, keeping their behaviour."""
 
 from __future__ import annotations
 

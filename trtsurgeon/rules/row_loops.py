@@ -72,8 +72,8 @@ def _require_same(
     b, inputs = scratch(*arrays)
     expected = Probe(inputs, op.define(b, inputs)).run(*arrays)
     if len(found) != len(expected) or not all(
-        ours.shape == theirs.shape and np.allclose(ours, theirs, rtol=1e-6, atol=1e-6)
-        for ours, theirs in zip(expected, found, strict=True)
+        wanted.shape == given.shape and np.allclose(wanted, given, rtol=1e-6, atol=1e-6)
+        for wanted, given in zip(expected, found, strict=True)
     ):
         raise Refusal(f"the loop does not {what} as torchvision does")
 

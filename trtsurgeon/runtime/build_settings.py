@@ -1,4 +1,4 @@
-"""What the user asks of a build."""
+"""The settings of a build, which the engine's metadata records."""
 
 from __future__ import annotations
 

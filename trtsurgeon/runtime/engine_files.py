@@ -1,4 +1,4 @@
-"""Which engine a command takes, with which TensorRT, whether it is trusted, and its model."""
+"""Finding an engine's file, its TensorRT and its model, and whether to trust it."""
 
 from __future__ import annotations
 

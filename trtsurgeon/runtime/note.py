@@ -1,4 +1,4 @@
-"""How an engine was built. The note is the engine's name, so it travels inside the file."""
+"""Engine metadata: how it was built. It is stored as the engine's name, inside the file."""
 
 from __future__ import annotations
 
@@ -72,9 +72,7 @@ class EngineNote:
             stored, _ = json.JSONDecoder().raw_decode(name, len(_PREFIX))
             return cls(**{f.name: stored[f.name] for f in fields(cls) if f.name in stored})
         except (ValueError, TypeError) as error:
-            raise BadInput(
-                "The engine's record of its build is damaged. Build it again."
-            ) from error
+            raise BadInput("The engine's metadata is damaged. Build it again.") from error
 
     @classmethod
     def from_file(cls, path: Path) -> EngineNote | None:

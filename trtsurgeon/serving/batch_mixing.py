@@ -1,4 +1,4 @@
-"""Whether an image's results are its own, whatever else is in the batch. Shapes cannot show that.
+"""Checking that an image's results do not depend on the others in its batch.
 
 One input is run alone, and first and last in batches of others. Noise leaves an NMS with nothing,
 which shows nothing, so such an engine's model is run too, with its scores laid open.

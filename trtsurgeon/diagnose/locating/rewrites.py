@@ -1,4 +1,4 @@
-"""The first place where a rewritten model leaves its original, with both run on the CPU.
+"""The first node at which a rewritten model differs from its original, on the CPU.
 
 A rewrite hands its results on under the names that they had, so the tensors on either side of
 each plugin node can be compared by name.

@@ -1,4 +1,4 @@
-"""What the readers of nodes ask of the graph: sizes, weights, and the channels behind a tensor."""
+"""What chain planning needs to know of the graph: sizes, weights and channels."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The pass: each region becomes one SurgeonChain."""
+"""The pass that replaces each region of convolutions with one SurgeonChain node."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""A layer for each half node that the chain can compute.
+"""Turning each FP16 node that a chain can compute into a layer.
 
 Each node is read as the end of a pattern. So the Sigmoid of a SiLU gets a layer too, which nothing
 reads unless another node needs it.

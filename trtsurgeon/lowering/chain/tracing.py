@@ -1,4 +1,4 @@
-"""Where the nodes that only move elements took them from.
+"""Tracing elements back through the nodes that only move them.
 
 It goes back from a sample of places, so its cost does not grow with the maps.
 """

@@ -1,4 +1,4 @@
-"""Nodes that parsers misread or refuse within the opsets that they know, in safe spellings."""
+"""Rewriting the nodes that TensorRT's parsers misread or refuse."""
 
 from __future__ import annotations
 

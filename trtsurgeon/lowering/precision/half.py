@@ -1,4 +1,4 @@
-"""FP16 as a change to the graph's types."""
+"""Converting a graph to FP16, by changing its types and adding casts."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Where a model has its positions in half, plugins read them so, with no layer in between."""
+"""Letting plugins read FP16 coordinates directly, with no cast before them."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Which nodes --fp16 takes.
+"""Choosing the nodes that --fp16 runs in half precision.
 
 Dense layers go to half, and so does what only carries their feature maps to the next dense layer.
 The rest, which is where a detector computes boxes, scores and levels, stays FP32: half cannot hold

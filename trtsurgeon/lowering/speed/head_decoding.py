@@ -66,8 +66,8 @@ def _match(node: Node) -> tuple[ops.PyramidNms, list[Value]] | None:
         arrays = [2 * random.standard_normal(s, np.float32).astype(np.float16) for s in shapes]
         inputs = [arrays[place] for place in order]
         b, values = scratch(*inputs)
-        ours = Probe(values, op.decode(b, values)).run(*inputs)
-        agrees = all(map(_is_close, ours, decode(arrays)))
+        by_plugin = Probe(values, op.decode(b, values)).run(*inputs)
+        agrees = all(map(_is_close, by_plugin, decode(arrays)))
     except ProbeFailed:
         return None
     return (op, [maps[place] for place in order]) if agrees else None
@@ -146,7 +146,7 @@ def _levels(shapes: list[tuple[int, ...]], decode: Decode) -> tuple[list[int], t
     return [*sides, *logits] if is_whole else [], tuple(strides)
 
 
-def _is_close(ours: Array, theirs: Array) -> bool:
-    return ours.shape == theirs.shape and bool(
-        (np.abs(ours - theirs) <= _ROUNDING * np.abs(ours).max()).all()
+def _is_close(expected: Array, found: Array) -> bool:
+    return expected.shape == found.shape and bool(
+        (np.abs(expected - found) <= _ROUNDING * np.abs(expected).max()).all()
     )

@@ -1,3 +1,5 @@
+"""SurgeonChain, which runs a whole region of a network from a plan."""
+
 from __future__ import annotations
 
 from collections.abc import Sequence

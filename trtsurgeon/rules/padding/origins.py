@@ -1,4 +1,4 @@
-"""What the walk knows of where a tensor comes from, beyond its shape."""
+"""Where a padded tensor comes from, as far as the padding rules need to know."""
 
 from __future__ import annotations
 

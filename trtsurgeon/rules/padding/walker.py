@@ -1,4 +1,4 @@
-"""The walk over a graph, and the way back to real rows for the nodes that need them."""
+"""The pass that pads each node in turn, and trims the inputs of those that it cannot."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Its bicubic GridSample is up to 2% from ONNX's, so that becomes a weighted sum of 16 pixels."""
+"""Bicubic GridSample as a weighted sum, since TensorRT 8's is up to 2% off."""
 
 from __future__ import annotations
 

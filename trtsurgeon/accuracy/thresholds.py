@@ -1,4 +1,4 @@
-"""Keeping a comparison like for like, where some models have their thresholds inside."""
+"""Giving all models the thresholds that some have built in, so that their mAPs compare."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""The result of `compare`, for people."""
+"""Printing the result of `compare`."""
 
 from __future__ import annotations
 
