@@ -1,7 +1,6 @@
 """SurgeonChain through the test host, against its definition in onnxruntime."""
 
 import dataclasses
-import json
 import os
 import re
 from concurrent.futures import ThreadPoolExecutor
@@ -24,15 +23,14 @@ SEEDS = int(os.environ.get("TRTSURGEON_TEST_SEEDS", "60"))
 
 class Variant(NamedTuple):
     pixels: int
-    filters: int
     splits: bool
-    loops: bool
-    pairs: bool = False
+    method: str
 
 
 _HEADER = (ROOT / "plugins/kernels/steps/conv.h").read_text()
 VARIANTS = [
-    Variant(*json.loads(f"[{row}]")) for row in re.findall(r"\{(\d, \d, [a-z, ]+)\}", _HEADER)
+    Variant(int(pixels), splits == "true", method)
+    for pixels, splits, method in re.findall(r"\{(\d), \d, (true|false), k(\w+)", _HEADER)
 ]
 
 
@@ -78,7 +76,8 @@ def test_step_equals_definition(kind):
 
 
 def random_tile(rng, variant):
-    pixels, _, can_split, loops, _ = VARIANTS[variant]
+    pixels, can_split, method = VARIANTS[variant]
+    loops = method == "InStages"
     splits = pick(rng, 2, 4, 8) if can_split else 1
     across = int(rng.integers(1, min(8 // splits, 4) + 1))
     down = int(rng.integers(1, 8 // splits // across + 1))
@@ -91,10 +90,12 @@ def random_tile(rng, variant):
 @pytest.mark.sanitized
 @pytest.mark.parametrize(
     ("variant", "paired"),
-    [(i, paired) for i, v in enumerate(VARIANTS) for paired in {False, v.pairs}],
+    [(i, paired) for i, v in enumerate(VARIANTS) for paired in {False, v.method == "Pairing"}],
 )
 def test_every_tile(variant, paired, capfd):
     kinds = [chains.conv_pair] if paired else [chains.conv_transpose, *[chains.conv] * 4]
+    if VARIANTS[variant].method == "Holding":
+        kinds = [chains.short_conv]
     ran = 0
     for seed in range(SEEDS // 2):
         rng = np.random.default_rng([variant, seed])
@@ -104,7 +105,7 @@ def test_every_tile(variant, paired, capfd):
             tiled = chains.with_tile(op, tile)
             try:
                 found = run(tiled, arrays)
-            except host.Refused:  # too little shared memory, or a pair's filters need more warps
+            except host.Refused:  # it needs more shared memory, registers or warps
                 assert "tile does not suit" in capfd.readouterr().err
                 continue
             assert_close(found, expected, tiled)

@@ -102,6 +102,18 @@ def conv(bench):
     return _convolve(bench, sources, target, filters, window, output, groups)
 
 
+def short_conv(bench):
+    """Its sums are short enough for a warp to hold their weights."""
+    rng = bench.rng
+    kernel, most = pick(rng, ((1, 1), 8), ((1, 1), 3), ((2, 2), 2), ((3, 3), 2), ((3, 3), 4))
+    window, size, output = bench.window(kernel)
+    packs = rng.integers(1, most + 1, pick(rng, 1, 1, 2)).tolist()
+    sources = [bench.given(8 * count, size, may_upsample=True) for count in packs]
+    target = bench.view(8 * pick(rng, 1, 2, 5, 10, 17))
+    filters = eighths(rng, target.channels, 8 * sum(packs), *kernel, most=2)
+    return _convolve(bench, sources, target, filters, window, output)
+
+
 def conv_pair(bench):
     """A pointwise convolution reads another's result among other channels, as in a C2f block."""
     rng, clip = bench.rng, Activation(Function.CLIP, -2.0, 2.0)  # which keeps the sums exact
@@ -244,7 +256,7 @@ def attention(bench):
 
 # Those whose one rounding is the result's. Attention also rounds its shares.
 ROUNDING_ONCE = [
-    *(conv, conv_pair, vast_conv, stem, conv_transpose, depthwise, elementwise),
+    *(conv, short_conv, conv_pair, vast_conv, stem, conv_transpose, depthwise, elementwise),
     *(pool, global_pool, spp, resize),
 ]
 

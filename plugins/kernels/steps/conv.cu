@@ -8,19 +8,19 @@ namespace trtsurgeon::kernels::steps {
 namespace {
 
 // A small layer takes as long as the instructions after the wait do, so all that can precedes it.
-template <class Warp>
+template <class Warp, bool kHolds>
 __device__ void convolveOnce(Block const& block) {
   Tiling const& tiling = block.tiling;
-  Corner const corner = block.cornerOf(block.firstTile);
-  block.copyWeights(0, tiling.products, 0);
+  if (!kHolds) block.copyWeights(0, tiling.products, 0);
   Warp warp(block);
-  block.writeOffsets();
-  warp.aim(corner, [&] { block.copyPatch(corner, 0, tiling.patchesAt, takeTurn); });
+  if (!kHolds) block.writeOffsets();
+  Corner const corner = block.cornerOf(block.firstTile);
+  warp.aim(corner, [&] { block.copyPatch(corner, 0, kHolds ? 0 : tiling.patchesAt, takeTurn); });
   closeCopyGroup();
   warp.begin();
   awaitAllCopiesBut<0>();
   __syncthreads();
-  warp.multiply(tiling.products, tiling.patchesAt, 0);
+  kHolds ? warp.multiplyHeld() : warp.multiply(tiling.products, tiling.patchesAt, 0);
   warp.end();
 }
 
@@ -74,15 +74,15 @@ __device__ void convolveInStages(Block const& block) {
   }
 }
 
-template <int kM, int kN, bool kSplits>
+template <int kM, int kN>
 __device__ void convolveTwice(ConvPair const& pair, PairTiling const& tiling) {
-  Block const head(pair.head, tiling.head);
-  Block tail(pair.tail, tiling.tail);
+  Block const head(pair.head, tiling.head, false);
+  Block tail(pair.tail, tiling.tail, false);
   tail.firstLocal = pair.channel, tail.localChannels = tiling.head.partFilters;
   Corner const corner = head.cornerOf(head.firstTile);
   head.copyWeights(0, tiling.head.products, 0);
   tail.copyWeights(0, tiling.tail.products, tiling.tail.weightsAt);
-  Warp<kM, kN, kSplits> first(head);
+  Warp<kM, kN, false> first(head);
   Warp<kM, kTailFilters, false> second(tail);
   head.writeOffsets();
   tail.writeOffsets();
@@ -115,27 +115,31 @@ __device__ void convolveTwice(ConvPair const& pair, PairTiling const& tiling) {
 }
 
 // A kernel's registers are limited so that a multiprocessor has room for this many threads.
-constexpr int leastThreads(int units, bool loops) {
+constexpr int leastThreads(int units, bool loops, int heldUnits = 0) {
+  if (heldUnits > 0) {
+    int const registers = 4 * heldUnits + 12 * units;
+    return registers <= 48 ? 768 : registers <= 96 ? 512 : registers <= 128 ? 384 : 256;
+  }
   return units <= 2 && !loops ? 768 : units <= 4 ? 512 : units <= 8 ? 384 : 256;
 }
 
-template <int kM, int kN, bool kSplits, bool kLoops>
-__global__ void __launch_bounds__(leastThreads(kM* kN, kLoops), 1)
+template <int kM, int kN, bool kSplits, bool kLoops, int kHeld>
+__global__ void __launch_bounds__(leastThreads(kM* kN, kLoops, kHeld* kN), 1)
     convKernel(__grid_constant__ Conv const conv, __grid_constant__ Tiling const tiling) {
 #if __CUDA_ARCH__ >= 800
   if constexpr (kLoops) {
     convolveInStages<Warp<kM, kN, kSplits>>({conv, tiling});
   } else {
-    convolveOnce<Warp<kM, kN, kSplits>>({conv, tiling});
+    convolveOnce<Warp<kM, kN, kSplits, kHeld>, kHeld != 0>({conv, tiling, kHeld == 0});
   }
 #endif
 }
 
-template <int kM, int kN, bool kSplits>
+template <int kM, int kN>
 __global__ void __launch_bounds__(leastThreads(kM* kTailFilters, false), 1)
     pairKernel(__grid_constant__ ConvPair const pair, __grid_constant__ PairTiling const tiling) {
 #if __CUDA_ARCH__ >= 800
-  convolveTwice<kM, kN, kSplits>(pair, tiling);
+  convolveTwice<kM, kN>(pair, tiling);
 #endif
 }
 
@@ -150,8 +154,8 @@ Kernels kernelsOf(int index) {
   if constexpr (kIndex + 1 < kVariantCount) {
     if (index > kIndex) return kernelsOf<kIndex + 1>(index);
   }
-  Kernels kernels{convKernel<v.pixels, v.filters, v.splits, v.loops>};
-  if constexpr (v.pairs) kernels.paired = pairKernel<v.pixels, v.filters, v.splits>;
+  Kernels kernels{convKernel<v.pixels, v.filters, v.splits, v.method == kInStages, v.held>};
+  if constexpr (v.method == kPairing) kernels.paired = pairKernel<v.pixels, v.filters>;
   return kernels;
 }
 

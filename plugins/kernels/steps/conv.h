@@ -18,26 +18,36 @@ constexpr int kUnitBytes = kSide * kSide * sizeof(Halves);
 constexpr int kMostWarps = 8;
 constexpr int kMostStages = 3;
 
+enum Method {
+  kInStages,  // the sum passes through shared memory in stages, and a block may take many tiles
+  kAtOnce,    // a block has one tile of one stage, and far less to work out
+  kPairing,   // the same, and it can be the head of a pair; it does not split
+  kHolding,   // the same, with the weights in registers; not for groups or `upscale`
+};
+
 // What a kernel is compiled for. All else of a tile is a number.
 struct Variant {
   int pixels, filters;  // the units that one warp computes
-  bool splits;          // warps can share one sum
-  bool loops;           // or else a block has one tile of one stage, and far less to work out
-  bool pairs = false;   // it can be the head of a pair
+  bool splits;          // warps share one sum
+  Method method;
+  int held = 0;  // the products whose weights a warp holds
 };
 
 constexpr Variant kVariants[] = {
-    {1, 1, true, false, true},  {2, 1, true, false},        {1, 2, true, false, true},
-    {2, 2, true, false},        {1, 1, false, false, true}, {2, 1, false, false, true},
-    {1, 2, false, false, true}, {2, 2, false, false, true}, {2, 3, false, false},
-    {1, 2, true, true},         {2, 2, true, true},         {2, 1, false, true},
-    {4, 1, false, true},        {2, 2, false, true},        {4, 2, false, true},
-    {2, 3, false, true},        {4, 3, false, true},        {2, 4, false, true},
-    {2, 5, false, true},
+    {2, 1, false, kInStages},    {4, 1, false, kInStages},    {2, 2, false, kInStages},
+    {4, 2, false, kInStages},    {2, 3, false, kInStages},    {4, 3, false, kInStages},
+    {2, 4, false, kInStages},    {2, 5, false, kInStages},    {1, 2, true, kInStages},
+    {2, 2, true, kInStages},     {2, 3, false, kAtOnce},      {2, 2, true, kAtOnce},
+    {2, 1, false, kPairing},     {1, 2, false, kPairing},     {2, 2, false, kPairing},
+    {1, 1, false, kHolding, 4},  {2, 1, false, kHolding, 4},  {1, 2, false, kHolding, 4},
+    {1, 1, false, kHolding, 9},  {2, 1, false, kHolding, 9},  {4, 1, false, kHolding, 9},
+    {1, 2, false, kHolding, 9},  {1, 2, true, kHolding, 9},   {1, 1, false, kHolding, 18},
+    {2, 1, false, kHolding, 18}, {1, 2, false, kHolding, 18}, {1, 2, true, kHolding, 18},
+    {2, 2, true, kHolding, 18},
 };
 constexpr int kVariantCount = sizeof kVariants / sizeof(Variant);
-constexpr int kTailFilters = 2;     // a tail's warps have the head's pixels, and this many units
-constexpr int kFrugalVariant = 11;  // it loops, and needs the least shared memory
+constexpr int kTailFilters = 2;    // a tail's warps have the head's places, and this many units
+constexpr int kFrugalVariant = 0;  // it loops, and needs the least shared memory
 
 struct Device {
   bool runsSteps;  // the card and the library's code for it are of compute capability 8.0 or more
@@ -70,13 +80,13 @@ struct Tile {
 // A patch leaves out the rows and columns that no window reads.
 struct Patch {
   int height, width;
-  int rowStep;        // in the input
-  int rowsPerOutput;  // of the patch, as is the next
-  int rowsPerTap;
+  int rowStep;     // in the input
+  int rowsPerTap;  // of the patch
   Divisor period;  // column q * period + r is the input's q * stride + r * columnStep
   int columnStep;
   int columnsPerTap;
   int pixelBytes, rowBytes, bytes;
+  int outputBytes, outputRowBytes;  // from one output's window to the next
 
   // The gap after each period spreads a matrix's rows over the banks.
   __host__ __device__ int offset(int row, int column) const {
@@ -90,10 +100,11 @@ struct Tiling {
   int blocks, threads, sharedBytes, blocksPerMultiprocessor;
   int tiles, tileStep;
   Divisor tilesAcross, tilesDown, tileWidth;
-  int parts, partFilters, partChannels;
+  int partFilters, partChannels;
   Divisor filterBlocks, blocksPerPart, filterWarps, phasesAcross;
   // A product is one unit of channels at one tap.
-  int products, stageProducts, stagesPerTile;
+  int products, stageProducts, warpProducts, stagesPerTile;
+  int biasesAt;                      // among the weights
   Divisor bands, taps, kernelWidth;  // stages for each chunk of channels, and what each holds
   Divisor filterUnits;               // of a block
   int productsAtOnce;                // whose weights its warps copy

@@ -1,5 +1,5 @@
 // How a convolution's block gets its operands; see conv.h. Weights lie as
-// trtsurgeon/ops/chain/weights.py says: for each eight filters, 256 bytes for each product.
+// trtsurgeon/ops/chain/weights.py says: for each unit of filters and each product, 16 bytes a lane.
 #pragma once
 
 #include "kernels/steps/conv.h"
@@ -10,7 +10,6 @@ namespace trtsurgeon::kernels::steps {
 extern __shared__ uint4 shared[];
 
 constexpr int kCopiesAtOnce = 4;
-constexpr int kProductHalves = 8 * kSide;  // of eight filters
 
 template <class T>
 __device__ T* sharedAt(int offset) {
@@ -27,14 +26,17 @@ struct Corner {
 struct Block {
   Conv const& conv;
   Tiling const& tiling;
+  bool hasParts;  // if false, and known to the compiler, it spares their arithmetic
   int firstTile;
   int part, firstFilter;  // within the part
   int paddedFilters;
   int firstLocal = 0, localChannels = 0;  // of a tail: those that the block itself makes
 
-  __device__ Block(Conv const& conv, Tiling const& tiling) : conv(conv), tiling(tiling) {
+  __device__ Block(Conv const& conv, Tiling const& tiling, bool hasParts = true)
+      : conv(conv), tiling(tiling), hasParts(hasParts) {
     auto const [tile, filterBlock] = tiling.filterBlocks.divide(blockIdx.x);
-    auto const [whole, rest] = tiling.blocksPerPart.divide(filterBlock);
+    auto const [whole, rest] =
+        hasParts ? tiling.blocksPerPart.divide(filterBlock) : Quotient{0, filterBlock};
     firstTile = tile, part = whole, firstFilter = rest * tiling.filterUnits.value() * kSide;
     paddedFilters = (tiling.partFilters + kSide - 1) & -kSide;
   }
@@ -45,12 +47,13 @@ struct Block {
     return {image, down * tiling.tile.height, across * tiling.tile.width};
   }
 
-  __device__ Halves const* weightsOf(int filter) const {
-    return conv.weights + int64_t{filter} * tiling.products * kSide;
+  __device__ uint4 const* weightsOf(int filter) const {
+    return reinterpret_cast<uint4 const*>(conv.weights + (part * paddedFilters + filter) *
+                                                             tiling.products * kSide);
   }
 
   __device__ Halves const* biases() const {
-    return weightsOf(tiling.parts * paddedFilters) + part * paddedFilters;
+    return conv.weights + tiling.biasesAt + part * paddedFilters;
   }
 
   // A warp copies a unit at a time. In shared memory the order is product, then filters.
@@ -62,9 +65,8 @@ struct Block {
     int const count = first < step ? min(products, tiling.products - firstProduct) : 0;
 #pragma unroll 1
     for (int unit = firstUnit; unit < units; unit += blockDim.x / kWarpSize) {
-      Halves const* source =
-          weightsOf(part * paddedFilters + firstFilter + unit * kSide + lane / kSide * 8) +
-          (firstProduct + first) * kProductHalves + lane % kSide * kPack;
+      uint4 const* source =
+          weightsOf(firstFilter + unit * kSide) + (firstProduct + first) * kWarpSize + lane;
       unsigned target =
           sharedAddress(shared) + at + first * productBytes + unit * kUnitBytes + lane * kCopyBytes;
 #pragma unroll 1
@@ -72,21 +74,24 @@ struct Block {
 #pragma unroll
         for (int i = 0; i < kCopiesAtOnce; ++i) {
           startCopy(product + i * step < count, target, source);
-          target += step * productBytes, source += step * kProductHalves;
+          target += step * productBytes, source += step * kWarpSize;
         }
       }
     }
   }
 
-  // Where each product of a stage starts in its patch.
-  __device__ void writeOffsets() const {
+  // Where a product of a stage starts in its patch.
+  __device__ int offsetOf(int product) const {
     Patch const& patch = tiling.patch;
+    auto const [unit, tap] = tiling.taps.divide(product);
+    auto const [y, x] = tiling.kernelWidth.divide(tap);
+    return patch.offset(y * patch.rowsPerTap, x * patch.columnsPerTap) + unit * 2 * kCopyBytes;
+  }
+
+  __device__ void writeOffsets() const {
 #pragma unroll 1
     for (int i = threadIdx.x; i < tiling.stageProducts; i += blockDim.x) {
-      auto const [unit, tap] = tiling.taps.divide(i);
-      auto const [y, x] = tiling.kernelWidth.divide(tap);
-      sharedAt<int>(tiling.offsetsAt)[i] =
-          patch.offset(y * patch.rowsPerTap, x * patch.columnsPerTap) + unit * 2 * kCopyBytes;
+      sharedAt<int>(tiling.offsetsAt)[i] = offsetOf(i);
     }
   }
 
@@ -96,7 +101,7 @@ struct Block {
   __device__ void copyPatch(Corner const& corner, int stage, int at, Call whenReady) const {
     Patch const& patch = tiling.patch;
     auto const& [down, across] = conv.window;
-    auto const [chunk, band] = tiling.bands.divide(stage);
+    auto const [chunk, band] = stage ? tiling.bands.divide(stage) : Quotient{};
     auto [firstRow, copy] = tiling.rowCopies.divide(threadIdx.x);
     int const step = tiling.rowsAtOnce;
     int const top =
@@ -112,7 +117,7 @@ struct Block {
       // The channels that fill up the last unit are zeros, like the padding.
       auto const [height, width] = conv.sources[0].size;
       unsigned realRows = channel < tiling.partChannels && isWithin(x, width) ? height : 0;
-      if (conv.groups > 1) channel += part * tiling.partChannels;
+      if (hasParts && conv.groups > 1) channel += part * tiling.partChannels;
       Maps source = conv.sources[0];
       if (conv.sourceCount > 1) {
 #pragma unroll

@@ -6,73 +6,128 @@
 
 namespace trtsurgeon::kernels::steps {
 
-// A warp's sums: kM units of pixels by kN of filters. A lane has two rows of each unit of pixels.
-template <int kM, int kN, bool kSplits>
+// It has kM units of pixels by kN of filters; see `Variant`. A lane has two rows of each unit.
+template <int kM, int kN, bool kSplits, int kHeld = 0>
 class Warp {
   static constexpr int kRows = 2 * kM;
-  // Warps that share a sum each finish some of its rows.
-  static constexpr int kRowsAtOnce = kSplits ? 1 : kRows;
+  // Warps that share a sum each finish some of its rows: at most these.
+  static constexpr int kOwnRows = kSplits ? kM : kRows;
 
   struct Operands {
-    unsigned pixels[kM][4], weights[kN][4];
+    unsigned pixels[kM][4];
+    uint4 weights[kN];
   };
 
   Block const& block_;
   Tiling const& tiling_;
   Finish const& finish_;
   int const lane_ = threadIdx.x % kWarpSize, warp_ = warpIndex();
-  int split_, firstPixel_, firstFilter_, firstChannel_;
-  int phaseY_, phaseX_;
-  unsigned patchRows_[kM], weightRow_;
+  int const splits_ = kSplits ? tiling_.tile.splits : 1, split_ = warp_ & (splits_ - 1);
+  int firstPixel_, firstFilter_, firstChannel_;
+  int phaseY_ = 0, phaseX_ = 0;
+  unsigned patchRows_[kM];
+  int weightRow_;
+  uint4 weights_[kHeld ? kHeld : 1][kN];
+  int offsets_[kHeld ? kHeld : 1];
   uint2 biases_[kN];
-  float sums_[kRows / kRowsAtOnce][kRowsAtOnce * kN * 4];
-  int pixels_[kRows];  // of the target, or -1
-  uint2 residuals_[kRows][kN];
+  float sums_[kRows * kN * 4];
+  Halves* target_;
+  int pixels_[kOwnRows];  // of the target, or -1
+  uint2 residuals_[kOwnRows][kN] = {};
 
-  __device__ float* sums(int row, int unit) {
-    return sums_[row / kRowsAtOnce] + (row % kRowsAtOnce * kN + unit) * 4;
+  __device__ float* sums(int row, int unit) { return sums_ + (row * kN + unit) * 4; }
+  __device__ int rowOf(int own) const { return split_ + own * splits_; }
+  __device__ Quotient placeOf(int own) const {
+    return tiling_.tileWidth.divide(firstPixel_ + rowOf(own) * 8 + lane_ / 4);
   }
-  __device__ int splits() const { return kSplits ? tiling_.tile.splits : 1; }
-  __device__ bool finishes(int row) const { return (row & (splits() - 1)) == split_; }
   __device__ bool hasFilters(int unit) const {
     return firstFilter_ + unit * kSide < tiling_.partFilters;
   }
 
-  __device__ float4& partial(int warp, int row, int unit) const {
-    return sharedAt<float4>(
-        tiling_.partialsAt)[((warp * kRows + row) * kN + unit) * kWarpSize + lane_];
+  __device__ float4* partials(int warp, int row) const {
+    return sharedAt<float4>(tiling_.partialsAt) + (warp * kRows + row) * kN * kWarpSize + lane_;
+  }
+
+  // Those beyond its share are zeros, and meet the patch's first pixels.
+  __device__ void holdWeights(int firstFilter) {
+    int const first = split_ * tiling_.warpProducts;
+    int const count = min(tiling_.warpProducts, tiling_.products - first);
+#pragma unroll
+    for (int j = 0; j < kN; ++j) {
+      int const filter = firstFilter + j * kSide, real = filter < block_.paddedFilters ? count : 0;
+      auto const* const own = block_.weightsOf(filter) + first * kWarpSize + lane_;
+#pragma unroll
+      for (int i = 0; i < kHeld; ++i)
+        weights_[i][j] = readConstantIf(i < real, own + i * kWarpSize);
+    }
+    int const offset = lane_ < count ? block_.offsetOf(first + lane_) : 0;
+#pragma unroll
+    for (int i = 0; i < kHeld; ++i) offsets_[i] = __shfl_sync(kWholeWarp, offset, i);
+  }
+
+  __device__ static void add(float* sums, unsigned const (&pixels)[kM][4],
+                             uint4 const (&weights)[kN]) {
+#pragma unroll
+    for (int i = 0; i < kM * kN; ++i) {
+      float* const upper = sums + (i / kN * 2 * kN + i % kN) * 4;
+      uint4 const b = weights[i % kN];
+      multiplyAdd(upper, upper + kN * 4, pixels[i / kN], b.x, b.y);
+      multiplyAdd(upper + 2, upper + kN * 4 + 2, pixels[i / kN], b.z, b.w);
+    }
+  }
+
+  template <int kCount, class Keep>
+  __device__ void finishRows(int first, float (&values)[kCount], Keep keep, bool writes) {
+    activate(values, finish_.activation);
+    if (kHeld || finish_.residual.data) {
+#pragma unroll
+      for (int i = 0; i < kCount / 4; ++i)
+        addTo(values + 4 * i, residuals_[first + i / kN][i % kN]);
+    }
+    if (__builtin_expect(finish_.last.function != Function::Identity, 0))
+      activate(values, finish_.last);
+#pragma unroll
+    for (int i = 0; i < kCount / 4; ++i) {
+      int const own = first + i / kN, unit = i % kN;
+      float const* const four = values + 4 * i;
+      uint2 const bits{rounded(four[0], four[1]), rounded(four[2], four[3])};
+      bool const isReal = pixels_[own] >= 0 && hasFilters(unit);
+      if (isReal) keep(own, unit, bits);
+      writeIf(isReal && writes,
+              target_ + int64_t{pixels_[own]} * finish_.target.pitch + unit * kSide, bits);
+    }
   }
 
  public:
   __device__ explicit Warp(Block const& block)
       : block_(block), tiling_(block.tiling), finish_(block.conv.finish) {
     Conv const& conv = block.conv;
-    int const warp = warp_, position = warp >> (__ffs(splits()) - 1);
-    int const pixelWarp = tiling_.filterWarps.divide(position).whole;
-    int const filterWarp = tiling_.filterWarps.divide(position).rest;
-    split_ = warp & (splits() - 1);
+    auto const [pixelWarp, filterWarp] = tiling_.filterWarps.divide(warp_ >> (__ffs(splits_) - 1));
+    int const firstFilter = block.firstFilter + filterWarp * kN * kSide;
+    if constexpr (kHeld > 0) holdWeights(firstFilter);
     firstPixel_ = pixelWarp * kM * kSide;
-    firstFilter_ = block.firstFilter + filterWarp * kN * kSide + lane_ % 4 * 4;
-    firstChannel_ = firstFilter_ + (conv.groups > 1 ? block.part * tiling_.partFilters : 0);
-    auto const [down, across] = tiling_.phasesAcross.divide(conv.groups > 1 ? 0 : block.part);
-    phaseY_ = down - conv.crop.height, phaseX_ = across - conv.crop.width;
-    weightRow_ = sharedAddress(shared) +
-                 (split_ * tiling_.filterUnits.value() + filterWarp * kN) * kUnitBytes +
-                 lane_ * kCopyBytes;
-    workOutNow(weightRow_), workOutNow(firstChannel_);
+    firstChannel_ = firstFilter_ = firstFilter + lane_ % 4 * 4;
+    if (block.hasParts) {
+      if (conv.groups > 1) firstChannel_ += block.part * tiling_.partFilters;
+      auto const [down, across] = tiling_.phasesAcross.divide(conv.groups > 1 ? 0 : block.part);
+      phaseY_ = down - conv.crop.height, phaseX_ = across - conv.crop.width;
+    }
+    target_ = finish_.target.data + firstChannel_;
+    weightRow_ =
+        (split_ * tiling_.filterUnits.value() + filterWarp * kN) * kUnitBytes + lane_ * kCopyBytes;
+    workOutNow(target_);
+    if (kHeld == 0) workOutNow(weightRow_);
 #pragma unroll
     for (int j = 0; j < kN; ++j) {
-      biases_[j] = split_ == 0 && hasFilters(j) ? read<4>(block.biases() + firstFilter_ + j * kSide)
-                                                : uint2{};
+      biases_[j] = readIf(split_ == 0 && hasFilters(j), block.biases() + firstFilter_ + j * kSide);
     }
 #pragma unroll
     for (int i = 0; i < kM; ++i) {
+      Patch const& patch = tiling_.patch;
       int const last = tiling_.tile.height * tiling_.tile.width - 1;
       auto const [y, x] =
           tiling_.tileWidth.divide(min(firstPixel_ + i * kSide + lane_ % kSide, last));
-      Patch const& patch = tiling_.patch;
-      patchRows_[i] = sharedAddress(shared) + y * patch.rowsPerOutput * patch.rowBytes +
-                      x * (patch.period.value() * patch.pixelBytes + kCopyBytes) +
+      patchRows_[i] = sharedAddress(shared) + y * patch.outputRowBytes + x * patch.outputBytes +
                       lane_ / kSide * kCopyBytes;
       workOutNow(patchRows_[i]);
     }
@@ -81,27 +136,28 @@ class Warp {
   // Finds this lane's pixels. `whenReady` comes before their residuals are read.
   template <class Call>
   __device__ void aim(Corner const& corner, Call whenReady) {
-    Size const upscale = block_.conv.upscale, size = finish_.target.size;
-    int residuals[kRows];
+    Size const upscale = block_.hasParts ? block_.conv.upscale : Size{1, 1},
+               size = finish_.target.size;
+    int residuals[kOwnRows];
 #pragma unroll
-    for (int row = 0; row < kRows; ++row) {
-      auto const [down, across] = tiling_.tileWidth.divide(firstPixel_ + row * 8 + lane_ / 4);
+    for (int own = 0; own < kOwnRows; ++own) {
+      auto const [down, across] = placeOf(own);
       int const y = (corner.y + down) * upscale.height + phaseY_;
       int const x = (corner.x + across) * upscale.width + phaseX_;
-      bool const isReal = finishes(row) & (down < tiling_.tile.height) & isWithin(y, size.height) &
-                          isWithin(x, size.width);
-      pixels_[row] = isReal ? (corner.image * size.height + y) * size.width + x : -1;
-      residuals[row] = pixelIndex(finish_.residual, corner.image, y, x);
-      workOutNow(pixels_[row]);
+      bool const isReal = (rowOf(own) < kRows) & (down < tiling_.tile.height) &
+                          isWithin(y, size.height) & isWithin(x, size.width);
+      pixels_[own] = isReal ? (corner.image * size.height + y) * size.width + x : -1;
+      residuals[own] = pixelIndex(finish_.residual, corner.image, y, x);
+      workOutNow(pixels_[own]);
     }
     whenReady();
     if (!finish_.residual.data) return;
 #pragma unroll
-    for (int i = 0; i < kRows * kN; ++i) {
-      int const row = i / kN, unit = i % kN;
-      residuals_[row][unit] =
-          readIf(pixels_[row] >= 0 && hasFilters(unit),
-                 pixelAt(finish_.residual, residuals[row]) + firstChannel_ + unit * kSide);
+    for (int i = 0; i < kOwnRows * kN; ++i) {
+      int const own = i / kN, unit = i % kN;
+      residuals_[own][unit] =
+          readIf(pixels_[own] >= 0 && hasFilters(unit),
+                 pixelAt(finish_.residual, residuals[own]) + firstChannel_ + unit * kSide);
     }
   }
 
@@ -114,99 +170,91 @@ class Warp {
     }
   }
 
-  // The next operands are on their way while these are multiplied.
+  __device__ void multiplyHeld() {
+    // A single unit would have each instruction wait for the one before it.
+    constexpr bool kAlternates = kM * kN == 1;
+    float more[kRows * kN * 4] = {};
+#pragma unroll
+    for (int product = 0; product < kHeld; ++product) {
+      unsigned pixels[kM][4];
+#pragma unroll
+      for (int i = 0; i < kM; ++i) loadMatrices(pixels[i], patchRows_[i] + offsets_[product]);
+      add(kAlternates && product % 2 ? more : sums_, pixels, weights_[product]);
+    }
+#pragma unroll
+    for (int i = 0; kAlternates && i < kRows * kN * 4; ++i) sums_[i] += more[i];
+  }
+
+  // With the weights in shared memory. The next operands are on their way while these are
+  // multiplied.
   __device__ void multiply(int products, int patchAt, int weightsAt) {
-    int const step = splits(), productBytes = tiling_.filterUnits.value() * kUnitBytes;
+    int const step = splits_, productBytes = tiling_.filterUnits.value() * kUnitBytes;
     int const* offsets = sharedAt<int>(tiling_.offsetsAt) + split_;
-    unsigned weights = weightRow_ + weightsAt;
-    int left = products - split_, offset = *offsets;
+    int weights = weightRow_ + weightsAt, left = products - split_, offset = *offsets;
     auto const load = [&](Operands& operands) {
 #pragma unroll
       for (int i = 0; i < kM; ++i)
         loadMatrices(operands.pixels[i], patchRows_[i] + patchAt + offset);
 #pragma unroll
-      for (int j = 0; j < kN; ++j) loadMatrices(operands.weights[j], weights + j * kUnitBytes);
+      for (int j = 0; j < kN; ++j) operands.weights[j] = *sharedAt<uint4>(weights + j * kUnitBytes);
       offsets += step, weights += step * productBytes;
       offset = *offsets;
     };
-    auto const add = [&](Operands const& operands) {
-#pragma unroll
-      for (int i = 0; i < kM; ++i) {
-#pragma unroll
-        for (int j = 0; j < 2 * kN; ++j) {
-          unsigned const* const b = operands.weights[j / 2] + j % 2 * 2;
-          multiplyAdd(sums(2 * i, 0) + 2 * j, sums(2 * i + 1, 0) + 2 * j, operands.pixels[i], b[0],
-                      b[1]);
-        }
-      }
+    auto const use = [&](Operands const& operands) {
+      add(sums_, operands.pixels, operands.weights);
     };
     if (kSplits && left <= 0) return;
     Operands even, odd;
     load(even);
 #pragma unroll 1
     for (; left > 2 * step; left -= 2 * step) {
-      load(odd), add(even);
-      load(even), add(odd);
+      load(odd), use(even);
+      load(even), use(odd);
     }
     if (left > step) load(odd);
-    add(even);
-    if (left > step) add(odd);
+    use(even);
+    if (left > step) use(odd);
   }
 
-  // Where this lane's first filter lies in a patch with the tile's outline.
-  __device__ int placeIn(Patch const& patch, int row) const {
-    auto const [down, across] = tiling_.tileWidth.divide(firstPixel_ + row * 8 + lane_ / 4);
-    return down * patch.rowBytes + across * (patch.pixelBytes + kCopyBytes) +
-           firstFilter_ * sizeof(Halves);
+  // Where this lane's first filter lies in a pointwise patch with the tile's outline.
+  __device__ int placeIn(Patch const& patch, int own) const {
+    auto const [down, across] = placeOf(own);
+    return down * patch.outputRowBytes + across * patch.outputBytes + firstFilter_ * sizeof(Halves);
   }
 
   __device__ void end() {
     end([](int, int, uint2) {}, true);
   }
 
-  // `keep` gets each row and unit with its four values.
+  // `keep` gets each of its own rows and each unit, with their four values.
   template <class Keep>
   __device__ void end(Keep keep, bool writes) {
-    int const warp = warp_;
-    if constexpr (kSplits) {
+    if constexpr (!kSplits) {
+      finishRows(0, sums_, keep, writes);
+    } else {
 #pragma unroll
       for (int i = 0; i < kRows * kN; ++i) {
-        float const* const four = sums(i / kN, i % kN);
-        partial(warp, i / kN, i % kN) = {four[0], four[1], four[2], four[3]};
+        float const* const four = sums_ + 4 * i;
+        partials(warp_, 0)[i * kWarpSize] = {four[0], four[1], four[2], four[3]};
       }
       __syncthreads();
-    }
 #pragma unroll
-    for (int first = 0; first < kRows; first += kRowsAtOnce) {
-      if (!finishes(first)) continue;
-      auto const addPartials = [&](int from, int to) {
+      for (int own = 0; own < kOwnRows; ++own) {
+        if (rowOf(own) >= kRows) return;
+        float values[kN * 4] = {};
+        auto const addPartials = [&](int from, int to) {
 #pragma unroll
-        for (int i = from * kN; i < to * kN; ++i) {
-          float4 const more = partial(warp ^ i / kN, first, i % kN);
-          float* const four = sums(first, i % kN);
-          four[0] += more.x, four[1] += more.y, four[2] += more.z, four[3] += more.w;
-        }
-      };
-      if (splits() == 2) addPartials(1, 2);
-      if (splits() >= 4) addPartials(1, 4);
-      if (splits() == 8) addPartials(4, 8);
-      activate(sums_[first / kRowsAtOnce], finish_.activation);
-      if (finish_.residual.data) {
-#pragma unroll
-        for (int i = first * kN; i < (first + kRowsAtOnce) * kN; ++i)
-          addTo(sums(i / kN, i % kN), residuals_[i / kN][i % kN]);
-      }
-      if (finish_.last.function != Function::Identity)
-        activate(sums_[first / kRowsAtOnce], finish_.last);
-#pragma unroll
-      for (int i = first * kN; i < (first + kRowsAtOnce) * kN; ++i) {
-        int const row = i / kN, unit = i % kN;
-        float const* const four = sums(row, unit);
-        uint2 const bits{rounded(four[0], four[1]), rounded(four[2], four[3])};
-        bool const isReal = pixels_[row] >= 0 && hasFilters(unit);
-        if (isReal) keep(row, unit, bits);
-        writeIf(isReal && writes,
-                pixelAt(finish_.target, pixels_[row]) + firstChannel_ + unit * kSide, bits);
+          for (int i = from * kN; i < to * kN; ++i) {
+            float4 const more =
+                partials(warp_ - split_, rowOf(own))[(i / kN * kRows * kN + i % kN) * kWarpSize];
+            float* const four = values + i % kN * 4;
+            four[0] += more.x, four[1] += more.y, four[2] += more.z, four[3] += more.w;
+          }
+        };
+        if (splits_ == 2) addPartials(0, 2);
+        if (splits_ >= 4) addPartials(0, 4);
+        if (splits_ == 8) addPartials(4, 8);
+        finishRows(own, values, keep, writes);
       }
     }
   }

@@ -35,12 +35,21 @@ __device__ inline void startCopy(bool isWanted, unsigned target, void const* sou
       "r"(target), "l"(source), "r"(int{isReal}));
 }
 
-// These have no branch either. The first gives zeros if not wanted.
+// These have no branch either. A read that is not wanted gives zeros.
 __device__ inline uint2 readIf(bool isWanted, void const* source) {
   uint2 bits{};
   asm volatile("{.reg .pred p; setp.ne.b32 p, %2, 0; @p ld.global.v2.b32 {%0, %1}, [%3];}"
                : "+r"(bits.x), "+r"(bits.y)
                : "r"(int{isWanted}), "l"(source));
+  return bits;
+}
+
+__device__ inline uint4 readConstantIf(bool isWanted, void const* source) {
+  uint4 bits{};
+  asm volatile(
+      "{.reg .pred p; setp.ne.b32 p, %4, 0; @p ld.global.nc.v4.b32 {%0, %1, %2, %3}, [%5];}"
+      : "+r"(bits.x), "+r"(bits.y), "+r"(bits.z), "+r"(bits.w)
+      : "r"(int{isWanted}), "l"(source));
   return bits;
 }
 

@@ -74,6 +74,11 @@ struct Conv {
 
   // A part is a group, or one of the pixels that `upscale` makes.
   int parts() const { return groups * upscale.height * upscale.width; }
+  bool isSpread() const {
+    Size const size = finish.target.size;
+    return parts() > groups || size.height != positions.height || size.width != positions.width;
+  }
+  bool hasParts() const { return groups > 1 || isSpread(); }
   int partFilters() const { return finish.target.channels / groups; }
   int partChannels() const {
     int channels = 0;

@@ -12,33 +12,39 @@ namespace {
 // In cycles. They are fitted to measured times; docs/ops/chain.md says how.
 struct Costs {
   // Of each unit that blocks share.
-  double matrixUnit = 3.37, operandUnit = 5.07, sharedByte = 0.0146;
-  double patchByte = 0.0571, weightByte = 0.0027, outputByte = 0.0375, outputRun = 0.0904,
-         patchRun = 0.418;
+  double matrixUnit = 2.94, operandUnit = 4.93, sharedByte = 0.00847;
+  double patchByte = 0.051, weightByte = 0.000635, outputByte = 0.0375, outputRun = 0.0369,
+         patchRun = 0.289;
   // Of a warp's instructions.
-  double setUp = 369, loopSetUp = 338, stage = 421, column = 62, copy = 12.2, product = 1.18,
-         operand = 0.284;
-  double row = 7.2, output = 99, partial = 79.7, matrix = 2.73;
-  double alone = 1.64,
-         crowded = 0.185;  // for each of them, in one warp's time and in a scheduler's
+  double setUp = 468, loopSetUp = 509, stage = 381, column = 15.7, copy = 11.6, product = 1.05,
+         operand = 1.58;
+  double row = 10.2, output = 63.5, partial = 39.8, matrix = 1.62;
+  double alone = 2.32,
+         crowded = 0.251;  // for each of them, in one warp's time and in a scheduler's
   // Of waiting.
-  double productLatency = 1.89, stageLatency = 278, firstLatency = 108;
-  double coldWeightByte = 0.00166, coldSetUp = 0.434, overlapped = 0.102, blockStart = 5.51,
-         launch = 1800;
+  double productLatency = 2.06, stageLatency = 246, firstLatency = 103;
+  double coldWeightByte = 0.000505, coldSetUp = 0.251, overlapped = 0.0766, blockStart = 1.27,
+         launch = 2070;
+  double aheadWeightByte = 0.00574, aheadSetUp = 0.225;
+  // With the weights in registers.
+  double heldSetUp = 62.4, heldUnit = 17.4, heldAgain = 2.97, heldLatency = 27.8, heldLaunch = 1480;
   // Of a pair, in terms of its two launches.
-  double headShare = 1, tailShare = 0.7, pairLaunch = 1900;
+  double headShare = 0.787, tailShare = 1.05, pairLaunch = 2500;
 };
 
 double cycles(Tiling const& t, Device const& device, Costs const& cost = {}) {
   Tile const& tile = t.tile;
-  auto const [m, n, splits, loops, pairs] = kVariants[tile.variant];
+  auto const [m, n, splits, method, held] = kVariants[tile.variant];
+  bool const loops = method == kInStages;
   int const all = device.multiprocessors, warps = t.threads / kWarpSize;
   int const blocks = ceilDiv(t.blocks, all), atOnce = std::min(blocks, t.blocksPerMultiprocessor);
   double const tiles = ceilDiv(t.tiles * t.filterBlocks.value(), all);
   double const tilesEach = ceilDiv(t.tiles, t.tileStep), waves = ceilDiv(blocks, atOnce);
-  double const stages = t.stagesPerTile, products = ceilDiv(t.products, tile.splits);
+  double const stages = t.stagesPerTile, products = held ? held : t.warpProducts;
+  int const operands = held ? m : m + n;
 
-  double const weightBytes = 1.0 * t.products * t.filterUnits.value() * kUnitBytes;
+  double const weightBytes = 1.0 * t.products * t.filterUnits.value() * kUnitBytes *
+                             (held ? 1 + (tile.pixelWarps - 1) * cost.heldAgain : 1);
   double const weightLoads = tile.walk == kKeepingWeights ? blocks : tiles;
   double const earlyShare =
       tile.walk == kKeepingWeights ? 1 : std::min((tile.stages - 1) / stages, 1.0);
@@ -54,23 +60,25 @@ double cycles(Tiling const& t, Device const& device, Costs const& cost = {}) {
   double const busiest = 4.0 * ceilDiv(atOnce * warps, 4) / atOnce;
   double const matrix =
       tiles * busiest * products * m * n * cost.matrixUnit * device.matrixSlowness;
-  double const shared = tiles * warps * products * (m + n) * cost.operandUnit +
+  double const shared = tiles * warps * products * operands * cost.operandUnit +
                         (patchBytes + lateWeights) * cost.sharedByte;
 
   double const columns = ceilDiv(t.rowCopies.value(), t.threads);
   double const patchWork =
       columns * (cost.column + ceilDiv(t.patch.height, 4 * t.rowsAtOnce) * 4 * cost.copy);
-  double const weightWork = weightBytes / kCopyBytes / t.threads * cost.copy;
+  double const weightWork =
+      held ? held * n * cost.heldUnit : weightBytes / kCopyBytes / t.threads * cost.copy;
   double const rows = ceilDiv(2 * m, tile.splits);
   double const tileWork =
       stages * (patchWork + loops * cost.stage) +
       (tile.walk == kKeepingWeights ? 0 : weightWork * (1 - earlyShare / tilesEach)) +
-      products *
-          (cost.product + (m + n) * cost.operand + m * n * cost.matrix * device.matrixSlowness) +
+      products * ((held ? 0 : cost.product) + operands * cost.operand +
+                  m * n * cost.matrix * device.matrixSlowness) +
       rows * (cost.row + n * (cost.output + splits * tile.splits * cost.partial));
-  double const setUp = cost.setUp + loops * cost.loopSetUp + weightWork * earlyShare;
+  double const setUp =
+      (held ? cost.heldSetUp : cost.setUp) + loops * cost.loopSetUp + weightWork * earlyShare;
   double const issue = busiest * (tiles * tileWork + (blocks - atOnce) * setUp) * cost.crowded;
-  double const waiting = products * cost.productLatency +
+  double const waiting = products * (held ? cost.heldLatency : cost.productLatency) +
                          (stages - 1 / tilesEach) * cost.stageLatency / (tile.stages - 1);
   double const chain = waves * (tilesEach * (tileWork * cost.alone + waiting) + cost.firstLatency) +
                        (waves - 1) * setUp * cost.alone;
@@ -80,9 +88,11 @@ double cycles(Tiling const& t, Device const& device, Costs const& cost = {}) {
   double const hidden = device.startsEarly ? std::clamp(room, 0.0, 1.0) * (1 - cost.overlapped) : 0;
   double const start = atOnce * (weightBytes * earlyShare * cost.coldWeightByte + cost.blockStart) +
                        setUp * cost.coldSetUp;
-  return cost.launch + start * (1 - hidden) +
+  double const ahead =
+      atOnce * weightBytes * earlyShare * cost.aheadWeightByte + setUp * cost.aheadSetUp;
+  return (held ? cost.heldLaunch : cost.launch) + start * (1 - hidden) +
          std::sqrt(matrix * matrix + shared * shared + memory * memory + issue * issue +
-                   chain * chain);
+                   chain * chain + ahead * ahead);
 }
 
 double cycles(PairTiling const& t, Device const& device, Costs const& cost = {}) {
@@ -144,7 +154,7 @@ class Search {
  private:
   void tryWarps(int index) {
     Variant const& variant = kVariants[index];
-    if (std::is_same_v<Problem, ConvPair> && !variant.pairs) return;
+    if (std::is_same_v<Problem, ConvPair> && variant.method != kPairing) return;
     int const needed = ceilDiv(conv_.partFilters(), kSide), leastSplits = variant.splits ? 2 : 1;
     for (int down = 1; down * leastSplits <= kMostWarps; ++down) {
       auto const [height, width] = bestOutline(conv_, down * variant.pixels * kSide);
@@ -153,9 +163,9 @@ class Search {
         if (ceilDiv(needed, each) * each * 4 > needed * 5) continue;  // too many idle filters
         int const mostSplits = variant.splits ? kMostWarps / (down * across) : 1;
         for (int splits = leastSplits; splits <= mostSplits; splits *= 2) {
-          if (down * across * splits < 3) continue;
+          if (down * across * splits < (variant.held ? 2 : 3)) continue;
           Tile const tile{index, down, across, splits, height, width, chunks_[0], 2, kOneTile};
-          variant.loops ? tryStages(tile) : void(consider(tile));
+          variant.method == kInStages ? tryStages(tile) : void(consider(tile));
         }
       }
     }

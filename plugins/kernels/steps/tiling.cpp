@@ -22,13 +22,13 @@ std::optional<Patch> patchOf(Window const& window, int rows, Tile const& tile, i
   Patch patch{reach(down, rows, tile.height),
               reach(across, across.kernel, tile.width),
               1,
-              down.stride,
               down.dilation,
               across.stride,
               1,
               across.dilation,
               pixelBytes};
-  if (rows == 1) patch.height = tile.height, patch.rowStep = down.stride, patch.rowsPerOutput = 1;
+  int rowsPerOutput = down.stride;
+  if (rows == 1) patch.height = tile.height, patch.rowStep = down.stride, rowsPerOutput = 1;
   if (patch.width > tile.width * across.kernel) {
     patch.width = tile.width * across.kernel, patch.period = across.kernel;
     patch.columnStep = across.dilation, patch.columnsPerTap = 1;
@@ -39,9 +39,11 @@ std::optional<Patch> patchOf(Window const& window, int rows, Tile const& tile, i
   int const next = patch.offset(0, tile.width * patch.period.value());
   int const least = patch.rowBytes = patch.offset(0, patch.width);
   for (int bytes = least + kBankBytes - kCopyBytes; bytes >= least; bytes -= kCopyBytes) {
-    if ((bytes * patch.rowsPerOutput - next) % kBankBytes == 0) patch.rowBytes = bytes;
+    if ((bytes * rowsPerOutput - next) % kBankBytes == 0) patch.rowBytes = bytes;
   }
   patch.bytes = ceilDiv(patch.height * patch.rowBytes, kBankBytes) * kBankBytes;
+  patch.outputBytes = patch.offset(0, patch.period.value());
+  patch.outputRowBytes = rowsPerOutput * patch.rowBytes;
   return patch;
 }
 
@@ -76,9 +78,8 @@ Conv flattened(Conv conv) {
   Size const size = conv.finish.target.size;
   bool const isUpsampled =
       conv.finish.residual.shift || std::ranges::any_of(conv.sources, &Maps::shift);
-  bool const isSpread = conv.upscale.height * conv.upscale.width > 1 ||
-                        size.height != conv.positions.height || size.width != conv.positions.width;
-  if (!conv.window.isPointwise() || isUpsampled || isSpread) return conv;
+
+  if (!conv.window.isPointwise() || isUpsampled || conv.isSpread()) return conv;
   conv.positions = {conv.batch * size.height * size.width, 1};
   conv.batch = 1;
   conv.finish.target.size = conv.finish.residual.size = conv.positions;
@@ -102,11 +103,10 @@ std::optional<Tiling> tiling(Conv const& conv, Tile const& tile, Device const& d
   t.threads = warps * kWarpSize;
 
   int const filterUnits = tile.filterWarps * variant.filters;
-  t.parts = conv.parts();
   t.partFilters = conv.partFilters();
   t.partChannels = conv.partChannels();
   t.blocksPerPart = ceilDiv(t.partFilters, filterUnits * kSide);
-  t.filterBlocks = t.parts * t.blocksPerPart.value();
+  t.filterBlocks = conv.parts() * t.blocksPerPart.value();
   t.filterUnits = filterUnits;
   t.productsAtOnce = std::max(warps / filterUnits, 1);
   t.filterWarps = tile.filterWarps;
@@ -120,10 +120,14 @@ std::optional<Tiling> tiling(Conv const& conv, Tile const& tile, Device const& d
   t.products = units * down.kernel * across.kernel;
   t.stageProducts = chunk * t.taps.value();
   t.stagesPerTile = ceilDiv(t.products, t.stageProducts);
-  if (!variant.loops && (t.stagesPerTile > 1 || tile.walk != kOneTile)) return {};
+  t.warpProducts = ceilDiv(t.products, tile.splits);
+  t.biasesAt = conv.parts() * ceilDiv(t.partFilters, kSide) * t.products * kSide * kSide;
+  if (variant.method != kInStages && (t.stagesPerTile > 1 || tile.walk != kOneTile)) return {};
+  if (variant.held && (t.warpProducts > variant.held || conv.hasParts())) return {};
 
   auto const patch = patchOf(conv.window, rows, tile, 2 * chunk * kCopyBytes);
-  int64_t const weightStageBytes = int64_t{t.stageProducts} * filterUnits * kUnitBytes;
+  int64_t const weightStageBytes =
+      variant.held ? 0 : int64_t{t.stageProducts} * filterUnits * kUnitBytes;
   if (!patch || weightStageBytes > device.sharedPerBlock) return {};
   t.patch = *patch;
   t.pixelCopies = 2 * chunk;
@@ -159,16 +163,16 @@ std::optional<Tiling> tiling(Conv const& conv, Tile const& tile, Device const& d
 
 std::optional<PairTiling> tiling(ConvPair const& pair, Tile const& tile, Device const& device) {
   auto head = tiling(pair.head, tile, device);
-  if (!head || !kVariants[tile.variant].pairs || head->filterBlocks.value() > 1) return {};
+  if (!head || kVariants[tile.variant].method != kPairing || head->filterBlocks.value() > 1)
+    return {};
   auto const variant = std::ranges::find_if(kVariants, [&](Variant const& v) {
-    return v.pixels == kVariants[tile.variant].pixels && v.filters == kTailFilters && !v.splits &&
-           !v.loops;
+    return v.pixels == kVariants[tile.variant].pixels && v.filters == kTailFilters &&
+           v.method == kPairing;
   });
-  auto tail =
-      tiling(pair.tail,
-             {static_cast<int>(variant - kVariants), tile.pixelWarps,
-              tile.filterWarps * tile.splits, 1, tile.height, tile.width, INT32_MAX, 2, kOneTile},
-             device);
+  auto tail = tiling(pair.tail,
+                     {static_cast<int>(variant - kVariants), tile.pixelWarps, tile.filterWarps, 1,
+                      tile.height, tile.width, INT32_MAX, 2, kOneTile},
+                     device);
   if (!tail || tail->filterBlocks.value() > 1) return {};
   int const start = ceilDiv(head->sharedBytes, kBankBytes) * kBankBytes;
   for (int* const at : {&tail->weightsAt, &tail->patchesAt, &tail->offsetsAt}) *at += start;

@@ -93,7 +93,7 @@ static __device__ __noinline__ float4 activatedByCall(float4 four, Activation ac
 
 template <int N>
 __device__ __forceinline__ void activate(float (&values)[N], Activation const& activation) {
-  if (activation.function == Function::Silu) {
+  if (__builtin_expect(activation.function == Function::Silu, 1)) {
 #pragma unroll
     for (float& x : values) x *= quickSigmoid(x);
   } else if (activation.function == Function::Identity) {

@@ -12,15 +12,15 @@ from trtsurgeon.ops.chain.steps import Conv, padded
 
 ALIGNMENT = 64  # each step's weights start on a multiple of 128 bytes
 _SIDE = 16  # a matrix instruction takes this many channels, and a pair of them this many filters
-# Filter 16 n + 4 q + 2 j + r of part p, at channel 16 c + 8 h + k and tap t, has the axes
-# p n q j r c h k t. They are stored as p n j c t h q r k: 8x8 matrices, which give each thread
-# four adjacent filters. The biases follow.
-_ORDER = (0, 1, 3, 5, 8, 6, 2, 4, 7)
+# Filter 16 n + 4 q + 2 j + r of part p, at channel 16 c + 8 h + 2 k + i and tap t, has the axes
+# p n q j r c h k i t. They are stored as p n c t q r k j h i: the operands of lane q r k lie
+# together, and give each lane four adjacent filters. The biases follow.
+_ORDER = (0, 1, 5, 9, 2, 4, 7, 3, 6, 8)
 
 
 def _axes(conv: Conv) -> tuple[int, ...]:
     units = (padded(n, _SIDE) // _SIDE for n in (conv.target.channels // conv.groups, conv.depth))
-    return (conv.parts, next(units), 4, 2, 2, next(units), 2, 8, math.prod(conv.window.kernel))
+    return (conv.parts, next(units), 4, 2, 2, next(units), 2, 4, 2, math.prod(conv.window.kernel))
 
 
 def pack_filters(conv: Conv, filters: Array, bias: Array) -> Array:
