@@ -10,7 +10,7 @@ import onnx
 import pytest
 
 import trtsurgeon
-from tests.support import cases, host
+from tests.support import cases, chains, host
 from tests.support.families import NAMES
 from tests.support.frames import photos
 from tests.support.graphs import ROOT, run
@@ -62,6 +62,15 @@ def test_a_layer_fits_the_workspace_that_its_engine_stored(layer):
     plugin = host.plugin_of(ops.OPS[layer["op"]](**layer["attributes"]))
     inputs = [host.Tensor(dtype, tuple(shape)) for dtype, shape in layer["inputs"]]
     assert plugin.workspace(inputs, plugin.outputs(inputs)) <= layer["bytes"]
+
+
+@pytest.mark.parametrize("kind", chains.stored_kinds())
+def test_a_chains_plan_and_weights_keep_their_meaning(kind):
+    op, arrays, expected = chains.stored(kind)
+    declared = host.plugin_of(op).outputs(host.tensors_like(arrays))
+    assert [tensor.shape for tensor in declared] == [array.shape for array in expected]
+    for found, array in zip(cases.defined(op, arrays), expected, strict=True):
+        np.testing.assert_allclose(found, array, 1e-3, 1e-5, strict=True)  # one rounding to half
 
 
 @pytest.mark.parametrize("name", ["trimmed", "static", "added_nms"])

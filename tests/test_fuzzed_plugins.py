@@ -7,11 +7,12 @@ import os
 import re
 import struct
 import subprocess
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from tests.support import cases, host
+from tests.support import cases, chains, host
 from tests.support.graphs import ROOT
 from trtsurgeon import ops
 
@@ -27,7 +28,7 @@ COMPILE = [
 def compile_fuzzer():
     """As one file, since most of each file's time would go to the same standard templates."""
     sources = [FUZZ / "plugins.cpp", PLUGINS / "tensorrt/layer.cpp", *PLUGINS.glob("ops/*.cpp")]
-    sources += [PLUGINS / "chain" / f"{name}.cpp" for name in ("plan", "sizes")]
+    sources += [PLUGINS / "chain" / f"{name}.cpp" for name in ("plan", "sizes", "order", "pairs")]
     texts = {path: path.read_text() for path in sorted(sources)}
     descriptors = [path for path, text in texts.items() if "CatalogEntry const" in text]
     lines = [line for text in texts.values() for line in re.findall("^#include .*", text, re.M)]
@@ -60,6 +61,8 @@ def sample(generate, seed):
 
 def test_damaged_attributes_and_shapes_are_refused_or_harmless():
     lines = [sample(g, seed) for g in cases.GENERATORS for seed in range(SAMPLES_PER_OP)]
+    kinds = [chains.tangle, *(partial(chains.one_step, kind) for kind in chains.KINDS)]
+    lines += [sample(generate, 0) for generate in kinds]
     done = subprocess.run(
         [compile_fuzzer(), str(ROUNDS)], input="\n".join(lines), capture_output=True, text=True
     )

@@ -11,6 +11,8 @@
 #include <random>
 #include <sstream>
 
+#include "chain/order.h"
+#include "chain/pairs.h"
 #include "tensorrt/layer.h"
 
 namespace trtsurgeon {
@@ -30,11 +32,13 @@ T oneOf(std::initializer_list<T> choices) {
 
 // Counts, flags, the ends of ranges, and the bits of infinity and NaN.
 uint32_t oddWord() {
-  return oneOf<uint32_t>({0,          1,          2,          3,
-                          5,          10,         16,         17,
-                          64,         4096,       4097,       1 << 14,
-                          1 << 24,    1 << 30,    0x7f800000, 0x7fc00000,
-                          0x7fffffff, 0x80000000, 0xffffffff, static_cast<uint32_t>(generator())});
+  return oneOf<uint32_t>({8,          0,          1,
+                          2,          3,          5,
+                          10,         16,         17,
+                          64,         4096,       4097,
+                          1 << 14,    1 << 24,    1 << 30,
+                          0x7f800000, 0x7fc00000, 0x7fffffff,
+                          0x80000000, 0xffffffff, static_cast<uint32_t>(generator())});
 }
 
 void expect(bool holds, char const* what) {
@@ -156,6 +160,17 @@ void askAboutShapes(Layer const& layer, std::vector<Lengths> const& shapes) {
   expect(std::ssize(outputs) == layer.op().outputCount(), "every output has a shape");
 }
 
+// What a context works out from a chain's plan.
+void askAboutOrder(Field const& field) {
+  chain::Plan const plan =
+      chain::readPlan(std::vector<int>(field.values.begin(), field.values.end()));
+  auto const waits = chain::waitsOf(plan);
+  for (int step = 0; step < std::ssize(waits); ++step) {
+    for (int const other : waits[step]) expect(other < step, "a step waits for earlier ones");
+  }
+  chain::tailsOf(plan, waits);
+}
+
 struct Sample {
   OpType const* type;
   Bytes stored;
@@ -185,6 +200,7 @@ bool isAccepted(Sample const& sample, Fields const& valid) try {
                     way == 0   ? fromDamagedBytes(sample.stored)
                     : way == 1 ? fromDamagedList(valid)
                                : valid);
+  if (std::strcmp(sample.type->name, "SurgeonChain") == 0) askAboutOrder(layer.fields()[0]);
   askAboutShapes(layer, damagedShapes(sample.shapes));
   return true;
 } catch (std::invalid_argument const&) {

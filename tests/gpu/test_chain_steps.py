@@ -14,7 +14,7 @@ from tests.support.cases import defined
 from tests.support.device import NAN, Call
 from tests.support.drawing import flag, pick
 from tests.support.graphs import ROOT
-from trtsurgeon.ops.chain import steps
+from trtsurgeon.ops.chain import Draft, steps
 
 pytestmark = pytest.mark.gpu
 
@@ -97,20 +97,43 @@ def test_every_tile(variant, paired, capfd):
     if VARIANTS[variant].method == "Holding":
         kinds = [chains.short_conv]
     ran = 0
-    for seed in range(SEEDS // 2):
+    for seed in range(20 * SEEDS):
         rng = np.random.default_rng([variant, seed])
         op, arrays = chains.one_step(pick(rng, *kinds), rng)
-        expected = defined(op, arrays)
-        for tile in [random_tile(rng, variant) for _ in range(4)]:
-            tiled = chains.with_tile(op, tile)
-            try:
-                found = run(tiled, arrays)
-            except host.Refused:  # it needs more shared memory, registers or warps
-                assert "tile does not suit" in capfd.readouterr().err
-                continue
-            assert_close(found, expected, tiled)
-            ran += 1
-    assert ran >= SEEDS // 3
+        tiled = chains.with_tile(op, random_tile(rng, variant))
+        try:
+            found = run(tiled, arrays)
+        except host.Refused:  # it needs more shared memory, registers or warps
+            assert "tile does not suit" in capfd.readouterr().err
+            continue
+        assert_close(found, defined(op, arrays), tiled)
+        if (ran := ran + 1) == SEEDS:
+            return
+    pytest.fail(f"Only {ran} tiles suited.")
+
+
+@pytest.mark.sanitized
+@pytest.mark.parametrize("variant", [i for i, v in enumerate(VARIANTS) if v.method == "InStages"])
+def test_a_block_takes_many_tiles(variant):
+    """More than any card runs at once, in each walk and with either number of stages."""
+    rng, draft = np.random.default_rng(variant), Draft()
+    x, y = draft.buffer(40), draft.buffer(24)
+    draft.load(x, 40)
+    filters, bias = chains.eighths(rng, 24, 40, 2, 2), chains.eighths(rng, 24)
+    draft.conv(y, [x], filters, bias, pads=(1, 0, 0, 1), residual=x.part(8, 24))
+    draft.store(y, 24, steps.Form.CHANNELS_LAST)
+    op, weights = draft.finish()
+    arrays = [np.float16(chains.eighths(rng, 3, 40, 61, 71)), weights]
+    expected, splits = defined(op, arrays), 1 + VARIANTS[variant].splits
+    for chunk, stages, walk in [(1, 2, 1), (2, 3, 1), (2, 2, 2), (3, 3, 2)]:
+        tiled = chains.with_tile(op, (variant, 1, 1, splits, 2, 2, chunk, stages, walk))
+        assert_close(run(tiled, arrays), expected, tiled, 0, 0)
+
+
+@pytest.mark.parametrize("kind", chains.stored_kinds())
+def test_stored_plans_give_what_they_gave(kind):
+    op, arrays, expected = chains.stored(kind)
+    assert_close(run(op, arrays), expected, op, atol=1e-3 if kind == "attention" else 1e-5)
 
 
 @pytest.mark.sanitized

@@ -9,7 +9,8 @@ import numpy as np
 
 from tests.support.drawing import flag, float_type, pick
 from tests.support.frame_cases import letterbox_from_bytes
-from trtsurgeon.ops.chain import Draft, steps
+from tests.support.graphs import ROOT
+from trtsurgeon.ops.chain import Chain, Draft, steps
 from trtsurgeon.ops.chain.steps import Activation, Form, Function
 from trtsurgeon.ops.chain.words import to_words
 
@@ -300,6 +301,24 @@ def tangle(rng, count=30):
         draft.store(view, 16, pick(rng, *Form))
     op, weights = draft.finish()
     return op, [*arrays, weights]
+
+
+_STORED = ROOT / "tests/stored/v1/chains.npz"
+
+
+def stored_kinds():
+    with np.load(_STORED) as file:
+        return [name.removesuffix("/plan") for name in file if name.endswith("/plan")]
+
+
+def stored(kind):
+    """An op as version 1 of the plan stored it, its inputs, and its outputs."""
+    with np.load(_STORED) as file:
+        inputs, outputs = (
+            [file[name] for name in file if name.startswith(f"{kind}/{side}")]
+            for side in ("in", "out")
+        )
+        return Chain(tuple(file[f"{kind}/plan"].tolist())), inputs, outputs
 
 
 def with_tile(op, tile):

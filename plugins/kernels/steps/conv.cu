@@ -11,7 +11,8 @@ namespace {
 template <class Warp, bool kHolds>
 __device__ void convolveOnce(Block const& block) {
   Tiling const& tiling = block.tiling;
-  if (!kHolds) block.copyWeights(0, tiling.products, 0);
+  // With so little shared memory, the next kernel's blocks are in nobody's way.
+  kHolds ? admitNextKernel() : block.copyWeights(0, tiling.products, 0);
   Warp warp(block);
   if (!kHolds) block.writeOffsets();
   Corner const corner = block.cornerOf(block.firstTile);

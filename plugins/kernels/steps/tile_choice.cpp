@@ -9,27 +9,27 @@
 namespace trtsurgeon::kernels::steps {
 namespace {
 
-// In cycles. They are fitted to measured times; docs/ops/chain.md says how.
+// Fitted to measured times; docs/ops/chain.md says how. Only their effect on the choice counts:
+// several stand in for each other, so none is a fact about the hardware by itself.
 struct Costs {
-  // Of each unit that blocks share.
+  // Cycles of a unit that the blocks share, for each thing that it handles.
   double matrixUnit = 2.94, operandUnit = 4.93, sharedByte = 0.00847;
-  double patchByte = 0.051, weightByte = 0.000635, outputByte = 0.0375, outputRun = 0.0369,
-         patchRun = 0.289;
-  // Of a warp's instructions.
-  double setUp = 468, loopSetUp = 509, stage = 381, column = 15.7, copy = 11.6, product = 1.05,
-         operand = 1.58;
-  double row = 10.2, output = 63.5, partial = 39.8, matrix = 1.62;
-  double alone = 2.32,
-         crowded = 0.251;  // for each of them, in one warp's time and in a scheduler's
-  // Of waiting.
-  double productLatency = 2.06, stageLatency = 246, firstLatency = 103;
-  double coldWeightByte = 0.000505, coldSetUp = 0.251, overlapped = 0.0766, blockStart = 1.27,
-         launch = 2070;
+  double patchByte = 0.051, patchRun = 0.289, outputByte = 0.0375, outputRun = 0.0369;
+  double weightByte = 0.000635, heldAgain = 2.97;
+  // A warp's instructions.
+  double setUp = 468, loopSetUp = 509, heldSetUp = 62.4, heldUnit = 17.4;
+  double stage = 381, column = 15.7, copy = 11.6, product = 1.05, operand = 1.58, matrix = 1.62;
+  double row = 10.2, output = 63.5, partial = 39.8;
+  // Cycles for each of those: of its own warp's time, and of a scheduler's.
+  double alone = 2.32, crowded = 0.251;
+  // Cycles of waiting.
+  double productLatency = 2.06, heldLatency = 27.8, stageLatency = 246, firstLatency = 103;
+  // Of what a block does before its turn.
+  double coldWeightByte = 0.000505, coldSetUp = 0.251, overlapped = 0.0766, blockStart = 1.27;
   double aheadWeightByte = 0.00574, aheadSetUp = 0.225;
-  // With the weights in registers.
-  double heldSetUp = 62.4, heldUnit = 17.4, heldAgain = 2.97, heldLatency = 27.8, heldLaunch = 1480;
-  // Of a pair, in terms of its two launches.
-  double headShare = 0.787, tailShare = 1.05, pairLaunch = 2500;
+  double launch = 2070, heldLaunch = 1480, plainLaunch = 1800;
+  // A pair, in terms of its two halves. In a whole network it gains less than by itself.
+  double headShare = 0.787, tailShare = 1.05, pairLaunch = 2500, earlyPair = 1200;
 };
 
 double cycles(Tiling const& t, Device const& device, Costs const& cost = {}) {
@@ -90,14 +90,18 @@ double cycles(Tiling const& t, Device const& device, Costs const& cost = {}) {
                        setUp * cost.coldSetUp;
   double const ahead =
       atOnce * weightBytes * earlyShare * cost.aheadWeightByte + setUp * cost.aheadSetUp;
-  return (held ? cost.heldLaunch : cost.launch) + start * (1 - hidden) +
+  double const launch =
+      (held ? cost.heldLaunch : cost.launch) + (device.startsEarly ? 0 : cost.plainLaunch);
+  return launch + start * (1 - hidden) +
          std::sqrt(matrix * matrix + shared * shared + memory * memory + issue * issue +
                    chain * chain + ahead * ahead);
 }
 
 double cycles(PairTiling const& t, Device const& device, Costs const& cost = {}) {
-  return (cycles(t.head, device, cost) - cost.launch) * cost.headShare +
-         (cycles(t.tail, device, cost) - cost.launch) * cost.tailShare + cost.pairLaunch;
+  double const launch = cost.launch + (device.startsEarly ? 0 : cost.plainLaunch);
+  return (cycles(t.head, device, cost) - launch) * cost.headShare +
+         (cycles(t.tail, device, cost) - launch) * cost.tailShare + cost.pairLaunch +
+         (device.startsEarly ? cost.earlyPair : cost.plainLaunch);
 }
 
 Conv const& headOf(Conv const& conv) { return conv; }
@@ -134,6 +138,7 @@ class Search {
       int const chunk = ceilDiv(units, stages);
       if (std::ranges::count(chunks_, chunk) == 0) chunks_.push_back(chunk);
     }
+    if (conv_.window.y.dilation > 2) chunks_.push_back(0);  // most of a whole patch would go unread
   }
 
   std::vector<Result> best(size_t most) && {
