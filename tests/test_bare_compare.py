@@ -55,7 +55,7 @@ def test_many_photos_get_one_summary_and_the_worst_few():
     wrong, folder = shifted(rewritten, "log_map_b", 0.3, "wrong.onnx"), photos([(64, 96)] * 12)
     line = f"compare model.onnx {wrong} --images {folder}"
     brief, whole = cli(line, 1), cli(f"{line} -v", 1)
-    assert "12 sets of inputs, of which 12 differ" in brief
+    assert "12 sets of inputs, 12 failed" in brief
     assert (brief.count(".png"), whole.count("Inputs: ")) == (3, 12)
     assert len(cli(f"compare --images {folder}").splitlines()) < 9
 

@@ -66,11 +66,8 @@ def _show_summary(result: CompareResult) -> None:
     cases = sorted(result.cases, key=lambda case: (case.verdict != "differ", -case.worst))
     failed = sum(case.verdict == "differ" for case in cases)
     empty = sum(case.is_empty for case in cases)
-    parts = [f"{n} {what}" for n, what in ((failed, "differ"), (empty, "show nothing")) if n]
-    say(
-        f"{len(cases)} sets of inputs" + (f", of which {' and '.join(parts)}" if parts else ""),
-        "bold",
-    )
+    parts = [f"{n} {what}" for n, what in ((failed, "failed"), (empty, "without detections")) if n]
+    say(", ".join([f"{len(cases)} sets of inputs", *parts]), "bold")
     for found in result.detections:
         say(f"  {found.summary}")
     if failed:
@@ -87,6 +84,6 @@ def _verdict(result: CompareResult) -> str:
         return f"FAIL: the outputs differ{f': {result.reason}' if result.reason else ''}."
     if all(case.is_empty for case in result.cases):
         return (
-            f"INCONCLUSIVE: {result.reason}. Give --images or --inputs that the model responds to."
+            f"INCONCLUSIVE: {result.reason}. Give --images with objects that the model knows."
         )
     return f"INCONCLUSIVE: {result.reason}. `trtsurgeon evaluate` shows what that costs in mAP."

@@ -39,4 +39,4 @@ def why_skipped(files: ComparedFiles, recipe: Recipe | None) -> str | None:
     caveat = (
         ", without any --keep-fp32 that it was built with" if recipe.note.keep_fp32 is None else ""
     )
-    return f"{files.why_idle} Its FP16 was simulated{caveat}."
+    return f"{files.why_idle} Its FP16 was simulated on the CPU{caveat}."
