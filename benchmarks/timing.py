@@ -15,9 +15,9 @@ import numpy as np
 
 from benchmarks.caching import make_unless_kept
 from trtsurgeon.builder.building import runtime_version
-from trtsurgeon.builder.process import TensorRtProcess
 from trtsurgeon.builder.stock import build_stock_engine
 from trtsurgeon.builder.timing_cache import TimingCache
+from trtsurgeon.runners.process import TensorRtProcess
 from trtsurgeon.runtime import cuda
 from trtsurgeon.runtime.build_settings import BuildSettings
 from trtsurgeon.runtime.execution import Execution

@@ -10,10 +10,10 @@ from hypothesis import strategies as st
 import trtsurgeon
 from tests.support.graphs import export, parse, save
 from trtsurgeon import ops
-from trtsurgeon.builder.process import TensorRtProcess
 from trtsurgeon.graph.convert import to_proto
 from trtsurgeon.lowering.precision.half import to_half
 from trtsurgeon.lowering.profiles import parse_shapes
+from trtsurgeon.runners.process import TensorRtProcess
 
 W = np.full((4, 4, 1, 1), 0.25)
 

@@ -15,9 +15,9 @@ import pytest
 import trtsurgeon
 from tests.support.commands import finish, folder_content, start
 from tests.support.graphs import export, f32, parse, run, save
-from trtsurgeon.builder.process import TensorRtProcess
 from trtsurgeon.files import atomic_write, atomic_writes, taking_turns
 from trtsurgeon.runners.child import describe_engine
+from trtsurgeon.runners.process import TensorRtProcess
 from trtsurgeon.runtime.engine_files import find_engine
 from trtsurgeon.runtime.host_code import holds_host_library
 from trtsurgeon.runtime.loading import EngineFile

@@ -6,7 +6,7 @@ import pytest
 import trtsurgeon
 from tests.support.field import FIELD
 from tests.support.lowering import TARGETS, job_for, lowered
-from trtsurgeon.diagnose.chain_maps import wrong_map
+from trtsurgeon.builder.chain_maps import wrong_map
 from trtsurgeon.ops.cpu import cpu_runner
 from trtsurgeon.runtime.build_settings import BuildSettings
 from trtsurgeon.runtime.machine import installed_runtimes

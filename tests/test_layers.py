@@ -11,7 +11,7 @@ import trtsurgeon
 from tests.support.graphs import ROOT
 
 PACKAGE = ROOT / "trtsurgeon"
-LAYERS = ["cli", "commands", "serving", "diagnose", "compare", "accuracy", "runners", "inputs", "builder", "tensorrt8", "lowering", "heads", "rules", "ops", "graph", "runtime", "pipeline"]  # fmt: skip
+LAYERS = ["cli", "commands", "serving", "diagnose", "compare", "accuracy", "builder", "tensorrt8", "runners", "inputs", "lowering", "heads", "rules", "ops", "graph", "runtime", "pipeline"]  # fmt: skip
 SHARED = ["state", "files", "progress", "errors"]
 # `Engine` loads this when it is given an ONNX file, and not before.
 UPWARDS = {"trtsurgeon.runners.cpu_runner.CpuRunner": PACKAGE / "runtime" / "engine.py"}
@@ -76,7 +76,7 @@ def test_commands_holds_only_commands():
 
 def test_the_process_that_builds_imports_nothing_heavy():
     script = (
-        "import sys, trtsurgeon.builder.process, trtsurgeon.builder.building; print(*sys.modules)"
+        "import sys, trtsurgeon.runners.process, trtsurgeon.builder.building; print(*sys.modules)"
     )
     loaded = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True).stdout
     assert {"trtsurgeon", "numpy", "onnx"} & set(loaded.split()) == {"trtsurgeon"}

@@ -11,9 +11,9 @@ from tests.support import networks
 from tests.support.graphs import assert_same, export, save, shape_flags, single
 from tests.support.lowering import lowered
 from trtsurgeon import ops
-from trtsurgeon.builder.process import TensorRtProcess
 from trtsurgeon.graph.storage import read_proto
 from trtsurgeon.ops.cpu import cpu_runner
+from trtsurgeon.runners.process import TensorRtProcess
 from trtsurgeon.tensorrt8.config import allow_varying_images
 from trtsurgeon.tensorrt8.passes.fences import add_fences
 from trtsurgeon.tensorrt8.passes.nodes import gemms_to_convolutions

@@ -14,10 +14,10 @@ from tests.support.graphs import Surgery, assert_same, f32, parse, run, save, si
 from tests.support.lowering import TARGETS, lowered
 from tests.support.new_ops import FEED, NEW_OPS, all_in_one, model_of
 from tests.test_cli import cli
-from trtsurgeon.diagnose import raising
 from trtsurgeon.graph.convert import to_proto
 from trtsurgeon.lowering.opsets.misreadings import use_old_grid_modes
 from trtsurgeon.lowering.opsets.older_spellings import OLDER_SPELLINGS, REVIEWED_OPSET
+from trtsurgeon.runners import raising
 
 
 def assert_lowers(model, feed, target):

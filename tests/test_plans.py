@@ -16,9 +16,9 @@ from tests.support.graphs import save
 from tests.support.lowering import TARGETS, job_for, lowered
 from tests.support.random_networks import Map, Network, random_network
 from trtsurgeon.builder import engines, plans
+from trtsurgeon.builder.chain_maps import wrong_map
 from trtsurgeon.builder.plans import Memory, Steps, choose_plan, keep_fastest
 from trtsurgeon.cli import main
-from trtsurgeon.diagnose.chain_maps import wrong_map
 from trtsurgeon.errors import BadInput, MachineLacks
 from trtsurgeon.ops.cpu import cpu_runner
 from trtsurgeon.runtime.build_settings import BuildSettings

@@ -14,8 +14,8 @@ from tests.support.graphs import run, save
 from tests.support.lowering import job_for, lowered
 from tests.support.random_networks import BLOCKS, random_network
 from tests.support.yolo_maps import yolo_maps
+from trtsurgeon.builder.chain_maps import on_the_gpu, wrong_map
 from trtsurgeon.builder.targets import target_of
-from trtsurgeon.diagnose.chain_maps import on_the_gpu, wrong_map
 from trtsurgeon.runtime.build_settings import BuildSettings
 from trtsurgeon.state import Snapshot
 

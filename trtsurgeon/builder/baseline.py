@@ -8,7 +8,6 @@ from pathlib import Path
 from trtsurgeon import ops
 from trtsurgeon.builder.building import runtime_version
 from trtsurgeon.builder.engines import make_engine
-from trtsurgeon.builder.process import TensorRtProcess
 from trtsurgeon.builder.stock import build_stock_engine, has_fp16_flag
 from trtsurgeon.builder.timing_cache import TimingCache
 from trtsurgeon.graph import Tensors
@@ -18,6 +17,7 @@ from trtsurgeon.pipeline import FRAMES, FramePipeline
 from trtsurgeon.pipeline.reference import network_feed
 from trtsurgeon.pipeline.steps import END_TO_END_KEY
 from trtsurgeon.progress import log
+from trtsurgeon.runners.process import TensorRtProcess
 from trtsurgeon.runtime.loading import EngineInfo
 from trtsurgeon.runtime.machine import runtime_title
 from trtsurgeon.state import Snapshot

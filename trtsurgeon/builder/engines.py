@@ -13,7 +13,6 @@ import trtsurgeon
 from trtsurgeon import ops
 from trtsurgeon.builder.building import BuildRequest, build_engine, runtime_version
 from trtsurgeon.builder.passes import lower
-from trtsurgeon.builder.process import TensorRtProcess
 from trtsurgeon.builder.targets import target_of
 from trtsurgeon.builder.timing_cache import TimingCache
 from trtsurgeon.errors import BadInput, MachineLacks
@@ -26,6 +25,7 @@ from trtsurgeon.lowering.precision.attention import is_product
 from trtsurgeon.lowering.target import Target
 from trtsurgeon.pipeline.steps import NAMES_KEY
 from trtsurgeon.progress import log
+from trtsurgeon.runners.process import TensorRtProcess
 from trtsurgeon.runtime.build_settings import BuildSettings
 from trtsurgeon.runtime.class_names import without_names
 from trtsurgeon.runtime.machine import library_path

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from typing import Any
 
-PROGRESS = "trtsurgeon progress: "  # the parent shows such lines of the child as its status
+from trtsurgeon.runners.process import PROGRESS
 
 
 def progress_monitor(trt: Any) -> Any:

@@ -12,10 +12,10 @@ from typing import Any
 
 import onnx
 
-from trtsurgeon.builder.process import TensorRtProcess
 from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Model, Node, Value
 from trtsurgeon.graph.convert import element_type, to_proto
+from trtsurgeon.runners.process import TensorRtProcess
 from trtsurgeon.runtime.session import Session
 
 

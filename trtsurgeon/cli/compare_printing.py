@@ -83,7 +83,5 @@ def _verdict(result: CompareResult) -> str:
     if result.verdict == "differ":
         return f"FAIL: the outputs differ{f': {result.reason}' if result.reason else ''}."
     if all(case.is_empty for case in result.cases):
-        return (
-            f"INCONCLUSIVE: {result.reason}. Give --images with objects that the model knows."
-        )
+        return f"INCONCLUSIVE: {result.reason}. Give --images with objects that the model knows."
     return f"INCONCLUSIVE: {result.reason}. `trtsurgeon evaluate` shows what that costs in mAP."

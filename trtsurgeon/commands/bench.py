@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 
 from trtsurgeon.builder.baseline import make_baseline
-from trtsurgeon.builder.process import TensorRtProcess
 from trtsurgeon.errors import BadInput
 from trtsurgeon.files import PathLike
 from trtsurgeon.graph import Array, Value
@@ -23,6 +22,7 @@ from trtsurgeon.pipeline.steps import END_TO_END_KEY
 from trtsurgeon.progress import log
 from trtsurgeon.rules.standard import standard_model
 from trtsurgeon.runners.child import open_engine
+from trtsurgeon.runners.process import TensorRtProcess
 from trtsurgeon.runners.timing import Timing, time_engine
 from trtsurgeon.runtime.engine_files import find_engine
 from trtsurgeon.runtime.loading import EngineFile, EngineInfo

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from trtsurgeon import ops
 from trtsurgeon.builder.building import runtime_version
+from trtsurgeon.builder.chain_maps import on_the_gpu, wrong_map
 from trtsurgeon.builder.engines import Made, make_engine
 from trtsurgeon.builder.plans import (
     Int8Times,
@@ -22,11 +23,9 @@ from trtsurgeon.builder.plans import (
     lacks_chains,
     time_against_half,
 )
-from trtsurgeon.builder.process import TensorRtProcess
 from trtsurgeon.builder.timing_cache import TimingCache
 from trtsurgeon.commands.bench import bench
 from trtsurgeon.commands.compare import compare
-from trtsurgeon.diagnose.chain_maps import on_the_gpu, wrong_map
 from trtsurgeon.diagnose.obstacles import with_advice_on_replace
 from trtsurgeon.errors import BadInput
 from trtsurgeon.files import PathLike, check_output
@@ -38,6 +37,7 @@ from trtsurgeon.lowering.profiles import ShapesLike, make_profiles
 from trtsurgeon.pipeline import FRAMES
 from trtsurgeon.pipeline.steps import END_TO_END_KEY
 from trtsurgeon.progress import log
+from trtsurgeon.runners.process import TensorRtProcess
 from trtsurgeon.runtime.build_settings import BuildSettings
 from trtsurgeon.runtime.class_names import save_names
 from trtsurgeon.runtime.machine import library_path, pick_runtime, runtime_title

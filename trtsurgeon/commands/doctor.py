@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import trtsurgeon
-from trtsurgeon.builder.process import TensorRtProcess
 from trtsurgeon.builder.targets import target_of
 from trtsurgeon.diagnose.self_test import Trial, run_trials
 from trtsurgeon.errors import SurgeonError
 from trtsurgeon.runners.child import check_installation
+from trtsurgeon.runners.process import TensorRtProcess
 from trtsurgeon.runtime import machine, packages
 from trtsurgeon.runtime.architectures import compiled_for, compiled_with
 

@@ -18,13 +18,13 @@ from trtsurgeon.accuracy.detectors import Detector, engine_detector, onnx_detect
 from trtsurgeon.accuracy.findings import write_results
 from trtsurgeon.accuracy.measuring import Measurement, Trial, changes, check_baseline, check_limit
 from trtsurgeon.accuracy.thresholds import describe_settings, level
-from trtsurgeon.builder.process import TensorRtProcess
 from trtsurgeon.errors import BadInput
 from trtsurgeon.files import PathLike, atomic_write, check_output, require_file
 from trtsurgeon.graph.storage import files_of, read_proto
 from trtsurgeon.heads.choices import Choices, ModelOptions, first_flag
 from trtsurgeon.progress import log
 from trtsurgeon.runners.child import describe_engine
+from trtsurgeon.runners.process import TensorRtProcess
 from trtsurgeon.runtime.engine import Engine
 from trtsurgeon.runtime.engine_files import find_engine, model_of
 from trtsurgeon.runtime.loading import EngineInfo, is_engine

@@ -10,11 +10,11 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from trtsurgeon.builder.process import TensorRtProcess
 from trtsurgeon.errors import BadInput
 from trtsurgeon.files import PathLike, write_failure
 from trtsurgeon.progress import log
 from trtsurgeon.runners.child import describe_engine, output_shapes, run_engine
+from trtsurgeon.runners.process import TensorRtProcess
 from trtsurgeon.runtime.class_names import save_names
 from trtsurgeon.runtime.engine_files import find_engine, model_of
 from trtsurgeon.runtime.loading import EngineFile, EngineInfo

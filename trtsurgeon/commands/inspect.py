@@ -13,10 +13,8 @@ import onnx
 from trtsurgeon import ops
 from trtsurgeon.builder.parsing import Parser, find_refused
 from trtsurgeon.builder.passes import BEFORE_HALF, lower
-from trtsurgeon.builder.process import TensorRtProcess
 from trtsurgeon.builder.targets import ANY_TENSORRT, target_of
 from trtsurgeon.diagnose import obstacles
-from trtsurgeon.diagnose.raising import raise_if_old
 from trtsurgeon.diagnose.ranges import overflows
 from trtsurgeon.errors import BadInput, MachineLacks, SurgeonError
 from trtsurgeon.files import PathLike, require_file
@@ -34,6 +32,8 @@ from trtsurgeon.rules.base import Kept, Replaced
 from trtsurgeon.rules.driver import ANCHORS, rewrite
 from trtsurgeon.rules.padding.remaining import inner_data_dependence
 from trtsurgeon.runners.child import check_installation, describe_engine
+from trtsurgeon.runners.process import TensorRtProcess
+from trtsurgeon.runners.raising import raise_if_old
 from trtsurgeon.runtime import machine
 from trtsurgeon.runtime.build_settings import BuildSettings
 from trtsurgeon.runtime.class_names import LOST, are_lost

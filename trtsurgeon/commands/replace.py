@@ -10,7 +10,6 @@ import onnx
 from typing_extensions import Unpack
 
 from trtsurgeon import ops
-from trtsurgeon.diagnose.raising import raise_if_old
 from trtsurgeon.errors import BadInput
 from trtsurgeon.files import PathLike, taking_turns
 from trtsurgeon.graph import Model
@@ -28,6 +27,7 @@ from trtsurgeon.rules.driver import ANCHORS, KINDS, rewrite
 from trtsurgeon.rules.padding import DATA_DEPENDENT
 from trtsurgeon.rules.padding.remaining import why_not_static
 from trtsurgeon.rules.standard import standard_model
+from trtsurgeon.runners.raising import raise_if_old
 from trtsurgeon.state import Snapshot, State
 
 _FOR_ADDED_NMS = ("layout", "box_coding")

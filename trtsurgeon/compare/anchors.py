@@ -6,8 +6,8 @@ from collections import Counter
 
 import numpy as np
 
+from trtsurgeon.compare.differences import RowDifferences, Terms
 from trtsurgeon.compare.expected import Expected
-from trtsurgeon.compare.gauge import Gauge, Terms
 from trtsurgeon.compare.legality import TIED
 from trtsurgeon.compare.results import (
     Detections,
@@ -35,8 +35,8 @@ def examine_anchors(expected: Table, found: Table, terms: Terms, reference: Expe
     if own is not None and other is not None and not (own < 0).any():
         is_scoring = ~(np.maximum(own, other) < floor)
     everywhere, scoring = np.arange(len(expected)), np.flatnonzero(is_scoring)
-    gauge = Gauge(expected, found, terms)
-    reading = gauge.read(scoring, scoring)
+    differences = RowDifferences(expected, found, terms)
+    reading = differences.read(scoring, scoring)
     errors = {field: np.zeros(len(expected)) for field in head.fields}
     is_broken, is_tied = False, np.zeros(len(expected), bool)
     for field, each in errors.items():
@@ -49,7 +49,7 @@ def examine_anchors(expected: Table, found: Table, terms: Terms, reference: Expe
                 variant = Table.of(head, {**expected.tensors, **outputs})
                 flips = (variant.columns(field) == found.columns(field)).all(1) & (each > 1)
                 each[flips], is_tied = 0, is_tied | flips
-    for key in (key for key in gauge.keys if key.field.role in _SCORES):
+    for key in (key for key in differences.keys if key.field.role in _SCORES):
         worst = key.excess(everywhere, everywhere).max(1, initial=0)
         errors[key.field] = np.maximum(errors[key.field], worst)
 

@@ -8,8 +8,8 @@ from dataclasses import replace
 import numpy as np
 
 from trtsurgeon.compare.anchors import examine_anchors
+from trtsurgeon.compare.differences import Terms
 from trtsurgeon.compare.expected import Expected
-from trtsurgeon.compare.gauge import Terms
 from trtsurgeon.compare.padding import Padding, count_fault
 from trtsurgeon.compare.results import Findings, OutputResult
 from trtsurgeon.compare.rows import examine_rows

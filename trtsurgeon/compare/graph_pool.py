@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from trtsurgeon.compare.differences import RowDifferences, Terms
 from trtsurgeon.compare.expected import Pool
-from trtsurgeon.compare.gauge import Gauge, Terms
 from trtsurgeon.compare.last_choices import Change, LastChoices
 from trtsurgeon.compare.padding import Padding, rows_by_image
 from trtsurgeon.compare.pairing import equal_rows, rest
@@ -59,7 +59,9 @@ def graph_pool(
             pages += [page(tied), *_later_pages(page, tied, first)]
     rows = own
     for each in pages:
-        rows = _joined(rows, each.take(rest(len(each), equal_rows(Gauge(each, rows, terms))[0])))
+        rows = _joined(
+            rows, each.take(rest(len(each), equal_rows(RowDifferences(each, rows, terms))[0]))
+        )
     images = len(tensors[head.outputs[0]]) if head.per_image else 1
     return Pool(
         rows,

@@ -13,8 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from trtsurgeon.compare.differences import RowDifferences
 from trtsurgeon.compare.expected import Pool
-from trtsurgeon.compare.gauge import Gauge
 from trtsurgeon.compare.padding import rows_by_image
 from trtsurgeon.compare.pairing import PairedRows, match_rows, nearest_rows, pair_rows, rest
 from trtsurgeon.compare.tables import Table, overlap
@@ -46,7 +46,7 @@ def rule_by_pool(rows: PairedRows, pool: Pool, is_exact: bool) -> Rulings:
     iou_margin = 0 if is_exact or tolerance.atol == 0 else max(tolerance.box, pool.least_iou_margin)
 
     own = rows.expected.within(pool.rows.head.outputs)
-    places = pair_rows(Gauge(own, pool.rows, rows.terms))
+    places = pair_rows(RowDifferences(own, pool.rows, rows.terms))
     twins = _twins(rows, pool, np.array(list(places.values()), int))
     replaced = {row for row, other in rows.off.items() if other in twins}
     kept = [places[row] for row in (*rows.pairs, *rows.off) if row not in replaced]
@@ -80,12 +80,12 @@ def _twins(rows: PairedRows, pool: Pool, taken: Array) -> dict[int, tuple[int, f
     # What the pool lacks may be the very thing that is off.
     extra = rows.extra if is_whole else np.setdiff1d(rows.extra, list(rows.matches.off.values()))
     free, found = rest(len(pool.rows), taken), rows.found.take(extra)
-    keys = Gauge(pool.rows.take(free), found.within(pool.rows.head.outputs), rows.terms)
+    keys = RowDifferences(pool.rows.take(free), found.within(pool.rows.head.outputs), rows.terms)
     near, others = nearest_rows(keys, FAR, _MOST_TRIED)
     if not len(near):
         return {}
     if pool.with_masks:
-        whole = Gauge(pool.with_masks(free[near]), found, rows.terms)
+        whole = RowDifferences(pool.with_masks(free[near]), found, rows.terms)
         errors = whole.read(np.arange(len(near)), others).worst
     else:
         errors = keys.read(near, others).worst
@@ -202,9 +202,9 @@ def rule_by_variants(rows: PairedRows, variants: Sequence[Mapping[str, Array]]) 
         if not expected.head.fields:
             continue
         other = rows.padding.real_rows(Table.of(expected.head, {**expected.tensors, **outputs}))
-        stay = match_rows(Gauge(expected, other, rows.terms)).pairs
+        stay = match_rows(RowDifferences(expected, other, rows.terms)).pairs
         come = other.take(rest(len(other), stay.values()))
-        twins = match_rows(Gauge(come, found.take(rows.extra), rows.terms)).pairs.values()
+        twins = match_rows(RowDifferences(come, found.take(rows.extra), rows.terms)).pairs.values()
         legal[0].update({row: Ruling(0, CLOSE_CALL) for row in lost if row not in stay})
         legal[1].update({int(rows.extra[twin]): Ruling(0, CLOSE_CALL) for twin in twins})
         lengths.append(rows_by_image(other, images)[:images])

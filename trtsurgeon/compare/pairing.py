@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from trtsurgeon.compare.gauge import Gauge, Reading, Terms
+from trtsurgeon.compare.differences import Reading, RowDifferences, Terms
 from trtsurgeon.compare.padding import Padding
 from trtsurgeon.compare.tables import Table, overlap
 from trtsurgeon.compare.tolerance import distance, excess
@@ -35,8 +35,8 @@ class PairedRows:
     def __init__(self, expected: Table, found: Table, terms: Terms) -> None:
         self.terms, self.padding = terms, Padding(expected)
         self.expected, self.found = map(self.padding.real_rows, (expected, found))
-        gauge = Gauge(self.expected, self.found, terms)
-        self.matches = match_rows(gauge)
+        differences = RowDifferences(self.expected, self.found, terms)
+        self.matches = match_rows(differences)
         self.pairs = self.matches.pairs
         self.faint = self._faint_rows()
         self.lost = rest(len(self.expected), self.pairs, self.faint[0])
@@ -49,7 +49,7 @@ class PairedRows:
         }
         alone = np.setdiff1d(self.lost, list(alike)), np.setdiff1d(self.extra, list(alike.values()))
         self.off = alike | _same_objects(self.expected, alone[0], self.found, alone[1])
-        self.off_reading = gauge.read(*as_arrays(self.off))
+        self.off_reading = differences.read(*as_arrays(self.off))
 
     def _faint_rows(self) -> tuple[set[int], set[int]]:
         """A TopK fills its rows with background, which is judged by its scores alone."""
@@ -73,24 +73,24 @@ class PairedRows:
         return faint(self.expected), faint(self.found)
 
 
-def match_rows(gauge: Gauge) -> Matches:
-    paired = pair_rows(gauge)
-    reading = gauge.read(*as_arrays(paired))
+def match_rows(differences: RowDifferences) -> Matches:
+    paired = pair_rows(differences)
+    reading = differences.read(*as_arrays(paired))
     agree = reading.worst <= 1
     if agree.all():
         return Matches(paired, {}, reading)
     pairs = {row: other for (row, other), ok in zip(paired.items(), agree, strict=True) if ok}
     off = {row: other for row, other in paired.items() if row not in pairs}
-    return Matches(pairs, off, gauge.read(*as_arrays(pairs)))
+    return Matches(pairs, off, differences.read(*as_arrays(pairs)))
 
 
 def as_arrays(pairs: dict[int, int]) -> tuple[Array, Array]:
     return np.array(list(pairs), int), np.array(list(pairs.values()), int)
 
 
-def pair_rows(gauge: Gauge) -> dict[int, int]:
+def pair_rows(differences: RowDifferences) -> dict[int, int]:
     """As many pairs with their keys within tolerance as there can be, closest first."""
-    expected, found, allowed = _keys(gauge)
+    expected, found, allowed = _keys(differences)
     rows, others = _equal_rows(expected, found)
     pairs = dict(zip(rows.tolist(), others.tolist(), strict=True))
     rows, others = rest(len(expected), rows), rest(len(found), others)
@@ -103,24 +103,26 @@ def pair_rows(gauge: Gauge) -> dict[int, int]:
     return dict(sorted((pairs | {row: other for other, row in owner.items()}).items()))
 
 
-def nearest_rows(gauge: Gauge, tolerances: float, most: int) -> tuple[Array, Array]:
+def nearest_rows(differences: RowDifferences, tolerances: float, most: int) -> tuple[Array, Array]:
     """Pairs with their keys within so many tolerances: the nearest few for each row found."""
-    expected, found, allowed = _keys(gauge)
+    expected, found, allowed = _keys(differences)
     pairs = _within(expected, found, allowed * tolerances)
     rows, others = pairs[np.argsort(pairs[:, 1], kind="stable")].T
     is_near = np.arange(len(others)) - np.searchsorted(others, others) < most
     return rows[is_near], others[is_near]
 
 
-def equal_rows(gauge: Gauge) -> tuple[Array, Array]:
-    return _equal_rows(*_keys(gauge)[:2])
+def equal_rows(differences: RowDifferences) -> tuple[Array, Array]:
+    return _equal_rows(*_keys(differences)[:2])
 
 
-def _keys(gauge: Gauge) -> tuple[Array, Array, Array]:
+def _keys(differences: RowDifferences) -> tuple[Array, Array, Array]:
     """The columns that rows are paired by, on each side, and how far each may be off."""
-    expected = np.column_stack([gauge.expected.images, *(key.expected for key in gauge.keys)])
-    found = np.column_stack([gauge.found.images, *(key.found for key in gauge.keys)])
-    allowed = np.column_stack([np.zeros(len(expected)), *(key.allowed for key in gauge.keys)])
+    expected = np.column_stack(
+        [differences.expected.images, *(key.expected for key in differences.keys)]
+    )
+    found = np.column_stack([differences.found.images, *(key.found for key in differences.keys)])
+    allowed = np.column_stack([np.zeros(len(expected)), *(key.allowed for key in differences.keys)])
     return expected.astype(float), found.astype(float), allowed
 
 

@@ -6,8 +6,8 @@ from collections import Counter
 
 import numpy as np
 
+from trtsurgeon.compare.differences import Terms
 from trtsurgeon.compare.expected import Expected
-from trtsurgeon.compare.gauge import Terms
 from trtsurgeon.compare.legality import Rulings, rule_by_pool, rule_by_variants
 from trtsurgeon.compare.padding import count_fault
 from trtsurgeon.compare.pairing import PairedRows, as_arrays

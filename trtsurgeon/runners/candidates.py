@@ -10,7 +10,6 @@ from pathlib import Path
 import numpy as np
 
 from trtsurgeon import ops
-from trtsurgeon.builder.process import TensorRtProcess
 from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Array, Model, Tensors
 from trtsurgeon.graph.storage import read_proto
@@ -19,6 +18,7 @@ from trtsurgeon.ops.cpu import Run, cpu_runner
 from trtsurgeon.pipeline.results import MASKS
 from trtsurgeon.pipeline.steps import END_TO_END_KEY
 from trtsurgeon.runners.child import open_engine, run_engine
+from trtsurgeon.runners.process import TensorRtProcess
 from trtsurgeon.runtime.loading import EngineFile, EngineInfo
 from trtsurgeon.runtime.tensors import Lengths
 

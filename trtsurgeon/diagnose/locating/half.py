@@ -44,11 +44,11 @@ def simulate_half(
 
     with cpu_runner(model, "the model in FP16") as run:
 
-        def keeping(kept: Collection[str]) -> Candidate:
+        def with_fp32(kept: Collection[str]) -> Candidate:
             setting = {switches.name: np.array([label not in kept for label in labels], np.bool_)}
             return Candidate(lambda feed: run({**feed, **setting}), "fp16", model.metadata)
 
-        yield keeping
+        yield with_fp32
 
 
 def _rounded(b: Builder, value: Value, is_half: Value) -> Value:

@@ -26,8 +26,8 @@ def open_candidate(
     idle = files.idle_engine if locate else None
     recipe = Recipe.of(idle, None, files.reference) if idle else None
     if recipe is not None and recipe.half:
-        with simulate_half(recipe.staged(), recipe.half) as keeping:
-            yield keeping(()), recipe
+        with simulate_half(recipe.staged(), recipe.half) as with_fp32:
+            yield with_fp32(()), recipe
     else:
         with onnx_candidate(path) as side:
             yield side, recipe

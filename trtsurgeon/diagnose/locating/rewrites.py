@@ -12,8 +12,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from trtsurgeon import ops
+from trtsurgeon.compare.differences import RowDifferences, Terms
 from trtsurgeon.compare.expected import Expected
-from trtsurgeon.compare.gauge import Gauge, Terms
 from trtsurgeon.compare.pairing import pair_rows
 from trtsurgeon.compare.results import OutputResult
 from trtsurgeon.compare.tables import Table
@@ -113,9 +113,11 @@ def _difference(expected: Array, found: Array, is_list: bool, tolerance: Toleran
             return result.detail
     axis = axes[0] if axes else int(np.argmax(np.array(expected.shape) > 1))
     head = Head((Field("", "unknown", 0, expected.size // expected.shape[axis]),), row_axes=1)
-    ours, theirs = (Table.of(head, {"": np.moveaxis(a, axis, 0)}) for a in (expected, found))
-    lost = len(ours) - len(pair_rows(Gauge(ours, theirs, Terms(tolerance))))
-    return f"{lost} of its {len(ours)} rows are off or missing" if lost else None
+    reference, candidate = (
+        Table.of(head, {"": np.moveaxis(a, axis, 0)}) for a in (expected, found)
+    )
+    lost = len(reference) - len(pair_rows(RowDifferences(reference, candidate, Terms(tolerance))))
+    return f"{lost} of its {len(reference)} rows are off or missing" if lost else None
 
 
 def _suspects(model: Model, value: Value, agreeing: Collection[Value]) -> list[Node]:

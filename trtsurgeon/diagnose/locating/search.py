@@ -111,11 +111,11 @@ def _in_half(recipe: Recipe, trial: Trial) -> Fault | None:
     labels = recipe.half
     if not labels:
         return None
-    with simulate_half(recipe.staged(), labels) as keeping:
+    with simulate_half(recipe.staged(), labels) as with_fp32:
 
         def passes(kept: set[str]) -> bool:
             log.info("Locating: %d of %d nodes in half", len(labels) - len(kept), len(labels))
-            return not trial.wrong_outputs(keeping(kept))
+            return not trial.wrong_outputs(with_fp32(kept))
 
         if passes(set()) or not passes(set(labels)):
             return None

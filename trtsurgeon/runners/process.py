@@ -16,7 +16,6 @@ from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Concatenate, ParamSpec, TypeVar, cast
 
-from trtsurgeon.builder.monitor import PROGRESS
 from trtsurgeon.errors import BadInput, MachineLacks, SurgeonError
 from trtsurgeon.progress import log
 from trtsurgeon.runtime.loading import EngineFile
@@ -25,9 +24,10 @@ from trtsurgeon.runtime.session import Session, session_of
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
+PROGRESS = "trtsurgeon progress: "  # the parent shows such lines of the child as its status
 # The child sees the parent's modules, and none that happen to lie in the working folder.
 _START = (
-    "import sys; sys.path[:] = sys.argv[2:]; from trtsurgeon.builder.process import serve; serve()"
+    "import sys; sys.path[:] = sys.argv[2:]; from trtsurgeon.runners.process import serve; serve()"
 )
 
 

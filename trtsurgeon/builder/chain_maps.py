@@ -12,7 +12,6 @@ import numpy as np
 from trtsurgeon import ops
 from trtsurgeon.builder.engines import make_engine
 from trtsurgeon.builder.passes import BEFORE_HALF, lower
-from trtsurgeon.builder.process import TensorRtProcess
 from trtsurgeon.graph import Array, Model, Tensors
 from trtsurgeon.graph.walking import expose
 from trtsurgeon.inputs.generate import generate_inputs
@@ -20,6 +19,7 @@ from trtsurgeon.lowering.precision.half import is_named
 from trtsurgeon.lowering.target import Target
 from trtsurgeon.ops.cpu import cpu_runner
 from trtsurgeon.runners.child import run_engine
+from trtsurgeon.runners.process import TensorRtProcess
 from trtsurgeon.runtime.build_settings import BuildSettings
 from trtsurgeon.runtime.loading import EngineFile
 from trtsurgeon.state import Snapshot

@@ -1,4 +1,4 @@
-"""How far two rows are apart, with each column measured as its role asks."""
+"""How far two detections are apart, with a tolerance for each kind of column."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ class Measure:
     field: Field
     expected: Array
     found: Array
-    allowed: Array  # for each of our numbers
+    allowed: Array  # for each of the reference's numbers
 
     def excess(self, rows: Array, others: Array) -> Array:
         return excess(distance(self.expected[rows], self.found[others]), self.allowed[rows])
@@ -55,7 +55,7 @@ class Reading:
         return np.asarray(np.max(list(self.excess.values()), 0))
 
 
-class Gauge:
+class RowDifferences:
     def __init__(self, expected: Table, found: Table, terms: Terms) -> None:
         self.expected, self.found = expected, found
         self._terms, self._tolerance = terms, terms.tolerance
