@@ -82,7 +82,7 @@ def test_a_model_without_plugins_gets_none():
 )
 def test_varying_images_stay_out_of_the_graph_compiler(dtype, shape, has_products, switched):
     features = SimpleNamespace(FASTER_DYNAMIC_SHAPES_0805="dynamic shapes")
-    trt, calls = SimpleNamespace(uint8="uint8", PreviewFeature=features), []
+    trt, calls = SimpleNamespace(uint8="uint8", int8="int8", PreviewFeature=features), []
     inputs = [SimpleNamespace(dtype=dtype, shape=shape)]
     network = SimpleNamespace(num_inputs=1, get_input=inputs.__getitem__)
     config = SimpleNamespace(set_preview_feature=lambda *call: calls.append(call))

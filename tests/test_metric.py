@@ -45,7 +45,7 @@ def scene(seed, points):
     random, findings = np.random.default_rng(seed), {}
     labels = {"images": [], "annotations": [], "categories": [{"id": n, "name": str(n)} for n in IDS]}  # fmt: skip
     for image in random.permutation(6).tolist():
-        Path(f"{image}.png").touch()
+        Image.new("L", (WIDTH, HEIGHT)).save(f"{image}.png")
         labels["images"].append({"id": image, "file_name": f"{image}.png", "height": HEIGHT, "width": WIDTH})  # fmt: skip
         boxes = random.uniform([0, 0, 6, 6], [40, 24, 24, 24], (5, 4))
         places = boxes[:, None, :2] + random.random((5, points, 2)) * boxes[:, None, 2:]

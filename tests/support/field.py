@@ -11,7 +11,9 @@ FIELD = ROOT.parent / "shared" / "field"
 
 
 def field_models():
-    return sorted(str(p.relative_to(FIELD).with_suffix("")) for p in FIELD.glob("*/*.onnx"))
+    """Those that come with an input."""
+    models = (p for p in FIELD.glob("*/*.onnx") if p.with_suffix(".npz").exists())
+    return sorted(str(p.relative_to(FIELD).with_suffix("")) for p in models)
 
 
 def field_model(name):
