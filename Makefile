@@ -13,7 +13,7 @@ TORCH_PYTHON ?=
 MODEL_FLAGS ?=
 PYTEST = $(PYTHON) -m pytest -n $(JOBS) --dist worksteal
 CLANG_FORMAT ?= $(dir $(PYTHON))clang-format
-CPP_SOURCES = $(shell find plugins tests -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
+CPP_SOURCES = $(shell find plugins tests benchmarks -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 
 .PHONY: install demo format lint quick test test-all test-gpu sanitize fuzz benchmark wheel clean
 

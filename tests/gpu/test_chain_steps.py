@@ -75,6 +75,12 @@ def test_step_equals_definition(kind):
         )
 
 
+@pytest.mark.sanitized
+def test_a_large_depthwise_convolution():
+    op, arrays = chains.one_step(chains.large_depthwise, np.random.default_rng(0))
+    assert_close(run(op, arrays), defined(op, arrays), op)
+
+
 def random_tile(rng, variant):
     pixels, can_split, method = VARIANTS[variant]
     loops = method == "InStages"

@@ -194,6 +194,13 @@ def depthwise(bench):
     return _convolve(bench, [source], bench.view(channels), filters, window, output, channels)
 
 
+def large_depthwise(bench):
+    """Large maps have a kernel of their own."""
+    window, size = steps.Window((3, 3), pads=(1,) * 4), bench.size((61, 67))
+    source, filters = bench.given(136, size), eighths(bench.rng, 136, 1, 3, 3)
+    return _convolve(bench, [source], bench.view(136), filters, window, size, 136)
+
+
 def elementwise(bench):
     rng, size, broadcasts = bench.rng, bench.size(), flag(bench.rng, 0.3)
     channels = pick(rng, 3, 16, 37)

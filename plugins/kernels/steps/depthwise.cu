@@ -117,6 +117,10 @@ void depthwise(Depthwise const& step, Queue queue) {
   };
   int const side =
       step.weights && step.window.y.kernel == step.window.x.kernel ? step.window.y.kernel : 0;
+  // Few threads finish sooner with less to do each.
+  Grid const grid =
+      Places(step.batch, step.finish.target.size, step.source.channels / kPack).grid();
+  if (side == 3 && grid.blocks.x < kBlocksToFillAGpu) return launch(smallWindowKernel<3, 4>, 4);
   if (side == 3) return launch(smallWindowKernel<3, 8>, 8);
   if (side == 5) return launch(smallWindowKernel<5, 4>, 4);
   launch(anyWindowKernel, kPack);
