@@ -36,7 +36,10 @@ def find_gpu() -> Gpu | None:
     device, major, minor, version = (ctypes.c_int() for _ in range(4))
     if driver.cuInit(0):
         return None
-    if driver.cuCtxGetDevice(ctypes.byref(device)) and driver.cuDeviceGet(ctypes.byref(device), 0):
+    context = ctypes.c_void_p()
+    driver.cuCtxGetCurrent(ctypes.byref(context))  # compute-sanitizer reports any call that fails
+    found = ctypes.byref(device)
+    if driver.cuCtxGetDevice(found) if context else driver.cuDeviceGet(found, 0):
         return None
     name = ctypes.create_string_buffer(256)
     driver.cuDeviceGetName(name, len(name), device)

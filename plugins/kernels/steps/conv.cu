@@ -29,7 +29,7 @@ __device__ void convolveOnce(Block const& block) {
 struct Cursor {
   int tile, stage = 0, slot = 0;
 
-  __device__ void advance(Tiling const& tiling) {
+  [[maybe_unused]] __device__ void advance(Tiling const& tiling) {
     if (++slot == tiling.tile.stages) slot = 0;
     if (++stage == tiling.stagesPerTile) stage = 0, tile += tiling.tileStep;
   }
