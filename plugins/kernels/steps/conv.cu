@@ -25,16 +25,6 @@ __device__ void convolveOnce(Block const& block) {
   warp.end();
 }
 
-// Goes through a block's stages, tile after tile.
-struct Cursor {
-  int tile, stage = 0, slot = 0;
-
-  [[maybe_unused]] __device__ void advance(Tiling const& tiling) {
-    if (++slot == tiling.tile.stages) slot = 0;
-    if (++stage == tiling.stagesPerTile) stage = 0, tile += tiling.tileStep;
-  }
-};
-
 template <class Warp>
 __device__ void convolveInStages(Block const& block) {
   Tiling const& tiling = block.tiling;

@@ -153,4 +153,14 @@ struct Block {
   }
 };
 
+// Goes through a block's stages, tile after tile.
+struct Cursor {
+  int tile, stage = 0, slot = 0;
+
+  __device__ void advance(Tiling const& tiling) {
+    if (++slot == tiling.tile.stages) slot = 0;
+    if (++stage == tiling.stagesPerTile) stage = 0, tile += tiling.tileStep;
+  }
+};
+
 }  // namespace trtsurgeon::kernels::steps
