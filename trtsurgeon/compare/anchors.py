@@ -7,6 +7,7 @@ from collections import Counter
 import numpy as np
 
 from trtsurgeon.compare.differences import RowDifferences, Terms
+from trtsurgeon.compare.drift import mean_changes
 from trtsurgeon.compare.expected import Expected
 from trtsurgeon.compare.legality import TIED
 from trtsurgeon.compare.results import (
@@ -80,6 +81,9 @@ def examine_anchors(expected: Table, found: Table, terms: Terms, reference: Expe
                 head.outputs, len(scoring), worst[matched], [(worst, expected)], terms.image_size
             )
         ],
+        [mean_changes(other[scoring] - own[scoring], expected.take(scoring), terms.image_size)]
+        if own is not None and other is not None
+        else [],
         is_broken,
     )
 

@@ -136,6 +136,7 @@ class Findings:
     detections: list[Detections] = field(default_factory=list)
     pairings: list[Pairing] = field(default_factory=list)
     errors: list[Errors] = field(default_factory=list)
+    changes: list[dict[str, float]] = field(default_factory=list)  # each head's, for a drift
     is_broken: bool = False  # in a way that no rounding accounts for
 
     def add(self, other: Findings) -> None:
@@ -143,6 +144,7 @@ class Findings:
         self.detections += other.detections
         self.pairings += other.pairings
         self.errors += other.errors
+        self.changes += other.changes
         self.is_broken |= other.is_broken
 
 

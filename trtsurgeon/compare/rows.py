@@ -7,6 +7,7 @@ from collections import Counter
 import numpy as np
 
 from trtsurgeon.compare.differences import Terms
+from trtsurgeon.compare.drift import mean_changes
 from trtsurgeon.compare.expected import Expected
 from trtsurgeon.compare.legality import Rulings, rule_by_pool, rule_by_variants
 from trtsurgeon.compare.padding import count_fault
@@ -37,7 +38,7 @@ def examine_rows(expected: Table, found: Table, terms: Terms, reference: Expecte
     lost, new = _rulings(rows, reference)
     # A detection with other numbers is one stray, unless a close call has replaced it.
     moved, off, errors = {}, Counter[str](), {}
-    blamed = set[str]()
+    blamed, relabelled = set[str](), []
     for pair, (row, other) in enumerate(rows.off.items()):
         needed = max(lost[row].excess, new[other].excess)
         if needed > 1:
@@ -46,6 +47,7 @@ def examine_rows(expected: Table, found: Table, terms: Terms, reference: Expecte
             fields = [field for field, e in rows.off_reading.excess.items() if e[pair] > 1]
             off.update(with_another(field.role) for field in fields)
             blamed.update(field.output for field in fields)
+            relabelled += [errors[row] for field in fields if field.role == "class"]
     missing, extra = (
         {r for r, ruling in side.items() if ruling.excess > 1} for side in (lost, new)
     )
@@ -101,9 +103,18 @@ def examine_rows(expected: Table, found: Table, terms: Terms, reference: Expecte
         outputs,
         [summary],
         [Pairing(rows.expected, rows.found, rows.pairs, *marked, rows.faint)],
-        [Errors.of(head.outputs, detections, matching, sides, terms.image_size)],
+        [Errors.of(head.outputs, detections, matching, sides, terms.image_size, relabelled)],
+        _score_changes(rows, *as_arrays(matched | rows.off)),
         is_broken,
     )
+
+
+def _score_changes(rows: PairedRows, same: Array, others: Array) -> list[dict[str, float]]:
+    own, other = rows.expected.confidence, rows.found.confidence
+    if own is None or other is None:
+        return []
+    changes = other[others] - own[same]
+    return [mean_changes(changes, rows.expected.take(same), rows.terms.image_size)]
 
 
 def _rulings(rows: PairedRows, reference: Expected) -> Rulings:

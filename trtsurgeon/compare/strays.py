@@ -19,11 +19,9 @@ _NEAR = 2 ** (-_SLACK / _STEPS)
 _HEADROOM = 2  # the noise's usual error, as a multiple of the candidate's
 _SPARE = 1.25  # a few runs cannot show all that rounding does
 _MOST_RUNS, _FEW_RUNS = 16, 3
-_LEAST_BIAS = 3  # sets of inputs
+_LEAST_BIAS = 3  # strays, on as many sets of inputs; or twice as many on fewer
+_RELABELLED = "with another class"
 _HOPELESS = 12  # sets of inputs, after which no more runs with noise are made
-_SIZES = {"small boxes": 0.05, "medium boxes": 0.15, "large boxes": np.inf}  # of the image's side
-_USUAL_SIZE = 640, 640  # of an image that is no input
-_CORNERS = np.array(["top left", "top right", "bottom left", "bottom right"])
 
 
 class Kind(NamedTuple):
@@ -43,6 +41,7 @@ class Errors:
     matching: Array  # of the results that match
     large: Array  # of all that are beyond the tolerance, or nearly
     groups: Sequence[Array] = ()  # each gives a name to each of the `large`
+    relabelled: Sequence[float] = ()  # those of the `large` whose rows have another class
 
     @classmethod
     def of(
@@ -52,25 +51,30 @@ class Errors:
         matching: Array,
         sides: Sequence[tuple[Array, Table | None]],
         image_size: tuple[int, int] | None = None,
+        relabelled: Sequence[float] = (),
     ) -> Errors:
         """Each of the `sides` has some errors, and the rows that have them."""
         large = np.concatenate([errors[~(errors <= _NEAR)] for errors, _ in sides])
         names = [
-            _groups(rows.take(~(errors <= _NEAR)), image_size)
+            rows.take(~(errors <= _NEAR)).groups(image_size)
             for errors, rows in sides
             if rows is not None
         ]
         groups = [np.concatenate(parts) for parts in zip(*names, strict=True)]
-        return cls(tuple(outputs), judged, matching, np.nan_to_num(large, nan=np.inf), groups)
+        return cls(
+            tuple(outputs), judged, matching, np.nan_to_num(large, nan=np.inf), groups, relabelled
+        )
 
     @property
     def strays(self) -> int:
         return int((self.large > 1).sum())
 
     def count(self, slack: int = 0) -> Counter[Kind]:
-        levels = np.minimum(np.ceil(np.log2(self.large) * _STEPS) + slack, _HIGHEST_LEVEL)
-        groups = {"": levels}
-        groups |= {name: levels[names == name] for names in self.groups for name in set(names)}
+        def levels(errors: Array | Sequence[float]) -> Array:
+            return np.asarray(np.minimum(np.ceil(np.log2(errors) * _STEPS) + slack, _HIGHEST_LEVEL))
+
+        groups = {"": levels(self.large), _RELABELLED: levels(self.relabelled)}
+        groups |= {name: groups[""][names == name] for names in self.groups for name in set(names)}
         return Counter(
             {
                 Kind(self.outputs, str(name), level): int((own >= level).sum())
@@ -78,19 +82,6 @@ class Errors:
                 for level in range(1, int(own.max(initial=0)) + 1)
             }
         )
-
-
-def _groups(rows: Table, image_size: tuple[int, int] | None) -> list[Array]:
-    groups = []
-    if (classes := rows.classes) is not None:
-        groups.append(np.array([f"class {number:g}" for number in classes], str))
-    if rows.corners is not None and rows.head.box_format != "yolox":
-        size = (1, 1) if rows.is_normalized else (image_size or _USUAL_SIZE)[::-1]
-        low, high = np.nan_to_num(rows.corners, posinf=0, neginf=0).reshape(-1, 2, 2).swapaxes(0, 1)
-        sides = np.sqrt(((high - low) / size).prod(1))
-        groups.append(np.array(list(_SIZES))[np.searchsorted(list(_SIZES.values()), sides)])
-        groups.append(np.char.add("the ", _CORNERS[(low + high > size) @ [1, 2]]))
-    return groups
 
 
 @dataclass
@@ -153,14 +144,15 @@ class StrayCount:
         over = {
             kind: count - _SPARE * self._rounding[kind] for kind, count in self._candidate.items()
         }
-        biased = [k for k in over if k.group and min(over[k], self._short[k]) >= _LEAST_BIAS]
+        least = {k: _LEAST_BIAS * (1 if self._short[k] >= _LEAST_BIAS else 2) for k in over}
+        biased = [kind for kind in over if kind.group and over[kind] >= least[kind]]
         kinds = biased + [kind for kind in over if not kind.group and over[kind] > 0]
         if not kinds:
             return None
         # Of groups that hold the same strays, a class is the narrowest.
         kind = max(kinds, key=lambda k: (over[k], k.group.startswith("class"), k.group, k.level))
         times = 2 ** ((kind.level - 1) / _STEPS)
-        where = f" in {kind.group}" if kind.group else ""
+        where = {"": "", _RELABELLED: f" {_RELABELLED}"}.get(kind.group, f" in {kind.group}")
         far = f"{times:.2g} times the tolerance" if kind.level > 1 else "the tolerance"
         given = self._rounding[kind] if self._lead < _HOPELESS else "far fewer"
         return (

@@ -15,6 +15,9 @@ from trtsurgeon.pipeline.results import MASKS
 from trtsurgeon.pipeline.suppression import prob_iou
 
 _THINNEST = 1 / 64  # of a box's longer side
+_SIZES = {"small boxes": 0.05, "medium boxes": 0.15, "large boxes": np.inf}  # of the image's side
+_PLACES = np.array(["the top left", "the top right", "the bottom left", "the bottom right"])
+_USUAL_SIZE = 640, 640  # of an image that is no input
 
 
 @dataclass(frozen=True)
@@ -104,6 +107,20 @@ class Table:
         """Whether the head's boxes run from 0 to 1, or a little beyond, and are not in pixels."""
         corners = Table.of(self.head, self.tensors).corners
         return corners is not None and 0 < magnitude(corners).max(initial=0) <= 2
+
+    def groups(self, image_size: tuple[int, int] | None) -> list[Array]:
+        """Each row's class, size and place, in words, as far as the head has them."""
+        groups = []
+        if (classes := self.classes) is not None:
+            groups.append(np.array([f"class {number:g}" for number in classes], str))
+        if self.corners is not None and self.head.box_format != "yolox":
+            size = (1, 1) if self.is_normalized else (image_size or _USUAL_SIZE)[::-1]
+            corners = np.nan_to_num(self.corners, posinf=0, neginf=0)
+            low, high = corners[:, :2], corners[:, 2:]
+            sides = np.sqrt(((high - low) / size).prod(1))
+            groups.append(np.array(list(_SIZES))[np.searchsorted(list(_SIZES.values()), sides)])
+            groups.append(_PLACES[(low + high > size) @ [1, 2]])
+        return groups
 
     def holds_drawn_masks(self, field: Field) -> bool:
         """Those of an end-to-end model, which are not pasted, and are checked as they are read."""

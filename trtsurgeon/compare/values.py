@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from trtsurgeon.compare.expected import Expected
+from trtsurgeon.compare.legality import FAR
 from trtsurgeon.compare.results import Findings, OutputResult, largest
 from trtsurgeon.compare.strays import Errors
 from trtsurgeon.compare.tolerance import Tolerance, distance, excess
@@ -38,8 +39,8 @@ def examine_values(name: str, reference: Expected, found: Array, tolerance: Tole
         result = OutputResult(name, "rounding", largest(gaps), detail)
     elif expected.dtype.kind == "f" and np.isnan(expected).all():
         result = OutputResult(name, "empty", detail="it is all NaN on both sides")
-    # Rounding moves a value that far only where a choice or a quantization step flips.
-    may_stray = name in reference.chosen or tolerance.precision == "int8"
+    # Rounding moves a value far only where a choice or a quantization step flips.
+    may_stray = name in reference.chosen or tolerance.precision == "int8" or errors.max() <= FAR
     return Findings(
         [result],
         errors=[Errors.of([name], errors.size, errors[~wrong], [(errors.ravel(), None)])],

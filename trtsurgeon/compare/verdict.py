@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from trtsurgeon.compare.drift import Drift
 from trtsurgeon.compare.examining import examine
 from trtsurgeon.compare.expected import Expected
 from trtsurgeon.compare.results import NOTHING_DETECTED, Case, Detections, Findings, Verdict
@@ -32,6 +33,7 @@ class Judge:
 
     def __init__(self, tolerance: Tolerance) -> None:
         self._tolerance, self._count = tolerance, StrayCount()
+        self._drift = Drift(tolerance.score)
         self._cases: list[Case] = []
         self._unsettled: set[int] = set()  # cases with strays that noise did not give
         self._is_broken = False
@@ -39,8 +41,9 @@ class Judge:
 
     @property
     def detections(self) -> int:
-        """The reference's, so far."""
-        return sum(each.reference for case in self._cases for each in case.detections)
+        """The reference's so far, or one while strays are so many that it takes more."""
+        count = sum(each.reference for case in self._cases for each in case.detections)
+        return min(count, 1) if self._count.too_many() else count
 
     def add(
         self,
@@ -66,6 +69,8 @@ class Judge:
         else:
             self._unsettled.add(len(self._cases))
         self._is_broken |= findings.is_broken
+        for changes in () if tolerance.is_given else findings.changes:
+            self._drift.add(changes)
         errors = [n for e in findings.errors for n in (e.large, e.matching)]
         worst = max([_BROKEN * findings.is_broken, *(np.max(n, initial=0) for n in errors)])
         worst = float(min(worst, _BROKEN))
@@ -94,7 +99,7 @@ class Judge:
         verdict: Verdict = "inconclusive"
         if self._is_broken:
             verdict, reason = "differ", None
-        elif reason := self._count.beyond_rounding():
+        elif reason := self._count.beyond_rounding() or self._drift.found():
             verdict = "differ"
         elif reason := self._count.too_many():
             pass

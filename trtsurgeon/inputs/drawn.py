@@ -19,7 +19,7 @@ from trtsurgeon.inputs.scenes import scenes
 from trtsurgeon.pipeline.resizing import resize
 from trtsurgeon.progress import log
 
-_SCENES, _ROUNDS = 8, 96
+_LEAST_SCENES, _SCENES, _ROUNDS = 4, 8, 96
 _ENOUGH, _ENOUGH_BRED = 30, 8  # detections
 _LONGEST_SIDE = 960  # as drawn
 _TILES = 5  # along the shorter side
@@ -45,9 +45,11 @@ def drawn_samples(
     height, width = (max(side * _LONGEST_SIDE // max(*size, _LONGEST_SIDE), 1) for side in size)
     drawn = enumerate(islice(scenes(seed, height, width), _SCENES), 1)
     pictures = [Picture(f"drawn scene {n}", resize(pixels, *size)) for n, pixels in drawn]
+    shown = 0
     for sample in prepare(pictures):
         yield sample
-        if compared() >= _ENOUGH:
+        shown += len({picture.title for picture in sample.pictures} & {p.title for p in pictures})
+        if shown >= _LEAST_SCENES and compared() >= _ENOUGH:
             return
     if not compared() and max(size) > _SMALLEST_TILE:
         random = np.random.default_rng(seed)

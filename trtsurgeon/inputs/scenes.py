@@ -1,6 +1,7 @@
 """Drawn pictures that trained detectors respond to, as they do not to noise.
 
 Each holds people, faces, signs, clocks and plain shapes, on a blurred ground and with some grain.
+The first four have things of all sizes between them, so that each level of a head finds some.
 """
 
 from __future__ import annotations
@@ -19,6 +20,7 @@ Pen = ImageDraw.ImageDraw
 
 _SKINS = [(236, 188, 160), (214, 160, 126), (170, 116, 84), (120, 80, 58)]
 _DARK, _WHITE = (30, 24, 22), (245, 245, 245)
+_MOST_THINGS = 28
 _SIDE = 400  # each thing is drawn in a square of this side, and then scaled
 
 
@@ -26,11 +28,14 @@ def scenes(seed: int = 0, height: int = 480, width: int = 640) -> Iterator[Pixel
     """An endless series of RGB pictures, each [height, width, 3]."""
     random = np.random.default_rng(seed)
     things = itertools.cycle([_person, _shape, _head, _sign, _person, _shape, _clock])
-    for rows in itertools.cycle([3, 2, 4, 1]):
+    for rows in itertools.cycle([3, 14, 1, 7, 2, 10, 4, 20]):
         ground = np.clip(random.normal(random.uniform(60, 190), 30, (4, 5, 3)), 0, 255)
         picture = Image.fromarray(ground.astype(np.uint8)).resize((width, height))
         side = max(min(height, width) // rows, 1)
-        for top, left in itertools.product(range(0, height, side), range(0, width, side)):
+        cells = list(itertools.product(range(0, height, side), range(0, width, side)))
+        if len(cells) > _MOST_THINGS:
+            cells = random.permutation(cells)[:_MOST_THINGS].tolist()
+        for top, left in cells:
             if top + side // 2 <= height and left + side // 4 <= width:
                 _place(picture, next(things), left, top, side, random)
         grain = random.normal(0, 4, (height, width, 3))
