@@ -41,15 +41,9 @@ lint: $(INSTALLED)
 	$(PYTHON) -m mypy
 	@$(CLANG_FORMAT) --dry-run --Werror $(CPP_SOURCES)
 
-# These work on whole detectors, start many processes, or fuzz.
-NOT_QUICK = added_nms bad_models baseline build compare cures damaged detectors end_to_end evaluate \
-	exports faults fidelity field field_frames fuzzed_plugins head_decoding injected_faults inspect \
-	legacy_types level_top_k locate onnx_cases padding quantize quantized rare_flips samples terminal \
-	vendors
-
 quick: $(INSTALLED)
 	$(PYTHON) -m ruff check .
-	$(PYTEST) --hypothesis-profile quick $(NOT_QUICK:%=--ignore tests/test_%.py)
+	$(PYTEST) --hypothesis-profile quick -m "not heavy and not gpu"
 
 test: lint
 	$(PYTEST)
@@ -72,7 +66,7 @@ sanitize: $(INSTALLED)
 
 # The seeded fuzzing of `make test-all`, ten times as long.
 fuzz: $(INSTALLED)
-	TRTSURGEON_FUZZ_ROUNDS=240 $(PYTEST) --all-models tests/test_damaged.py tests/test_fuzzed_plugins.py
+	TRTSURGEON_FUZZ_ROUNDS=240 $(PYTEST) --all-models tests/rules/test_damaged.py tests/plugins/test_fuzzed_plugins.py
 
 benchmark: $(INSTALLED)
 	rm -rf build/benchmarks

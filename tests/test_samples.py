@@ -10,6 +10,8 @@ import pytest
 
 from tests.support.graphs import ROOT
 
+pytestmark = pytest.mark.heavy
+
 SAMPLES = ROOT / "samples"
 BLOCKS = re.findall(r"```sh\n(.*?)```", (SAMPLES / "README.md").read_text(), re.DOTALL)
 

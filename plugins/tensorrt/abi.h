@@ -1,6 +1,6 @@
 // The binary layout of what TensorRT and its plugins exchange, in every version that we support.
 // TensorRT's pip packages ship no headers, so the few layouts that we use are declared here.
-// The order of members and virtual functions is the contract; tests/test_abi.py checks it.
+// The order of members and virtual functions is the contract; tests/plugins/test_abi.py checks it.
 #pragma once
 
 #include "ops/extent.h"

@@ -1,5 +1,5 @@
 // Damages valid attributes and shapes, and hands them to the parsers and to the ops' own checks.
-// tests/test_fuzzed_plugins.py builds it with sanitizers.
+// tests/plugins/test_fuzzed_plugins.py builds it with sanitizers.
 //
 // Each line of standard input is an op's name, its stored attributes in hex, and then each input's
 // rank and lengths. The one argument is the number of rounds for each line.
