@@ -79,7 +79,8 @@ def test_corners_in_one_head_are_not_taken_for_centres():
     body = "s = Conv(x, w2) t = Exp(s) low = Sub(cells, t) high = Add(cells, t) p = Sigmoid(c)"
     model = save(one_head(f"{body} all = Concat<axis=1>(low, high, p)"))
     assert "boxes as xyxy" in trtsurgeon.replace(model, add_nms=True).head
-    assert "boxes as cxcywh" in trtsurgeon.replace(model, add_nms=True, box_coding="center").head
+    with pytest.raises(trtsurgeon.BadInput, match="--box-format xyxy in place of --box-coding"):
+        trtsurgeon.replace(model, add_nms=True, box_coding="center")
 
 
 def test_keypoints_are_not_taken_for_classes():

@@ -240,14 +240,14 @@ def test_boxes_and_keypoints_have_their_own_units(boxes, points):
 def test_corners_that_the_graph_hides_are_not_taken_for_centres():
     body = f"{ROWS} corners = Concat<axis=2>(low, high) hidden = Max(corners, corners) Y = Concat<axis=2>(hidden, scores)"  # fmt: skip
     model = after(ultralytics(), "float[1,n,7] Y", body, **PARTS)
-    flags = first_flags(refusal(model, "look like second corners"))
+    flags = first_flags(refusal(model, "read as xyxy"))
     assert_alike(detect(model, **flags), detect(ultralytics()))
 
 
 def test_centres_in_an_output_of_their_own_are_not_taken_for_corners():
     body = f"{ROWS} both = Concat<axis=2>(centre, size) B = Max(both, both) S = Identity(scores)"
     model = after(ultralytics(), "float[1,n,4] B, float[1,n,3] S", body, **PARTS)
-    flags = first_flags(refusal(with_metadata(model, keep=False), "before the first", add_nms=True))
+    flags = first_flags(refusal(with_metadata(model, keep=False), "read as cxcywh", add_nms=True))
     assert flags == {"box_format": "cxcywh"}
     assert "cxcywh" in trtsurgeon.replace("model.onnx", add_nms=True, **flags).head
 

@@ -69,7 +69,7 @@ head_options = _together(
     ),
     click.option(
         "--box-format",
-        type=click.Choice(["xyxy", "yxyx", "cxcywh"]),
+        type=click.Choice(["xyxy", "yxyx", "cxcywh", "ltwh"]),
         help="How the head's boxes are coded.",
     ),
 )

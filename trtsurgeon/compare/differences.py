@@ -173,7 +173,7 @@ class RowDifferences:
         sides, coding = self._sides[0], self.expected.head.box_format
         if coding == "yolox":
             return np.hstack([sides, np.full(sides.shape, 2)])
-        if coding == "cxcywh":  # a size holds the errors of two edges
+        if coding in ("cxcywh", "ltwh"):  # a size holds the errors of two edges
             is_turned = self.expected.head.field("angle") is not None
             across = np.sqrt(sides.prod(1, keepdims=True)).repeat(2, 1) if is_turned else sides
             return np.hstack([across, 2 * sides])

@@ -142,6 +142,8 @@ class Table:
             if coding in ("cxcywh", "yolox"):
                 half = (np.exp(second) if coding == "yolox" else second) / 2
                 first, second = first - half, first + half
+            elif coding == "ltwh":
+                second = first + second
             corners = np.hstack([np.minimum(first, second), np.maximum(first, second)])
         return corners[:, [1, 0, 3, 2]] if coding == "yxyx" else corners
 

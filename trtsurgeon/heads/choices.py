@@ -34,6 +34,7 @@ WORDS: dict[str, tuple[Any, ...]] = {
 }
 # The choices by the step that they are about.
 PREPARING = ("input_size", "resize", "bgr", "pixel_max", "mean", "std")
+SCALING = ("pixel_max", "mean", "std")
 SELECTING = ("score_threshold", "iou_threshold", "max_detections", "best_class", "class_agnostic")
 _FLAGS_FOR_FALSE = {"bgr": "--rgb", "best_class": "--every-class", "class_agnostic": "--per-class"}
 

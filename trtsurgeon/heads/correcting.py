@@ -93,7 +93,7 @@ def check_columns(head: Head, shapes: Mapping[str, list[int]], choices: Choices)
         raise refusal(head, problem, cure)
     if head.box_format is None:
         problem = "The graph does not show how its boxes are coded."
-        raise refusal(head, problem, "Add --box-format xyxy, yxyx or cxcywh.")
+        raise refusal(head, problem, "Add --box-format xyxy, yxyx, cxcywh or ltwh.")
 
 
 def _check_roles(head: Head, choices: Choices) -> None:

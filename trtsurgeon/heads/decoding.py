@@ -173,6 +173,9 @@ class Decoder:
         boxes = self._columns(self._field("box"), self._axis)
         if head.box_format == "yxyx":
             boxes = b.take(boxes, 2, b.shape(1, 0, 3, 2))
+        if head.box_format == "ltwh":
+            corner = b.slice(boxes, 2, 0, 2)
+            boxes = b.concat([corner, b.op("Add", corner, b.slice(boxes, 2, 2, 4))], 2)
         if pipeline.in_shares:
             boxes = b.op("Mul", boxes, np.tile(self._sides, 2))
         if head.box_format == "yolox":

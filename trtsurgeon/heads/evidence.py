@@ -8,9 +8,10 @@ from dataclasses import replace
 from trtsurgeon.graph import Model, Value
 from trtsurgeon.heads.class_counts import count_classes
 from trtsurgeon.heads.metadata import Declared
+from trtsurgeon.heads.reading import read_heads
 from trtsurgeon.heads.tracing import Origin, Source, Tracer
 from trtsurgeon.pipeline import Field, Head, Role
-from trtsurgeon.pipeline.head import OPEN_END
+from trtsurgeon.pipeline.head import OPEN_END, BoxFormat
 from trtsurgeon.progress import log
 
 _BEFORE_CLASSES = 5  # a box and an objectness, where one layer gives all columns
@@ -30,6 +31,10 @@ class Evidence:
             return self._tracer.trace(value)
         axis = 1 - (value.rank or 3) if field.output in head.channels_first else -1
         return self._tracer.column(value, axis, width, field.start + column)
+
+    def box_formats(self) -> list[BoxFormat | None]:
+        """As the model's heads are read without flags."""
+        return [head.box_format for head in read_heads(self._model)]
 
     def has_probabilities(self, head: Head) -> bool:
         return self._tracer.is_probability(self.origin(head, "score"))

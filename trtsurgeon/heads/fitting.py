@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Array
 from trtsurgeon.heads.choices import Choices
 from trtsurgeon.heads.correcting import refusal
@@ -19,11 +20,12 @@ from trtsurgeon.pipeline import Field, Head, Pipeline, Preparation, Selection, r
 from trtsurgeon.pipeline.head import OPEN_END
 from trtsurgeon.pipeline.suppression import iou, prob_iou
 
-_FOUND = 0.25  # a score that shows that the network responds
+FOUND = 0.25  # a score that shows that the network responds
 # Medians over the anchors. What is trained on the background too is near 0 there: an objectness,
 # or the classes of a head without one. Classes behind an objectness are not, and reach 0.15 to 0.5.
 _SILENT, _UNTRAINED = 0.005, 0.1
 _LARGEST_SHARE = 1.5  # of a normalized coordinate
+_FULL_TURN = 6.5  # in radians, with room for a layer that overshoots
 _ENOUGH_ROWS = 8
 _MOST_ROWS = 1000  # that are set against each other
 
@@ -46,8 +48,8 @@ def fit_head(
         fields = (replace(f, role=roles.get(f.role, f.role)) for f in head.fields)  # type: ignore[arg-type]
         head = replace(head, fields=tuple(fields))
     _check_classes(head, trial, choices)
-    if choices.box_format is None:
-        _check_box_format(head, trial)
+    _check_angles(head, trial)
+    _check_box_format(head, trial, evidence, choices)
     return head
 
 
@@ -145,20 +147,56 @@ def _used_rows(head: Head, trial: Trial) -> Array:
     return np.asarray(is_finite & ((trial.scores(head) > 0) | (head.selection is None)))
 
 
-def _check_box_format(head: Head, trial: Trial) -> None:
-    """A second corner lies past the first and moves with it. A size does neither."""
+def _check_angles(head: Head, trial: Trial) -> None:
+    if head.field("angle") is None:
+        return
+    angles = [trial.columns(head, "angle")[_used_rows(head, trial), 0]]
+    # Behind an NMS, the picture may have left no row.
+    for anchor in trial.anchors.anchors if trial.anchors else ():
+        angles.append(reference.columns(anchor.outputs, head, "angle")[0, anchor.row])
+    if len(every := np.abs(np.hstack(angles))) and (most := np.percentile(every, 90)) > _FULL_TURN:
+        problem = f"Its angles reach {most:.3g}, so they are not radians."
+        raise refusal(head, problem, "Export it without the step that turns them into degrees.")
+
+
+def _check_box_format(head: Head, trial: Trial, evidence: Evidence, choices: Choices) -> None:
+    """Each box lies by its anchor.
+
+    Where no anchors show: a second corner lies past the first and moves with it, unlike a size.
+    """
+    fitting = trial.anchors.fitting_format(head) if trial.anchors else None
+    if trial.anchors and fitting:
+        # An NMS alone does not ask whether x comes first.
+        if fitting != head.box_format and (head.box_format, fitting) != ("xyxy", "yxyx"):
+            raise other_format(head, fitting, choices)
+        return
     boxes = trial.columns(head, "box")[_used_rows(head, trial)].astype(np.float64)
     if not len(boxes) or head.field("angle"):
         return
     in_order = (boxes[:, 2:] >= boxes[:, :2]).all(1).mean()
-    if head.box_format == "xyxy" and in_order < 0.5:
+    if head.box_format in ("xyxy", "yxyx") and in_order < 0.5:
         problem, fitting = "Most of its boxes' second corners lie before the first", "cxcywh"
-    elif head.box_format == "cxcywh" and in_order > 0.98 and _move_together(boxes):
+    elif head.box_format in ("cxcywh", "ltwh") and in_order > 0.98 and _move_together(boxes):
         problem, fitting = "Its boxes' sizes look like second corners", "xyxy"
     else:
         return
-    cure = f"Add --box-format {fitting}, or --box-format {head.box_format} if the reading is right."
+    cure = format_cure(fitting, choices)
+    if choices.box_format is None:
+        cure += f" If the reading is right after all, add --box-format {head.box_format}."
+    elif evidence.box_formats() != [fitting]:
+        return  # a flag gives way only to the run and the graph together
     raise refusal(head, f"{problem} on a test picture.", cure)
+
+
+def other_format(head: Head, fitting: str, choices: Choices) -> BadInput:
+    problem = f"Its boxes lie by their anchors only if they are read as {fitting}."
+    return refusal(head, problem, format_cure(fitting, choices))
+
+
+def format_cure(fitting: str, choices: Choices) -> str:
+    if choices.box_coding:
+        return f"Use --box-format {fitting} in place of --box-coding."
+    return f"{'Use' if choices.box_format else 'Add'} --box-format {fitting}."
 
 
 def _move_together(boxes: Array) -> bool:
@@ -183,8 +221,7 @@ def boxes_are_normalized(
         if usual is None:
             raise refusal(head, "No run showed the units of its boxes.", cure)
         return usual
-    centres = boxes[:, :2] if head.box_format == "cxcywh" else (boxes[:, :2] + boxes[:, 2:]) / 2
-    reach, sides = np.percentile(centres, 95), (size.height, size.width)
+    reach, sides = _reach(head, boxes), (size.height, size.width)
     covers = head.selection is None and not head.has_queries  # other rows may all be in a corner
     if 0.5 * covers < reach < _LARGEST_SHARE:
         return True
@@ -200,6 +237,22 @@ def boxes_are_normalized(
     )
 
 
+def check_units(head: Head, trial: Trial | None, usual: bool | None, in_shares: bool) -> None:
+    """Refuse a flag that both the model's library and the run contradict."""
+    if trial is None or trial.anchors or usual in (None, in_shares):
+        return
+    boxes = trial.columns(head, "box")[_used_rows(head, trial)]
+    if len(boxes) and ((reach := _reach(head, boxes)) < _LARGEST_SHARE) == usual:
+        problem = f"On a test picture its boxes' centres reach {reach:.3g}."
+        raise refusal(head, problem, f"Use --box-units {'shares' if usual else 'pixels'}.")
+
+
+def _reach(head: Head, boxes: Array) -> float:
+    first, second = boxes[:, :2], boxes[:, 2:]
+    centres = {"cxcywh": first, "ltwh": first + second / 2}
+    return float(np.percentile(centres.get(str(head.box_format), (first + second) / 2), 95))
+
+
 def keypoints_are_normalized(head: Head, trial: Trial | None) -> bool | None:
     """None where nothing shows it."""
     if trial is None or head.field("keypoint") is None:
@@ -213,7 +266,7 @@ def holds_duplicates(head: Head, trial: Trial) -> bool:
     """Whether most rows repeat a better one, as where a TopK has cut a head that needs an NMS."""
     rows = reference.candidates(trial.outputs, Pipeline(None, None, head, Selection(0)))
     scores = rows.scores[:, 0]
-    best = np.argsort(-scores)[: min((scores > _FOUND).sum(), _MOST_ROWS)]
+    best = np.argsort(-scores)[: min((scores > FOUND).sum(), _MOST_ROWS)]
     if rows.labels is None or len(best) < _ENOUGH_ROWS // 2:
         return False
     boxes, labels = rows.boxes[best], rows.labels[best]

@@ -86,7 +86,7 @@ def _run(model: Model, head: Head, picture: Array) -> Trial | None:
     except BadInput:
         return None  # it takes no picture
     preparation = replace(inputs.blank, **library_preparation(model, [head], inputs.blank))
-    return run_trial(model, inputs, preparation, picture)
+    return run_trial(model, inputs, preparation, picture, head)
 
 
 def _check_model(model: Model) -> None:

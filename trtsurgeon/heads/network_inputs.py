@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,9 +12,11 @@ from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Model, Tensors, Value
 from trtsurgeon.graph.inference import analyse
 from trtsurgeon.heads.metadata import Declared
+from trtsurgeon.ops.cpu import cpu_runner
 from trtsurgeon.pipeline import FixedInput, Preparation
 
 TARGET_SIZES = "orig_target_sizes"
+_USUAL_STRIDES, _USUAL_SIZE = (32, 64, 128), (640, 640)
 
 
 @dataclass(frozen=True)
@@ -68,14 +71,45 @@ def settle_inputs(
         image, shape[sides], size, Declared.read(model.metadata).size or otherwise
     )
     if None in shape[sides]:
+        if size:
+            _check_size(model, image, channels_last, size, shape[sides])
         declared = list(image.shape or ())
         declared[sides] = height, width
         assert image.declared is not None
         element = image.declared.type.tensor_type.elem_type
         image.declared.type.CopyFrom(helper.make_tensor_type_proto(element, declared))
         analyse(model.graph)
-    fixed = tuple(_fixed(value, height, width) for value in inputs if value is not image)
+    return _at_size(model, image, channels_last, height, width)
+
+
+def _at_size(
+    model: Model, image: Value, channels_last: bool, height: int, width: int
+) -> NetworkInputs:
+    others = (value for value in model.graph.fed_inputs if value is not image)
+    fixed = tuple(_fixed(value, height, width) for value in others)
     return NetworkInputs(image, height, width, channels_last, fixed)
+
+
+def _check_size(
+    model: Model, image: Value, channels_last: bool, size: tuple[int, int], own: list[int | None]
+) -> None:
+    """A network that joins its levels takes only multiples of its largest stride."""
+    rounded = [(-(-size[0] // n) * n, -(-size[1] // n) * n) for n in _USUAL_STRIDES]
+    others = [*rounded, Declared.read(model.metadata).size or _USUAL_SIZE]
+    others = [(own[0] or height, own[1] or width) for height, width in others]
+    working = None
+    # The trial reports a model that onnxruntime runs at no size.
+    with suppress(BadInput), cpu_runner(model, "the model") as run:
+        for each in dict.fromkeys([size, *others]):
+            with suppress(BadInput):
+                run(_at_size(model, image, channels_last, *each).blank_feed())
+                working = each
+                break
+    if working not in (None, size):
+        raise BadInput.of(
+            "The model does not run at {}x{}.".format(*size),
+            "Use --input-size {}x{}. Frames of any size are fitted to that.".format(*working or ()),
+        )
 
 
 def _size(

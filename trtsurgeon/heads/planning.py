@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Array, Model
-from trtsurgeon.heads.choices import Choices
+from trtsurgeon.heads.choices import SCALING, Choices
 from trtsurgeon.heads.correcting import (
     check_columns,
     check_outputs,
@@ -17,7 +16,12 @@ from trtsurgeon.heads.correcting import (
     with_background,
 )
 from trtsurgeon.heads.evidence import Evidence
-from trtsurgeon.heads.fitting import boxes_are_normalized, fit_head, keypoints_are_normalized
+from trtsurgeon.heads.fitting import (
+    boxes_are_normalized,
+    check_units,
+    fit_head,
+    keypoints_are_normalized,
+)
 from trtsurgeon.heads.libraries import Library, library_of
 from trtsurgeon.heads.metadata import Declared
 from trtsurgeon.heads.network_inputs import (
@@ -25,6 +29,7 @@ from trtsurgeon.heads.network_inputs import (
     NetworkInputs,
     settle_inputs,
 )
+from trtsurgeon.heads.placing import check_places
 from trtsurgeon.heads.preparing import (
     check_contrast,
     check_scaled_once,
@@ -44,7 +49,7 @@ from trtsurgeon.ops.cpu import cpu_runner
 from trtsurgeon.pipeline import FramePipeline, Head, Preparation
 from trtsurgeon.pipeline.steps import END_TO_END_KEY
 
-_SCALING = ("pixel_max", "mean", "std")
+_RUNNING_CURE = "Export it at a fixed size that it was made for"
 
 
 def plan(model: Model, choices: Choices, picture: Array, validation: bool = False) -> FramePipeline:
@@ -60,7 +65,7 @@ def plan(model: Model, choices: Choices, picture: Array, validation: bool = Fals
         check_outputs(model, head, choices)
     if choices.packed_masks and not head.prototypes:
         raise refusal(head, "It has no masks.", "Leave out --packed-masks.")
-    preparation, trial = _tried_preparation(model, [head], inputs, choices, picture)
+    preparation, trial = _tried_preparation(model, head, inputs, choices, picture)
 
     library, evidence = library_of(head, declared), Evidence(model)
     head = fit_head(head, trial, evidence, choices, library.name == "YOLOv5")
@@ -72,7 +77,7 @@ def plan(model: Model, choices: Choices, picture: Array, validation: bool = Fals
         selection = above_own_threshold(head, selection, evidence, choices)
     in_shares = _in_shares(model, head, trial, preparation, library, choices)
     points = keypoints_are_normalized(head, trial)
-    return FramePipeline(
+    pipeline = FramePipeline(
         library.name,
         preparation,
         with_class_count(head, selection, evidence, trial),
@@ -83,23 +88,25 @@ def plan(model: Model, choices: Choices, picture: Array, validation: bool = Fals
         bgr_frames=choices.frames == "bgr",
         packed_masks=bool(choices.packed_masks),
     )
+    check_places(model, pipeline, trial, choices)
+    return pipeline
 
 
 def plan_preparation(model: Model, choices: Choices, picture: Array) -> Preparation:
     """For a model with any head, or none."""
     inputs = settle_inputs(model, choices.size)
-    return _tried_preparation(model, read_heads(model), inputs, choices, picture)[0]
+    return _tried_preparation(model, None, inputs, choices, picture)[0]
 
 
 def _tried_preparation(
-    model: Model, heads: Sequence[Head], inputs: NetworkInputs, choices: Choices, picture: Array
+    model: Model, head: Head | None, inputs: NetworkInputs, choices: Choices, picture: Array
 ) -> tuple[Preparation, Trial | None]:
-    defaults = library_preparation(model, heads, inputs.blank)
+    defaults = library_preparation(model, [head] if head else read_heads(model), inputs.blank)
     preparation = choose_preparation(inputs.blank, defaults, choices)
     check_scaled_once(model, preparation)
-    trial = run_trial(model, inputs, preparation, picture)
+    trial = run_trial(model, inputs, preparation, picture, head)
     if trial and trial.contrast is not None:
-        check_contrast(trial.contrast, preparation, bool(choices.given_of(_SCALING)))
+        check_contrast(trial.contrast, preparation, bool(choices.given_of(SCALING)))
     return preparation, trial
 
 
@@ -112,9 +119,10 @@ def _in_shares(
     choices: Choices,
 ) -> bool:
     if choices.box_units:
+        check_units(head, trial, library.in_shares, choices.box_units == "shares")
         return choices.box_units == "shares"
     # Pixels that the user has scaled wrongly can throw the boxes anywhere.
-    is_trusted = bool(choices.given_of(_SCALING))
+    is_trusted = bool(choices.given_of(SCALING))
     in_shares = boxes_are_normalized(head, trial, preparation, library.in_shares, is_trusted)
     if not in_shares and stem_of(model, preparation).resizes:
         raise refusal(
@@ -130,7 +138,7 @@ def _read_head(model: Model, inputs: NetworkInputs, choices: Choices) -> Head:
     lengths = (n for value in model.graph.outputs for n in (value.shape or ["?"] * 2)[1:])
     if not all(isinstance(n, int) for n in lengths):  # inference cannot follow every computed shape
         feed = inputs.blank_feed()
-        with cpu_runner(model, "the model") as run:
+        with cpu_runner(model, "the model", cure=_RUNNING_CURE) as run:
             shapes = {name: list(array.shape) for name, array in run(feed).items()}
         fed = {name: list(array.shape) for name, array in feed.items()} | shapes
     head = corrected_head(model, read_heads(model, fed), shapes, choices)

@@ -10,18 +10,22 @@ from typing import Any
 import numpy as np
 
 from trtsurgeon.errors import BadInput
-from trtsurgeon.graph import Model
+from trtsurgeon.graph import Array, Model
+from trtsurgeon.graph.probing import ProbeFailed
 from trtsurgeon.heads.choices import Choices, read_normalisation
 from trtsurgeon.heads.libraries import IMAGENET, library_of
 from trtsurgeon.heads.metadata import Declared
-from trtsurgeon.heads.stem import Stem, plain_colours
+from trtsurgeon.heads.pieces import piece
+from trtsurgeon.heads.stem import Stem, batch_of, normalised_output, plain_colours
 from trtsurgeon.pipeline import FramePipeline, Head, Preparation
+from trtsurgeon.pipeline.preparation import prepare
 from trtsurgeon.progress import log
 
 _ROUNDING = 0.005  # of half, and of constants typed with three digits
 _LEAST_SPAN = 0.05  # ImageNet's normalisation of pixels scaled twice gives 0.018
-# Trained first layers give 0.8 to 4 on a drawn picture, and a wrong scale is off by 60 to 255.
+# Trained first layers give 0.08 to 4 on a drawn picture, and a wrong scale is off by 60 to 255.
 _USUAL_CONTRAST = (0.03, 25)
+_FIRST_LAYERS = 4
 _IMAGENET_FLAGS = " ".join(f"--{k} {','.join(map(str, v))}" for k, v in IMAGENET.items())
 _PREPARATION_CURE = (
     "Add --resize letterbox, top-left or stretch, and --pixel-max 1 or 255; also --bgr, --mean "
@@ -87,6 +91,31 @@ def check_contrast(contrast: float, preparation: Preparation, is_given: bool) ->
         return
     usual = f"--pixel-max {preparation.pixel_max}"
     raise BadInput.of(cause, f"Add {cure}. If this preparation is right after all, add {usual}.")
+
+
+def likely_pixel_max(model: Model, blank: Preparation, picture: Array) -> int:
+    """For a model of no known library: 255 only if none of its first layers responds to 0 to 1.
+
+    One layer would not do, since the next may make up for its small weights.
+    """
+    stem = stem_of(model, blank)
+    layers = [node for node in model.graph.nodes if node.is_op("Conv")][:_FIRST_LAYERS]
+    if stem.layer not in layers or np.dtype(blank.dtype).kind != "f":
+        return 1
+    maps = [normalised_output(layer) for layer in layers]
+    try:
+        run = piece(model.graph, [stem.image], maps)
+        # A difference of two runs leaves out what the biases and the borders give.
+        upright, turned = (
+            run(batch_of(stem.image, prepare(each, blank)[0]))
+            for each in (picture, picture[::-1, ::-1])
+        )
+    except ProbeFailed:
+        return 1
+    first, *later = (
+        np.std(a.astype(np.float64) - b) / np.sqrt(2) for a, b in zip(upright, turned, strict=True)
+    )
+    return 255 if max([first, *later]) < _USUAL_CONTRAST[0] < first * 255 else 1
 
 
 def check_told(model: Model, pipeline: FramePipeline, choices: Choices) -> None:

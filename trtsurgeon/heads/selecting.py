@@ -83,7 +83,8 @@ def with_class_count(
         raise refusal(
             head,
             "Its rows need an NMS, and the graph does not show how many classes they have.",
-            "Add --class-agnostic, or export the model with a score for each class.",
+            "Export the model with a score for each class, or rewrite it with `trtsurgeon replace` "
+            "and --class-agnostic.",
         )
     return replace(head, class_count=count)
 

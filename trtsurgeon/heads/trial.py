@@ -1,4 +1,4 @@
-"""Running a network once on a picture, to check how its head was read."""
+"""Running a network on a picture, to check how its head was read."""
 
 from __future__ import annotations
 
@@ -9,8 +9,9 @@ import numpy as np
 from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Array, Model, Tensors
 from trtsurgeon.graph.walking import expose
+from trtsurgeon.heads.anchors import Anchors, probe_anchors
 from trtsurgeon.heads.network_inputs import NetworkInputs
-from trtsurgeon.heads.stem import Stem
+from trtsurgeon.heads.stem import Stem, normalised_output
 from trtsurgeon.ops.cpu import cpu_runner
 from trtsurgeon.pipeline import Head, Preparation, Role, reference
 from trtsurgeon.pipeline.preparation import prepare
@@ -22,6 +23,8 @@ class Trial:
     outputs: Tensors
     # The standard deviation of the first convolution's output over the picture.
     contrast: float | None
+    anchors: Anchors | None
+    mirrored: Tensors | None  # the outputs for the picture's mirror image, where no anchors show
 
     def columns(self, head: Head, role: Role) -> Array:
         """[rows, columns]"""
@@ -36,20 +39,23 @@ class Trial:
 
 
 def run_trial(
-    model: Model, inputs: NetworkInputs, preparation: Preparation, picture: Array
+    model: Model, inputs: NetworkInputs, preparation: Preparation, picture: Array, head: Head | None
 ) -> Trial | None:
     """None, with a warning, where onnxruntime cannot run the model."""
     graph, layer = model.graph, Stem.of(model.graph, inputs.image).layer
-    first = layer.output if layer and layer.is_op("Conv") and layer.output.rank == 4 else None
-    for reader in first.consumers if first else ():
-        first = reader.output if reader.is_op("BatchNormalization") else first
+    is_map = layer is not None and layer.is_op("Conv") and layer.output.rank == 4
+    first = normalised_output(layer) if layer and is_map else None
     images = np.stack([prepare(picture, preparation)[0]] * inputs.batch)
-    own = len(graph.outputs)
+    anchors = probe_anchors(model, inputs, head, preparation) if head else None
+    own, mirrored = len(graph.outputs), None
     expose(graph, [first] if first else [])
     log.info("Trying the model on a picture")
     try:
         with cpu_runner(model, "the model") as run:
             outputs = run(inputs.blank_feed() | {preparation.input: images})
+            if head and not anchors:
+                images = np.flip(images, 2 if inputs.channels_last else 3).copy()
+                mirrored = run(inputs.blank_feed() | {preparation.input: images})
     except BadInput as error:
         log.warning(
             "onnxruntime cannot run the model, so the reading of its head was not tried. "
@@ -60,6 +66,6 @@ def run_trial(
     finally:
         for _ in graph.outputs[own:]:
             graph.outputs.pop()
-    if first is None:
-        return Trial(outputs, None)
-    return Trial(outputs, float(np.sqrt(outputs[first.name][0].var((1, 2), np.float64).mean())))
+    variances = outputs[first.name][0].var((1, 2), np.float64) if first else None
+    contrast = None if variances is None else float(np.sqrt(variances.mean()))
+    return Trial(outputs, contrast, anchors, mirrored)

@@ -25,10 +25,11 @@ Role = Literal[
     "mask",
     "unknown",
 ]
+# "ltwh" is left, top, width and height.
 # "yolox" is an offset from the cell and a log size, in strides. "encoded" is any other
 # regression that the graph does not decode.
-BoxFormat = Literal["xyxy", "yxyx", "cxcywh", "yolox", "encoded"]
-BOX_FORMATS: tuple[BoxFormat, ...] = ("xyxy", "yxyx", "cxcywh")
+BoxFormat = Literal["xyxy", "yxyx", "cxcywh", "ltwh", "yolox", "encoded"]
+BOX_FORMATS: tuple[BoxFormat, ...] = ("xyxy", "yxyx", "cxcywh", "ltwh")
 OPEN_END = 2**31 - 1  # where a field stops that takes the rest of an output of unknown width
 
 

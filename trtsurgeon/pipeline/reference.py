@@ -75,18 +75,14 @@ def candidates(outputs: Mapping[str, Array], pipeline: Pipeline, image: int = 0)
     def optional(role: Role) -> Array | None:
         return columns(own, head, role)[0] if head.field(role) else None
 
-    scores, labels, keypoints = class_scores(own, head)[0], optional("class"), optional("keypoint")
+    scores, labels = class_scores(own, head)[0], optional("class")
     if head.background is not None:
         scores[:, head.background] = -np.inf
-    if keypoints is not None:
-        points = keypoints.shape[1] // head.keypoint_width
-        keypoints = keypoints.reshape(-1, points, head.keypoint_width)
-        keypoints[..., :2] *= _units(pipeline, pipeline.keypoints_in_shares)
     return Candidates(
-        _boxes(own, pipeline),
+        decoded_boxes(own, pipeline),
         scores,
         None if labels is None else labels[:, 0],
-        keypoints,
+        decoded_keypoints(own, pipeline),
         optional("coefficient"),
         outputs[head.prototypes][image].astype(np.float32) if head.prototypes else None,
     )
@@ -211,7 +207,18 @@ def _units(pipeline: Pipeline, in_shares: bool) -> Array:
     return np.array(_size(pipeline)[::-1] if in_shares else (1, 1), np.float32)
 
 
-def _boxes(outputs: Mapping[str, Array], pipeline: Pipeline) -> Array:
+def decoded_keypoints(outputs: Mapping[str, Array], pipeline: Pipeline) -> Array | None:
+    """One image's, in the network's pixels: [rows, points, 2 or 3]."""
+    head = pipeline.head
+    if head.field("keypoint") is None:
+        return None
+    flat = columns(outputs, head, "keypoint")[0]
+    keypoints = flat.reshape(-1, flat.shape[1] // head.keypoint_width, head.keypoint_width)
+    keypoints[..., :2] *= _units(pipeline, pipeline.keypoints_in_shares)
+    return np.asarray(keypoints)
+
+
+def decoded_boxes(outputs: Mapping[str, Array], pipeline: Pipeline) -> Array:
     """One image's, in the network's pixels: corners, or centre, size and angle."""
     head = pipeline.head
     boxes = columns(outputs, head, "box")[0]
@@ -225,4 +232,4 @@ def _boxes(outputs: Mapping[str, Array], pipeline: Pipeline) -> Array:
         first, second = (first + places) * strides, np.exp(second) * strides
     if head.box_format in ("cxcywh", "yolox"):
         first, second = first - second / 2, first + second / 2
-    return np.hstack([first, second])
+    return np.hstack([first, first + second if head.box_format == "ltwh" else second])
