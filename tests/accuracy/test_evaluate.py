@@ -13,6 +13,7 @@ from click.testing import CliRunner
 from PIL import Image
 
 import trtsurgeon
+from tests.support.edits import after, with_metadata
 from tests.support.field import FIELD
 from tests.support.graphs import parse, save, session
 from tests.support.tiles import SIDE, as_coco, pycocotools_map, tile_data, tile_model
@@ -127,6 +128,20 @@ def test_bad_input_gets_one_error_and_nothing_is_written(data, line, cause):
     result = cli(f"{line} --data {data}")
     assert (result.exit_code, cause in result.stderr) == (2, True), result.output
     assert not Path("a.json").exists()
+
+
+def test_max_drop_fails_a_model_that_has_lost_a_kind_of_map(data):
+    body = "centres = Gather<axis=1>(RAW, at) Y = Concat<axis=1>(RAW, centres)"
+    pose = after(onnx.load("model.onnx"), "float[1,9,16] Y", body, at=[0, 1])
+    save(with_metadata(pose, task="pose", kpt_shape=[1, 2]), "pose.onnx")
+    data.write_text(data.read_text() + "kpt_shape: [1, 2]\n")
+    for file in Path("data/labels/val").iterdir():
+        rows = map(str.split, file.read_text().splitlines())
+        file.write_text("".join(" ".join(row + row[1:3]) + "\n" for row in rows))
+    lost = trtsurgeon.evaluate(["pose.onnx", "model.onnx"], data, max_drop=0.01)
+    assert lost.past_limit == ("model.onnx has no keypoints mAP, and so loses all 1.0000 of it.",)
+    assert lost.exit_code == 1
+    assert trtsurgeon.evaluate(["model.onnx", "pose.onnx"], data, max_drop=0.01).exit_code == 0
 
 
 def test_max_drop_does_not_pass_on_a_first_model_that_finds_nothing(data):

@@ -120,6 +120,12 @@ def evaluate(
         for kind, change in each.change.items()
         if max_drop is not None and -change > max_drop
     )
+    past_limit += tuple(
+        f"{each.model} has no {kind} mAP, and so loses all {figure:.4f} of it."
+        for each in measured
+        for kind, figure in measured[0].map.items()
+        if max_drop is not None and kind not in each.map
+    )
     notes += [*dataset.notes, *(note for trial in trials for note in trial.notes)]
     labels = sum(each.labels for each in measured[0].classes)
     return EvaluateResult(
