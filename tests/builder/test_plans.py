@@ -251,6 +251,14 @@ def build(*words):
     return result.stdout
 
 
+@pytest.mark.parametrize(("reason", "is_named"), [("There is no GPU.", True), (None, False)])
+def test_an_untimed_half_build_names_the_chain(gpu, monkeypatch, reason, is_named):
+    for module in ("builder.plans", "cli.plan_printing"):
+        monkeypatch.setattr(f"trtsurgeon.{module}.why_it_cannot_run", lambda runtime: reason)
+    save(random_network(0, ["residual"], 1, shape=SHAPE))
+    assert ("--plan chain" in build("--fp16")) == is_named
+
+
 def test_build_reports_its_plan_and_remembers_it(gpu):
     model = random_network(0, ["residual"], 1, shape=SHAPE)
     save(model)

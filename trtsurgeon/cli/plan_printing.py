@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from trtsurgeon.cli.terminal import say
+from trtsurgeon.runtime.machine import why_it_cannot_run
 
 if TYPE_CHECKING:
     from trtsurgeon import BuildResult
@@ -40,6 +41,9 @@ def show_plan_remarks(result: BuildResult) -> None:
             f"The engine declares '{name}' as int8, which spares a cast of each frame. It takes "
             "the same bytes as uint8, and trtsurgeon.Engine takes uint8 arrays."
         )
+    is_untimed = result.plan == "tensorrt" and result.precision == "fp16" and result.convolutions
+    if is_untimed and why_it_cannot_run(result.runtime):
+        say("Engines cannot run here, so no plan was timed. --plan chain is often the faster one.")
     if result.precision != "int8":
         return
     cure = "build the model that has no Q/DQ with --fp16"
