@@ -8,10 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import trtsurgeon
+from tests.cli.test_cli import cli
 from tests.support.edits import first_flags, scale_weights
-from tests.support.families import FAMILIES, FRAME_SIZES, frame, ultralytics
+from tests.support.families import FAMILIES, FRAME_SIZES, frame, ultralytics, yolov5
 from tests.support.frames import EndToEnd, photos
-from tests.support.graphs import save
+from tests.support.graphs import parse, save
 from trtsurgeon.accuracy.detectors import onnx_detector
 from trtsurgeon.accuracy.photos import Photos
 from trtsurgeon.heads.choices import Choices
@@ -70,3 +71,22 @@ def test_flags_that_the_candidate_does_not_follow_are_refused():
     assert trtsurgeon.compare(images=photos()).verdict == "pass"
     with pytest.raises(trtsurgeon.BadInput, match="these flags say stretch to 64x96, BGR"):
         trtsurgeon.compare(images="photos", bgr=True)
+
+
+@pytest.mark.parametrize(("unit", "flags", "white"), [(1, {}, 1), (255, {}, 255), (255, {"pixel_max": 1}, 1)])  # fmt: skip
+@pytest.mark.parametrize("has_photos", [False, True])
+def test_compare_finds_the_range_of_a_model_of_no_known_library(unit, flags, white, has_photos):
+    path = save(scale_weights(yolov5(has_metadata=False), 1 / unit))
+    result = trtsurgeon.compare(path, path, images=photos() if has_photos else None, **flags)
+    assert result.preparation == f"stretch to 64x96, RGB, 0 to {white}"
+    assert result.preparation in cli(f"compare {path} {path} --pixel-max {white}")  # fmt: skip
+
+
+@pytest.mark.parametrize(("gain", "white"), [(255, 1), (1, 255)])
+def test_small_first_weights_that_the_next_layer_makes_up_for_get_no_255(gain, white):
+    text = "(float[1,3,32,32] x) => (float[1,4,32,32] y) { a = Conv(x, first) y = Conv(a, second) }"
+    eye = np.eye(4)[..., None, None]
+    path = Path(save(parse(text, first=np.ones((4, 3, 1, 1)) / 255, second=eye * gain)))
+    picture = Picture("a", frame(32, 32))
+    (sample,) = image_samples(standard_model(path), [picture], Choices(), None, None, {})
+    assert sample.feed["x"].max() == pytest.approx(picture.pixels.max() / 255 * white)

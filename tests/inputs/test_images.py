@@ -124,6 +124,14 @@ def test_a_fixed_batch_is_filled_and_every_image_is_used(declared):
     assert [picture.title for picture in batches[1].pictures] == ["3.png", "3.png (again)"]
 
 
+def test_a_size_and_a_mask_follow_the_image_unless_they_are_given():
+    declared = "float[n,3,4,6] x, int64[n,2] orig_target_sizes, int64[n,4,6] pixel_mask"
+    for arrays, size in ((None, [6, 4]), ({"orig_target_sizes": [[9, 9]] * 2}, [9, 9])):
+        (sample,) = samples(declared, [photo()], arrays, "x:2x3x4x6")
+        assert sample.feed["orig_target_sizes"].tolist() == [size] * 2
+        np.testing.assert_array_equal(sample.feed["pixel_mask"], np.ones((2, 4, 6)))
+
+
 def test_other_inputs_come_from_inputs():
     (sample,) = samples("float[1,3,4,6] x, float[1,2] size", [photo()], given={"size": [4.0, 6]})
     assert sample.feed["size"].tolist() == [[4, 6]]

@@ -20,6 +20,7 @@ def show_compare(result: CompareResult) -> None:
         [
             ("Reference", str(result.reference)),
             ("Candidate", f"{result.candidate}, {result.how_it_ran}"),
+            *([("Images", result.preparation)] if result.preparation else []),
             ("Tolerance", result.limits),
             *(("Head", head) for head in result.heads),
         ]

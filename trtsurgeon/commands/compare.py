@@ -56,6 +56,7 @@ class CompareResult:
     heads: tuple[str, ...] = ()  # how the outputs were read
     limits: str = ""  # every tolerance, in words
     saved: tuple[Path, ...] = ()
+    preparation: str | None = None  # of the first photo or drawn scene
 
     @property
     def how_it_ran(self) -> str:
@@ -157,9 +158,10 @@ def compare(
             guess=truth.guess,
         )
         feeds, outputs, done = [], [], 0
+        preparation = truth.frames.preparation if truth.frames else None
         for number, sample in enumerate(source.samples(truth.model, truth.added)):
             log.info("Comparing on %s", sample.title, extra={"steps": (done, len(photos))})
-            expected = truth.run(sample.feed)
+            expected, preparation = truth.run(sample.feed), preparation or sample.preparation
             if box_format and page is None and not any(h.field("box") for h in expected.heads):
                 raise BadInput(
                     "No output is read as boxes, so --box-format only applies with --report or "
@@ -205,6 +207,7 @@ def compare(
             heads=tuple(heads.values()),
             limits=tolerance.describe(bool(heads)),
             saved=tuple(filter(None, (inputs_file, outputs_file))),
+            preparation=preparation.describe() if preparation else None,
         )
         if inputs_file is not None:
             polygraphy_files.write_inputs(inputs_file, feeds)

@@ -10,12 +10,18 @@ from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Model, Tensors
 from trtsurgeon.heads import read_heads
 from trtsurgeon.heads.choices import Choices, first_flag
-from trtsurgeon.heads.network_inputs import fixed_input
 from trtsurgeon.heads.preparing import check_told
 from trtsurgeon.inputs.drawn import Guess, drawn_samples
 from trtsurgeon.inputs.frames import photo_frames, tensor_frames
 from trtsurgeon.inputs.image_inputs import find_image_inputs
-from trtsurgeon.inputs.samples import Inputs, Picture, Sample, image_samples, tensor_samples
+from trtsurgeon.inputs.samples import (
+    Inputs,
+    Picture,
+    Sample,
+    follows_the_image,
+    image_samples,
+    tensor_samples,
+)
 from trtsurgeon.lowering.profiles import ShapesLike
 from trtsurgeon.pipeline import FRAMES, FramePipeline, Pipeline
 from trtsurgeon.runtime.tensors import Lengths, Profile
@@ -63,10 +69,8 @@ class Source:
         size = (images[0].height or 0, images[0].width or 0) if images else (0, 0)
         if min(size) < _SHORTEST_SIDE:
             return None
-        others = {}
-        for value in (value for value in inputs if all(value is not i.value for i in images)):
-            array, fixed = noise[value.name], fixed_input(value, *size)
-            others[value.name] = fixed.array(len(array)) if fixed else array
+        rest = (value for value in inputs if all(value is not i.value for i in images))
+        others = {value.name: noise[value.name] for value in rest if not follows_the_image(value)}
 
         def prepare(pictures: Sequence[Picture]) -> Iterator[Sample]:
             return image_samples(model, pictures, self.choices, others or None, None, sizes)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -19,22 +19,27 @@ _HOW_TO_SAVE = "Save the inputs with numpy.savez(path, name=array)."
 
 
 def given_inputs(
-    source: PathLike | Mapping[str, Any], shapes: ShapesLike, inputs: Sequence[Value]
+    source: PathLike | Mapping[str, Any],
+    shapes: ShapesLike,
+    inputs: Sequence[Value],
+    optional: Container[str] = (),
 ) -> dict[str, dict[str, Array]]:
-    """Each set of inputs in a file or a mapping, under a title."""
+    """Each set of inputs in a file or a mapping, under a title. It may lack the `optional` ones."""
     if shapes:
         raise BadInput(
             "--shapes only applies to generated inputs. Leave out either it or --inputs."
         )
     if isinstance(source, Mapping):
-        return {"given arrays": conform(source, inputs, "the inputs")}
-    sets = read_inputs(Path(source), inputs)
+        return {"given arrays": conform(source, inputs, "the inputs", optional)}
+    sets = read_inputs(Path(source), inputs, optional)
     if len(sets) == 1:
         return {str(source): sets[0]}
     return {f"{source} #{n}": feed for n, feed in enumerate(sets, 1)}
 
 
-def read_inputs(path: Path, inputs: Sequence[Value]) -> list[dict[str, Array]]:
+def read_inputs(
+    path: Path, inputs: Sequence[Value], optional: Container[str] = ()
+) -> list[dict[str, Array]]:
     require_file(path, "an .npz, .npy or Polygraphy JSON file")
     try:
         sets = _read(path)
@@ -55,7 +60,7 @@ def read_inputs(path: Path, inputs: Sequence[Value]) -> list[dict[str, Array]]:
         ) from error
     if not sets:
         raise BadInput(f"{path} holds no inputs. {_HOW_TO_SAVE}")
-    return [conform(arrays, inputs, str(path)) for arrays in sets]
+    return [conform(arrays, inputs, str(path), optional) for arrays in sets]
 
 
 def _read(path: Path) -> list[Mapping[str, Any]]:
@@ -78,7 +83,10 @@ def _read(path: Path) -> list[Mapping[str, Any]]:
     return [dict(arrays) for arrays in ([sets] if isinstance(sets, Mapping) else sets)]
 
 
-def conform(arrays: Mapping[str, Any], inputs: Sequence[Value], source: str) -> dict[str, Array]:
+def conform(
+    arrays: Mapping[str, Any], inputs: Sequence[Value], source: str, optional: Container[str] = ()
+) -> dict[str, Array]:
+    inputs = [v for v in inputs if v.name in arrays or v.name not in optional] or inputs
     if list(arrays) == ["arr_0"] and len(inputs) == 1:  # saved with no name
         arrays = {inputs[0].name: arrays["arr_0"]}
     if set(arrays) != {value.name for value in inputs}:

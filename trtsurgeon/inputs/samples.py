@@ -13,11 +13,12 @@ import numpy as np
 
 from trtsurgeon.errors import BadInput
 from trtsurgeon.files import PathLike
-from trtsurgeon.graph import Array, Model, Tensors
+from trtsurgeon.graph import Array, Model, Tensors, Value
 from trtsurgeon.heads import read_heads
-from trtsurgeon.heads.choices import Choices
-from trtsurgeon.heads.preparing import choose_preparation, library_preparation
-from trtsurgeon.inputs.generate import generate_inputs
+from trtsurgeon.heads.choices import SCALING, Choices
+from trtsurgeon.heads.network_inputs import fixed_input
+from trtsurgeon.heads.preparing import choose_preparation, library_preparation, likely_pixel_max
+from trtsurgeon.inputs.generate import generate_inputs, trial_picture
 from trtsurgeon.inputs.image_inputs import ImageInput, find_image_inputs, no_image_input
 from trtsurgeon.inputs.input_files import given_inputs
 from trtsurgeon.lowering.profiles import ShapesLike, checked_shapes
@@ -41,6 +42,7 @@ class Sample:
     title: str
     feed: Tensors
     pictures: tuple[Picture, ...]  # in the order of the batch
+    preparation: Preparation | None = None  # of the pictures, where they were prepared here
 
 
 def tensor_samples(
@@ -76,20 +78,25 @@ def image_samples(
     images = find_image_inputs(wanted, {**usual, **checked_shapes(shapes, "--shapes", wanted)})
     if not images:
         raise no_image_input(wanted)
-    heads = read_heads(model)
+    heads, ranges = read_heads(model), dict[ImageInput, int]()
 
     @cache
     def preparation_of(image: ImageInput, height: int, width: int) -> Preparation:
         blank = image.blank(height, width)
-        defaults = library_preparation(model, heads, blank) or {"resize": "stretch"}
-        return choose_preparation(blank, defaults, choices)
+        defaults = library_preparation(model, heads, blank)
+        if not defaults and not choices.given_of(SCALING):
+            if image not in ranges:
+                ranges[image] = likely_pixel_max(model, blank, trial_picture())
+            defaults = {"resize": "stretch", "pixel_max": ranges[image]}
+        return choose_preparation(blank, defaults or {"resize": "stretch"}, choices)
 
-    others = _other_inputs(model, {image.value.name for image in images}, inputs)
+    others = [value for value in wanted if all(value is not image.value for image in images)]
+    given = _given_inputs(others, inputs)
     slots = sum(image.batch or 1 for image in images)
     for start in range(0, len(photos), slots):
         batch = photos[start : start + slots]
         frames = [as_picture(photo) for photo in batch]
-        feed, pictures = dict(others), list[Picture]()
+        feed, pictures = dict(given), list[Picture]()
         for image in images:
             places = range(len(pictures), len(pictures) + (image.batch or 1))
             height, width, _ = frames[places[0] % len(batch)].pixels.shape
@@ -104,7 +111,10 @@ def image_samples(
                 pictures.append(Picture(title, fit(frame.pixels, preparation)[0]))
             stack = np.stack([scale(each.pixels, preparation) for each in pictures[places[0] :]])
             feed[image.value.name] = stack if image.batch else stack[0]
-        yield Sample(", ".join(map(title_of, batch)), feed, tuple(pictures))
+        for value in (value for value in others if value.name not in given):
+            if fixed := fixed_input(value, preparation.height, preparation.width):
+                feed[value.name] = fixed.array(image.batch or 1)
+        yield Sample(", ".join(map(title_of, batch)), feed, tuple(pictures), preparation)
 
 
 def as_picture(photo: Path | Picture) -> Picture:
@@ -124,16 +134,21 @@ def _in_strides(side: int, model: Model) -> int:
     return -(-side // stride) * stride
 
 
-def _other_inputs(model: Model, images: set[str], inputs: Inputs) -> Tensors:
-    others = [value for value in model.graph.fed_inputs if value.name not in images]
-    if inputs is None and others:
-        names = ", ".join(repr(value.name) for value in others)
+def follows_the_image(value: Value) -> bool:
+    """Whether it is a mask or a size, which `image_samples` fills in unless it is given."""
+    return fixed_input(value, 1, 1) is not None
+
+
+def _given_inputs(others: Sequence[Value], inputs: Inputs) -> Tensors:
+    optional = {value.name for value in others if follows_the_image(value)}
+    if inputs is None and (needed := [v.name for v in others if v.name not in optional]):
+        names = ", ".join(map(repr, needed))
         raise BadInput(f"Besides images, the model takes {names}. Give that with --inputs.")
     if inputs is None:
         return {}
     if not others:
         raise BadInput("The model takes only images. Leave out --images or --inputs.")
-    first, *more = given_inputs(inputs, None, others).values()
+    first, *more = given_inputs(inputs, None, others, optional).values()
     if more:
         raise BadInput("With --images, --inputs must hold one set, which goes with every image.")
     return first
