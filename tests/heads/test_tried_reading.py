@@ -319,6 +319,23 @@ def test_the_run_tells_an_objectness_from_a_class(grown, flags):
     assert "y=box,objectness,score:2 " in reading([9, 2, 2], [-12, 0, 0])
 
 
+def test_names_that_fit_the_columns_go_before_the_run():
+    def reading(gains, biases, names):
+        model = save(one_sigmoid(gains, biases, names=names, stride=32))
+        return trtsurgeon.replace(model, add_nms=True).head
+
+    assert "y=box,score:3 " in reading([9, 2, 2], [-12, 0, 0], NAMES)
+    assert "y=box,objectness,score:2 " in reading([9, 9, 9], [-12, -12, -12], NAMES[:2])
+
+
+def test_a_first_score_that_is_as_silent_as_another_is_asked_about():
+    model = one_sigmoid([9, 9, 2], [-12, -14, 0], "Softplus(log)")
+    error = refusal(model, "could be an objectness", add_nms=True)
+    for spelled in ("y=box,objectness,score:2", "y=box,score:3"):
+        assert f"--head {spelled}" in error.cure
+        assert f"{spelled} " in trtsurgeon.replace("model.onnx", add_nms=True, head=spelled).head
+
+
 @pytest.mark.parametrize(
     ("gain", "bias", "metadata", "is_multiplied"),
     [

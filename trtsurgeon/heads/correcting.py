@@ -107,7 +107,7 @@ def _check_roles(head: Head, choices: Choices) -> None:
     spelled = dict(zip(head.outputs, replace(head, fields=tuple(fields)).spelled(), strict=True))
     used = {field.output for field in head.fields if field not in strange}
     outputs = dict.fromkeys(field.output for field in lost)
-    flags = _head_flags(spelled[name] if name in used else f"{name}=values" for name in outputs)
+    flags = head_flags(spelled[name] if name in used else f"{name}=values" for name in outputs)
     problem = f"The {lost[0].role} columns of '{lost[0].output}' would be left out of the results."
     raise refusal(head, problem, f"To accept that, add {flags}. To name them, change that flag.")
 
@@ -130,12 +130,12 @@ def check_outputs(model: Model, head: Head, choices: Choices) -> None:
         raise refusal(
             head,
             f"The results have no place for the model's {', '.join(map(repr, lost))}.",
-            f"To go without, add {_head_flags(f'{name}=values' for name in lost)}. Plain `replace` "
+            f"To go without, add {head_flags(f'{name}=values' for name in lost)}. Plain `replace` "
             "keeps every output.",
         )
 
 
-def _head_flags(texts: Iterable[str]) -> str:
+def head_flags(texts: Iterable[str]) -> str:
     return " ".join(f"--head {shlex.quote(text)}" for text in texts)
 
 

@@ -36,6 +36,11 @@ class Evidence:
         """As the model's heads are read without flags."""
         return [head.box_format for head in read_heads(self._model)]
 
+    def names_fit(self, head: Head) -> bool:
+        """Whether the metadata has one name for each score column."""
+        scores = head.field("score")
+        return scores is not None and scores.width == len(Declared.read(self._model.metadata).names)
+
     def has_probabilities(self, head: Head) -> bool:
         return self._tracer.is_probability(self.origin(head, "score"))
 

@@ -13,7 +13,7 @@ import numpy as np
 from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Array
 from trtsurgeon.heads.choices import Choices
-from trtsurgeon.heads.correcting import refusal
+from trtsurgeon.heads.correcting import head_flags, refusal
 from trtsurgeon.heads.evidence import Evidence
 from trtsurgeon.heads.trial import Trial
 from trtsurgeon.pipeline import Field, Head, Pipeline, Preparation, Selection, reference
@@ -40,7 +40,7 @@ def fit_head(
     is_open = head.selection is None and not (
         head.activation or head.field("class") or choices.head
     )
-    if is_open and not choices.layout and head.background is None:
+    if is_open and not choices.layout and head.background is None and not evidence.names_fit(head):
         head = _with_objectness(head, trial)
     head = replace(head, class_names=evidence.class_names(head))
     if is_open and _has_untrained_class(head, trial, evidence, is_yolov5):
@@ -96,7 +96,16 @@ def _with_objectness(head: Head, trial: Trial) -> Head:
         first, rest = classes[:, 0], classes[:, 1:].max(1)
         if np.median(first) < _SILENT and np.median(rest) > _UNTRAINED:
             objectness = Field(scores.output, "objectness", scores.start, scores.start + 1)
-            return _with_fields(head, *others, objectness, replace(scores, start=objectness.stop))
+            split = _with_fields(head, *others, objectness, replace(scores, start=objectness.stop))
+            usual = np.median(classes, 0)
+            if usual[0] < usual[1:].min() / 10:  # the first of many classes may be silent by chance
+                return split
+            raise refusal(
+                head,
+                "On a test picture its first score could be an objectness.",
+                f"If it is, add {head_flags(split.spelled())}. If it is a class, add "
+                f"{head_flags(head.spelled())}.",
+            )
     return head
 
 
