@@ -27,6 +27,7 @@ def test_a_detector_is_compared_on_drawn_pictures(name, end_to_end):
     result = trtsurgeon.compare()
     assert (result.verdict, result.cases[0].inputs) == ("pass", "drawn scene 1")
     assert result.detections[0].matched > 5
+    assert len(result.cases) >= 4  # with things of all sizes
 
 
 @pytest.mark.parametrize("flags", [{}, {"end_to_end": True}, {"add_nms": True}], ids=str)

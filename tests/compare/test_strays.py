@@ -99,6 +99,18 @@ def test_one_lost_detection_among_all_photos_fails(runs):
     )
 
 
+def test_scores_that_drift_within_the_tolerance_fail(runs):
+    tolerance, pairs = runs
+    for share, verdict in ((0.2, "pass"), (0.8, "differ")):
+        judge = Judge(tolerance)
+        for expected, _ in pairs[:16]:
+            found = {name: array.copy() for name, array in expected.outputs.items()}
+            found[SCORES][(found[SCORES] > 0) & (found[CLASSES] == 1)] += share * tolerance.score
+            judge.add("", expected, found)
+        assert judge.decide().verdict == verdict
+    assert "scores in class 1 are" in judge.decide().reason
+
+
 HEAD = Head((Field("y", "box", 0, 4), Field("y", "class", 4, 5)), 1, "nms", box_format="xyxy")
 PLACES = {
     "class 7": [10, 10, 400, 400, 7],
@@ -121,6 +133,17 @@ def test_a_bias_fails_though_noise_gives_as_many_strays_elsewhere(group):
         if photo == 64:
             assert count.beyond_rounding() is None
     assert f"4 results in {group} are beyond" in count.beyond_rounding()
+
+
+def test_many_wrong_classes_on_one_photo_fail_though_noise_loses_as_many_rows():
+    strays = [(np.full(6, 5.0), Table.of(HEAD, {"y": f32([USUAL] * 6)}))]
+    lost, relabelled = (
+        [Errors.of(["y"], 500, np.full(494, 0.1), strays, (640, 640), classes)]
+        for classes in ([], [5.0] * 6)
+    )
+    count = StrayCount()
+    count.add(relabelled, lambda _: lost)
+    assert "6 results with another class" in count.beyond_rounding()
 
 
 def test_too_many_strays_hide_faults_even_if_noise_gives_them():

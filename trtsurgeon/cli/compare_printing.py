@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from trtsurgeon.cli.terminal import STYLES, say, some, table
@@ -10,7 +11,7 @@ from trtsurgeon.progress import log
 
 if TYPE_CHECKING:
     from trtsurgeon import CompareResult
-    from trtsurgeon.compare.results import Case
+    from trtsurgeon.compare.results import Case, Detections
 
 _WORST = 3  # sets of inputs
 
@@ -59,8 +60,12 @@ def _show_case(case: Case, title: str) -> None:
             for o in case.outputs
         ]
     )
-    for found in case.detections:
-        say(f"  {found.summary}")
+    _show_detections(case.detections)
+
+
+def _show_detections(heads: Sequence[Detections]) -> None:
+    for found in heads:
+        say(f"  {', '.join(found.outputs)}: {found.summary}" if heads[1:] else f"  {found.summary}")
 
 
 def _show_summary(result: CompareResult) -> None:
@@ -69,8 +74,7 @@ def _show_summary(result: CompareResult) -> None:
     empty = sum(case.is_empty for case in cases)
     parts = [f"{n} {what}" for n, what in ((failed, "failed"), (empty, "without detections")) if n]
     say(", ".join([f"{len(cases)} sets of inputs", *parts]), "bold")
-    for found in result.detections:
-        say(f"  {found.summary}")
+    _show_detections(result.detections)
     if failed:
         _show_case(cases[0], f"The worst: {cases[0].inputs}")
     if worst := [case for case in cases[bool(failed) : _WORST] if case.worst > 1]:
