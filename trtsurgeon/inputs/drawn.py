@@ -19,7 +19,8 @@ from trtsurgeon.inputs.scenes import scenes
 from trtsurgeon.pipeline.resizing import resize
 from trtsurgeon.progress import log
 
-_LEAST_SCENES, _SCENES, _ROUNDS = 4, 8, 96
+_SCENES, _MOST_SCENES = 4, 8  # each four have things of all sizes
+_ROUNDS = 96
 _ENOUGH, _ENOUGH_BRED = 30, 8  # detections
 _LONGEST_SIDE = 960  # as drawn
 _TILES = 5  # along the shorter side
@@ -43,13 +44,12 @@ def drawn_samples(
 ) -> Iterator[Sample]:
     """`compared` counts the detections in the samples so far."""
     height, width = (max(side * _LONGEST_SIDE // max(*size, _LONGEST_SIDE), 1) for side in size)
-    drawn = enumerate(islice(scenes(seed, height, width), _SCENES), 1)
-    pictures = [Picture(f"drawn scene {n}", resize(pixels, *size)) for n, pixels in drawn]
-    shown = 0
-    for sample in prepare(pictures):
-        yield sample
-        shown += len({picture.title for picture in sample.pictures} & {p.title for p in pictures})
-        if shown >= _LEAST_SCENES and compared() >= _ENOUGH:
+    drawn, pictures = enumerate(scenes(seed, height, width), 1), list[Picture]()
+    while len(pictures) < _MOST_SCENES:
+        more = [Picture(f"drawn scene {n}", resize(p, *size)) for n, p in islice(drawn, _SCENES)]
+        pictures += more
+        yield from prepare(more)
+        if compared() >= _ENOUGH:
             return
     if not compared() and max(size) > _SMALLEST_TILE:
         random = np.random.default_rng(seed)
