@@ -81,9 +81,7 @@ def examine_anchors(expected: Table, found: Table, terms: Terms, reference: Expe
                 head.outputs, len(scoring), worst[matched], [(worst, expected)], terms.image_size
             )
         ],
-        [mean_changes(other[scoring] - own[scoring], expected.take(scoring), terms.image_size)]
-        if own is not None and other is not None
-        else [],
+        mean_changes(expected, scoring, found, scoring, terms.image_size),
         is_broken,
     )
 

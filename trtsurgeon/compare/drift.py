@@ -15,16 +15,22 @@ _LEAST_INPUTS = 4
 _SHARE = 0.5  # of the tolerance
 
 
-def mean_changes(changes: Array, rows: Table, size: tuple[int, int] | None) -> dict[str, float]:
-    """Of these rows' scores: over all, and in each class, size and place."""
-    assert rows.confidence is not None
-    counts = np.isfinite(changes) & (rows.confidence + np.maximum(changes, 0) >= _FAINT)
-    changes, groups = changes[counts], rows.take(counts).groups(size)
-    return {
+def mean_changes(
+    expected: Table, rows: Array, found: Table, others: Array, size: tuple[int, int] | None
+) -> list[dict[str, float]]:
+    """Of these pairs' scores: over all, and in each class, size and place. Empty without scores."""
+    if expected.confidence is None or found.confidence is None:
+        return []
+    own = expected.confidence[rows]
+    changes = found.confidence[others] - own
+    counts = np.isfinite(changes) & (own + np.maximum(changes, 0) >= _FAINT)
+    changes, groups = changes[counts], expected.take(rows[counts]).groups(size)
+    means = {
         str(name): float(changes[names == name].mean())
         for names in (np.full(len(changes), ""), *groups)
         for name in set(names)
     }
+    return [means]
 
 
 class Drift:

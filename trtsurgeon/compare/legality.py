@@ -47,12 +47,13 @@ def rule_by_pool(rows: PairedRows, pool: Pool, is_exact: bool) -> Rulings:
 
     own = rows.expected.within(pool.rows.head.outputs)
     places = pair_rows(RowDifferences(own, pool.rows, rows.terms))
-    twins = _twins(rows, pool, np.array(list(places.values()), int))
+    before = np.array(list(places.values()), int)
+    twins = _twins(rows, pool, before)
     replaced = {row for row, other in rows.off.items() if other in twins}
     kept = [places[row] for row in (*rows.pairs, *rows.off) if row not in replaced]
     outcome = _Outcome(
         pool,
-        before=np.array(list(places.values()), int),
+        before=before,
         kept=np.array(kept + [twin for twin, _ in twins.values()], int),
         found=rows.found,
         score_margin=score_margin,

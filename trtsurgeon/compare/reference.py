@@ -19,7 +19,7 @@ from trtsurgeon.compare.tables import Table, settled
 from trtsurgeon.compare.tolerance import MIN_SCORE, Tolerance
 from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Array, Model, Tensors
-from trtsurgeon.graph.walking import expose
+from trtsurgeon.graph.walking import exposing
 from trtsurgeon.heads import BOX_FORMATS, Head, Overrides, read_heads
 from trtsurgeon.heads.reading import is_peak_finder
 from trtsurgeon.inputs.drawn import Guesses
@@ -50,13 +50,11 @@ class Reference:
         self._is_half, self._is_exact = precision_of(model) != "fp32", is_exact(model)
         self._heads = lru_cache(maxsize=4)(lambda shapes: read_heads(model, dict(shapes)))
         self._noisy = cache(self._open_noisy)
-        graph, outputs = model.graph, len(model.graph.outputs)
-        peak_finders = (node for node in graph.nodes if is_peak_finder(node))
+        peak_finders = (node for node in model.graph.nodes if is_peak_finder(node))
         heatmaps = (value for node in peak_finders for value in node.reads() if value.rank == 4)
-        expose(graph, [value for value in (*self._choices.inputs, *heatmaps) if value.producer])
-        self._run = stack.enter_context(cpu_runner(model, title))
-        for _ in graph.outputs[outputs:]:
-            graph.outputs.pop()
+        inner = [value for value in (*self._choices.inputs, *heatmaps) if value.producer]
+        with exposing(model.graph, inner):
+            self._run = stack.enter_context(cpu_runner(model, title))
 
     @property
     def frames(self) -> FramePipeline | None:

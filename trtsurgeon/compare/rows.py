@@ -99,22 +99,15 @@ def examine_rows(expected: Table, found: Table, terms: Terms, reference: Expecte
         outputs.append(_count_result(head.count, rows, fault, bool(missing or extra)))
         is_broken |= fault is not None
     marked = missing | set(moved), extra | set(moved.values())
+    paired, their_partners = as_arrays(matched | rows.off)
     return Findings(
         outputs,
         [summary],
         [Pairing(rows.expected, rows.found, rows.pairs, *marked, rows.faint)],
         [Errors.of(head.outputs, detections, matching, sides, terms.image_size, relabelled)],
-        _score_changes(rows, *as_arrays(matched | rows.off)),
+        mean_changes(rows.expected, paired, rows.found, their_partners, terms.image_size),
         is_broken,
     )
-
-
-def _score_changes(rows: PairedRows, same: Array, others: Array) -> list[dict[str, float]]:
-    own, other = rows.expected.confidence, rows.found.confidence
-    if own is None or other is None:
-        return []
-    changes = other[others] - own[same]
-    return [mean_changes(changes, rows.expected.take(same), rows.terms.image_size)]
 
 
 def _rulings(rows: PairedRows, reference: Expected) -> Rulings:

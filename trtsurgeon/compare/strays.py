@@ -93,7 +93,7 @@ class StrayCount:
     _candidate: Counter[Kind] = field(default_factory=Counter)
     _rounding: Counter[Kind] = field(default_factory=Counter)
     _short: Counter[Kind] = field(default_factory=Counter)  # inputs on which noise gave fewer
-    _lead: int = 0  # inputs on which it gave not even half, less those on which it did
+    _noise_behind: int = 0  # inputs on which it gave not even half, less those on which it did
     _matching: dict[tuple[str, ...], Array] = field(default_factory=dict)  # their sum and number
     _strength: float = 1
 
@@ -114,7 +114,7 @@ class StrayCount:
         self._candidate += needed
         self._rounding += shown
         self._short.update((needed - shown).keys())
-        self._lead += 1 if 2 * (needed & shown).total() < needed.total() else -1
+        self._noise_behind += 1 if 2 * (needed & shown).total() < needed.total() else -1
         return needed <= shown
 
     def _shown_by_noise(
@@ -124,7 +124,9 @@ class StrayCount:
         total, matched = self._matching[head.outputs]
         here = head.matching.sum() / max(len(head.matching), 1)
         usual = max(total / matched, here) if matched else np.inf
-        runs = 0 if self._lead >= _HOPELESS else _FEW_RUNS if self.too_many() else _MOST_RUNS
+        runs = (
+            0 if self._noise_behind >= _HOPELESS else _FEW_RUNS if self.too_many() else _MOST_RUNS
+        )
         shown = Counter[Kind]()
         for run in range(runs if usual else 0):
             if not (errors := noisy(self._strength)):
@@ -154,7 +156,7 @@ class StrayCount:
         times = 2 ** ((kind.level - 1) / _STEPS)
         where = {"": "", _RELABELLED: f" {_RELABELLED}"}.get(kind.group, f" in {kind.group}")
         far = f"{times:.2g} times the tolerance" if kind.level > 1 else "the tolerance"
-        given = self._rounding[kind] if self._lead < _HOPELESS else "far fewer"
+        given = self._rounding[kind] if self._noise_behind < _HOPELESS else "far fewer"
         return (
             f"{self._candidate[kind]} results{where} are beyond {far}, "
             f"and rounding gives the reference {given}"
@@ -163,11 +165,11 @@ class StrayCount:
     def too_many(self) -> str | None:
         """Rounding may give as many, as it does with random weights, but then it hides faults."""
         for outputs, strays in self.strays.items():
-            if are_too_many(strays, self.judged[outputs]):
+            if _are_too_many(strays, self.judged[outputs]):
                 return f"{strays} of {max(self.judged[outputs], strays)} results differ by rounding"
         return None
 
 
-def are_too_many(strays: int, judged: int) -> bool:
+def _are_too_many(strays: int, judged: int) -> bool:
     """A photo may hold only a few objects, so two never are."""
     return strays > max(2, 0.15 * judged)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Container, Iterable, Iterator
+from contextlib import contextmanager
 
 from trtsurgeon.graph.ir import Graph, Node, Value
 
@@ -36,3 +37,15 @@ def expose(graph: Graph, values: Iterable[Value]) -> None:
         if value not in graph.outputs:
             value.declared = None  # exporters declare the shapes that they traced
             graph.outputs.append(value)
+
+
+@contextmanager
+def exposing(graph: Graph, values: Iterable[Value]) -> Iterator[None]:
+    """They are outputs only inside the block."""
+    own = len(graph.outputs)
+    expose(graph, values)
+    try:
+        yield
+    finally:
+        for _ in graph.outputs[own:]:
+            graph.outputs.pop()

@@ -8,7 +8,7 @@ import numpy as np
 
 from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Array, Model, Tensors
-from trtsurgeon.graph.walking import expose
+from trtsurgeon.graph.walking import exposing
 from trtsurgeon.heads.anchors import Anchors, probe_anchors
 from trtsurgeon.heads.network_inputs import NetworkInputs
 from trtsurgeon.heads.stem import Stem, normalised_output
@@ -47,11 +47,10 @@ def run_trial(
     first = normalised_output(layer) if layer and is_map else None
     images = np.stack([prepare(picture, preparation)[0]] * inputs.batch)
     anchors = probe_anchors(model, inputs, head, preparation) if head else None
-    own, mirrored = len(graph.outputs), None
-    expose(graph, [first] if first else [])
+    mirrored = None
     log.info("Trying the model on a picture")
     try:
-        with cpu_runner(model, "the model") as run:
+        with exposing(graph, [first] if first else []), cpu_runner(model, "the model") as run:
             outputs = run(inputs.blank_feed() | {preparation.input: images})
             if head and not anchors:
                 images = np.flip(images, 2 if inputs.channels_last else 3).copy()
@@ -63,9 +62,6 @@ def run_trial(
         )
         log.debug("%s", error)
         return None
-    finally:
-        for _ in graph.outputs[own:]:
-            graph.outputs.pop()
     variances = outputs[first.name][0].var((1, 2), np.float64) if first else None
     contrast = None if variances is None else float(np.sqrt(variances.mean()))
     return Trial(outputs, contrast, anchors, mirrored)

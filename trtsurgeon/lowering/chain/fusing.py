@@ -25,7 +25,7 @@ from trtsurgeon.lowering.chain.reading import fits_half
 from trtsurgeon.lowering.chain.regions import Region
 from trtsurgeon.ops import spp
 from trtsurgeon.ops.chain import steps
-from trtsurgeon.ops.chain.steps import IDENTITY, Activation, Function, Window
+from trtsurgeon.ops.chain.steps import IDENTITY, Activation, Function
 
 
 def fuse(region: Region) -> None:
@@ -116,8 +116,7 @@ def _centred_side(layer: Layer) -> int | None:
     if not isinstance(layer.op, Pool):
         return None
     side = layer.op.window.kernel[0]
-    centred = Pool(Window((side, side), pads=(side // 2,) * 4), steps.Reduction.MAX)
-    return side if side % 2 and side > 1 and layer.op == centred else None
+    return side if side % 2 and side > 1 and layer.op == Pool.centred_max(side) else None
 
 
 def _join_pyramids(region: Region) -> None:

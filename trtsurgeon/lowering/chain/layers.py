@@ -75,6 +75,11 @@ class Pool:
     pads_are_zeros: bool = False
     activation: Activation = IDENTITY
 
+    @classmethod
+    def centred_max(cls, side: int) -> Pool:
+        """With an odd side it keeps the size, as the pools of an SPP do."""
+        return cls(Window((side, side), pads=(side // 2,) * 4), steps.Reduction.MAX)
+
 
 @dataclass
 class GlobalPool:

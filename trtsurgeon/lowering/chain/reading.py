@@ -78,12 +78,7 @@ def _layers_of(node: Node, facts: Facts, order: Mapping[Node, int]) -> list[Laye
 def _pools_of_spp(node: Node, facts: Facts) -> list[Layer]:
     source, kernels = facts.channels(node.inputs[0]), ops.Spp.of(node).kernels
     pools = {
-        side: Layer(
-            Pool(Window((side, side), pads=(side // 2,) * 4), Reduction.MAX),
-            [source],
-            Map(len(source)),
-            node,
-        )
+        side: Layer(Pool.centred_max(side), [source], Map(len(source)), node)
         for side in kernels
         if side > 1
     }
