@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
-from PIL import ImageOps
+from PIL import Image, ImageOps
 
 from benchmarks.cases import Arrays
 from benchmarks.scenes import FULL_HD, SIDE, as_images, scenes
-from trtsurgeon.inputs.image_files import read_image
 from trtsurgeon.pipeline import FRAMES
+from trtsurgeon.sources.photos import read_image
 
 NMS: dict[str, Any] = {"score_threshold": 0.25, "iou_threshold": 0.45, "max_detections": 100}
 REWRITES: dict[str, dict[str, Any]] = {
@@ -54,7 +54,9 @@ class Case:
         if self.photo is None:
             frames = scenes(self.batch, height, width)
         else:
-            photo = np.asarray(ImageOps.fit(read_image(self.photo), (width, height)))
+            photo = np.asarray(
+                ImageOps.fit(Image.fromarray(read_image(self.photo)), (width, height))
+            )
             frames = np.stack([photo] * self.batch)
         return {FRAMES: frames} if self.rewrite == "frames" else {"images": as_images(frames)}
 

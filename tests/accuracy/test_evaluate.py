@@ -18,7 +18,6 @@ from tests.support.field import FIELD
 from tests.support.graphs import parse, save, session
 from tests.support.tiles import SIDE, as_coco, pycocotools_map, tile_data, tile_model
 from trtsurgeon import BadInput
-from trtsurgeon.accuracy.prefetch import prefetched
 from trtsurgeon.cli import main
 from trtsurgeon.commands import evaluate as command
 from trtsurgeon.pipeline import Pipeline
@@ -26,6 +25,7 @@ from trtsurgeon.pipeline.results import unpack
 from trtsurgeon.runtime.loading import EngineInfo
 from trtsurgeon.runtime.note import EngineNote
 from trtsurgeon.runtime.tensors import EngineTensor, Profile
+from trtsurgeon.sources.prefetch import prefetched
 
 pytestmark = pytest.mark.heavy
 

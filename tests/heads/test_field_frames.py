@@ -6,7 +6,7 @@ import pytest
 import trtsurgeon
 from tests.support.field import FIELD, field_model
 from tests.support.frames import EndToEnd, assert_as_predicted
-from trtsurgeon.inputs.image_files import read_image
+from trtsurgeon.sources.photos import read_image
 
 pytestmark = [
     pytest.mark.heavy,
@@ -26,7 +26,7 @@ def test_it_gives_what_ultralytics_gives(name):
     # ultralytics pads less for an open size, and we fix the size.
     predictions = np.load(FIELD / "shapes" / f"{name.removesuffix('_dynamic')}.expected.npz")
     for photo in sorted((FIELD / "shapes/data/detect/images/test").iterdir()):
-        found = model.detect(np.asarray(read_image(photo)))
+        found = model.detect(read_image(photo))
         assert_as_predicted(found, predictions, photo.stem, pixels=0.75, score=0.01, mask_iou=0.98)
     build()
 
@@ -40,7 +40,7 @@ def test_it_gives_what_ultralytics_gives(name):
     ],
 )  # fmt: skip
 def test_it_finds_the_astronaut(name, flags, kind, score, box, side):
-    photo = np.asarray(read_image(FIELD / "public/astronaut.jpg"))
+    photo = read_image(FIELD / "public/astronaut.jpg")
     found = EndToEnd(field_model(f"public/{name}")[0], **flags).detect(photo)
     assert (found.classes[0], found.scores[0]) == (kind, pytest.approx(score, abs=0.001))
     np.testing.assert_allclose(found.boxes[0], np.array(box) * len(photo) / side, atol=0.3)

@@ -13,9 +13,9 @@ from tests.cli.test_cli import cli
 from tests.support.graphs import f32, parse, save
 from trtsurgeon import ops
 from trtsurgeon.heads.choices import Choices
-from trtsurgeon.inputs.image_files import find_images, read_image
 from trtsurgeon.inputs.samples import image_samples
 from trtsurgeon.pipeline.preparation import Preparation, fit
+from trtsurgeon.sources.photos import find_images, read_image
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (4, 6, 3), np.uint8)
 GREY = PIXELS[..., 0]
@@ -58,7 +58,7 @@ def test_kinds_of_pixel(stored, expected):
 @pytest.mark.parametrize(("mode", "name"), [("CMYK", "a.jpg"), ("P", "a.gif"), ("RGB", "a.webp")])
 def test_other_colour_models(mode, name):
     Image.new("RGB", (8, 8), (204, 51, 0)).convert(mode).save(name)
-    np.testing.assert_allclose(np.asarray(read_image(Path(name)))[4, 4], [204, 51, 0], atol=3)
+    np.testing.assert_allclose(read_image(Path(name))[4, 4], [204, 51, 0], atol=3)
 
 
 @pytest.mark.parametrize(("orientation", "turns"), [(1, 0), (3, 2), (6, 1), (8, 3)])
@@ -189,6 +189,6 @@ def test_a_damaged_photo_is_read_or_refused(name, place, damage):
     content = photo(name, exif=exif).read_bytes()
     Path(name).write_bytes(content[:place] + damage + content[place + len(damage) :])
     try:
-        assert read_image(Path(name)).mode == "RGB"
+        assert read_image(Path(name)).shape[2:] == (3,)
     except trtsurgeon.BadInput as error:
         assert f"{name} cannot be read" in str(error)

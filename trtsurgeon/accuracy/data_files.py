@@ -9,8 +9,8 @@ from trtsurgeon.accuracy.dataset import Dataset, from_extra
 from trtsurgeon.accuracy.yolo_data import read_yolo_data
 from trtsurgeon.errors import BadInput
 from trtsurgeon.files import require_file
-from trtsurgeon.inputs.image_files import check_images
 from trtsurgeon.progress import log
+from trtsurgeon.sources.photos import check_images
 
 
 def read_dataset(

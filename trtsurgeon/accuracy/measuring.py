@@ -14,15 +14,15 @@ from trtsurgeon.accuracy.dataset import Dataset, Sample
 from trtsurgeon.accuracy.detectors import Detector, Start
 from trtsurgeon.accuracy.findings import Findings
 from trtsurgeon.accuracy.metric import Precision, average_precision, labelled_kinds, limit_notes
-from trtsurgeon.accuracy.prefetch import prefetched
 from trtsurgeon.accuracy.run_lengths import frame_rle
 from trtsurgeon.errors import BadInput, SurgeonError
 from trtsurgeon.graph import Array, Tensors
-from trtsurgeon.inputs.image_files import read_image
 from trtsurgeon.pipeline import Detections, Placement, reference
 from trtsurgeon.pipeline.preparation import place
 from trtsurgeon.progress import log
 from trtsurgeon.runtime.runner import Runner
+from trtsurgeon.sources.photos import read_image
+from trtsurgeon.sources.prefetch import prefetched
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,7 @@ class Trial:
 
     def _load(self, samples: Sequence[Sample]) -> _Batch:
         pipeline = self.detector.pipeline
-        frames = [np.asarray(read_image(sample.image)) for sample in samples]
+        frames = [read_image(sample.image) for sample in samples]
         sized = [s.in_pixels(*frame.shape[:2]) for s, frame in zip(samples, frames, strict=True)]
         frames += frames[-1:] * (self.detector.batch - len(frames))
         if not self.detector.takes_frames:

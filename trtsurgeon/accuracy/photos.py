@@ -7,16 +7,16 @@ from pathlib import Path
 
 import numpy as np
 
-from trtsurgeon.accuracy.prefetch import prefetched
 from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Array, Model, Tensors
 from trtsurgeon.heads.choices import Choices
 from trtsurgeon.heads.network_inputs import settle_inputs
 from trtsurgeon.heads.planning import plan_preparation
 from trtsurgeon.inputs.generate import trial_picture
-from trtsurgeon.inputs.image_files import find_images, read_image
 from trtsurgeon.pipeline.preparation import prepare
 from trtsurgeon.progress import log
+from trtsurgeon.sources.photos import find_images, read_image
+from trtsurgeon.sources.prefetch import prefetched
 
 FEWEST_IMAGES = 8
 
@@ -61,4 +61,4 @@ class Photos:
         return len(files) + -len(files) % self._batch
 
     def _image(self, file: Path) -> Array:
-        return prepare(np.asarray(read_image(file)), self.preparation)[0]
+        return prepare(read_image(file), self.preparation)[0]

@@ -12,7 +12,7 @@ from trtsurgeon.accuracy.foreign_paths import as_path, by_its_end, exists, is_fo
 from trtsurgeon.accuracy.yolo_files import images_of, label_file, stray_labels
 from trtsurgeon.accuracy.yolo_labels import read_labels
 from trtsurgeon.errors import BadInput
-from trtsurgeon.inputs.image_files import is_image
+from trtsurgeon.sources.photos import is_image
 
 _SPLITS = ("train", "val", "test")
 

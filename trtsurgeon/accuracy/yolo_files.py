@@ -8,7 +8,7 @@ from pathlib import Path
 from trtsurgeon.accuracy.foreign_paths import as_path, by_its_end, exists, is_foreign
 from trtsurgeon.accuracy.yolo_labels import lines_of
 from trtsurgeon.errors import BadInput
-from trtsurgeon.inputs.image_files import is_image
+from trtsurgeon.sources.photos import is_image
 
 _CLASS_LIST = "classes.txt"  # labelImg writes it among the labels
 

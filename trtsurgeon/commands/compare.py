@@ -27,7 +27,6 @@ from trtsurgeon.heads import Overrides
 from trtsurgeon.heads.choices import Choices, PixelOptions
 from trtsurgeon.inputs import polygraphy_files
 from trtsurgeon.inputs.choosing import Source
-from trtsurgeon.inputs.image_files import find_images
 from trtsurgeon.inputs.samples import Inputs
 from trtsurgeon.lowering.profiles import ShapesLike
 from trtsurgeon.progress import log
@@ -35,6 +34,7 @@ from trtsurgeon.rules.half_boxes import LIFTED_KEY
 from trtsurgeon.rules.standard import standard_model
 from trtsurgeon.runners.candidates import recorded_candidate
 from trtsurgeon.runners.compared_files import choose_files, read_recorded, shapes_of_idle_engine
+from trtsurgeon.sources.photos import find_images
 
 
 @dataclass(frozen=True)

@@ -118,9 +118,9 @@ def image_samples(
 
 
 def as_picture(photo: Path | Picture) -> Picture:
-    from trtsurgeon.inputs.image_files import read_image  # Pillow is slow to import
+    from trtsurgeon.sources.photos import read_image  # Pillow is slow to import
 
-    return Picture(photo.name, np.asarray(read_image(photo))) if isinstance(photo, Path) else photo
+    return Picture(photo.name, read_image(photo)) if isinstance(photo, Path) else photo
 
 
 def title_of(photo: Path | Picture) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageFile
 
-from trtsurgeon.inputs.image_files import read_image
+from trtsurgeon.sources.photos import read_image
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (64, 48, 3), np.uint8)
 
@@ -18,7 +18,7 @@ def test_a_jpeg_is_read_as_far_as_it_goes_with_one_warning(progressive, lost, ca
     whole = BytesIO()
     Image.fromarray(PIXELS).save(whole, "JPEG", progressive=progressive, quality=95)
     Path("a.jpg").write_bytes(whole.getvalue()[:-lost])
-    found, again = (np.asarray(read_image(Path("a.jpg"))) for _ in range(2))
+    found, again = (read_image(Path("a.jpg")) for _ in range(2))
     error = np.abs(found[:16].astype(int) - np.asarray(Image.open(whole))[:16]).mean()
     assert error <= 4 * progressive  # that kind loses detail everywhere, and not its last rows
     assert found.shape == again.shape == PIXELS.shape

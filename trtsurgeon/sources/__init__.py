@@ -1,0 +1,1 @@
+"""Photos, video files and cameras, as frames."""
