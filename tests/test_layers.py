@@ -11,7 +11,7 @@ import trtsurgeon
 from tests.support.graphs import ROOT
 
 PACKAGE = ROOT / "trtsurgeon"
-LAYERS = ["cli", "commands", "serving", "diagnose", "compare", "accuracy", "builder", "tensorrt8", "runners", "inputs", "lowering", "heads", "rules", "ops", "graph", "prediction", "sources", "runtime", "pipeline"]  # fmt: skip
+LAYERS = ["cli", "commands", "serving", "diagnose", "compare", "accuracy", "builder", "tensorrt8", "runners", "inputs", "lowering", "heads", "rules", "reshaping", "ops", "graph", "prediction", "sources", "runtime", "pipeline"]  # fmt: skip
 SHARED = ["state", "files", "progress", "errors"]
 # `Engine` loads this when it is given an ONNX file, and not before.
 UPWARDS = {"trtsurgeon.runners.cpu_runner.CpuRunner": PACKAGE / "runtime" / "engine.py"}

@@ -75,7 +75,9 @@ head_options = _together(
 )
 
 model_options = _together(
-    click.option("--input-size", metavar="HxW", help="The network's input size, if it is dynamic."),
+    click.option(
+        "--input-size", metavar="HxW", help="The network's size; `replace` can change it."
+    ),
     pixel_options,
     head_options,
     click.option(

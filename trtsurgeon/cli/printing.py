@@ -55,6 +55,8 @@ def show_replace(result: ReplaceResult) -> None:
         table([(f"{len(nodes)} x {op}", some(nodes)) for op, nodes in result.custom_nodes.items()])
     if result.raised_from:
         say(f"Raised from opset {result.raised_from}.")
+    if result.reshaped:
+        say(f"Changed to {result.reshaped}.")
     table(list(result.pipeline.items()))
     if result.added_outputs:
         say(f"Added outputs: {', '.join(result.added_outputs)}")

@@ -35,6 +35,7 @@ class _CommandWithKinds(click.Command):
 @click.option(
     "--static", is_flag=True, help="Give outputs of fixed size: padded rows and a valid count."
 )
+@click.option("--batch", metavar="N|any", help="Change the batch that the model was exported with.")
 @click.option(
     "--end-to-end",
     is_flag=True,
@@ -92,6 +93,7 @@ def replace(**options: Any) -> None:
       trtsurgeon replace model.onnx
       trtsurgeon replace model.onnx --static -o fixed.onnx
       trtsurgeon replace yolo11n-seg.onnx --end-to-end --frames bgr
+      trtsurgeon replace yolo11n.onnx --end-to-end --batch any --input-size 384x640
       trtsurgeon replace yolo.onnx --add-nms --score-threshold 0.3
       trtsurgeon replace model.onnx --only nms,roialign --dry-run
     """

@@ -114,7 +114,9 @@ def _feed(
     if END_TO_END_KEY in info.metadata:
         return {FRAMES: random.integers(0, 256, sizes[FRAMES], np.uint8)}, "uniform noise"
     if state is not None:
-        return generate_inputs(standard_model(state.fresh_models()[0]), sizes, 0), "generated"
+        return generate_inputs(
+            standard_model(state.fresh_models()[0], info.metadata), sizes, 0
+        ), "generated"
     return {
         t.name: random.random(sizes[t.name]).astype(t.dtype) for t in info.inputs
     }, "uniform noise"

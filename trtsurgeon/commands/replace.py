@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from dataclasses import replace as replace_fields
 from pathlib import Path
 
 import onnx
@@ -22,12 +23,14 @@ from trtsurgeon.heads.planning import plan
 from trtsurgeon.inputs.generate import trial_picture
 from trtsurgeon.pipeline import Pipeline
 from trtsurgeon.progress import log
+from trtsurgeon.reshaping import Wanted, has_open_size, reshape
 from trtsurgeon.rules.base import Kept, Policy, Replaced
 from trtsurgeon.rules.driver import ANCHORS, KINDS, rewrite
 from trtsurgeon.rules.padding import DATA_DEPENDENT
 from trtsurgeon.rules.padding.remaining import why_not_static
 from trtsurgeon.rules.standard import standard_model
 from trtsurgeon.runners.raising import raise_if_old
+from trtsurgeon.runners.reshaped import check_reshaped
 from trtsurgeon.state import Snapshot, State
 
 _FOR_ADDED_NMS = ("layout", "box_coding")
@@ -47,6 +50,7 @@ class ReplaceResult:
     static_helps: bool = False  # whether `static` would leave nothing in `data_dependent`
     head: str | None = None  # how `add_nms` or `end_to_end` read it
     pipeline: dict[str, str] = field(default_factory=dict)  # what those two do, in words
+    reshaped: str | None = None  # the batch and size that it was given, in words
 
 
 def replace(
@@ -57,6 +61,7 @@ def replace(
     skip: str | Iterable[str] = (),
     all: bool = False,
     static: bool = False,
+    batch: int | str | None = None,
     add_nms: bool = False,
     score_threshold: float | None = None,
     iou_threshold: float | None = None,
@@ -77,6 +82,7 @@ def replace(
     `only` and `skip` take kinds of rewrite. `all` also replaces what TensorRT runs faster itself.
     `static` leaves outputs padded, with a count, in place of trimmed. `add_nms` appends an NMS to
     a raw head, with the settings that follow it; they default to 0.25, 0.45 and 100.
+    `batch`, a number or "any", and `input_size` change those of a fixed export.
     `end_to_end` makes the model take frames and give final results. Those settings, the ones after
     it and the `options` then default to what the model's own library does.
     """
@@ -109,12 +115,14 @@ def replace(
 
     opset = opset_of(proto)
     proto = raise_if_old(proto, source)
-    opened = ops.open_model(proto, source.parent, inline=ANCHORS)
+    wanted = Wanted.of(batch, choices.size)
+    opened = ops.open_model(proto, source.parent, inline=None if wanted else ANCHORS)
+    is_reshaped = _reshape(opened, wanted, source, end_to_end)
     outputs = {value.name for value in opened.graph.outputs}
     log.info("Rewriting %s", source)
     pipeline: Pipeline | None = None
     if add_nms or end_to_end:
-        network = standard_model(source, raise_old=True)
+        network = standard_model(source, opened.metadata if is_reshaped else {}, raise_old=True)
         pipeline = (plan_nms if add_nms else plan)(network, choices, trial_picture())
     appended = add_pipeline(opened, pipeline) if pipeline else []
     report = rewrite(opened, policy, static)
@@ -124,7 +132,7 @@ def replace(
     if original is not None:
         log.info("Writing %s", target)
         with taking_turns(target.parent):
-            if report.replaced or static:
+            if report.replaced or static or is_reshaped:
                 written = save(opened, target)
             else:
                 written = save_proto(proto, source.parent, target)
@@ -141,7 +149,17 @@ def replace(
         bool(waiting) and why_not_static(opened, report) is None,
         pipeline.head.describe() if pipeline else None,
         pipeline.describe() if pipeline else {},
+        wanted.describe() if is_reshaped else None,
     )
+
+
+def _reshape(model: Model, wanted: Wanted, source: Path, end_to_end: bool) -> bool:
+    if end_to_end and wanted.batch is None and (not wanted or has_open_size(model)):
+        return False  # the letterbox gives an open size its lengths
+    is_changed = reshape(model, wanted)
+    if is_changed:
+        check_reshaped(source, wanted)
+    return is_changed
 
 
 def _check_mode(choices: Choices, add_nms: bool, end_to_end: bool) -> None:
@@ -152,6 +170,7 @@ def _check_mode(choices: Choices, add_nms: bool, end_to_end: bool) -> None:
             f"{first_flag(given)} only applies with --add-nms. With --end-to-end, use "
             "--head and --box-format."
         )
+    choices = replace_fields(choices, input_size=None)  # it applies in every mode
     for given, is_used, mode in (
         (choices.given_of(_FOR_ADDED_NMS), add_nms, "--add-nms"),
         (choices.given_of(_FOR_FRAMES), end_to_end, "--end-to-end"),

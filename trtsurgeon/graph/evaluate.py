@@ -25,6 +25,13 @@ EXACT = MOVES | {
     *("Min", "Max", "ReduceMin", "ReduceMax", "ReduceProd", "Not", "And", "Or", "ScatterND"),
     *("Equal", "Less", "Greater", "LessOrEqual", "GreaterOrEqual", "OneHot"),
 }
+_ELEMENTWISE = """
+    Abs Acos Add And Asin Atan Cast CastLike Ceil Celu Clip Cos Div Elu Equal Erf Exp Floor Gelu
+    Greater GreaterOrEqual HardSigmoid HardSwish IsInf IsNaN LeakyRelu Less LessOrEqual Log Max Mean
+    Min Mish Mod Mul Neg Not Or Pow PRelu Reciprocal Relu Round Selu Sigmoid Sign Sin Softplus
+    Softsign Sqrt Sub Sum Tan Tanh Where Xor
+"""
+ELEMENTWISE = frozenset(_ELEMENTWISE.split())
 _LARGEST_REMEMBERED = 64
 _RESULTS: Memo[list[Array] | None] = Memo()
 

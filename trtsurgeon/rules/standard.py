@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Mapping
 from pathlib import Path
 
 import onnx
@@ -12,6 +12,7 @@ from trtsurgeon.graph import Model
 from trtsurgeon.graph.inference import analyse
 from trtsurgeon.graph.raising import RAISED_OPSET, opset_of, raised
 from trtsurgeon.graph.storage import read_proto
+from trtsurgeon.reshaping import Wanted, reshape
 from trtsurgeon.rules.base import Policy
 from trtsurgeon.rules.driver import FOREIGN, apply_rules
 from trtsurgeon.rules.half_boxes import LIFTED_KEY, HalfBoxes
@@ -28,16 +29,20 @@ def fit_for_migration(proto: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def standard_model(
-    path: Path, candidate_metadata: Container[str] = (), raise_old: bool = False
+    path: Path, candidate_metadata: Mapping[str, str] | None = None, raise_old: bool = False
 ) -> Model:
     """Plugin nodes, ours or another vendor's, give way to their definitions.
 
     Box arithmetic in half is no truth for a candidate that has it in FP32, so it is lifted as well.
+    The model also gets the batch and size that `replace` gave the candidate.
     `raise_old` is for reading a head: shapes cannot be inferred through some old ops.
     """
+    candidate_metadata = candidate_metadata or {}
+    wanted = Wanted.read(candidate_metadata)
     proto = fit_for_migration(read_proto(path))
-    proto = raised(proto) if raise_old and opset_of(proto) < RAISED_OPSET else proto
+    proto = raised(proto) if (raise_old or wanted) and opset_of(proto) < RAISED_OPSET else proto
     model = ops.open_model(proto, path.parent, inline=None)
+    reshape(model, wanted)
     apply_rules(model, FOREIGN, Policy(frozenset(), everything=True))
     if LIFTED_KEY in candidate_metadata:
         apply_rules(model, [HalfBoxes], Policy(frozenset(), everything=True))

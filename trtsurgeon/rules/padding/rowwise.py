@@ -6,16 +6,11 @@ import numpy as np
 
 from trtsurgeon import ops
 from trtsurgeon.graph import Node
+from trtsurgeon.graph.evaluate import ELEMENTWISE
 from trtsurgeon.graph.inference import infer
 from trtsurgeon.rules.padding.rows import Blocked
 from trtsurgeon.rules.padding.walker import Handler, Walker
 
-_ELEMENTWISE = """
-    Abs Acos Add And Asin Atan Cast CastLike Ceil Celu Clip Cos Div Elu Equal Erf Exp Floor Gelu
-    Greater GreaterOrEqual HardSigmoid HardSwish IsInf IsNaN LeakyRelu Less LessOrEqual Log Max Mean
-    Min Mish Mod Mul Neg Not Or Pow PRelu Reciprocal Relu Round Selu Sigmoid Sign Sin Softplus
-    Softsign Sqrt Sub Sum Tan Tanh Where Xor
-"""
 _ALONG_OTHER_AXES = """
     ArgMax ArgMin ReduceL1 ReduceL2 ReduceLogSumExp ReduceMean ReduceProd ReduceSumSquare Squeeze
     Transpose Unsqueeze
@@ -132,7 +127,7 @@ def plugin_by_rows(walker: Walker, node: Node) -> None:
 
 HANDLERS: dict[str, Handler] = {
     **{op.kind(): plugin_by_rows for op in ops.OPS.values()},
-    **dict.fromkeys([*_ELEMENTWISE.split(), ops.LeakyRelu.kind()], _elementwise),
+    **dict.fromkeys([*ELEMENTWISE, ops.LeakyRelu.kind()], _elementwise),
     **dict.fromkeys(_ALONG_OTHER_AXES.split(), along_other_axes),
     **dict.fromkeys([*_OVER_A_BATCH.split(), "Gemm", "MatMul"], _over_a_batch),
     **dict.fromkeys(["Softmax", "LogSoftmax", "LayerNormalization"], _normalization),

@@ -1,0 +1,6 @@
+"""Changing the batch and the size of an export that has them fixed."""
+
+from trtsurgeon.reshaping.changing import has_open_size, image_input, reshape
+from trtsurgeon.reshaping.wanted import ANY, Wanted
+
+__all__ = ["ANY", "Wanted", "has_open_size", "image_input", "reshape"]

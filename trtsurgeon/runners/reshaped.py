@@ -1,0 +1,75 @@
+"""Checking a model with another batch or size by running it beside the original."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from trtsurgeon.errors import BadInput
+from trtsurgeon.graph import Array, Model, Tensors
+from trtsurgeon.inputs.generate import generate_inputs
+from trtsurgeon.ops.cpu import cpu_runner
+from trtsurgeon.progress import log
+from trtsurgeon.reshaping import Wanted, image_input
+from trtsurgeon.rules.standard import standard_model
+
+_TRIAL_BATCH = 3  # stands for any larger one, whose edits differ only in that number
+_AGREEING = 0.9  # of an output's elements: rounding may swap rows that a TopK finds nearly tied
+_CURE = "Give --input-size a multiple of its largest stride, or export it as you need it"
+
+
+def check_reshaped(path: Path, wanted: Wanted) -> None:
+    """It must run at the new size, and give each image of a batch what the original gives it."""
+    log.info("Checking %s at %s", path, wanted.describe())
+    original = _at(path, Wanted(size=wanted.size))
+    old = (image_input(original)[0].shape or ())[0]
+    new = min(wanted.batch, _TRIAL_BATCH) if isinstance(wanted.batch, int) else _TRIAL_BATCH
+    if wanted.batch in (None, old) or isinstance(old, str):
+        model = _at(path, replace(wanted, batch=new)) if wanted.batch else original
+        _run(model, f"{path} at {wanted.describe()}", [generate_inputs(model, {}, 0)])
+        return
+    new += new == old
+    changed = _at(path, replace(wanted, batch=new))
+    feeds = [generate_inputs(original, {}, seed) for seed in range(-(-max(new, 2) // old))]
+    shapes = {value.name: value.static_shape or () for value in changed.graph.fed_inputs}
+    for feed in feeds[1:]:  # an input without a batch is the same for all images
+        feed |= {name: array for name, array in feeds[0].items() if array.shape == shapes[name]}
+    batch = {
+        name: array if array.shape == shapes[name] else np.vstack([f[name] for f in feeds])[:new]
+        for name, array in feeds[0].items()
+    }
+    expected = _run(original, str(path), feeds)
+    for name, found in _run(changed, f"{path} at {wanted.describe()}", [batch])[0].items():
+        if not _agrees([each[name] for each in expected], found):
+            raise BadInput.of(
+                f"The model's batch cannot be changed. An image would get another '{name}' in it.",
+                "Leave out --batch, or export the model with the batch that you need.",
+            )
+
+
+def _at(path: Path, wanted: Wanted) -> Model:
+    metadata: dict[str, str] = {}
+    wanted.write(metadata)
+    return standard_model(path, metadata, raise_old=True)
+
+
+def _run(model: Model, title: str, feeds: list[Tensors]) -> list[Tensors]:
+    with cpu_runner(model, title, cure=_CURE) as run:
+        return [run(feed) for feed in feeds]
+
+
+def _agrees(batches: list[Array], found: Array) -> bool:
+    """Whether each image's result is far nearer to its own in `batches` than to another's."""
+    axes = [axis for axis, n in enumerate(found.shape) if batches[0].shape[axis] != n]
+    if len(axes) != 1:
+        return False
+    images = np.moveaxis(np.concatenate(batches, axes[0]), axes[0], 0).astype(np.float64)
+    found = np.moveaxis(found, axes[0], 0)
+    with np.errstate(invalid="ignore"):
+        limits = np.nan_to_num(np.abs(images - np.roll(images, 1, 0)) / 10)
+    return all(
+        np.isclose(result, own, 1e-5, limit, equal_nan=True).mean() >= _AGREEING
+        for result, own, limit in zip(found, images, limits, strict=False)
+    )
