@@ -257,7 +257,7 @@ LETTERBOX = {"resize": "letterbox", "pixel_max": 1}
         (lambda: families.detr(refines=True), {}, "RT-DETR, D-FINE", families.PLAIN_PIXELS),
         (families.detr, {"pixel_max": 255}, "Give --mean too", {"mean": 120, "std": 58}),
         (lambda: without_metadata(ultralytics(size="hw")), LETTERBOX, "--input-size", {"input_size": "64x96"}),
-        (ultralytics, {"input_size": 640}, "fixed at 64x96", {"input_size": None}),
+        (ultralytics, {"input_size": 0}, "HEIGHTxWIDTH", {"input_size": 640}),
         (ultralytics, {"mean": 127}, "--pixel-max 255", {"pixel_max": 255}),
         (ultralytics, {"packed_masks": True}, "no masks", {"packed_masks": False}),
         (ultralytics, {"rotated_nms": "fast"}, "not rotated", {"rotated_nms": None}),
