@@ -61,7 +61,7 @@ test-gpu: $(INSTALLED)
 sanitize: $(INSTALLED)
 	for tool in memcheck racecheck; do \
 		TRTSURGEON_TEST_SEEDS=12 compute-sanitizer --tool $$tool --error-exitcode 1 \
-			$(PYTHON) -m pytest -q -m sanitized tests/gpu/test_kernels.py tests/gpu/test_chain_steps.py || exit 1; \
+			$(PYTHON) -m pytest -q -m sanitized tests/gpu || exit 1; \
 	done
 
 # The seeded fuzzing of `make test-all`, ten times as long.

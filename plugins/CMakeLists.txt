@@ -19,15 +19,24 @@ list(JOIN architectures "," architectures)
 set_source_files_properties(tensorrt/library.cpp PROPERTIES
   COMPILE_DEFINITIONS "TRTSURGEON_ARCHITECTURES=\"${architectures}\"")
 
-target_include_directories(trtsurgeon_plugins PRIVATE .)
-target_include_directories(trtsurgeon_plugins SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
-target_compile_features(trtsurgeon_plugins PRIVATE cxx_std_20 cuda_std_17)
-target_compile_options(trtsurgeon_plugins PRIVATE
-  $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wno-missing-field-initializers>
-  # A fused multiply-add rounds differently from onnxruntime. Kernels ask for one where it is safe.
-  # On aarch64 the host's compiler would make them too.
-  $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>
-  $<$<COMPILE_LANGUAGE:CUDA>:--fmad=false -Xcompiler=-ffp-contract=off>)
+# What `Engine.detect` runs around an engine. It is a library of its own because loading the other
+# registers the plugins, which an engine that embeds them must do by itself.
+add_library(trtsurgeon_frames SHARED frames/detect.cpp frames/fit.cu frames/gather.cu)
+
+foreach(library trtsurgeon_plugins trtsurgeon_frames)
+  target_include_directories(${library} PRIVATE .)
+  target_include_directories(${library} SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
+  target_compile_features(${library} PRIVATE cxx_std_20 cuda_std_17)
+  target_compile_options(${library} PRIVATE
+    $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wno-missing-field-initializers>
+    # A fused multiply-add rounds differently from onnxruntime. Kernels ask for one where it is safe.
+    # On aarch64 the host's compiler would make them too.
+    $<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>
+    $<$<COMPILE_LANGUAGE:CUDA>:--fmad=false -Xcompiler=-ffp-contract=off>)
+  set_target_properties(${library} PROPERTIES
+    CUDA_RUNTIME_LIBRARY Static CXX_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden)
+endforeach()
+
 target_precompile_headers(trtsurgeon_plugins PRIVATE
   "$<$<COMPILE_LANGUAGE:CXX>:${CMAKE_CURRENT_SOURCE_DIR}/ops/op.h>")
 target_link_libraries(trtsurgeon_plugins PRIVATE ${CMAKE_DL_LIBS})
@@ -35,9 +44,6 @@ target_link_libraries(trtsurgeon_plugins PRIVATE ${CMAKE_DL_LIBS})
 target_link_options(trtsurgeon_plugins PRIVATE
   "LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map" "LINKER:-z,nodelete")
 set_target_properties(trtsurgeon_plugins PROPERTIES
-  CUDA_RUNTIME_LIBRARY Static
-  CXX_VISIBILITY_PRESET hidden
-  CUDA_VISIBILITY_PRESET hidden
   INSTALL_RPATH
     "$ORIGIN;$ORIGIN/../../tensorrt_libs;$ORIGIN/../../tensorrt_rtx_libs;$ORIGIN/../../tensorrt")
 
@@ -51,4 +57,4 @@ set_target_properties(rtx_alias PROPERTIES OUTPUT_NAME tensorrt_rtx SKIP_BUILD_R
 target_link_options(rtx_alias PRIVATE "LINKER:--no-as-needed")
 target_link_libraries(rtx_alias PRIVATE rtx_name_only)
 
-install(TARGETS trtsurgeon_plugins rtx_alias LIBRARY DESTINATION trtsurgeon/lib)
+install(TARGETS trtsurgeon_plugins trtsurgeon_frames rtx_alias LIBRARY DESTINATION trtsurgeon/lib)

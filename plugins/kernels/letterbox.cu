@@ -1,23 +1,17 @@
-// OpenCV's bilinear resize of bytes, in its own integer arithmetic. A thread makes two pixels of
-// one column, so that it has all their loads in flight and finds the column's taps once.
+// A thread makes two pixels of one column, so that it has all their loads in flight and finds the
+// column's taps once.
 #include "kernels/early_launch.cuh"
 #include "kernels/letterbox.h"
+#include "kernels/resizing.cuh"
 
 namespace trtsurgeon::kernels {
 namespace {
 
 constexpr int kThreads = 128;
 constexpr int kRows = 2;
-constexpr int kChannels = 3;
-constexpr float kWeightUnit = 2048;
 
-// Where the resized frame lies along one axis of the image.
-struct Axis {
-  int source, start, length;
-  double step;  // source pixels for each of the image's
+struct Axis : Span {
   float gain;
-
-  __device__ bool covers(int pixel) const { return pixel >= start && pixel < start + length; }
 };
 
 Axis place(Letterbox const& problem, int Size::* side) {
@@ -27,48 +21,8 @@ Axis place(Letterbox const& problem, int Size::* side) {
                                 1.0 * problem.preparation.image.width / problem.frame.width);
   double const scaled = fit == kCentred ? std::nearbyint(source * ratio) : source * ratio;
   int const length = fit == kStretch ? canvas : std::max(static_cast<int>(scaled), 1);
-  double const gain = 1.0 * length / source;
-  return {source, fit == kCentred ? (canvas - length) / 2 : 0, length, 1 / gain,
-          static_cast<float>(fit == kTopLeft ? ratio : gain)};
-}
-
-struct alignas(16) Taps {
-  int pixel[2], weight[2];
-};
-
-// Beyond an edge OpenCV moves a column's position, but only a row's taps. That rounds differently.
-__device__ Taps tapsAt(Axis const& axis, int pixel, bool snapsToEdges) {
-  int const last = axis.source - 1;
-  float at = static_cast<float>((pixel - axis.start + 0.5) * axis.step - 0.5);
-  if (snapsToEdges) at = fminf(fmaxf(at, 0), last);
-  int const first = min(__float2int_rd(at), last);
-  float const fraction = at - floorf(at);
-  int const secondWeight = __float2int_rn(fraction * kWeightUnit);
-  // At whole ratios the second has no weight, and half of the rows need not be read.
-  int const second = first + (secondWeight != 0);
-  return {{max(first, 0), min(max(second, 0), last)},
-          {__float2int_rn((1 - fraction) * kWeightUnit), secondWeight}};
-}
-
-// One pixel of the resized frame.
-template <class T>
-__device__ void blend(T const* const (&rows)[2], Taps const& down, Taps const& across,
-                      int (&bytes)[kChannels]) {
-  int sums[kChannels] = {2, 2, 2};
-#pragma unroll
-  for (int i = 0; i < 2; ++i) {
-    T const* const left = rows[i] + across.pixel[0] * kChannels;
-    T const* const right = rows[i] + across.pixel[1] * kChannels;
-#pragma unroll
-    for (int c = 0; c < kChannels; ++c) {
-      // Floats stay so, which is exact and spares slow conversions.
-      using Number = std::conditional_t<std::is_integral_v<T>, int, float>;
-      int const blended = static_cast<Number>(left[c]) * across.weight[0] +
-                          static_cast<Number>(right[c]) * across.weight[1];
-      sums[c] += (blended >> 4) * down.weight[i] >> 16;
-    }
-  }
-  for (int c = 0; c < kChannels; ++c) bytes[c] = sums[c] >> 2;
+  return {Span::of(source, fit == kCentred ? (canvas - length) / 2 : 0, length),
+          static_cast<float>(fit == kTopLeft ? ratio : 1.0 * length / source)};
 }
 
 using Colour = Pack<float, 4>;
@@ -142,7 +96,10 @@ __global__ void __launch_bounds__(kThreads)
     __syncthreads();
     if (across.covers(x)) {
 #pragma unroll
-      for (int row = 0; row < kRows; ++row) blend(rows[row], rowTaps[row], columns, bytes[row]);
+      for (int row = 0; row < kRows; ++row) {
+        blend([&](int tap, int column) { return rows[row][tap] + column * kChannels; },
+              rowTaps[row], columns, bytes[row]);
+      }
     }
   }
 

@@ -233,11 +233,11 @@ def test_final_rows_without_names_show_how_many_classes_they_choose_among(
 
 
 def test_images_are_read_only_a_few_ahead():
-    started = []
-    results = prefetched(started.append, range(1000))
+    numbers = iter(range(1000))
+    results = prefetched(str, numbers)
     next(results)
     results.close()
-    assert 1 < len(started) < 20
+    assert 1 < next(numbers) < 20
 
 
 def test_frames_are_not_kept():

@@ -1,5 +1,6 @@
 """Engines that take frames."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,22 +10,22 @@ import trtsurgeon
 from benchmarks.replay import check_replay
 from tests.gpu.building import build
 from tests.gpu.test_engines import assert_passes
+from tests.support.device import on_gpu
 from tests.support.families import FAMILIES, FRAME_SIZES, frame, ultralytics
 from tests.support.frames import assert_same, photos
 from tests.support.graphs import save
 from tests.support.yolo_maps import yolo_maps
 from trtsurgeon.pipeline import Pipeline
 from trtsurgeon.pipeline.results import unpack
-from trtsurgeon.runtime import cuda
 
 pytestmark = pytest.mark.gpu
 EIGHT_K = 4320, 7680
 
 
-def on_gpu(array):
-    buffer = cuda.Buffer(array.nbytes)
-    buffer.upload(np.ascontiguousarray(array))
-    return cuda.DeviceArray(buffer, array.shape, array.dtype)
+def assert_same_but_for_rounding(found, expected):
+    """`detect` divides by the letterbox's gain on the host, and the engine alone on the GPU."""
+    np.testing.assert_array_max_ulp(found.boxes, expected.boxes, 2)
+    assert_same(replace(found, boxes=expected.boxes), expected)
 
 
 @pytest.mark.parametrize("name", FAMILIES)
@@ -48,10 +49,11 @@ def test_frames_of_any_size_in_fp32(caplog):
     for seed, size in enumerate([(192, 288), (256, 90), (384, 576), (333, 500), (4000, 2)]):
         pixels = frame(*size, seed)  # of the first three, only some rows are uploaded
         (found,) = engine.detect(pixels)
-        assert_same(found, *unpack(engine({"frames": pixels[None]}), pipeline))
+        assert_same_but_for_rounding(found, *unpack(engine({"frames": pixels[None]}), pipeline))
         assert len(found) > 0 or size == (4000, 2)
-    with pytest.raises(trtsurgeon.BadInput, match="takes 1x1 to 4320x7680"):
-        engine.detect(frame(4321, 8))
+    assert engine.detect(frame(4321, 8))[0].frame_size == (4321, 8)
+    with pytest.raises(trtsurgeon.BadInput, match=r"takes .* to \(1, 4320, 7680, 3\)"):
+        engine({"frames": frame(4321, 8)[None]})
 
 
 def test_detect_bench_inspect_and_triton():
@@ -67,12 +69,12 @@ def test_detect_bench_inspect_and_triton():
     expected = [unpack(plain({"frames": b}), pipeline) for b in (batch, *(f[None] for f in others))]
     for given in ([*batch, *others], [on_gpu(batch), *map(on_gpu, others)]):
         for found, wanted in zip(engine.detect(given), sum(expected, []), strict=True):  # noqa: RUF017
-            assert_same(found, wanted)
+            assert_same_but_for_rounding(found, wanted)
     for _ in range(3):
         found = engine.detect(batch[::-1])
     assert engine.replays_graph
     assert len(found[1]) > 0
-    assert_same(found[1], expected[0][0])
+    assert_same_but_for_rounding(found[1], expected[0][0])
 
     result = trtsurgeon.bench(profile=True, baseline=True)
     assert result.timing.cuda_graph

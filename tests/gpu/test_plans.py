@@ -6,8 +6,8 @@ import pytest
 import trtsurgeon
 from benchmarks.replay import check_replay
 from tests.gpu.building import build
-from tests.gpu.test_end_to_end import on_gpu
 from tests.gpu.test_engines import assert_passes
+from tests.support.device import on_gpu
 from tests.support.families import frame
 from tests.support.frames import assert_same, photos
 from tests.support.graphs import run, save

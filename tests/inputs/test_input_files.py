@@ -16,6 +16,8 @@ from tests.support.graphs import f32, parse
 from trtsurgeon import ops
 from trtsurgeon.inputs.input_files import read_inputs
 from trtsurgeon.lowering.profiles import checked_shapes, make_profiles
+from trtsurgeon.pipeline import Preparation
+from trtsurgeon.runtime.tensors import Profile
 
 ROWS = f32([[1, 2], [3, 4]])
 
@@ -163,3 +165,19 @@ def test_whatever_is_typed_is_refused_or_fits(text):
         assert str(error).startswith("--shapes ")
     else:
         assert {name: len(lengths) for name, lengths in shapes.items()} in ({}, {"ids": 1})
+
+
+@pytest.mark.parametrize(
+    ("batch", "given", "expected"),
+    [
+        (1, None, [(1, 1, 1, 3), (1, 1080, 1920, 3), (1, 4096, 4096, 3)]),
+        (32, None, [(32, 1, 1, 3), (32, 1080, 1920, 3), (32, 1920, 1920, 3)]),
+        ("n", "4x480x800x3", [(1, 1, 1, 3), (4, 480, 800, 3), (4, 640, 800, 3)]),
+    ],
+)
+def test_frames_range_over_the_networks_size(batch, given, expected):
+    inputs, preparation = (
+        inputs_of(f"uint8[{batch},h,w,3] frames"),
+        Preparation("x", 640, 640, "stretch"),
+    )
+    assert make_profiles(inputs, None, given, None, preparation) == {"frames": Profile(*expected)}

@@ -1,88 +1,82 @@
-"""`Engine.detect`'s batches and copies, with host memory in place of a GPU's."""
+"""`Engine.detect` on a simulated GPU. tests/gpu/test_frames.py has its kernels."""
 
 import ctypes
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image
 
 import trtsurgeon
-from samples import detect as sample
-from tests.support.families import TASKS, frame, ultralytics
-from tests.support.frames import EndToEnd, assert_same, photos, plainly
+from tests.support import simulated_frames, simulated_gpu
+from tests.support.device import on_gpu
+from tests.support.families import FAMILIES, frame, ultralytics
+from tests.support.frames import EndToEnd, assert_same
 from trtsurgeon.pipeline.resizing import resize, rows_read
-from trtsurgeon.runtime import cuda, detection
-from trtsurgeon.runtime.tensors import EngineTensor, Profile
-
-
-class Memory:
-    def __init__(self, size):
-        self.size, self.bytes = size, np.zeros(size, np.uint8)
-        self.address = self.bytes.ctypes.data
-
-
-def on_device(array):
-    memory = Memory(array.nbytes)
-    memory.bytes[:] = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
-    return cuda.DeviceArray(memory, array.shape, array.dtype)
-
-
-class Execution:
-    """It runs the restored model, and counts the bytes that are copied."""
-
-    def __init__(self, model, least, most):
-        profile = Profile((least, 1, 1, 3), (most, 90, 90, 3), (most, 400, 600, 3))
-        model.pipeline.write(metadata := {})
-        frames = EngineTensor("frames", "uint8", (-1, -1, -1, 3), profile)
-        self.info = SimpleNamespace(note=SimpleNamespace(metadata=metadata), inputs=[frames])
-        self.stream, self.copied, self._model, self._batches = self, 0, model, (least, most)
-
-    def bind(self, inputs):
-        self._frames = inputs["frames"]
-        assert self._batches[0] <= self._frames.shape[0] <= self._batches[1]
-
-    def launch(self):
-        frames = np.empty(self._frames.shape, np.uint8)
-        ctypes.memmove(frames.ctypes.data, self._frames.address, frames.nbytes)
-        self._outputs = {n: on_device(a) for n, a in self._model.run({"frames": frames}).items()}
-
-    def outputs(self):
-        return dict(self._outputs)
-
-    def copy(self, target, source, size):
-        self.copied += size
-        ctypes.memmove(target, source, size)
-
-    def upload_runs(self, target, source, size, pitch, count):
-        for start in range(0, count * pitch, pitch):
-            self.copy(target + start, source + start, size)
-
-    def wait(self):
-        pass
+from trtsurgeon.runtime import cuda, detection, frame_library
+from trtsurgeon.runtime.detection import Detector
+from trtsurgeon.runtime.tensors import EngineTensor, Profile, check_shape
 
 
 @pytest.fixture
-def model(monkeypatch, request):
-    for name in ("Buffer", "HostBuffer"):
-        monkeypatch.setattr(cuda, name, Memory)
+def driver(monkeypatch):
+    driver = simulated_gpu.Driver()
+    driver.stack.append(1)
+    monkeypatch.setattr(cuda, "_driver", lambda: driver)
+    monkeypatch.setattr(frame_library, "_detect", lambda: library)
     monkeypatch.setattr(cuda, "is_on_this_gpu", bool)
-    monkeypatch.setattr(cuda, "wait_for", bool)
+    monkeypatch.setattr(cuda, "_destroy", lambda *_: None)  # which may run after the test
+    library = simulated_frames.Library()
+    driver.library = library
+    return driver
+
+
+class Execution:
+    """It runs the restored model."""
+
+    graph = None
+
+    def __init__(self, model, least=1, most=1, size=(400, 600)):
+        profile = Profile((least, 1, 1, 3), (most, *size, 3), (most, *size, 3))
+        model.pipeline.write(metadata := {})
+        frames = EngineTensor("frames", "uint8", (-1, -1, -1, 3), profile)
+        self.info = SimpleNamespace(metadata=metadata, inputs=[frames])
+        self.stream, self.shapes, self._model = cuda.Stream(), [], model
+
+    def bind(self, inputs):
+        self._frames = inputs["frames"]
+        check_shape(self.info.inputs[0], self._frames.shape)
+        self.shapes.append(self._frames.shape)
+        self._outputs = {name: on_gpu(array) for name, array in self._run().items()}
+
+    def _run(self):
+        return self._model.run({"frames": self._frames.numpy()})
+
+    def launch(self):
+        for name, array in self._run().items():
+            ctypes.memmove(self._outputs[name].address, array.ctypes.data, array.nbytes)
+
+    def outputs(self):
+        return self._outputs
+
+
+@pytest.fixture
+def model(driver, request):
     task, flags = getattr(request, "param", ("segment", {}))
     return EndToEnd(ultralytics(task, batch="n"), max_detections=60, **flags)
 
 
 @pytest.mark.parametrize(
-    "model", [("segment", {}), ("segment", {"packed_masks": True}), ("pose", {})], indirect=True
+    "model",
+    [("segment", {}), ("segment", {"packed_masks": True}), ("pose", {}), ("obb", {})],
+    indirect=True,
 )
 @settings(max_examples=6)
 @given(
     groups=st.lists(
         st.tuples(
-            st.sampled_from([(40, 60), (90, 7), (192, 200)]), st.integers(0, 3), st.booleans()
+            st.sampled_from([(40, 60), (50, 7), (192, 200)]), st.integers(0, 3), st.booleans()
         ),
         max_size=3,
     ),
@@ -94,28 +88,86 @@ def test_each_frame_gets_its_own_results(model, groups, batches):
         made = [frame(*size, seed=len(frames) + n)[..., ::-1] for n in range(count or 1)]
         array = np.stack(made) if count else made[0]
         frames += made
-        arguments.append(on_device(array) if is_on_device else array)
-    found = detection.Detector(Execution(model, *batches)).detect(arguments)
+        arguments.append(on_gpu(array) if is_on_device else array)
+    found = Detector(Execution(model, *batches)).detect(arguments)
     for each, pixels in zip(found, frames, strict=True):
         assert_same(each, model.detect(pixels))
+        assert each.frame_size == pixels.shape[:2]
 
 
-def test_only_the_rows_that_count_come_back(model):
-    execution, pixels = Execution(model, 1, 1), frame(40, 60)
-    (found,) = detection.Detector(execution).detect(pixels)
-    assert 0 < len(found) < 60
+def test_frames_of_any_size_share_a_batch_of_the_networks_size(model):
+    execution, frames = Execution(model, 1, 4), [frame(40, 60), frame(401, 700), frame(90, 7)]
+    detector = Detector(execution)
+    for given_now in (frames, frames[:1]):
+        for found, pixels in zip(detector.detect(given_now), given_now, strict=True):
+            assert_same(found, model.detect(pixels))
+    assert execution.shapes == [(3, 64, 96, 3)] * 2
     assert found.mask_window == (0, 0, 96, 64)
-    assert execution.copied == pixels.size + 4 + len(found) * (6 * 4 + 2 * found.masks[0].size)
+    for _ in range(32):
+        detector.detect(frames[0])
+    assert execution.shapes[-1] == (1, 64, 96, 3)
+
+
+def test_many_frames_go_in_groups(model, driver, monkeypatch):
+    monkeypatch.setattr(detection, "_MOST_FRAMES", 5)
+    frames = [frame(40, 60, seed) for seed in range(9)]
+    for found, pixels in zip(Detector(Execution(model, 2, 2)).detect(frames), frames, strict=True):
+        assert_same(found, model.detect(pixels))
+    assert driver.library.groups == [4, 4, 1]
+
+
+def test_an_engine_that_cannot_take_the_networks_size_gets_each_frame_as_it_is(model):
+    execution, frames = Execution(model, size=(50, 70)), [frame(40, 60), frame(50, 7)]
+    for found, pixels in zip(Detector(execution).detect(frames), frames, strict=True):
+        assert_same(found, model.detect(pixels))
+    with pytest.raises(trtsurgeon.BadInput, match="is 51x5, and the engine takes 1x1 to 50x70"):
+        Detector(execution).detect(frame(51, 5))
+
+
+def test_an_nms_that_counts_the_frames_pixels_gets_the_frame(driver):
+    make, flags = FAMILIES["yolox"]
+    model, pixels = EndToEnd(make(), **flags), frame(30, 45)
+    execution = Execution(model)
+    assert_same(*Detector(execution).detect(pixels), model.detect(pixels))
+    assert execution.shapes == [(1, 30, 45, 3)]
+
+
+@pytest.mark.parametrize("model", [("pose", {}), ("pose", {"frames": "bgr"})], indirect=True)
+def test_either_order_of_channels(model):
+    rgb, detector = frame(40, 60), Detector(Execution(model))
+    with trtsurgeon.Engine(model.result.output) as on_cpu:
+        for runner in detector, on_cpu:
+            (expected,) = runner.detect(model.pipeline.reordered(rgb))
+            assert len(expected) > 0
+            assert_same(*runner.detect(rgb, "rgb"), expected)
+            assert_same(*runner.detect(rgb[..., ::-1], "bgr"), expected)
+            with pytest.raises(trtsurgeon.BadInput, match="'rgb' or 'bgr'"):
+                runner.detect(rgb, "RGBA")
+
+
+@pytest.mark.parametrize("model", [("pose", {"frames": "bgr"})], indirect=True)
+@pytest.mark.parametrize("turns", range(4))
+def test_a_decoders_frame(model, turns):
+    given_frame, rgb = simulated_frames.nv12_frame(frame(40, 60), turns=turns)
+    (found,) = Detector(Execution(model)).detect(given_frame)
+    assert len(found) > 0
+    assert_same(found, model.detect(rgb[..., ::-1]))
+
+
+def test_an_error_of_the_engine_comes_through(model):
+    execution = Execution(model)
+    execution.launch = lambda: 1 / 0
+    with pytest.raises(ZeroDivisionError):
+        Detector(execution).detect(frame(9, 9))
 
 
 @pytest.mark.parametrize(
     ("size", "share"), [((192, 288), 1 / 3), ((256, 90), 1 / 2), ((384, 576), 1 / 3)]
 )
-def test_only_the_rows_that_the_resize_reads_go_up(model, size, share):
-    execution, pixels = Execution(model, 1, 1), frame(*size)
-    (found,) = detection.Detector(execution).detect(pixels)
-    assert_same(found, model.detect(pixels))
-    assert execution.copied == pixels.size * share + 4 + len(found) * (6 * 4 + 2 * 64 * 96)
+def test_only_the_rows_that_the_resize_reads_go_up(model, driver, size, share):
+    pixels = frame(*size)
+    assert_same(*Detector(Execution(model)).detect(pixels), model.detect(pixels))
+    assert driver.library.uploaded == pixels.size * share
 
 
 @settings(max_examples=300)
@@ -131,7 +183,7 @@ def test_the_other_rows_have_no_weight(period, taps, repeats):
 @pytest.mark.parametrize(
     ("frames", "message"),
     [
-        (frame(401, 5), "is 401x5, and the engine takes 1x1 to 400x600"),
+        (frame(9, 9)[:0], r"uint8 \[0, 9, 3\]"),
         (frame(9, 9) / 255, "This is float64"),
         (frame(9, 9)[..., 0], r"uint8 \[9, 9\]"),
         (None, "A frame is uint8"),
@@ -139,17 +191,4 @@ def test_the_other_rows_have_no_weight(period, taps, repeats):
 )
 def test_frames_that_it_cannot_take(model, frames, message):
     with pytest.raises(trtsurgeon.BadInput, match=message):
-        detection.Detector(Execution(model, 1, 1)).detect(frames)
-
-
-@pytest.mark.parametrize("task", TASKS)
-def test_the_sample_draws_a_folder(task, monkeypatch):
-    made = EndToEnd(ultralytics(task))
-    engine = SimpleNamespace(detect=lambda pixels: [plainly(made.pipeline, pixels)])
-    monkeypatch.setattr(sample, "engine_for", lambda *_: engine)
-    sample.main(Path("model.onnx"), Path(photos([(120, 90), (45, 201)])), Path("drawn"))
-    for name in ("0.png", "1.png"):
-        before, after = (
-            np.asarray(Image.open(Path(folder, name))) for folder in ("photos", "drawn")
-        )
-        assert 0.01 < (before != after).any(2).mean() < 1
+        Detector(Execution(model)).detect(frames)

@@ -34,6 +34,10 @@ def from_format(stored, tensor):
     ]
 
 
+def on_gpu(array):
+    return cuda.DeviceArray(on_device(np.ascontiguousarray(array)), array.shape, array.dtype)
+
+
 def on_device(array):
     buffer = cuda.Buffer(array.nbytes)
     buffer.upload(array)

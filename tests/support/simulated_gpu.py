@@ -45,8 +45,8 @@ class Driver:
         self.check(handle)
         del self.owners[handle]
 
-    StreamCreate = create
-    StreamDestroy = MemFree = MemFreeHost = GraphDestroy = GraphExecDestroy = destroy
+    StreamCreate = EventCreate = create
+    StreamDestroy = EventDestroy = MemFree = MemFreeHost = GraphDestroy = GraphExecDestroy = destroy
 
     def CtxGetCurrent(self, handle):
         handle.value = self.stack[-1] if self.stack else None

@@ -34,8 +34,7 @@ from trtsurgeon.graph.storage import files_of, read_proto
 from trtsurgeon.lowering.job import HalfReport
 from trtsurgeon.lowering.precision.unquantized import drop_quantization
 from trtsurgeon.lowering.profiles import ShapesLike, make_profiles
-from trtsurgeon.pipeline import FRAMES
-from trtsurgeon.pipeline.steps import END_TO_END_KEY
+from trtsurgeon.pipeline import FramePipeline
 from trtsurgeon.progress import log
 from trtsurgeon.runners.process import TensorRtProcess
 from trtsurgeon.runtime.build_settings import BuildSettings
@@ -116,8 +115,11 @@ def build(
     if timing_cache is not None:
         cache = TimingCache.named(Path(timing_cache), [*files, target])
     opened = ops.open_model(proto, source.parent, inline=None)
-    frames = FRAMES if END_TO_END_KEY in opened.metadata else None
-    profiles = make_profiles(opened.graph.fed_inputs, min_shapes, opt_shapes, max_shapes, frames)
+    pipeline = FramePipeline.read(opened.metadata)
+    preparation = pipeline.preparation if pipeline else None
+    profiles = make_profiles(
+        opened.graph.fed_inputs, min_shapes, opt_shapes, max_shapes, preparation
+    )
     settings = replace(settings, profiles=profiles)
     plans = _Plans(source, snapshot, pick_runtime(runtime), cache, opened)
     is_fastest = choose_plan(plan, fp16, plans.runtime) == "fastest"

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import math
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
 
 from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Model, Value
+from trtsurgeon.pipeline import FRAMES, Preparation
 from trtsurgeon.runtime.tensors import Lengths, Profile
 
 # "images:1x3x640x640,boxes:100x4", several such strings, or a mapping.
 ShapesLike = str | Sequence[str] | Mapping[str, Sequence[int]] | None
 
 _LONGEST_AXIS = 2**31 - 1
+_FULL_HD = 1080, 1920
+_LARGEST_FRAME = 4096  # on each side, by default
 _LENGTHS = r"[\[(]?\s*(\d{1,20}(?:\s*[xX\N{MULTIPLICATION SIGN},]\s*\d{1,20})*),?\s*[\])]?"
 # A name may hold colons, as TensorFlow's do, so the lengths are what follows the last one.
 _ENTRY = re.compile(rf"\s*(.+?):\s*{_LENGTHS}\s*(?:,(?=\D|\d+[^,]*:)|(?<=[\])]\s)|,?\s*$)")
@@ -100,7 +104,7 @@ def _example_shapes(
         if value.name in given:
             pass
         elif value.name == frames:
-            guess[1:3] = 1080, 1920
+            guess[1:3] = _FULL_HD
         elif value.rank == 4 and value in pictures and guess[1:] == [640] * 3:
             guess[1] = _channels(value)
         elif guess and pictures and pictures[0].name in shapes:  # such as each image's size
@@ -127,20 +131,47 @@ def _channels(value: Value) -> int:
     return 3
 
 
+def _default_frames(
+    frames: Value,
+    preparation: Preparation,
+    least: dict[str, Lengths],
+    typical: dict[str, Lengths],
+    most: dict[str, Lengths],
+) -> None:
+    """Smaller frames cost an engine nothing, and `Engine.detect` gives it the network's size."""
+    given = typical.get(FRAMES) or most.get(FRAMES) or least.get(FRAMES)
+    batch = (frames.shape or ())[0]
+    if given:
+        typical[FRAMES], largest = given, given[1:3]
+    elif isinstance(batch, int):
+        typical[FRAMES] = batch, *_FULL_HD, 3
+        side = max(_LARGEST_FRAME // math.isqrt(batch), *_FULL_HD)  # TensorRT's plan casts them all
+        largest = side, side
+    else:
+        return
+    sides = map(max, largest, (preparation.height, preparation.width))
+    most.setdefault(FRAMES, (typical[FRAMES][0], *sides, 3))
+    least.setdefault(FRAMES, typical_shape(frames, 1))
+
+
 def make_profiles(
     inputs: Sequence[Value],
     least: ShapesLike,
     typical: ShapesLike,
     most: ShapesLike,
-    frames: str | None = None,
+    preparation: Preparation | None = None,
 ) -> dict[str, Profile]:
     """A profile for each dynamic input. A flag that is left out follows the others.
 
-    `frames` names an end-to-end model's input, where smaller frames cost the engine nothing.
+    `preparation` is that of an end-to-end model, whose frames have defaults of their own.
     """
     flags = {"--min-shapes": least, "--opt-shapes": typical, "--max-shapes": most}
     given = [checked_shapes(shapes, flag, inputs) for flag, shapes in flags.items()]
     dynamic = [value for value in inputs if value.static_shape is None]
+    frames = FRAMES if preparation else None
+    for value in dynamic:
+        if preparation and value.name == FRAMES:
+            _default_frames(value, preparation, *given)
     if missing := [value for value in dynamic if not any(value.name in shapes for shapes in given)]:
         shapes = _example_shapes(inputs, given[0] | given[2] | given[1], frames)
         example = ",".join(f"{v.name}:{'x'.join(map(str, shapes[v.name]))}" for v in missing)
@@ -154,8 +185,6 @@ def make_profiles(
     for value in dynamic:
         low, middle, high = (shapes.get(value.name) for shapes in given)
         middle = middle or high or low or ()
-        if value.name == frames and low is None:
-            low = typical_shape(value, 1)
         profile = profiles[value.name] = Profile(low or middle, middle, high or middle)
         if not len(profile.min) == len(profile.opt) == len(profile.max) or not all(
             a <= b <= c for a, b, c in zip(profile.min, profile.opt, profile.max, strict=True)

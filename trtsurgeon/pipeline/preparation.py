@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import numpy as np
@@ -77,9 +78,23 @@ class Placement:
 
     def to_frame(self, points: Array, clip: bool = False) -> Array:
         """Of [..., 2] in the input's pixels."""
-        corner, gain = np.array([self.corner, self.gain], np.float32)
+        corner, gain, frame, nearly_frame = self._arrays
         points = (points - corner) / gain
-        return np.asarray(np.clip(points, 0, self.frame) if clip else points, np.float32)
+        if clip:  # the input's own edge comes out an ulp short of the frame's at times
+            points = np.where(points >= nearly_frame, frame, np.maximum(points, 0))
+        return np.asarray(points, np.float32)
+
+    def boxes_in_frame(self, boxes: Array, clip: bool) -> Array:
+        """Of corners, or of centres, sizes and angles, which are never clipped."""
+        if boxes.shape[1] == 5:
+            sizes = boxes[:, 2:4] / self._arrays[1]
+            return np.hstack([self.to_frame(boxes[:, :2]), sizes, boxes[:, 4:]])
+        return self.to_frame(boxes.reshape(-1, 2, 2), clip).reshape(-1, 4)
+
+    @cached_property
+    def _arrays(self) -> tuple[Array, ...]:
+        corner, gain, frame = np.array([self.corner, self.gain, self.frame], np.float32)
+        return corner, gain, frame, np.nextafter(frame, np.float32(0))
 
 
 def place(rows: int, columns: int, preparation: Preparation) -> Placement:

@@ -15,8 +15,9 @@ import numpy as np
 from trtsurgeon.pipeline.arrays import Array, Tensors
 from trtsurgeon.pipeline.head import Head, Role
 from trtsurgeon.pipeline.masks import Patch, full_masks, mask_patches
+from trtsurgeon.pipeline.packed_masks import PackedMasks
 from trtsurgeon.pipeline.preparation import Placement, prepare
-from trtsurgeon.pipeline.results import Detections, class_names
+from trtsurgeon.pipeline.results import BOXES, CLASSES, KEYPOINTS, SCORES, Detections, in_frame
 from trtsurgeon.pipeline.steps import FramePipeline, Pipeline
 from trtsurgeon.pipeline.suppression import Overlap, iou, prob_iou, suppress
 
@@ -115,7 +116,8 @@ def nms_geometry(
 ) -> tuple[Array, Overlap]:
     """Candidates' boxes as the NMS sees them, and how it measures their overlap."""
     if offset := pipeline.selection.pixel_offset:
-        return to_frame(boxes, placement, clip=False), partial(iou, pixel_offset=offset)
+        boxes = placement.boxes_in_frame(boxes, clip=False) if placement else boxes
+        return boxes, partial(iou, pixel_offset=offset)
     return boxes, prob_iou if pipeline.is_rotated else iou
 
 
@@ -127,22 +129,19 @@ def finish(
     with_masks: bool = True,
 ) -> Detections:
     """A result for each of any picks, also for those with an empty mask, which a model drops."""
-    clip, classes, boxes = pipeline.selection.clip, rows.classes(picks), rows.boxes[picks.anchors]
-    keypoints = None if rows.keypoints is None else rows.keypoints[picks.anchors]
-    if keypoints is not None and placement:
-        keypoints[..., :2] = placement.to_frame(keypoints[..., :2], clip)
+    kept = {
+        BOXES: rows.boxes[picks.anchors],
+        SCORES: rows.scores[picks],
+        CLASSES: rows.classes(picks),
+    }
+    if rows.keypoints is not None:
+        kept[KEYPOINTS] = rows.keypoints[picks.anchors]
     masks = None
     if with_masks and pipeline.has_masks:
-        masks = full_masks(patches(rows, picks.anchors, pipeline), _size(pipeline))
-    return Detections(
-        to_frame(boxes, placement, clip),
-        rows.scores[picks],
-        classes,
-        class_names(classes, pipeline.head),
-        keypoints,
-        masks,
-        placement.window if placement and masks is not None else None,
-    )
+        masks = PackedMasks.of(full_masks(patches(rows, picks.anchors, pipeline), _size(pipeline)))
+    if placement:
+        kept = in_frame(kept, placement, pipeline.selection.clip)
+    return Detections.of(kept, masks, pipeline, placement)
 
 
 def patches(rows: Candidates, anchors: Array, pipeline: Pipeline, margin: float = 0) -> list[Patch]:
@@ -151,15 +150,6 @@ def patches(rows: Candidates, anchors: Array, pipeline: Pipeline, margin: float 
     assert rows.coefficients is not None
     boxes = rows.boxes[anchors] + np.array([-margin, -margin, margin, margin], np.float32)
     return mask_patches(rows.prototypes, rows.coefficients[anchors], boxes, _size(pipeline))
-
-
-def to_frame(boxes: Array, placement: Placement | None, clip: bool) -> Array:
-    if placement is None:
-        return boxes
-    if boxes.shape[1] == 5:
-        sizes = boxes[:, 2:4] / np.array(placement.gain, np.float32)
-        return np.hstack([placement.to_frame(boxes[:, :2]), sizes, boxes[:, 4:]])
-    return placement.to_frame(boxes.reshape(-1, 2, 2), clip).reshape(-1, 4)
 
 
 def columns(outputs: Mapping[str, Array], head: Head, role: Role) -> Array:

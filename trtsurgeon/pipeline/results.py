@@ -4,18 +4,21 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import compress
 
 import numpy as np
 
 from trtsurgeon.pipeline.arrays import Array, Tensors
 from trtsurgeon.pipeline.head import Field, Head
+from trtsurgeon.pipeline.packed_masks import PackedMasks
 from trtsurgeon.pipeline.preparation import Placement
 from trtsurgeon.pipeline.steps import Pipeline
 
 COUNT, BOXES = "num_detections", "detection_boxes"
 SCORES, CLASSES = "detection_scores", "detection_classes"
 KEYPOINTS, MASKS = "detection_keypoints", "detection_masks"
+_ROW_FIELDS = "boxes", "scores", "classes", "keypoints", "packed_masks"
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,42 +30,59 @@ class Detections:
     classes: Array
     names: tuple[str, ...] | None = None  # of those classes, if the model has names
     keypoints: Array | None = None  # [N, K, D]
-    masks: Array | None = None  # bool [N, h, w], at the network's input size
+    packed_masks: PackedMasks | None = None
     # The frame's part of each mask, without the letterbox's padding: left, top, right, bottom.
     mask_window: tuple[int, int, int, int] | None = None
+    frame_size: tuple[int, int] | None = None  # height, width
+
+    @cached_property
+    def masks(self) -> Array | None:
+        """bool [N, h, w], at the network's input size. They are unpacked on first use."""
+        return None if self.packed_masks is None else self.packed_masks.unpack()
 
     def __len__(self) -> int:
         return len(self.scores)
 
     def are_shown(self) -> Array:
         """False for each detection with an empty mask, which a model drops."""
-        if self.masks is None:
+        if self.packed_masks is None:
             return np.ones(len(self), bool)
-        return np.asarray(self.masks.any((1, 2)))
+        return self.packed_masks.have_pixels()
 
     def where(self, kept: Array) -> Detections:
         """Those for which the booleans hold."""
-        if kept.all():  # a copy of the masks is costly
-            return self
         names = None if self.names is None else tuple(compress(self.names, kept))
-        arrays = {k: a[kept] for k, a in vars(self).items() if isinstance(a, np.ndarray)}
-        return replace(self, names=names, **arrays)  # type: ignore[arg-type]
+        rows = {name: getattr(self, name) for name in _ROW_FIELDS}
+        return replace(self, names=names, **{k: a[kept] for k, a in rows.items() if a is not None})
 
     @classmethod
     def of(
-        cls, rows: Mapping[str, Array], pipeline: Pipeline, placement: Placement | None = None
+        cls,
+        rows: Mapping[str, Array],
+        masks: PackedMasks | None,
+        pipeline: Pipeline,
+        placement: Placement | None = None,
     ) -> Detections:
         """From one frame's rows of each output, without padding. It keeps no view of them."""
-        masks, preparation = rows.get(MASKS), pipeline.preparation
         return cls(
             rows[BOXES].copy(),
             rows[SCORES].copy(),
             rows[CLASSES].copy(),
             class_names(rows[CLASSES], pipeline.head),
             rows[KEYPOINTS].copy() if KEYPOINTS in rows else None,
-            as_booleans(masks, preparation.width) if masks is not None and preparation else None,
+            masks,
             placement.window if placement and masks is not None else None,
+            placement.frame[::-1] if placement else None,
         )
+
+
+def in_frame(rows: Tensors, placement: Placement, clip: bool) -> Tensors:
+    """One frame's rows of each output, from the network's pixels to the frame's."""
+    moved = {BOXES: placement.boxes_in_frame(rows[BOXES], clip)}
+    if KEYPOINTS in rows:
+        points = moved[KEYPOINTS] = rows[KEYPOINTS].copy()
+        points[..., :2] = placement.to_frame(points[..., :2], clip)
+    return rows | moved
 
 
 def class_names(classes: Array, head: Head) -> tuple[str, ...] | None:
@@ -83,11 +103,14 @@ def as_booleans(masks: Array, width: int) -> Array:
 def unpack(
     outputs: Mapping[str, Array], pipeline: Pipeline, placement: Placement | None = None
 ) -> list[Detections]:
-    padded = {name: array for name, array in outputs.items() if name != COUNT}
-    return [
-        Detections.of({n: a[image, :count] for n, a in padded.items()}, pipeline, placement)
-        for image, count in enumerate(outputs[COUNT][:, 0])
-    ]
+    found = []
+    for image, count in enumerate(outputs[COUNT][:, 0]):
+        rows = {name: array[image, :count] for name, array in outputs.items() if name != COUNT}
+        masks = None
+        if MASKS in rows and pipeline.preparation:
+            masks = PackedMasks.of(as_booleans(rows[MASKS], pipeline.preparation.width))
+        found.append(Detections.of(rows, masks, pipeline, placement))
+    return found
 
 
 def pad(found: Sequence[Detections], pipeline: Pipeline) -> Tensors:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from contextlib import ExitStack
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -16,21 +17,19 @@ from trtsurgeon.pipeline import FRAMES, Detections, FramePipeline
 from trtsurgeon.pipeline.preparation import place
 from trtsurgeon.pipeline.results import unpack
 from trtsurgeon.rules.standard import standard_model
-from trtsurgeon.runtime.frames import batches, split_frames
+from trtsurgeon.runtime.frames import DeviceFrame, Nv12Frame, Order, needs_reversing, split_frames
 from trtsurgeon.runtime.loading import EngineInfo
 from trtsurgeon.runtime.tensors import EngineTensor, Profile, check_names, in_type_of
 
-_LONGEST_SIDE = 2**31 - 1
-
 
 class CpuRunner:
-    replays_graph = False
+    replays_graph, device = False, None
 
     def __init__(self, model: Model, title: str, cure: str) -> None:
         """`cure` is for inputs that onnxruntime refuses."""
         inputs, outputs = model.graph.fed_inputs, model.graph.outputs
         self.info = EngineInfo((*map(_tensor, inputs),), (*map(_tensor, outputs),), None, True)
-        self._title, self._pipeline = title, FramePipeline.read(model.metadata)
+        self._title, self.pipeline = title, FramePipeline.read(model.metadata)
         self._stack = ExitStack()
         self._run = self._stack.enter_context(cpu_runner(model, title, cure=cure))
 
@@ -43,20 +42,22 @@ class CpuRunner:
         given = ((tensor, self._on_host(inputs[tensor.name])) for tensor in self.info.inputs)
         return self._run({tensor.name: in_type_of(tensor, array) for tensor, array in given})
 
-    def detect(self, frames: Any) -> list[Detections]:
-        if self._pipeline is None:
+    def detect(self, frames: Any, order: Order | None = None) -> list[Detections]:
+        if self.pipeline is None:
             raise BadInput(
                 f"{self._title} does not take frames. Call it with its inputs, or open a model "
                 "that `trtsurgeon replace --end-to-end` wrote."
             )
         size = max(self.info.inputs[0].shape[0], 1)  # a CPU gains nothing from an open batch
-        least, most = (size, 1, 1, 3), (size, _LONGEST_SIDE, _LONGEST_SIDE, 3)
+        step = -1 if needs_reversing(order, self.pipeline.bgr_frames) else 1
+        arrays = [self._on_host(frame)[..., ::step] for frame in split_frames(frames)]
         found: list[Detections] = []
-        for batch in batches(split_frames(frames, Profile(least, least, most)), size):
-            pixels = [self._on_host(frame.pixels) for frame in batch]
-            outputs = self._run({FRAMES: np.stack(pixels + pixels[-1:] * (size - len(batch)))})
-            placement = place(batch[0].shape[0], batch[0].shape[1], self._pipeline.preparation)
-            found += unpack(outputs, self._pipeline, placement)[: len(batch)]
+        for (height, width, _), run in groupby(arrays, np.shape):
+            alike, placement = list(run), place(height, width, self.pipeline.preparation)
+            for start in range(0, len(alike), size):
+                batch = alike[start : start + size]
+                outputs = self._run({FRAMES: np.stack(batch + batch[-1:] * (size - len(batch)))})
+                found += unpack(outputs, self.pipeline, placement)[: len(batch)]
         return found
 
     def close(self) -> None:
@@ -64,7 +65,7 @@ class CpuRunner:
         del self._run  # which holds the weights
 
     def _on_host(self, given: Any) -> Array:
-        if given is None or hasattr(given, "__cuda_array_interface__"):
+        if isinstance(given, DeviceFrame | Nv12Frame) or hasattr(given, "__cuda_array_interface__"):
             raise BadInput(f"{self._title} runs on the CPU. Pass numpy arrays.")
         return np.asarray(given)
 

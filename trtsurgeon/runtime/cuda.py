@@ -12,13 +12,14 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from trtsurgeon.errors import BadInput, MachineLacks
 from trtsurgeon.pipeline.arrays import Array
 
 _CAPTURE_THIS_THREAD = 1
 _POINTER_DEVICE = 9
-_HOST_MEMORY, _DEVICE_MEMORY = 1, 2
+_H264, _CHROMA_420 = 4, 1
 DEFAULT_STREAM = 1
 
 
@@ -84,15 +85,42 @@ def _primary_context(number: int) -> c_void_p:
     return handle
 
 
+def current_device() -> int:
+    device = ctypes.c_int()
+    call("cuCtxGetDevice", byref(device))
+    return device.value
+
+
+def free_memory() -> int:
+    """In bytes, on the current GPU."""
+    free, total = c_size_t(), c_size_t()
+    call("cuMemGetInfo_v2", byref(free), byref(total))
+    return free.value
+
+
+def decoder_units() -> int:
+    """How many NVDEC engines of the current GPU decode H.264. 0 without their library."""
+    try:
+        nvdec = ctypes.CDLL("libnvcuvid.so.1")
+    except OSError:
+        return 0
+    # CUVIDDECODECAPS starts with a codec and a chroma format. Its bytes 24 and 25 say whether they
+    # are supported, and by how many engines.
+    capabilities = np.zeros(32, np.int32)
+    capabilities[:2] = _H264, _CHROMA_420
+    failed = nvdec.cuvidGetDecoderCaps(c_void_p(capabilities.ctypes.data))
+    is_supported, units = capabilities.view(np.uint8)[24:26].tolist()
+    return 0 if failed or not is_supported else max(int(units), 1)
+
+
 def wait_for(stream: int) -> None:
     call("cuStreamSynchronize", c_void_p(stream))
 
 
 def is_on_this_gpu(address: int) -> bool:
-    current, owner = ctypes.c_int(), ctypes.c_int()
-    call("cuCtxGetDevice", byref(current))
+    owner = ctypes.c_int()
     unknown = _status("cuPointerGetAttribute", byref(owner), _POINTER_DEVICE, c_void_p(address))
-    return not unknown and current.value == owner.value
+    return not unknown and owner.value == current_device()
 
 
 def _create(owner: object, destroy: str, create: str, *args: Any) -> c_void_p:
@@ -116,6 +144,10 @@ class Buffer:
             _create(self, "cuMemFree_v2", "cuMemAlloc_v2", c_size_t(self.size)).value or 0
         )
 
+    def grown(self, size: int) -> Buffer:
+        """This one if it is large enough, or else a new one."""
+        return self if size <= self.size else Buffer(max(size, 2 * self.size))
+
     def upload(self, array: Array) -> None:
         if array.nbytes:
             call(
@@ -126,15 +158,30 @@ class Buffer:
             )
 
 
-class HostBuffer:
-    """Page-locked memory, which the GPU copies from and to by itself."""
+class HostArrays:
+    """Arrays in page-locked memory, which the GPU reads and writes by itself.
 
+    Each is valid until the next is taken, and only while this object lives.
+    """
+
+    def __init__(self) -> None:
+        self.last: Array = np.empty(0, np.uint8)
+        self._bytes = self.last
+        self._owner: _HostMemory | None = None
+
+    def take(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
+        size = math.prod(shape) * np.dtype(dtype).itemsize
+        if size > self._bytes.size:
+            self._owner = _HostMemory(max(size, 2 * self._bytes.size))
+            self._bytes = self._owner.bytes
+        self.last = self._bytes[:size].view(dtype).reshape(shape)
+        return self.last
+
+
+class _HostMemory:
     def __init__(self, size: int) -> None:
-        self.size = max(size, 1)
-        handle = _create(self, "cuMemFreeHost", "cuMemHostAlloc", c_size_t(self.size), 0)
-        self.address = handle.value or 0
-        # Views of it are valid only while the buffer lives.
-        self.bytes = np.ctypeslib.as_array((ctypes.c_uint8 * self.size).from_address(self.address))
+        handle = _create(self, "cuMemFreeHost", "cuMemHostAlloc", c_size_t(size), 0)
+        self.bytes = np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(handle.value or 0))
 
 
 class DeviceArray:
@@ -208,18 +255,6 @@ class Stream:
     def wait(self) -> None:
         call("cuStreamSynchronize", self.handle)
 
-    def copy(self, target: int, source: int, size: int) -> None:
-        """Between any two of the GPU's memory and page-locked memory, without waiting."""
-        if size:
-            call("cuMemcpyAsync", c_void_p(target), c_void_p(source), c_size_t(size), self.handle)
-
-    def upload_runs(self, target: int, source: int, size: int, pitch: int, count: int) -> None:
-        """`count` runs of `size` bytes, which start `pitch` apart on both sides."""
-        # CUDA_MEMCPY2D gives each side an x, y, kind, host and device address, array and pitch.
-        host = 0, 0, _HOST_MEMORY, source, 0, 0, pitch
-        device = 0, 0, _DEVICE_MEMORY, 0, target, 0, pitch
-        call("cuMemcpy2DAsync_v2", (c_size_t * 16)(*host, *device, size, count), self.handle)
-
     def capture(self, enqueue: Callable[[], bool]) -> Replay | None:
         """What `enqueue` launches as a CUDA graph, or None if it fails or waits on the host."""
         graph = c_void_p()
@@ -237,23 +272,23 @@ class Stream:
 class Replay:
     def __init__(self, graph: c_void_p, stream: Stream) -> None:
         self._stream = stream
-        self._handle = _create(
+        self.handle = _create(
             self, "cuGraphExecDestroy", "cuGraphInstantiateWithFlags", graph, ctypes.c_ulonglong(0)
         )
 
     def launch(self, stream: Stream | None = None) -> None:
         """By default on the stream that it was captured on."""
-        call("cuGraphLaunch", self._handle, (stream or self._stream).handle)
+        call("cuGraphLaunch", self.handle, (stream or self._stream).handle)
 
 
 class Event:
     def __init__(self) -> None:
-        self._handle = _create(self, "cuEventDestroy_v2", "cuEventCreate", 0)
+        self.handle = _create(self, "cuEventDestroy_v2", "cuEventCreate", 0)
 
     def record(self, stream: Stream) -> None:
-        call("cuEventRecord", self._handle, stream.handle)
+        call("cuEventRecord", self.handle, stream.handle)
 
     def microseconds_since(self, start: Event) -> float:
         milliseconds = ctypes.c_float()
-        call("cuEventElapsedTime", byref(milliseconds), start._handle, self._handle)
+        call("cuEventElapsedTime", byref(milliseconds), start.handle, self.handle)
         return milliseconds.value * 1000

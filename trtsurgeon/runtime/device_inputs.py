@@ -15,11 +15,16 @@ from trtsurgeon.runtime.tensors import EngineTensor, Lengths, check_shape
 _ALIGNMENT = 256  # that TensorRT asks of every address
 
 
-def is_contiguous(view: Mapping[str, Any]) -> bool:
-    shape, item = view["shape"], np.dtype(view["typestr"]).itemsize
-    dense = [math.prod(shape[axis + 1 :]) * item for axis in range(len(shape))]
+def strides_of(view: Mapping[str, Any]) -> Lengths:
+    """In bytes. An axis with one element has that of a contiguous tensor, whatever it declares."""
+    shape, dense = view["shape"], _dense_strides(view)
     steps = zip(shape, view.get("strides") or dense, dense, strict=True)
-    return all(length < 2 or step == own for length, step, own in steps)
+    return tuple(own if length < 2 else step for length, step, own in steps)
+
+
+def _dense_strides(view: Mapping[str, Any]) -> Lengths:
+    shape, item = view["shape"], np.dtype(view["typestr"]).itemsize
+    return tuple(math.prod(shape[axis + 1 :]) * item for axis in range(len(shape)))
 
 
 @dataclass(frozen=True)
@@ -37,7 +42,7 @@ class DeviceInput:
         address = view["data"][0] if size else 0
         faults = {
             f"is {dtype}, not {tensor.dtype}": dtype != tensor.dtype,
-            "is not contiguous": size and not is_contiguous(view),
+            "is not contiguous": size and strides_of(view) != _dense_strides(view),
             f"does not start on a multiple of {_ALIGNMENT} bytes": address % _ALIGNMENT,
             "has a mask": view.get("mask") is not None,
         }

@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 
 from trtsurgeon.errors import BadInput
 from trtsurgeon.files import PathLike, require_file
-from trtsurgeon.pipeline import Detections
+from trtsurgeon.pipeline import Detections, FramePipeline
 from trtsurgeon.runtime.engine_files import find_engine
+from trtsurgeon.runtime.frames import Order
 from trtsurgeon.runtime.gpu_runner import GpuRunner
 from trtsurgeon.runtime.loading import is_engine
 from trtsurgeon.runtime.machine import library_path, pick_runtime
@@ -88,17 +89,28 @@ class Engine:
         return self._runner.info.note
 
     @property
+    def pipeline(self) -> FramePipeline | None:
+        """The steps around the network, with its class names. None unless it takes frames."""
+        return self._runner.pipeline
+
+    @property
+    def device(self) -> int | None:
+        """The number of its GPU. None for a model on the CPU."""
+        return self._runner.device
+
+    @property
     def replays_graph(self) -> bool:
         return self._runner.replays_graph
 
-    def detect(self, frames: Any) -> list[Detections]:
+    def detect(self, frames: Any, order: Order | None = None) -> list[Detections]:
         """The results of each frame, for a model that `end_to_end` made.
 
         `frames` is uint8 [H, W, 3] or [B, H, W, 3], in numpy or on the GPU, or a list of those,
-        which may differ in size. The results are numpy arrays of their own.
+        which may differ in size. `order` is that of their channels, if it is not the one that the
+        model was made for. The results are numpy arrays of their own.
         """
         with self._lock:
-            return self._opened().detect(frames)
+            return self._opened().detect(frames, order)
 
     def __call__(self, inputs: Mapping[str, Any]) -> dict[str, Any]:
         with self._lock:

@@ -55,6 +55,11 @@ class Execution:
         return self._replay is not None
 
     @property
+    def graph(self) -> int | None:
+        """The handle of the CUDA graph that `launch` would replay."""
+        return self._replay.handle.value if self._replay else None
+
+    @property
     def scratch_bytes(self) -> int:
         has_v2 = hasattr(self.engine, "device_memory_size_v2")
         return int(self.engine.device_memory_size_v2 if has_v2 else self.engine.device_memory_size)

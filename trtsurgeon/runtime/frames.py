@@ -1,59 +1,89 @@
-"""A caller's frames, checked against an end-to-end engine and grouped into its batches."""
+"""The kinds of frame that `Engine.detect` takes."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import groupby
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from trtsurgeon.errors import BadInput
 from trtsurgeon.pipeline.arrays import Array
-from trtsurgeon.runtime.device_inputs import is_contiguous
+from trtsurgeon.runtime.device_inputs import strides_of
 from trtsurgeon.runtime.tensors import Lengths, Profile
+
+Order = Literal["rgb", "bgr"]
 
 
 @dataclass(frozen=True)
-class Frame:
+class DeviceFrame:
+    """Three bytes for each pixel, on the GPU."""
+
+    address: int
+    pitch: int  # bytes from one row to the next
     shape: Lengths  # height, width, 3
-    pixels: Array | None = None  # None where it lies on the GPU
-    address: int = 0
-    stream: int | None = None  # on which it may still be being written
+    stream: int | None  # on which it may still be being written
 
 
-def split_frames(given: Any, profile: Profile) -> list[Frame]:
+@dataclass(frozen=True)
+class Nv12Frame:
+    """A video frame on the GPU, which a decoder may still be writing on the default stream."""
+
+    luma: int  # the address of each plane
+    chroma: int
+    pitch: int  # bytes from one row to the next, in either plane
+    height: int  # as it is stored
+    width: int
+    kr: float  # the weights of red and blue in its luma
+    kb: float
+    full_range: bool
+    turns: int = 0  # quarters counter-clockwise, which make it upright
+    owner: object = None  # of its memory
+
+    @property
+    def shape(self) -> Lengths:
+        """As an upright array."""
+        return (self.width, self.height, 3) if self.turns % 2 else (self.height, self.width, 3)
+
+
+Frame = Array | DeviceFrame | Nv12Frame
+
+
+def split_frames(given: Any) -> list[Frame]:
     if isinstance(given, list | tuple):
-        return [frame for each in given for frame in split_frames(each, profile)]
+        return [frame for each in given for frame in split_frames(each)]
+    if isinstance(given, Nv12Frame):
+        return [given]
     view = getattr(given, "__cuda_array_interface__", None)
     if view is None:
         array = np.asarray(given)
-        _check(array.shape, array.dtype, profile)
-        return [Frame(a.shape, a) for a in (array if array.ndim == 4 else [array])]
-    shape = tuple(map(int, view["shape"]))
-    _check(shape, np.dtype(view["typestr"]), profile)
-    if not is_contiguous(view):
-        raise BadInput("The frames on the GPU are not contiguous. Pass a contiguous copy.")
-    size, start = math.prod(shape[-3:]), view["data"][0]
+        _check(array.shape, array.dtype)
+        return list(array) if array.ndim == 4 else [array]
+    shape, strides = tuple(map(int, view["shape"])), strides_of(view)
+    _check(shape, np.dtype(view["typestr"]))
+    if strides[-2:] != (3, 1):
+        raise BadInput("The frames' rows on the GPU are not contiguous. Pass a contiguous copy.")
     return [
-        Frame(shape[-3:], None, start + place * size, view.get("stream"))
-        for place in range(math.prod(shape[:-3]))
+        DeviceFrame(
+            view["data"][0] + place * strides[0], strides[-3], shape[-3:], view.get("stream")
+        )
+        for place in range(shape[0] if len(shape) == 4 else 1)
     ]
 
 
-def _check(shape: Lengths, dtype: np.dtype[Any], profile: Profile) -> None:
-    if dtype != np.uint8 or len(shape) not in (3, 4) or shape[-1] != 3:
+def _check(shape: Lengths, dtype: np.dtype[Any]) -> None:
+    if dtype != np.uint8 or len(shape) not in (3, 4) or shape[-1] != 3 or 0 in shape[-3:]:
         raise BadInput(
             f"A frame is uint8 [H, W, 3], and a batch [B, H, W, 3]. This is {dtype} {list(shape)}. "
             "Pass the pixels as they were decoded: the engine resizes and scales them."
         )
-    if not takes_frame(profile, *shape[-3:-1]):
-        raise BadInput(
-            f"A frame is {shape[-3]}x{shape[-2]}, and the engine takes {describe_range(profile)}. "
-            "Resize it, or build with wider --min-shapes and --max-shapes."
-        )
+
+
+def needs_reversing(order: Order | None, takes_bgr: bool) -> bool:
+    """Frames of no stated order are in the model's."""
+    if order not in (None, "rgb", "bgr"):
+        raise BadInput(f"`order` is 'rgb' or 'bgr'. This is {order!r}.")
+    return order is not None and (order == "bgr") != takes_bgr
 
 
 def takes_frame(profile: Profile, height: int, width: int) -> bool:
@@ -63,10 +93,3 @@ def takes_frame(profile: Profile, height: int, width: int) -> bool:
 def describe_range(profile: Profile) -> str:
     least, most = (f"{shape[1]}x{shape[2]}" for shape in (profile.min, profile.max))
     return f"{least} to {most}, as height x width"
-
-
-def batches(frames: Sequence[Frame], most: int) -> Iterator[list[Frame]]:
-    """Neighbours of one size."""
-    for _, run in groupby(frames, lambda frame: frame.shape):
-        alike = list(run)
-        yield from (alike[start : start + most] for start in range(0, len(alike), most))

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 
-from trtsurgeon.pipeline import Detections
-from trtsurgeon.pipeline.arrays import Array
+from trtsurgeon.pipeline import Detections, FramePipeline
 from trtsurgeon.runtime import cuda
 from trtsurgeon.runtime.detection import Detector
 from trtsurgeon.runtime.execution import Execution
+from trtsurgeon.runtime.frames import Order
 from trtsurgeon.runtime.loading import EngineFile, require_fit_gpu
 from trtsurgeon.runtime.machine import find_gpu
 from trtsurgeon.runtime.session import Session
@@ -30,9 +29,14 @@ class GpuRunner:
         with self._context, self._session:
             self._execution = Execution(self._session, file, stream)
             self._execution.read_layouts()
+            self.device = cuda.current_device()
         self.info = self._execution.info
         self._detector: Detector | None = None
-        self._lent: cuda.HostBuffer | None = None
+        self._lent = cuda.HostArrays()  # making a large array would take longer than the run
+
+    @property
+    def pipeline(self) -> FramePipeline | None:
+        return FramePipeline.read(self.info.metadata)
 
     @property
     def replays_graph(self) -> bool:
@@ -48,15 +52,15 @@ class GpuRunner:
                 return outputs
             return {
                 name: tensor.copy_to(
-                    self._lend(tensor) if name == borrowed else np.empty(tensor.shape, tensor.dtype)
+                    (self._lent.take if name == borrowed else np.empty)(tensor.shape, tensor.dtype)
                 )
                 for name, tensor in outputs.items()
             }
 
-    def detect(self, frames: Any) -> list[Detections]:
+    def detect(self, frames: Any, order: Order | None = None) -> list[Detections]:
         with self._context, self._session:
             self._detector = self._detector or Detector(self._execution)
-            return self._detector.detect(frames)
+            return self._detector.detect(frames, order)
 
     @contextmanager
     def executing(self) -> Iterator[Execution]:
@@ -66,12 +70,5 @@ class GpuRunner:
 
     def close(self) -> None:
         with self._context, self._session:
-            self._detector = self._lent = None
+            self._detector, self._lent = None, cuda.HostArrays()
             self._execution.close()
-
-    def _lend(self, like: cuda.DeviceArray) -> Array:
-        """Making a large array for each run would take longer than the run."""
-        size = math.prod(like.shape) * like.dtype.itemsize
-        if self._lent is None or self._lent.size < size:
-            self._lent = cuda.HostBuffer(size)
-        return self._lent.bytes[:size].view(like.dtype).reshape(like.shape)

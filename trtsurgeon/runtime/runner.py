@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Any, Protocol
 
 from trtsurgeon.pipeline import Detections
+from trtsurgeon.runtime.frames import Order
 
 
 class Runner(Protocol):
@@ -13,6 +14,6 @@ class Runner(Protocol):
 
     def __call__(self, inputs: Mapping[str, Any]) -> dict[str, Any]: ...
 
-    def detect(self, frames: Any) -> list[Detections]: ...
+    def detect(self, frames: Any, order: Order | None = None) -> list[Detections]: ...
 
     def close(self) -> None: ...
