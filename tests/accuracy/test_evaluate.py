@@ -1,6 +1,7 @@
 """`evaluate`, on a tiny detector and on trained ones."""
 
 import json
+import threading
 import tracemalloc
 from contextlib import nullcontext
 from pathlib import Path
@@ -233,9 +234,11 @@ def test_final_rows_without_names_show_how_many_classes_they_choose_among(
 
 
 def test_images_are_read_only_a_few_ahead():
-    numbers = iter(range(1000))
-    results = prefetched(str, numbers)
-    next(results)
+    numbers, second_started = iter(range(1000)), threading.Event()
+    results = prefetched(
+        lambda n: second_started.set() if n else second_started.wait(60), numbers, 2
+    )
+    assert next(results)
     results.close()
     assert 1 < next(numbers) < 20
 
