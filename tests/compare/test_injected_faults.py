@@ -8,10 +8,9 @@ import pytest
 
 from tests.support.graphs import f32, save, session
 from tests.support.scenes import IOU, KINDS, OBJECTS, THRESHOLD, head_model, logit, scene
-from trtsurgeon.compare.reference import open_reference
+from trtsurgeon.compare.reference import Reference
 from trtsurgeon.compare.tolerance import Tolerance
 from trtsurgeon.compare.verdict import judge_once
-from trtsurgeon.rules.standard import standard_model
 
 pytestmark = pytest.mark.heavy
 
@@ -222,24 +221,24 @@ def verdicts(name, precision, changes):
     kind, path = KINDS[name], save(head_model(KINDS[name]))
     run, found = session(path), {}
     suited = [change for change, suits in changes.items() if suits is None or suits(kind)]
-    with open_reference(lambda: standard_model(path), name, {}) as truth:
-        for number, change in enumerate(suited * ROUNDS):
-            random = np.random.default_rng([number, list(KINDS).index(name), precision == "fp16"])
-            side, size = SCENES[random.integers(len(SCENES))]
-            ours = scene(kind, side, size, random)
-            at = random.integers(2), random.integers(OBJECTS)
-            error = {"fp32": 4e-7, "fp16": 8e-4}[precision]
-            t = Trial(kind, ours, rounded(ours, kind, precision, random), at, error, random)
-            change(t)
-            outputs = run(t.theirs)
-            # Half has steps of 2 beyond 2048, so it cannot hold a move of one pixel there.
-            can_hold = changes is HARMLESS or side / size < 256
-            if precision == "fp16" and can_hold and random.integers(2):
-                outputs = in_half(outputs)
-            if t.spoil:
-                t.spoil(outputs)
-            case = judge_once(truth.run(t.ours), outputs, Tolerance(precision))
-            found[change.__name__, side, size, number] = case
+    truth = Reference(path, {})
+    for number, change in enumerate(suited * ROUNDS):
+        random = np.random.default_rng([number, list(KINDS).index(name), precision == "fp16"])
+        side, size = SCENES[random.integers(len(SCENES))]
+        ours = scene(kind, side, size, random)
+        at = random.integers(2), random.integers(OBJECTS)
+        error = {"fp32": 4e-7, "fp16": 8e-4}[precision]
+        t = Trial(kind, ours, rounded(ours, kind, precision, random), at, error, random)
+        change(t)
+        outputs = run(t.theirs)
+        # Half has steps of 2 beyond 2048, so it cannot hold a move of one pixel there.
+        can_hold = changes is HARMLESS or side / size < 256
+        if precision == "fp16" and can_hold and random.integers(2):
+            outputs = in_half(outputs)
+        if t.spoil:
+            t.spoil(outputs)
+        case = judge_once(truth.run(t.ours), outputs, Tolerance(precision))
+        found[change.__name__, side, size, number] = case
     return found
 
 

@@ -10,10 +10,9 @@ import trtsurgeon
 from tests.support.graphs import f32, save, session
 from tests.support.scenes import ANCHORS, CLASSES, KINDS, head_model, logit
 from trtsurgeon.compare.examining import examine
-from trtsurgeon.compare.reference import open_reference
+from trtsurgeon.compare.reference import Reference
 from trtsurgeon.compare.tolerance import Tolerance
 from trtsurgeon.compare.verdict import Judge
-from trtsurgeon.rules.standard import standard_model
 from trtsurgeon.runners.candidates import onnx_candidate
 
 FP16 = Tolerance("fp16")
@@ -51,14 +50,14 @@ def strays(truth, run, seed, objects):
 def test_a_selection_in_the_graph(name):
     path = save(head_model(KINDS[name]))
     run = session(path)
-    with open_reference(lambda: standard_model(path), name, {}) as truth:
+    truth = Reference(path, {})
 
-        @settings(max_examples=15)
-        @given(seeds, st.sampled_from([3, 12, 200]))
-        def check(seed, objects):
-            assert not strays(truth, run, seed, objects)
+    @settings(max_examples=15)
+    @given(seeds, st.sampled_from([3, 12, 200]))
+    def check(seed, objects):
+        assert not strays(truth, run, seed, objects)
 
-        check()
+    check()
 
 
 def added_nms(name, **flags):
@@ -73,12 +72,8 @@ def test_an_added_selection(best_class, class_agnostic):
     path = added_nms(
         "a.onnx", best_class=best_class, class_agnostic=class_agnostic, max_detections=20
     )
-    with (
-        onnx_candidate(path) as side,
-        open_reference(
-            lambda: standard_model(path.with_name("raw.onnx")), "", side.metadata
-        ) as truth,
-    ):
+    with onnx_candidate(path) as side:
+        truth = Reference(path.with_name("raw.onnx"), side.metadata)
 
         @settings(max_examples=15)
         @given(seeds, st.sampled_from([3, 12, 200]))
@@ -106,10 +101,8 @@ def test_another_rule_is_no_legal_outcome(wrong):
     metadata = {p.key: p.value for p in onnx.load(added_nms("a.onnx", **right)).metadata_props}
     path = added_nms("b.onnx", **right | wrong)
     judge = Judge(FP16)
-    with (
-        onnx_candidate(path) as side,
-        open_reference(lambda: standard_model(path.with_name("raw.onnx")), "", metadata) as truth,
-    ):
+    truth = Reference(path.with_name("raw.onnx"), metadata)
+    with onnx_candidate(path) as side:
         for seed in range(8):
             feed = feeds(seed, 12)[0]
             feed["logits"] = f32(np.random.default_rng(seed).normal(-1.5, 1, feed["logits"].shape))

@@ -76,10 +76,10 @@ def figures(outputs, pictures, per_image=False, box_format="xyxy"):
         Head((Field(name, "box", 0, 4),), 1 + per_image, "nms", box_format=box_format)
         for name in outputs
     ]
-    pairings = examine(Expected(outputs, heads), outputs, Tolerance("fp32")).pairings
+    findings = examine(Expected(outputs, heads), outputs, Tolerance("fp32"))
     return [
         (figure.title, [d.corners for d in figure.detections if d.side == "reference"])
-        for figure in draw(pictures, pairings)
+        for figure in draw(pictures, findings)
     ]
 
 

@@ -1,6 +1,5 @@
 """Among many photos, what rounding gives passes, and a bias does not."""
 
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,13 +9,12 @@ import pytest
 import trtsurgeon
 from tests.support.families import HEIGHT, WIDTH, frame, ultralytics
 from tests.support.graphs import enlarged_top, f32, save, trained_export
-from trtsurgeon.compare.reference import open_reference
-from trtsurgeon.compare.strays import Errors, StrayCount
+from trtsurgeon.compare.reference import Reference
+from trtsurgeon.compare.strays import RELABELLED, Errors, StrayCount
 from trtsurgeon.compare.tables import Table
 from trtsurgeon.compare.tolerance import Tolerance
 from trtsurgeon.compare.verdict import Judge, judge_once
 from trtsurgeon.heads import Field, Head
-from trtsurgeon.rules.standard import standard_model
 
 PHOTOS = 128
 BOXES, SCORES, CLASSES = "detection_boxes", "detection_scores", "detection_classes"
@@ -30,9 +28,9 @@ def runs(request, tmp_path_factory):
         path = Path(save(ultralytics())).resolve()
         rewritten = trtsurgeon.replace(path, end_to_end=True, score_threshold=0.6).output
         metadata = {p.key: p.value for p in onnx.load(rewritten).metadata_props}
-    with open_reference(partial(standard_model, path), "", metadata) as truth:
-        expected = [truth.run({"frames": frame(HEIGHT, WIDTH, n)[None]}) for n in range(PHOTOS)]
-        yield Tolerance(request.param), [(e, e.rounded(request.param, 0.4)) for e in expected]
+    truth = Reference(path, metadata)
+    expected = [truth.run({"frames": frame(HEIGHT, WIDTH, n)[None]}) for n in range(PHOTOS)]
+    yield Tolerance(request.param), [(e, e.rounded(request.param, 0.4)) for e in expected]
 
 
 def decision(runs, touches=None, change=None):
@@ -109,6 +107,11 @@ def test_scores_that_drift_within_the_tolerance_fail(runs):
             judge.add("", expected, found)
         assert judge.decide().verdict == verdict
     assert "scores in class 1 are" in judge.decide().reason
+    has_class = [(expected.outputs[CLASSES] == 1).any() for expected, _ in pairs[:16]]
+    assert [list(case.faults) for case in judge.decide().cases] == [
+        [SCORES] * int(n) for n in has_class
+    ]
+    assert has_class[judge.suspect]
 
 
 HEAD = Head((Field("y", "box", 0, 4), Field("y", "class", 4, 5)), 1, "nms", box_format="xyxy")
@@ -121,8 +124,8 @@ USUAL = [10, 10, 400, 400, 0]
 
 
 def errors(row):
-    strays = [(np.array([3.0]), Table.of(HEAD, {"y": f32([row])}))]
-    return [Errors.of(["y"], 50, np.full(49, 0.1), strays, (640, 640))]
+    strays = Table.of(HEAD, {"y": f32([row])}, (640, 640)).grouped(np.array([3.0]))
+    return [Errors(("y",), 50, np.full(49, 0.1), strays)]
 
 
 @pytest.mark.parametrize("group", PLACES)
@@ -136,9 +139,9 @@ def test_a_bias_fails_though_noise_gives_as_many_strays_elsewhere(group):
 
 
 def test_many_wrong_classes_on_one_photo_fail_though_noise_loses_as_many_rows():
-    strays = [(np.full(6, 5.0), Table.of(HEAD, {"y": f32([USUAL] * 6)}))]
+    strays = Table.of(HEAD, {"y": f32([USUAL] * 6)}, (640, 640)).grouped(np.full(6, 5.0))
     lost, relabelled = (
-        [Errors.of(["y"], 500, np.full(494, 0.1), strays, (640, 640), classes)]
+        [Errors(("y",), 500, np.full(494, 0.1), [*strays, (RELABELLED, np.array(classes))])]
         for classes in ([], [5.0] * 6)
     )
     count = StrayCount()
@@ -147,7 +150,7 @@ def test_many_wrong_classes_on_one_photo_fail_though_noise_loses_as_many_rows():
 
 
 def test_too_many_strays_hide_faults_even_if_noise_gives_them():
-    count, many = StrayCount(), [Errors.of(["y"], 50, np.full(30, 0.1), [(np.full(20, 3.0), None)])]
+    count, many = StrayCount(), [Errors(("y",), 50, np.full(30, 0.1), [("", np.full(20, 3.0))])]
     assert count.add(many, lambda _: many)
     assert (count.beyond_rounding(), count.too_many()) == (
         None,
@@ -157,11 +160,11 @@ def test_too_many_strays_hide_faults_even_if_noise_gives_them():
 
 def test_a_trained_faster_rcnn_passes_whichever_proposals_flip():
     path, feed = trained_export("tv_fasterrcnn_dynhw_op17", "any")
-    with open_reference(partial(standard_model, path), "the model", {}) as truth:
-        expected = truth.run({"images": enlarged_top(feed["images"])})
-        found = [expected.rounded("fp16", 0.25) for _ in range(4)]
-        cases = [judge_once(expected, each, Tolerance("fp16")) for each in found]
-        assert [case.verdict for case in cases] == ["pass"] * 4
-        assert any(case.detections[0].excused for case in cases)
-        without_the_best = {name: array[1:] for name, array in found[0].items()}
-        assert judge_once(expected, without_the_best, Tolerance("fp16")).verdict == "differ"
+    truth = Reference(path, {})
+    expected = truth.run({"images": enlarged_top(feed["images"])})
+    found = [expected.rounded("fp16", 0.25) for _ in range(4)]
+    cases = [judge_once(expected, each, Tolerance("fp16")) for each in found]
+    assert [case.verdict for case in cases] == ["pass"] * 4
+    assert any(case.detections[0].excused for case in cases)
+    without_the_best = {name: array[1:] for name, array in found[0].items()}
+    assert judge_once(expected, without_the_best, Tolerance("fp16")).verdict == "differ"

@@ -11,19 +11,20 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import trtsurgeon
+from tests.compare.test_bare_compare import shifted
 from tests.support.detectors import four_ops, tampered
+from tests.support.families import ultralytics
 from tests.support.graphs import export, f32, parse, save
 from trtsurgeon import ops
 from trtsurgeon.cli import main
-from trtsurgeon.compare.reference import open_reference
+from trtsurgeon.compare.reference import Reference
 from trtsurgeon.compare.tolerance import Tolerance
-from trtsurgeon.diagnose.locating import search as locate
-from trtsurgeon.diagnose.locating.half import nodes_to_keep, simulate_half
-from trtsurgeon.diagnose.locating.recipe import Recipe
-from trtsurgeon.diagnose.locating.rewrites import first_departure
-from trtsurgeon.diagnose.locating.search import Trial
+from trtsurgeon.diagnose import locate
+from trtsurgeon.diagnose.departures import first_departure
+from trtsurgeon.diagnose.half import nodes_to_keep, simulate_half
+from trtsurgeon.diagnose.locate import Trial
+from trtsurgeon.diagnose.recipe import Recipe
 from trtsurgeon.graph import storage
-from trtsurgeon.rules.standard import standard_model
 from trtsurgeon.runners.candidates import onnx_candidate
 from trtsurgeon.runtime import machine
 from trtsurgeon.runtime.loading import EngineInfo
@@ -35,10 +36,6 @@ pytestmark = pytest.mark.heavy
 IMAGE = {"images": f32(np.random.default_rng(0).random((1, 3, 128, 128)))}
 
 
-def opened(path):
-    return ops.open_model(storage.read_proto(path), Path())
-
-
 def recipe_for(model, fp16, runtime="rtx", version="1.7.1", inputs=(), **fields):
     note = EngineNote(
         "0.1.0", runtime, version, "fp16", model.name, "", {}, settings={"fp16": fp16}
@@ -48,9 +45,9 @@ def recipe_for(model, fp16, runtime="rtx", version="1.7.1", inputs=(), **fields)
 
 
 def fault_of(original, recipe, feed):
-    with open_reference(lambda: standard_model(original), "original", {}) as truth:
-        trial = Trial(feed, truth.run(feed), Tolerance("fp16"))
-        return locate.locate(original, recipe.model, recipe, trial)
+    truth = Reference(original, {})
+    trial = Trial(feed, truth.run(feed), Tolerance("fp16"))
+    return locate.locate(original, recipe.model, recipe, trial)
 
 
 @pytest.mark.parametrize("static", [False, True])
@@ -76,9 +73,8 @@ def test_in_a_whole_detector_padding_is_not_taken_for_a_fault():
     wrong, node = tampered(
         trtsurgeon.replace(original).output, "SurgeonPyramidRoiAlign", -1, half_pixel=1
     )
-    sides = (lambda: standard_model(original)), (lambda: opened(wrong))
-    departure = first_departure(*sides, feed, [], Tolerance("fp32"))
-    assert [suspect.label for suspect in departure.suspects] == [node]
+    departure = first_departure(original, wrong, feed, {}, Tolerance("fp32"))
+    assert [suspect.label for suspect in departure.nodes] == [node]
 
 
 def test_no_plugin_is_blamed_for_another_model():
@@ -88,6 +84,14 @@ def test_no_plugin_is_blamed_for_another_model():
     assert fault.nodes == ("stem", "stem_active")
     assert "was made from" in fault.cure
     assert trtsurgeon.compare("model.onnx", rewritten, locate=True).fault is None
+
+
+def test_scores_that_drift_within_the_tolerance_are_located():
+    wrong = shifted(ultralytics(), "scores_logits_map_b", 0.07, "wrong.onnx")
+    result = trtsurgeon.compare(save(ultralytics()), wrong, precision="fp16", locate=True)
+    assert result.reason.endswith("higher on average")
+    assert {case.verdict for case in result.cases} == {"differ"}
+    assert (result.fault.kind, "higher" in result.fault.finding) == ("model", True)
 
 
 def test_an_overflow_is_found_and_the_printed_command_cures_it(monkeypatch):
@@ -146,7 +150,8 @@ def test_the_search_finds_a_cure_in_few_runs(count, bad):
 @given(st.floats(-1e5, 1e5, width=32))
 def test_the_simulation_rounds_as_half_does(x):
     model = parse("(float[1] x) => (float[1] y) { y = Neg(x) }")
-    with simulate_half(ops.open_model(model, Path()), ["y"]) as keeping, np.errstate(over="ignore"):
+    keeping = simulate_half(ops.open_model(model, Path()), ["y"])
+    with np.errstate(over="ignore"):
         assert keeping(()).run({"x": f32([x])})["y"] == -f32(x).astype(np.float16)
         assert keeping(["y"]).run({"x": f32([x])})["y"] == -f32(x)
 

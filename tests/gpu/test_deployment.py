@@ -14,9 +14,9 @@ from tests.gpu.batched import assert_right, batch, inside, on_gpu
 from tests.gpu.building import build
 from tests.support.detectors import four_ops
 from tests.support.graphs import ROOT, f32, parse, save
-from trtsurgeon.diagnose.locating.recipe import Recipe
-from trtsurgeon.diagnose.locating.search import run_probes
-from trtsurgeon.diagnose.locating.steps import add_probes, first_wrong_step
+from trtsurgeon.diagnose.locate import run_probes
+from trtsurgeon.diagnose.recipe import Recipe
+from trtsurgeon.diagnose.steps import add_probes, first_wrong_step
 from trtsurgeon.runtime import cuda
 from trtsurgeon.runtime.loading import EngineInfo
 from trtsurgeon.runtime.note import EngineNote

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import tempfile
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -17,6 +19,7 @@ from trtsurgeon.builder.targets import target_of
 from trtsurgeon.builder.timing_cache import TimingCache
 from trtsurgeon.errors import BadInput, MachineLacks
 from trtsurgeon.graph import Model
+from trtsurgeon.graph.convert import to_proto
 from trtsurgeon.graph.quantization import has_int8, in_int8_region
 from trtsurgeon.graph.storage import save
 from trtsurgeon.heads.assembly import computes_in_half
@@ -123,6 +126,18 @@ def make_engine(
             log.warning("%s", warning)
     counts = convolutions, min(job.chained_convolutions, convolutions)
     return Made(note, job.half, cache.path if cache else None, target, *counts, (*job.chain_ends,))
+
+
+@contextmanager
+def trial_engine(
+    model: Model, source: Path, settings: BuildSettings, runtime: str, timing_cache: bool = True
+) -> Iterator[Path]:
+    """One that lasts as long as the block. The model stays as it is."""
+    copy = ops.open_model(to_proto(model), model.folder, inline=None)
+    with tempfile.TemporaryDirectory(prefix="trtsurgeon-") as folder:
+        engine = Path(folder, "trial.engine")
+        make_engine(copy, Snapshot.of([source]), settings, runtime, engine, timing_cache)
+        yield engine
 
 
 def _fitted(note: EngineNote) -> EngineNote:

@@ -6,7 +6,6 @@ import tempfile
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -14,13 +13,12 @@ from typing_extensions import Unpack
 
 from trtsurgeon.compare.conforming import common_precision, like_reference
 from trtsurgeon.compare.polygraphy_func import CompareFunc
-from trtsurgeon.compare.reference import open_reference
+from trtsurgeon.compare.reference import Reference
 from trtsurgeon.compare.results import Case, Detections, Verdict
 from trtsurgeon.compare.tolerance import Tolerance
 from trtsurgeon.compare.verdict import Judge
-from trtsurgeon.diagnose.locating import search
-from trtsurgeon.diagnose.locating.opening import open_candidate, why_skipped
-from trtsurgeon.diagnose.locating.search import Fault
+from trtsurgeon.diagnose import locate as locating
+from trtsurgeon.diagnose.recipe import open_candidate
 from trtsurgeon.errors import BadInput
 from trtsurgeon.files import PathLike, check_output, require_file
 from trtsurgeon.heads import Overrides
@@ -31,7 +29,6 @@ from trtsurgeon.inputs.samples import Inputs
 from trtsurgeon.lowering.profiles import ShapesLike
 from trtsurgeon.progress import log
 from trtsurgeon.rules.half_boxes import LIFTED_KEY
-from trtsurgeon.rules.standard import standard_model
 from trtsurgeon.runners.candidates import recorded_candidate
 from trtsurgeon.runners.compared_files import choose_files, read_recorded, shapes_of_idle_engine
 from trtsurgeon.sources.photos import find_images
@@ -50,7 +47,7 @@ class CompareResult:
     cases: tuple[Case, ...]
     detections: tuple[Detections, ...] = ()  # each head's, over all cases
     skipped_files: tuple[Path, ...] = ()  # in the folder of images, and not images
-    fault: Fault | None = None  # with `locate`, in the case that differs most
+    fault: locating.Fault | None = None  # with `locate`, in the case that differs most
     report: Path | None = None
     reason: str | None = None  # why it is inconclusive, or why strays are more than rounding
     heads: tuple[str, ...] = ()  # how the outputs were read
@@ -124,13 +121,12 @@ def compare(
     outputs_file = _check_target(save_outputs, "--save-outputs", (".json",), read)
     with ExitStack() as stack:
         log.info("Loading %s", other)
-        side, recipe = (
+        side, recipe, why_skipped = (
             stack.enter_context(open_candidate(files, locate, runtime, trust_engine))
             if recorded is None
-            else (recorded_candidate(other, recorded), None)
+            else (recorded_candidate(other, recorded), None, None)
         )
-        load = partial(standard_model, original, side.metadata)
-        truth = stack.enter_context(open_reference(load, str(original), side.metadata, overrides))
+        truth = Reference(original, side.metadata, overrides)
         if truth.frames and (head or box_format):
             given = "--head" if head else "--box-format"
             raise BadInput(f"An end-to-end model reads its head itself. Leave out {given}.")
@@ -178,9 +174,9 @@ def compare(
             feeds += [sample.feed] if inputs_file else []
             outputs += [(expected.outputs, found)] if outputs_file else []
             if pages:
-                pages.add(sample.pictures, findings.pairings)
+                pages.add(sample.pictures, findings)
             if locate and judge.suspect == number:
-                trial = search.Trial(sample.feed, expected, tolerance)
+                trial = locating.Trial(sample.feed, expected, tolerance)
         decision, fault = judge.decide(), None
         if recorded is not None and len(recorded) > len(decision.cases):
             raise BadInput(
@@ -188,13 +184,14 @@ def compare(
                 f"{len(decision.cases)}. Give the --inputs that they were made from."
             )
         if trial and decision.verdict == "differ":
-            fault = search.locate(original, recipe.model if recipe else other, recipe, trial)
+            trial = replace(trial, drifts=decision.drifts)
+            fault = locating.locate(original, recipe.model if recipe else other, recipe, trial)
         result = CompareResult(
             verdict=decision.verdict,
             reference=original,
             candidate=other,
             engine_ran=side.engine is not None,
-            engine_skipped=why_skipped(files, recipe),
+            engine_skipped=why_skipped,
             precision=tolerance.precision,
             rtol=tolerance.relative,
             atol=atol,

@@ -15,7 +15,7 @@ from trtsurgeon.builder.parsing import Parser, find_refused
 from trtsurgeon.builder.passes import BEFORE_HALF, lower
 from trtsurgeon.builder.targets import ANY_TENSORRT, target_of
 from trtsurgeon.diagnose import obstacles
-from trtsurgeon.diagnose.ranges import overflows
+from trtsurgeon.diagnose.half import overflows
 from trtsurgeon.errors import BadInput, MachineLacks, SurgeonError
 from trtsurgeon.files import PathLike, require_file
 from trtsurgeon.graph import Model, Value

@@ -9,7 +9,6 @@ import numpy as np
 
 from trtsurgeon.compare.expected import Pool
 from trtsurgeon.compare.tables import Table
-from trtsurgeon.compare.tolerance import Tolerance
 from trtsurgeon.graph import Array, Tensors
 from trtsurgeon.pipeline import Detections, Pipeline, Placement, reference, results
 from trtsurgeon.pipeline.reference import Picks
@@ -29,14 +28,14 @@ class AddedSteps:
         found = reference.detections(raw, self.pipeline, self.placements)
         return self._padded(found, self.pipeline.selection.max_detections)
 
-    def pool(self, inner: Pool | None, tolerance: Tolerance) -> Pool:
+    def pool(self, inner: Pool | None, margin: float) -> Pool:
         """`inner` is that of the network's own selection, where its head has final rows."""
         pipeline, selection = self.pipeline, self.pipeline.selection
         inner = inner if inner and inner.rows.head.fields == pipeline.head.fields else None
         raw = inner.rows.tensors if inner else self.raw
         count = len(raw[pipeline.head.outputs[0]])
         images = [reference.candidates(raw, pipeline, image) for image in range(count)]
-        picks = [self._near(rows.scores, 2 * tolerance.score) for rows in images]
+        picks = [self._near(rows.scores, 2 * margin) for rows in images]
         if inner:
             places = [each.anchors + n * inner.rows.capacity for n, each in enumerate(picks)]
             picks = [p.at(np.isin(n, inner.rows.rows)) for p, n in zip(picks, places, strict=True)]
@@ -55,9 +54,8 @@ class AddedSteps:
         def with_masks(which: Array) -> Table:
             owners, places = np.divmod(table.rows[which], table.capacity)
             some = [each.at(places[owners == image]) for image, each in enumerate(picks)]
-            return finished(pipeline, some, True).take(
-                np.argsort(np.argsort(owners, kind="stable"))
-            )
+            by_image = np.argsort(owners, kind="stable")
+            return finished(pipeline, some, True).take(np.argsort(by_image))
 
         table = finished(pipeline, picks)
         unclipped = finished(replace(pipeline, selection=replace(selection, clip=False)), picks)

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,16 +22,7 @@ _LEAST_SHIFTED_IOU = 0.5
 _FLOAT_ROUNDINGS = 8 * 2.0**-24
 
 
-@dataclass(frozen=True)
-class Terms:
-    """What a comparison is held to."""
-
-    tolerance: Tolerance
-    image_size: tuple[int, int] | None = None
-    is_reference_half: bool = False
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Measure:
     field: Field
     expected: Array
@@ -40,56 +33,68 @@ class Measure:
         return excess(distance(self.expected[rows], self.found[others]), self.allowed[rows])
 
 
-@dataclass
-class Reading:
-    """For each pair of rows."""
+class Pairs(NamedTuple):
+    """Rows of the reference, their partners in the candidate, and how far apart each pair is."""
 
-    excess: dict[Field, Array]  # its error as a multiple of what is allowed
-    mask_ious: Array | None = None
-    pasted_apart: int = 0
-    tied_points: int = 0
-    shifted: set[Field] = field(default_factory=set)  # by those two causes
+    rows: Array
+    others: Array
+    excess: Array  # [pairs, fields]: the error as a multiple of what is allowed
+    close_calls: Array  # [pairs, fields]: masks pasted apart, and keypoints on an equal peak
+    mask_ious: Array  # NaN without masks
 
     @property
     def worst(self) -> Array:
-        return np.asarray(np.max(list(self.excess.values()), 0))
+        return np.asarray(self.excess.max(1))
+
+    def take(self, which: Array) -> Pairs:
+        return Pairs(*(part[which] for part in self))
 
 
 class RowDifferences:
-    def __init__(self, expected: Table, found: Table, terms: Terms) -> None:
-        self.expected, self.found = expected, found
-        self._terms, self._tolerance = terms, terms.tolerance
+    def __init__(self, expected: Table, found: Table, tolerance: Tolerance) -> None:
+        self.expected, self.found, self._tolerance = expected, found, tolerance
         head = expected.head
         self._has_heatmaps = head.heatmaps in expected.tensors and expected.corners is not None
         self._has_prototypes = all(head.prototypes in side.tensors for side in (expected, found))
         self._measures = [measure for f in head.fields for measure in self._measure(f)]
-        self.keys = [m for m in self._measures if not self._is_detail(m.field)]
+
+    def keys(self) -> tuple[Array, Array, Array]:
+        """The columns that rows are paired by, on each side, and how far each may be off."""
+        keys = [measure for measure in self._measures if not self._is_detail(measure.field)]
+        return (
+            np.column_stack([self.expected.images * 1.0, *(key.expected for key in keys)]),
+            np.column_stack([self.found.images * 1.0, *(key.found for key in keys)]),
+            np.column_stack([np.zeros(len(self.expected)), *(key.allowed for key in keys)]),
+        )
 
     def _is_detail(self, field: Field) -> bool:
         is_peak = self._has_heatmaps and field.role in ("keypoint", "peak")
         return is_peak or (field.width > _WIDEST_KEY and len(self.expected.head.fields) > 1)
 
-    def read(self, rows: Array, others: Array) -> Reading:
-        reading = Reading({field: np.zeros(len(rows)) for field in self.expected.head.fields})
-        errors = {measure.field: measure.excess(rows, others) for measure in self._measures[::-1]}
-        if self._has_heatmaps:
-            self._excuse_equal_peaks(reading, errors, rows, others)
-        for measure in self._measures:
-            own = errors.pop(measure.field, None)
-            worst = (measure.excess(rows, others) if own is None else own).max(1, initial=0)
-            reading.excess[measure.field] = np.maximum(reading.excess[measure.field], worst)
-        for part in self.expected.head.fields:
-            if part.role == "mask":
-                ious = self._mask_ious(reading, part, rows, others)
-            elif part.role == "coefficient" and self._has_prototypes:
-                size = self._terms.image_size
-                ious = masks.prototype_ious(self.expected, rows, self.found, others, size)
-            else:
+    def of(self, rows: Array, others: Array, with_masks: Array | None = None) -> Pairs:
+        """`with_masks` are the places of the pairs whose masks count. By default all do."""
+        fields = self.expected.head.fields
+        errors, close_calls = np.zeros((2, len(rows), len(fields)))
+        ious = np.full(len(rows), np.nan)
+        parts = {measure: measure.excess(rows, others) for measure in self._measures}
+        for pair, measure in self._excuse_equal_peaks(parts, rows, others):
+            close_calls[pair, fields.index(measure.field)] += 1
+        for measure, part in parts.items():
+            at = fields.index(measure.field)
+            errors[:, at] = np.maximum(errors[:, at], part.max(1, initial=0))
+        for at, field in enumerate(fields):
+            if field.role != "mask" and (field.role != "coefficient" or not self._has_prototypes):
                 continue
-            reading.mask_ious = ious
-            errors_of_masks = excess(1 - ious, 1 - self._tolerance.mask)
-            reading.excess[part] = np.maximum(reading.excess[part], errors_of_masks)
-        return reading
+            for pair in range(len(rows)) if with_masks is None else with_masks:
+                row, other = rows[pair], others[pair]
+                if field.role == "mask":
+                    ious[pair], errors[pair, at], close_calls[pair, at] = self._masks(
+                        field, row, other
+                    )
+                else:
+                    ious[pair] = masks.prototype_iou(self.expected, row, self.found, other)
+            errors[:, at] = np.fmax(errors[:, at], excess(1 - ious, 1 - self._tolerance.mask))
+        return Pairs(rows, others, np.fmin(errors, np.inf), close_calls, ious)  # NaN is infinite
 
     def _measure(self, field: Field) -> list[Measure]:
         tolerance, role = self._tolerance, field.role
@@ -113,7 +118,7 @@ class RowDifferences:
             # Regressions of one kind share a scale.
             return [self._values(field, expected, found, 0 if role == "unknown" else None)]
         if role == "box":
-            allowed = self._positions(expected, self._box_sides(), self._is_half(field))
+            allowed = self._positions(field, expected, self._box_sides())
         elif role == "angle":
             allowed = tolerance.for_positions(expected, np.ones(expected.shape), 0)
             allowed = allowed if tolerance.box_tol else np.minimum(allowed, tolerance.defaults.box)
@@ -145,14 +150,11 @@ class RowDifferences:
     def _values(self, field: Field, expected: Array, found: Array, along: int | None) -> Measure:
         allowed = self._tolerance.for_values(expected, found, along)
         if along == 0 and len(expected):  # a column of small whole numbers may be a class
-            is_label = ((expected == np.round(expected)) & (np.abs(expected) < LARGEST_LABEL)).all(
-                0
-            )
-            rounding = min(
-                self._tolerance.defaults.values * max(magnitude(expected).max(), 1), 0.25
-            )
+            is_whole = (expected == np.round(expected)) & (np.abs(expected) < LARGEST_LABEL)
+            rounding = self._tolerance.defaults.values * max(magnitude(expected).max(), 1)
             stays_whole = (found == np.round(found)).all(0)
-            allowed = np.where(is_label, np.minimum(allowed, rounding) * ~stays_whole, allowed)
+            as_label = np.minimum(allowed, min(rounding, 0.25)) * ~stays_whole
+            allowed = np.where(is_whole.all(0), as_label, allowed)
         return Measure(field, expected, found, allowed)
 
     @cached_property
@@ -189,17 +191,15 @@ class RowDifferences:
                 forms.append(np.hstack([(low + high) / 2, high - low]))
             return any(np.array_equal(f, f.astype(np.float16), equal_nan=True) for f in forms)
 
-    def _positions(self, expected: Array, sides: Array, is_half: bool) -> Array:
-        size = magnitude(expected)
-        is_fp32 = self._tolerance.precision == "fp32"
-        roundings = 0 if is_fp32 else is_half + self._terms.is_reference_half
+    def _positions(self, field: Field, expected: Array, sides: Array) -> Array:
+        size, is_fp32 = magnitude(expected), self._tolerance.precision == "fp32"
+        roundings = 0 if is_fp32 else self._is_half(field) + self._tolerance.is_reference_half
         half_step = np.exp2(np.floor(np.log2(np.maximum(size, 2.0**-14))) - 11)
         storage = _FLOAT_ROUNDINGS * size + roundings * half_step
         return self._tolerance.for_positions(expected, sides, storage).copy()
 
     def _points(self, field: Field, expected: Array) -> Array:
-        longer = self._sides[0].max(1, keepdims=True, initial=0)
-        return self._positions(expected, longer, self._is_half(field))
+        return self._positions(field, expected, self._sides[0].max(1, keepdims=True, initial=0))
 
     def _follow_boxes(self, expected: Array) -> Array:
         """Which columns lie by their row's box nearly always, and so are points in the image."""
@@ -211,59 +211,47 @@ class RowDifferences:
         is_near = (low <= expected[..., None]) & (expected[..., None] <= high)
         return np.asarray((is_near.mean(0) >= 0.9).any(1))
 
-    def _boxes_differ(self, rows: Array, others: Array) -> Array:
-        if self.expected.corners is None or self.found.corners is None:
-            return np.zeros(len(rows), bool)
-        return np.asarray((self.expected.corners[rows] != self.found.corners[others]).any(1))
-
-    def _mask_ious(self, reading: Reading, field: Field, rows: Array, others: Array) -> Array:
-        tolerance = self._tolerance
-        shape = self.expected.tensors[field.output].shape[self.expected.head.row_axes :]
-        expected, found = self.expected.whole(field), self.found.whole(field)
-        spare = int(tolerance.precision != "fp32" and not tolerance.is_given)
-        ious, is_set = np.ones(len(rows)), tolerance.mask_iou is not None
+    def _masks(self, field: Field, row: int, other: int) -> tuple[float, float, bool]:
+        """Their IoU, the error of their pixels, and whether they were pasted a pixel apart."""
+        tolerance, error = self._tolerance, 0.0
+        a, b = self.expected.cell(field, row), self.found.cell(field, other)
+        iou = masks.mask_iou(a, b, int(tolerance.precision != "fp32" and not tolerance.is_given))
+        if tolerance.mask_iou is not None:
+            return iou, error, False
         # --atol and --rtol hold each pixel where they ask for more than the precision does.
         is_strict = max(tolerance.atol or 0, tolerance.rtol or 0) < tolerance.defaults.values
-        is_held = tolerance.is_general and is_strict and not is_set
-        is_pasted = not is_set and not self.expected.holds_drawn_masks(field)
-        for pair, may_shift in enumerate(self._boxes_differ(rows, others)):
-            a, b = expected[self.expected.rows[rows[pair]]], found[self.found.rows[others[pair]]]
-            ious[pair] = masks.mask_iou(a, b, spare)
-            if is_held and a.dtype.kind == "f":
-                allowed = tolerance.for_values(a, b, None)
-                reading.excess[field][pair] = excess(distance(a, b), allowed).max()
-            if _LEAST_SHIFTED_IOU <= ious[pair] < tolerance.mask and may_shift and is_pasted:
-                assert self.expected.corners is not None
-                box = self.expected.corners[rows[pair]]
-                iou = masks.iou_if_pasted_apart(a.reshape(shape), b.reshape(shape), box)
-                if iou >= tolerance.mask:
-                    ious[pair] = iou
-                    reading.pasted_apart += 1
-                    reading.shifted.add(field)
-        return ious
+        if tolerance.is_general and is_strict and a.dtype.kind == "f":
+            error = excess(distance(a, b), tolerance.for_values(a, b, None)).max()
+        boxes, other_boxes = self.expected.corners, self.found.corners
+        if boxes is None or other_boxes is None or self.expected.holds_drawn_masks(field):
+            return iou, error, False
+        if _LEAST_SHIFTED_IOU <= iou < tolerance.mask and (boxes[row] != other_boxes[other]).any():
+            shape = self.expected.tensors[field.output].shape[self.expected.head.row_axes :]
+            apart = masks.iou_if_pasted_apart(a.reshape(shape), b.reshape(shape), boxes[row])
+            if apart >= tolerance.mask:
+                return apart, error, True
+        return iou, error, False
 
     def _excuse_equal_peaks(
-        self, reading: Reading, errors: dict[Field, Array], rows: Array, others: Array
-    ) -> None:
+        self, errors: dict[Measure, Array], rows: Array, others: Array
+    ) -> Iterator[tuple[int, Measure]]:
+        """Clears the errors of such keypoints and of their peaks, and yields each."""
         by_role = {measure.field.role: measure for measure in self._measures}
         points, peaks = by_role.get("keypoint"), by_role.get("peak")
-        corners, other_corners = self.expected.corners, self.found.corners
-        if points is None or peaks is None or corners is None or other_corners is None:
+        if not (self._has_heatmaps and points and peaks):
             return
+        assert self.expected.corners is not None and self.found.corners is not None
         maps = self.expected.tensors[self.expected.head.heatmaps or ""]
-        shape = len(rows), peaks.field.width, self.expected.head.keypoint_width
-        moved = errors[points.field].reshape(shape)
-        is_off = (moved[..., :2] > 1).any(2) | (errors[peaks.field] > 1)
-        may_shift = self._boxes_differ(rows, others)
-        for pair, k in zip(*np.nonzero(is_off), strict=True):
-            row, other, place = rows[pair], others[pair], slice(k * shape[2], k * shape[2] + 2)
+        width = self.expected.head.keypoint_width
+        moved = np.maximum(errors[points][:, 0::width], errors[points][:, 1::width])
+        for pair, k in zip(*np.nonzero((moved > 1) | (errors[peaks] > 1)), strict=True):
+            row, other, place = rows[pair], others[pair], slice(k * width, k * width + 2)
+            box, other_box = self.expected.corners[row], self.found.corners[other]
             heatmap, slack = maps[self.expected.rows[row], k], peaks.allowed[row, k]
-            height = heatmaps.height_at(heatmap, points.found[other, place], other_corners[other])
+            height = heatmaps.height_at(heatmap, points.found[other, place], other_box)
             best = peaks.expected[row, k]
-            if may_shift[pair]:  # a box a hair wider can have another grid of pixels
-                best = heatmaps.least_peak(heatmap, points.expected[row, place], corners[row])
+            if (box != other_box).any():  # a box a hair wider can have another grid of pixels
+                best = heatmaps.least_peak(heatmap, points.expected[row, place], box)
             if height >= best - slack and abs(height - peaks.found[other, k]) <= slack:
-                moved[pair, k, :2] = errors[peaks.field][pair, k] = 0
-                reading.tied_points += 1
-                reading.shifted |= {points.field, peaks.field}
-        errors[points.field] = moved.reshape(len(rows), points.field.width)
+                errors[points][pair, place] = errors[peaks][pair, k] = 0
+                yield from ((pair, points), (pair, peaks))

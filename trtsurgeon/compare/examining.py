@@ -8,15 +8,16 @@ from dataclasses import replace
 import numpy as np
 
 from trtsurgeon.compare.anchors import examine_anchors
-from trtsurgeon.compare.differences import Terms
 from trtsurgeon.compare.expected import Expected
-from trtsurgeon.compare.padding import Padding, count_fault
-from trtsurgeon.compare.results import Findings, OutputResult
+from trtsurgeon.compare.findings import Findings
+from trtsurgeon.compare.legality import FAR
+from trtsurgeon.compare.padding import count_fault, real_rows
+from trtsurgeon.compare.results import OutputResult, Status, largest
 from trtsurgeon.compare.rows import examine_rows
+from trtsurgeon.compare.strays import NEAR, Errors
 from trtsurgeon.compare.tables import Table
-from trtsurgeon.compare.tolerance import Tolerance
-from trtsurgeon.compare.values import examine_values
-from trtsurgeon.graph import Array
+from trtsurgeon.compare.tolerance import Tolerance, distance, excess
+from trtsurgeon.graph import Array, Tensors
 from trtsurgeon.heads import Head
 
 
@@ -27,82 +28,96 @@ def examine(
     faults: Mapping[str, str] | None = None,
 ) -> Findings:
     """`faults` are those that are known already, by output."""
-    found = {name: _shaped(expected, name, array) for name, array in found.items()}
-    broken = _interface_faults(expected, found) | {
-        name: OutputResult(name, "differs", detail=why) for name, why in (faults or {}).items()
-    }
-    findings = Findings(list(broken.values()), is_broken=bool(broken))
-    terms = Terms(tolerance, expected.image_size, expected.is_half)
+    found, tolerance = dict(found), replace(tolerance, is_reference_half=expected.is_half)
+    faults = {**_interface_faults(expected, found), **(faults or {})}
+    findings = Findings([], is_broken=bool(faults))
+    for name, why in faults.items():
+        findings.outputs += [
+            OutputResult(name, "differs" if name in found else "missing", None, why)
+        ]
     tensors = {**expected.inner, **expected.outputs}
-    sound = {name: found[name] for name in expected.outputs if name not in broken}
-    rest = dict(sound)
+    sound = {name: found[name] for name in expected.outputs if name not in faults}
     for head in expected.heads:
         whole = Table.of(head, tensors)
         head = whole.within(sound).head
-        counts_rows = head.count in sound and not count_fault(
-            tensors[head.count or ""], Padding(whole).real_rows(whole)
-        )
-        head = head if counts_rows else replace(head, count=None)
+        if head.count not in sound or count_fault(tensors[head.count], real_rows(whole, whole)):
+            head = replace(head, count=None)
         if head.fields:
             examine_head = examine_anchors if head.selection is None else examine_rows
-            sides = Table.of(head, tensors), Table.of(head, sound)
-            findings.add(examine_head(*sides, terms, Expected({}) if broken else expected))
-            rest = {n: a for n, a in rest.items() if n not in (*head.outputs, head.count)}
-    for name, array in rest.items():
-        findings.add(examine_values(name, expected, array, tolerance))
+            own, other = (Table.of(head, side, expected.image_size) for side in (tensors, sound))
+            findings.add(examine_head(own, other, tolerance, Expected({}) if faults else expected))
+    in_heads = {result.name for result in findings.outputs}
+    for name in (name for name in sound if name not in in_heads):
+        findings.add(_examine_values(name, expected, sound[name], tolerance))
     results = {result.name: result for result in findings.outputs}
     findings.outputs = [results[name] for name in expected.outputs]
     return findings
 
 
-def _shaped(expected: Expected, name: str, found: Array) -> Array:
-    """A Loop that never runs cannot know the shape of its rows."""
-    own = expected.outputs.get(name, found)
-    is_list = any(name in head.outputs and not head.per_image for head in expected.heads)
-    are_empty = own.ndim == found.ndim and own.shape[:1] == found.shape[:1] == (0,)
-    return found.reshape(own.shape) if is_list and are_empty else found
+def _examine_values(name: str, reference: Expected, found: Array, tolerance: Tolerance) -> Findings:
+    """An output that holds no detections, element by element."""
+    expected = reference.outputs[name]
+    if expected.size == 0:
+        return Findings([OutputResult(name, "empty", detail="it has no elements")])
+    # Pixels may lie beside scores, each kind along the longest axis.
+    along = int(np.argmax(expected.shape)) if expected.ndim in (2, 3) else None
+    allowed, gaps = tolerance.for_values(expected, found, along), distance(expected, found)
+    errors = excess(gaps, allowed)
+    off = int((errors > 1).sum())
+    variants = [each[name] for each in reference.variants(tolerance) if name in each] if off else []
+    for variant in (variant for variant in variants if variant.shape == found.shape):
+        errors[(distance(variant, expected) > allowed) & (distance(variant, found) <= allowed)] = 0
+    wrong, detail = errors > 1, ""
+    status: Status = "differs" if wrong.any() else "rounding" if off else "match"
+    if wrong.any():
+        worst = np.unravel_index(np.argmax(np.where(wrong, gaps, 0)), expected.shape)
+        detail = (
+            f"{wrong.sum()} of {wrong.size} values are off; at {[int(i) for i in worst]} "
+            f"it is {found[worst]:.6g}, not {expected[worst]:.6g}"
+        )
+    elif off:
+        detail = f"{off} of {wrong.size} values flip in a near tie or at a threshold"
+    elif expected.dtype.kind == "f" and np.isnan(expected).all():
+        return Findings([OutputResult(name, "empty", detail="it is all NaN on both sides")])
+    # Rounding moves a value far only where a choice or a quantization step flips.
+    may_stray = bool(variants) or tolerance.precision == "int8" or errors.max() <= FAR
+    return Findings(
+        [OutputResult(name, status, largest(gaps), detail)],
+        bool(wrong.any()) and not (may_stray and np.isfinite(gaps).all()),
+        [Errors((name,), errors.size, errors[~wrong], [("", errors[errors > NEAR])])],
+    )
 
 
-def _interface_faults(expected: Expected, found: Mapping[str, Array]) -> dict[str, OutputResult]:
+def _interface_faults(expected: Expected, found: Tensors) -> dict[str, str]:
+    """Also gives empty lists their shape, which a Loop that never runs cannot know."""
     lists = {name: head for head in expected.heads if head.selection for name in head.outputs}
     faults = {}
     for name, own in expected.outputs.items():
-        other = found.get(name)
+        other, head = found.get(name), lists.get(name)
         if other is None:
-            faults[name] = OutputResult(name, "missing", detail="the candidate has no such output")
+            faults[name] = "the candidate has no such output"
             continue
-        head = lists.get(name)
+        if head and own.ndim == other.ndim and own.shape[:1] == other.shape[:1] == (0,):
+            other = found[name] = other.reshape(own.shape)
         free = head.row_axes - 1 if head and not head.channels_first else None
         shapes = [[n for axis, n in enumerate(a.shape) if axis != free] for a in (own, other)]
         if other.dtype != own.dtype:
-            faults[name] = OutputResult(
-                name, "differs", detail=f"it is {other.dtype}, not {own.dtype}"
-            )
+            faults[name] = f"it is {other.dtype}, not {own.dtype}"
         elif other.ndim != own.ndim or shapes[0] != shapes[1]:
-            detail = f"its shape is {other.shape}, not {own.shape}"
-            faults[name] = OutputResult(name, "differs", detail=detail)
+            faults[name] = f"its shape is {other.shape}, not {own.shape}"
     for head in (head for head in expected.heads if head.selection):
         names = [name for name in head.outputs if name not in faults]
         lengths = {head.rows_first(name, found[name]).shape[: head.row_axes] for name in names}
         if len(lengths) > 1:
-            detail = "the head's outputs have different numbers of rows"
+            faults |= dict.fromkeys(names, "the head's outputs have different numbers of rows")
         elif names == head.outputs and _pads_differently(head, expected.outputs, found):
-            detail = f"its shape is {found[names[0]].shape}, not {expected.outputs[names[0]].shape}"
-        else:
-            continue
-        faults |= {name: OutputResult(name, "differs", detail=detail) for name in names}
+            own, other = expected.outputs[names[0]], found[names[0]]
+            faults |= dict.fromkeys(names, f"its shape is {other.shape}, not {own.shape}")
     return faults
 
 
-def _pads_differently(
-    head: Head, expected: Mapping[str, Array], found: Mapping[str, Array]
-) -> bool:
+def _pads_differently(head: Head, expected: Mapping[str, Array], found: Tensors) -> bool:
     """Lists may differ in length by their detections, and not by their padding."""
     own, other = Table.of(head, expected), Table.of(head, found)
-    if own.capacity == other.capacity:
-        return False
-    padding = Padding(own)
-    longest = [
-        int(np.bincount(padding.real_rows(side).images).max(initial=0)) for side in (own, other)
-    ]
-    return own.capacity - longest[0] != other.capacity - longest[1]
+    spare = (side.capacity - real_rows(side, own).lengths().max() for side in (own, other))
+    return own.capacity != other.capacity and len(set(spare)) > 1

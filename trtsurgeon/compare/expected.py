@@ -36,9 +36,9 @@ class Expected:
     is_half: bool = False
     is_exact: bool = False  # it computes nothing that runtimes round differently
     has_early_choices: bool = False  # it selects before its last layers, as for proposals
-    chosen: frozenset[str] = frozenset()  # the outputs that its last selections decide
-    pool: Callable[[Head, Tolerance], Pool | None] = lambda head, tolerance: None
-    # The `chosen` outputs, with their close calls falling the other way.
+    # The margin is how far a score may move.
+    pool: Callable[[Head, float], Pool | None] = lambda head, margin: None
+    # The outputs that its last selections decide, with their close calls falling the other way.
     variants: Callable[[Tolerance], Sequence[Tensors]] = lambda tolerance: ()
     # The outputs with a precision's rounding noise, at a strength of up to 1.
     rounded: Callable[[str, float], Tensors | None] = lambda precision, strength: None

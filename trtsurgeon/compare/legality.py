@@ -8,15 +8,14 @@ outrank it, or fall past the limit. Each row gets the multiple of the tolerance 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 
 from trtsurgeon.compare.differences import RowDifferences
-from trtsurgeon.compare.expected import Pool
-from trtsurgeon.compare.padding import rows_by_image
-from trtsurgeon.compare.pairing import PairedRows, match_rows, nearest_rows, pair_rows, rest
+from trtsurgeon.compare.expected import Expected, Pool
+from trtsurgeon.compare.findings import Ruling, Rulings
+from trtsurgeon.compare.padding import real_rows
+from trtsurgeon.compare.pairing import PairedRows, matches, nearest_rows, pair_rows
 from trtsurgeon.compare.tables import Table, overlap
 from trtsurgeon.compare.tolerance import excess
 from trtsurgeon.graph import Array
@@ -30,67 +29,33 @@ FAR = 4.0  # tolerances; a row that is further from every row of the pool is non
 _MOST_TRIED = 4  # rows of the pool, for each new row
 
 
-class Ruling(NamedTuple):
-    excess: float  # legal up to 1
-    cause: str = ""
-
-
-Rulings = tuple[dict[int, Ruling], dict[int, Ruling]]  # of the lost rows and of the new ones
-
-
-def rule_by_pool(rows: PairedRows, pool: Pool, is_exact: bool) -> Rulings:
-    tolerance = rows.terms.tolerance
-    assert rows.expected.confidence is not None and rows.found.confidence is not None
-    scores = np.append(rows.expected.confidence, 0)
-    score_margin = 0 if is_exact else float(tolerance.for_scores(scores).max())
-    iou_margin = 0 if is_exact or tolerance.atol == 0 else max(tolerance.box, pool.least_iou_margin)
-
-    own = rows.expected.within(pool.rows.head.outputs)
-    places = pair_rows(RowDifferences(own, pool.rows, rows.terms))
-    before = np.array(list(places.values()), int)
-    twins = _twins(rows, pool, before)
-    replaced = {row for row, other in rows.off.items() if other in twins}
-    kept = [places[row] for row in (*rows.pairs, *rows.off) if row not in replaced]
-    outcome = _Outcome(
-        pool,
-        before=before,
-        kept=np.array(kept + [twin for twin, _ in twins.values()], int),
-        found=rows.found,
-        score_margin=score_margin,
-        iou_margin=iou_margin,
-    )
-    lost = {row: outcome.of_absent(places[row]) for row in rows.lost.tolist()}
-    new = {}
-    for row in rows.extra.tolist():
-        above = rows.found.confidence[row] - pool.threshold
-        if row in twins:
-            twin, error = twins[row]
-            legal = outcome.of_new(twin)
-            # Its own score must pass too, but for the rounding of how it is stored.
-            below = float(excess(np.maximum(-above, 0), score_margin / 10))
-            new[row] = Ruling(max(error, legal.excess, below), legal.cause)
-        else:
-            risen = min(above, rows.found.confidence[row] - scores.min())
-            new[row] = Ruling(float(np.fmax(FAR, 1 + excess(risen, score_margin))))
-    return lost, new
+def rule(rows: PairedRows, reference: Expected) -> Rulings:
+    if not len(rows.lost) and not len(rows.extra):
+        return {}, {}
+    tolerance, scores = rows.tolerance, rows.expected.confidence
+    margin = float(tolerance.for_scores(np.append([] if scores is None else scores, 0)).max())
+    pool = reference.pool(rows.expected.head, margin)
+    if pool is None:
+        return _rule_by_variants(rows, reference.variants(tolerance))
+    iou_margin = 0 if tolerance.atol == 0 else max(tolerance.box, pool.least_iou_margin)
+    outcome = _Outcome(rows, pool, *((0, 0) if reference.is_exact else (margin, iou_margin)))
+    lost = {row: outcome.of_lost(row) for row in rows.lost.tolist()}
+    return lost, {row: outcome.of_extra(row) for row in rows.extra.tolist()}
 
 
 def _twins(rows: PairedRows, pool: Pool, taken: Array) -> dict[int, tuple[int, float]]:
     """For new rows, the nearest row of the pool that the reference did not keep, and the error."""
-    is_whole = pool.with_masks or pool.rows.head.fields == rows.expected.head.fields
+    listed, off = pool.rows.head.outputs, rows.off
+    is_known = [bool(pool.with_masks) or f.output in listed for f in rows.expected.head.fields]
     # What the pool lacks may be the very thing that is off.
-    extra = rows.extra if is_whole else np.setdiff1d(rows.extra, list(rows.matches.off.values()))
-    free, found = rest(len(pool.rows), taken), rows.found.take(extra)
-    keys = RowDifferences(pool.rows.take(free), found.within(pool.rows.head.outputs), rows.terms)
-    near, others = nearest_rows(keys, FAR, _MOST_TRIED)
-    if not len(near):
-        return {}
-    if pool.with_masks:
-        whole = RowDifferences(pool.with_masks(free[near]), found, rows.terms)
-        errors = whole.read(np.arange(len(near)), others).worst
-    else:
-        errors = keys.read(near, others).worst
-    moves = dict(zip(rows.off.values(), rows.off_reading.worst, strict=True))
+    extra = np.setdiff1d(rows.extra, off.others[(off.excess[:, is_known] <= 1).all(1)])
+    free, found = np.setdiff1d(np.arange(len(pool.rows)), taken), rows.found.take(extra)
+    differences = RowDifferences(pool.rows.take(free), found.within(listed), rows.tolerance)
+    near, others = nearest_rows(differences, FAR, _MOST_TRIED)
+    if pool.with_masks and len(near):
+        differences = RowDifferences(pool.with_masks(free[near]), found, rows.tolerance)
+    errors = differences.of(np.arange(len(near)) if pool.with_masks else near, others).worst
+    moves = dict(zip(off.others, off.worst, strict=True))
     twins: dict[int, tuple[int, float]] = {}
     used = set()
     for pair in np.argsort(errors, kind="stable"):
@@ -101,24 +66,38 @@ def _twins(rows: PairedRows, pool: Pool, taken: Array) -> dict[int, tuple[int, f
     return twins
 
 
-@dataclass
 class _Outcome:
     """The rows of the pool that each side kept. All numbers are the reference's."""
 
-    pool: Pool
-    before: Array
-    kept: Array
-    found: Table
-    score_margin: float
-    iou_margin: float
+    def __init__(self, rows: PairedRows, pool: Pool, score_margin: float, iou_margin: float):
+        self.pool, self.found = pool, rows.found
+        self.score_margin, self.iou_margin = score_margin, iou_margin
+        table, classes = pool.rows, pool.rows.get("class")
+        assert table.confidence is not None and table.corners is not None
+        self._scores, self._images, self._corners = table.confidence, table.images, table.corners
+        self._classes = np.zeros(len(table)) if classes is None else classes[:, 0]
+        own = rows.expected.within(table.head.outputs)
+        placed, self.before = pair_rows(RowDifferences(own, table, rows.tolerance))
+        self._places = dict(zip(placed, self.before, strict=True))
+        self._twins = _twins(rows, pool, self.before)
+        moved = rows.off.rows[~np.isin(rows.off.others, list(self._twins))]
+        kept = [self._places[row] for row in (*rows.matches.rows, *moved)]
+        self.kept = np.array(kept + [twin for twin, _ in self._twins.values()], int)
 
-    def __post_init__(self) -> None:
-        rows, classes = self.pool.rows, self.pool.rows.get("class")
-        assert rows.confidence is not None and rows.corners is not None
-        self._scores, self._images, self._corners = rows.confidence, rows.images, rows.corners
-        self._classes = np.zeros(len(rows)) if classes is None else classes[:, 0]
+    def of_extra(self, row: int) -> Ruling:
+        assert self.found.confidence is not None
+        score = self.found.confidence[row]
+        if row not in self._twins:
+            lowest = max(self.pool.threshold, self._scores[self.before].min(initial=0))
+            return Ruling(float(np.fmax(FAR, 1 + excess(score - lowest, self.score_margin))))
+        twin, error = self._twins[row]
+        legal = self._of_new(twin)
+        # Its own score must pass too, but for the rounding of how it is stored.
+        below = _over(self.pool.threshold - score, self.score_margin / 10)
+        return Ruling(max(error, legal.excess, below), legal.cause)
 
-    def of_absent(self, row: int) -> Ruling:
+    def of_lost(self, own_row: int) -> Ruling:
+        row = self._places[own_row]
         rulings = [self._of_dropped(row)]
         for other in self._other_classes(row):
             dropped = 0 if other in self.kept else self._of_dropped(other).excess
@@ -139,7 +118,7 @@ class _Outcome:
             rulings.append(Ruling(needed, TIED if is_tie else AT_IOU_THRESHOLD))
         return min(rulings)
 
-    def of_new(self, row: int) -> Ruling:
+    def _of_new(self, row: int) -> Ruling:
         score, image, classes = self._scores[row], self._images[row], self._other_classes(row)
         needed = [_over(self.pool.threshold - score, self.score_margin)]
         needed += (np.inf if other in self.kept else self._lead(other, row) for other in classes)
@@ -192,24 +171,24 @@ def _over(amount: float, margin: float) -> float:
     return float(excess(np.maximum(amount, 0), margin))
 
 
-def rule_by_variants(rows: PairedRows, variants: Sequence[Mapping[str, Array]]) -> Rulings:
+def _rule_by_variants(rows: PairedRows, variants: Sequence[Mapping[str, Array]]) -> Rulings:
     """For lists that lack boxes or scores, such as indices: a close call changes that very row."""
     lost, new = (dict.fromkeys(side.tolist(), Ruling(FAR)) for side in (rows.lost, rows.extra))
     legal: Rulings = {}, {}
-    images = int(max(side.images.max(initial=0) for side in (rows.expected, rows.found))) + 1
-    lengths = [rows_by_image(rows.expected, images)]
+    images = max(len(side.lengths()) for side in (rows.expected, rows.found))
+    lengths = [rows.expected.lengths(images)]
     for outputs in variants:
         expected, found = rows.expected.within(outputs), rows.found.within(outputs)
         if not expected.head.fields:
             continue
-        other = rows.padding.real_rows(Table.of(expected.head, {**expected.tensors, **outputs}))
-        stay = match_rows(RowDifferences(expected, other, rows.terms)).pairs
-        come = other.take(rest(len(other), stay.values()))
-        twins = match_rows(RowDifferences(come, found.take(rows.extra), rows.terms)).pairs.values()
-        legal[0].update({row: Ruling(0, CLOSE_CALL) for row in lost if row not in stay})
-        legal[1].update({int(rows.extra[twin]): Ruling(0, CLOSE_CALL) for twin in twins})
-        lengths.append(rows_by_image(other, images)[:images])
-    length = rows_by_image(rows.found, images)
+        other = real_rows(Table.of(expected.head, {**expected.tensors, **outputs}), rows.padded)
+        stay = matches(expected, other, rows.tolerance)
+        come = other.take(np.setdiff1d(np.arange(len(other)), stay.others))
+        twins = matches(come, found.take(rows.extra), rows.tolerance).others
+        legal[0].update({row: Ruling(0, CLOSE_CALL) for row in lost if row not in stay.rows})
+        legal[1].update(dict.fromkeys(rows.extra[twins].tolist(), Ruling(0, CLOSE_CALL)))
+        lengths.append(other.lengths(images)[:images])
+    length = rows.found.lengths(images)
     if ((length < np.min(lengths, 0)) | (length > np.max(lengths, 0))).any():
         return lost, new
     return lost | legal[0], new | legal[1]

@@ -61,37 +61,27 @@ def _extent(mask: Array) -> list[int]:
     return [rows[0], columns[0], rows[-1] + 1, columns[-1] + 1]
 
 
-def prototype_ious(
-    expected: Table, rows: Array, found: Table, others: Array, size: tuple[int, int] | None
-) -> Array:
-    """Of the masks that coefficients and prototypes make, within the reference's boxes.
+def prototype_iou(expected: Table, row: int, found: Table, other: int) -> float:
+    """Of the masks that coefficients and prototypes make, within the reference's box.
 
-    `size` is the height and width of the model's input. Without it, whole masks are compared.
+    Whole masks are compared where the size of the model's input is not known.
     """
     name, field = expected.head.prototypes or "", expected.head.field("coefficient")
     assert field is not None
-    maps = expected.tensors[name], found.tensors[name]
-    weights = expected.columns(field)[rows], found.columns(field)[others]
-    ious = np.ones(len(rows))
-    are_same = np.array_equal(*maps, equal_nan=True)
-    for pair in np.flatnonzero((weights[0] != weights[1]).any(1) | (not are_same)):
-        window = np.s_[:, :, :]
-        if (
-            size
-            and expected.corners is not None
-            and np.isfinite(expected.corners[rows[pair]]).all()
-        ):
-            lengths = np.array(maps[0].shape[:1:-1])
-            low, high = expected.corners[rows[pair]].reshape(2, 2) * lengths / size[::-1]
-            low = np.clip(np.floor(low), 0, lengths - 1).astype(int)
-            high = np.clip(np.ceil(high), low + 1, lengths).astype(int)
-            window = np.s_[:, low[1] : high[1], low[0] : high[0]]
-        image = min(expected.images[rows[pair]], len(maps[0]) - 1)
-        with np.errstate(invalid="ignore", over="ignore"):
-            a, b = (
-                sigmoid(np.tensordot(side[pair].astype(np.float64), planes[image][window], 1))
-                for side, planes in zip(weights, maps, strict=True)
-            )
+    maps, window = expected.tensors[name], np.s_[:, :, :]
+    image = min(expected.images[row], len(maps) - 1)
+    box = np.full(4, np.nan) if expected.corners is None else expected.corners[row]
+    if found.image_size and np.isfinite(box).all():
+        lengths = np.array(maps.shape[:1:-1])
+        low, high = box.reshape(2, 2) * lengths / found.image_size[::-1]
+        low = np.clip(np.floor(low), 0, lengths - 1).astype(int)
+        high = np.clip(np.ceil(high), low + 1, lengths).astype(int)
+        window = np.s_[:, low[1] : high[1], low[0] : high[0]]
+
+    def mask(side: Table, row: int) -> Array:
+        weights, planes = side.cell(field, row).astype(float), side.tensors[name][image][window]
         # A mask of next to nothing has no IoU to speak of, so both get one more pixel.
-        ious[pair] = mask_iou(np.append(a, 1), np.append(b, 1))
-    return ious
+        return np.append(sigmoid(np.tensordot(weights, planes, 1)), 1)
+
+    with np.errstate(invalid="ignore", over="ignore"):
+        return mask_iou(mask(expected, row), mask(found, other))

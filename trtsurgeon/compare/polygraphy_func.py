@@ -4,19 +4,16 @@ from __future__ import annotations
 
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
 from os import PathLike
 from pathlib import Path
 from typing import Any
-from weakref import finalize
 
 from polygraphy.logger import G_LOGGER
 
 from trtsurgeon.compare.conforming import like_reference
 from trtsurgeon.compare.examining import examine
 from trtsurgeon.compare.expected import Expected
-from trtsurgeon.compare.reference import open_reference
-from trtsurgeon.compare.results import wrong_outputs
+from trtsurgeon.compare.reference import Reference
 from trtsurgeon.compare.tolerance import Tolerance
 from trtsurgeon.compare.verdict import judge_once
 from trtsurgeon.errors import BadInput
@@ -25,7 +22,6 @@ from trtsurgeon.heads import Overrides
 from trtsurgeon.inputs.input_files import conform, given_inputs
 from trtsurgeon.inputs.polygraphy_files import as_tensors
 from trtsurgeon.inputs.samples import Inputs
-from trtsurgeon.rules.standard import standard_model
 from trtsurgeon.runners.candidates import recorded_candidate
 
 
@@ -38,11 +34,7 @@ class CompareFunc:
         overrides: Overrides,
     ) -> None:
         self._path, self._tolerance = path, tolerance
-        stack = ExitStack()
-        finalize(self, stack.close)
-        self._truth = stack.enter_context(
-            open_reference(lambda: standard_model(path), str(path), {}, overrides)
-        )
+        self._truth = Reference(path, {}, overrides)
         wanted = self._truth.model.graph.fed_inputs
         if isinstance(inputs, Mapping | str | PathLike):
             self._feeds = list(given_inputs(inputs, None, wanted).values())
@@ -61,14 +53,13 @@ class CompareFunc:
         side = recorded_candidate(self._path, [other])
         found, faults = like_reference(side, expected.outputs, other)
         case = judge_once(expected, found, self._tolerance, faults)
-        wrong = {output.name: output.detail for output in wrong_outputs(case.outputs)}
         for detections in case.detections:
             G_LOGGER.info(detections.summary)
-        for name, detail in wrong.items():
+        for name, detail in case.faults.items():
             G_LOGGER.error(f"FAILED | Output: {name!r} | {detail}")
         if case.reason:
             G_LOGGER.error(f"INCONCLUSIVE | {case.reason}")
-        return OrderedDict((name, name not in wrong and not case.reason) for name in names)
+        return OrderedDict((name, name not in case.faults and not case.reason) for name in names)
 
     def _expected(self, outputs: Tensors) -> Expected:
         """Polygraphy does not pass the inputs on, so they are told by the outputs they give."""
@@ -76,7 +67,7 @@ class CompareFunc:
             place = (self._next + step) % len(self._feeds)
             expected = self._truth.run(self._feeds[place])
             findings = examine(expected, outputs, Tolerance(self._tolerance.precision))
-            if not wrong_outputs(findings.outputs):
+            if not findings.is_broken and not any(errors.strays for errors in findings.errors):
                 self._next = place + 1
                 return expected
         if self._feeds:

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, lru_cache, partial
+from pathlib import Path
 
 import numpy as np
 
 from trtsurgeon.compare.added_steps import AddedSteps
 from trtsurgeon.compare.expected import Expected, Pool
-from trtsurgeon.compare.graph_pool import graph_pool, graph_variants
+from trtsurgeon.compare.graph_pool import graph_pool
 from trtsurgeon.compare.last_choices import LastChoices
-from trtsurgeon.compare.padding import Padding
+from trtsurgeon.compare.padding import real_rows
 from trtsurgeon.compare.rounding import add_noise, is_exact
 from trtsurgeon.compare.tables import Table, settled
-from trtsurgeon.compare.tolerance import MIN_SCORE, Tolerance
+from trtsurgeon.compare.tolerance import MIN_SCORE
 from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Array, Model, Tensors
 from trtsurgeon.graph.walking import exposing
@@ -24,8 +24,9 @@ from trtsurgeon.heads import BOX_FORMATS, Head, Overrides, read_heads
 from trtsurgeon.heads.reading import is_peak_finder
 from trtsurgeon.inputs.drawn import Guesses
 from trtsurgeon.inputs.image_inputs import find_image_inputs
-from trtsurgeon.ops.cpu import cpu_runner
+from trtsurgeon.ops.cpu import on_cpu
 from trtsurgeon.pipeline import FRAMES, FramePipeline, Pipeline, reference, results
+from trtsurgeon.rules.standard import standard_model
 from trtsurgeon.runners.candidates import precision_of
 
 NoisyRun = Callable[[Tensors, float], Tensors]
@@ -35,17 +36,15 @@ class Reference:
     """A model in onnxruntime, with the steps that `replace` added to the candidate."""
 
     def __init__(
-        self,
-        stack: ExitStack,
-        load: Callable[[], Model],
-        title: str,
-        candidate_metadata: Mapping[str, str],
-        overrides: Overrides,
+        self, path: Path, candidate_metadata: Mapping[str, str], overrides: Overrides | None = None
     ) -> None:
-        self.model = model = load()
-        self._stack, self._load, self._overrides = stack, load, overrides
+        self._load = partial(standard_model, path, candidate_metadata)
+        self.model = model = self._load()
+        self._overrides = overrides or Overrides({})
         self._own = FramePipeline.read(model.metadata)
         self.added = None if self._own else _added_steps(model, candidate_metadata)
+        # None unless one of the two sides is an end-to-end model.
+        self.frames = self.added if isinstance(self.added, FramePipeline) else self._own
         self._choices = LastChoices(model)
         self._is_half, self._is_exact = precision_of(model) != "fp32", is_exact(model)
         self._heads = lru_cache(maxsize=4)(lambda shapes: read_heads(model, dict(shapes)))
@@ -54,12 +53,7 @@ class Reference:
         heatmaps = (value for node in peak_finders for value in node.reads() if value.rank == 4)
         inner = [value for value in (*self._choices.inputs, *heatmaps) if value.producer]
         with exposing(model.graph, inner):
-            self._run = stack.enter_context(cpu_runner(model, title))
-
-    @property
-    def frames(self) -> FramePipeline | None:
-        """None unless one of the two sides is an end-to-end model."""
-        return self._own or (self.added if isinstance(self.added, FramePipeline) else None)
+            self._run = on_cpu(model, str(path))
 
     def run(self, feed: Tensors) -> Expected:
         given, placements = feed, None
@@ -71,10 +65,10 @@ class Reference:
         steps = self.added and AddedSteps(self.added, raw, placements)
         finish = steps.run if steps else self._with_boolean_masks
 
-        def pool(head: Head, tolerance: Tolerance) -> Pool | None:
+        def pool(head: Head, margin: float) -> Pool | None:
             head = steps.pipeline.head if steps else head
-            inner = graph_pool(self._choices, tensors, head, tolerance) if head.selection else None
-            return steps.pool(inner, tolerance) if steps else inner
+            inner = graph_pool(self._choices, tensors, head, margin) if head.selection else None
+            return steps.pool(inner, margin) if steps else inner
 
         def rounded(precision: str, strength: float) -> Tensors | None:
             run = self._noisy(precision)
@@ -85,22 +79,18 @@ class Reference:
         )
         if steps or self._is_exact:
             return expected
-        return replace(
-            expected,
-            chosen=frozenset(value.name for value in self._choices.outputs),
-            variants=cache(partial(graph_variants, self._choices, tensors)),
-        )
+        return replace(expected, variants=cache(partial(self._choices.variants, tensors)))
 
     def guess(self, feed: Tensors) -> Guesses | None:
         """None where the model's boxes have no place in the picture."""
         expected = self.run(feed)
         for head in (head for head in expected.heads if head.box_format in BOX_FORMATS):
             rows = Table.of(head, expected.outputs)
-            rows = Padding(rows).real_rows(rows) if head.selection else rows
+            rows = real_rows(rows, rows) if head.selection else rows
             if rows.confidence is None or not expected.image_size:
                 continue
             detections = int((rows.confidence >= MIN_SCORE).sum())
-            if not len(rows) and (pool := expected.pool(head, Tolerance("fp32", score_tol=0.5))):
+            if not len(rows) and (pool := expected.pool(head, 0.5)):
                 rows = pool.rows
             rows = rows.take((rows.images == 0) & rows.are_finite())
             assert rows.corners is not None and rows.confidence is not None
@@ -136,7 +126,7 @@ class Reference:
         model = self._load()
         if (knob := add_noise(model, precision)) is None:
             return None
-        run = self._stack.enter_context(cpu_runner(model, "the reference with noise"))
+        run = on_cpu(model, "the reference with noise")
         return lambda feed, strength: run({**feed, knob.name: np.array(strength, np.float32)})
 
     def _with_boolean_masks(self, outputs: Tensors) -> Tensors:
@@ -160,15 +150,3 @@ def _added_steps(model: Model, candidate_metadata: Mapping[str, str]) -> Pipelin
             "lacks. Name the model that it was made from."
         )
     return added
-
-
-@contextmanager
-def open_reference(
-    load: Callable[[], Model],
-    title: str,
-    candidate_metadata: Mapping[str, str],
-    overrides: Overrides | None = None,
-) -> Iterator[Reference]:
-    """`load` gives a fresh copy of the model in standard ONNX."""
-    with ExitStack() as stack:
-        yield Reference(stack, load, title, candidate_metadata, overrides or Overrides({}))

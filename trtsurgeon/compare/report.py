@@ -5,10 +5,9 @@ from __future__ import annotations
 import base64
 import io
 import itertools
-import math
 import pickle
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
 from typing import IO
@@ -17,15 +16,42 @@ import jinja2
 import numpy as np
 from PIL import Image
 
-from trtsurgeon.compare.boxes import Boxes, Detection, boxes_of
-from trtsurgeon.compare.results import Pairing
+from trtsurgeon.compare.findings import Findings, Pairing
+from trtsurgeon.compare.tables import Table
 from trtsurgeon.files import atomic_write
 from trtsurgeon.graph import Array
+from trtsurgeon.heads import BOX_FORMATS
 from trtsurgeon.inputs.samples import Picture
 
 _LONGEST_SIDE = 960  # of a picture as it is stored in the page
 _TINTS = [(0, 255, 170, 130), (90, 140, 255, 130), (255, 240, 60, 130), (255, 255, 255, 130)]
 _ON_ONE_SIDE = (255, 45, 111, 255)
+_VISIBLE = 0.5  # of a keypoint or a mask's pixel
+_MOST_LISTED = 8  # numbers of one field
+
+
+@dataclass(frozen=True)
+class Detection:
+    """In the picture's pixels."""
+
+    side: str  # reference or candidate
+    fate: str  # matched, rounding or unmatched
+    corners: tuple[float, ...]  # left, top, right, bottom
+    degrees: float  # about its centre
+    numbers: str
+    label: str  # its class and score, where the rows are detections
+    keypoints: list[list[float]]  # the visible ones
+
+    @property
+    def is_drawn(self) -> bool:
+        return bool(np.isfinite([*self.corners, self.degrees]).all())
+
+    def label_place(self, figure: Figure, size: float) -> tuple[float, float]:
+        """Above the box, or in the middle of a rotated one, and inside the picture."""
+        left, top, right, bottom = self.corners
+        length = 0.55 * size * len(self.label)
+        x, y = ((left + right - length) / 2, (top + bottom) / 2) if self.degrees else (left, top)
+        return max(min(x, figure.width - length), 0), min(max(y - size / 4, size), figure.height)
 
 
 @dataclass(frozen=True)
@@ -35,73 +61,106 @@ class Figure:
     width: float
     height: float
     jpeg: str | None  # in base64
-    detections: list[Detection]  # in the picture's pixels
+    detections: Sequence[Detection] = ()
     masks: str | None = None  # a PNG to lay over it, in base64
 
 
-def draw(pictures: Sequence[Picture], pairings: Sequence[Pairing]) -> list[Figure]:
+def draw(pictures: Sequence[Picture], findings: Findings) -> list[Figure]:
     """Each picture with its boxes. Boxes that belong to no picture get an empty field."""
-    groups = [boxes for pairing in pairings if (boxes := boxes_of(pairing))]
-    lists = [boxes for boxes in groups if not boxes.per_image]
+    heads = [p for p in findings.pairings if p.found.head.field("box")]
+    heads = [pairing for pairing in heads if pairing.found.head.box_format in BOX_FORMATS]
+    lists = [pairing for pairing in heads if not pairing.found.head.per_image]
     figures = []
-    for boxes in groups:
-        for picture, detections in _by_picture(boxes, lists, pictures):
-            figures.append(_figure(picture, boxes.caption, detections, boxes.are_shares))
-    return figures or [_figure(p, "No output holds boxes to draw", [], False) for p in pictures]
-
-
-def _by_picture(
-    boxes: Boxes, lists: Sequence[Boxes], pictures: Sequence[Picture]
-) -> Iterator[tuple[Picture | None, list[Detection]]]:
-    if boxes.per_image:
-        count = max([len(pictures), *(found.image + 1 for found in boxes.detections)])
-        for index in range(count):
-            picture = pictures[index] if count == len(pictures) else None
-            yield picture, [found for found in boxes.detections if found.image == index]
-    elif len(pictures) == 1:
-        yield pictures[0], boxes.detections
-    elif len(pictures) == len(lists):  # torchvision gives each image outputs of its own
-        yield pictures[lists.index(boxes)], boxes.detections
-    else:
-        yield None, boxes.detections
-
-
-def _figure(
-    picture: Picture | None, caption: str, detections: list[Detection], are_shares: bool
-) -> Figure:
-    if picture is None:
-        ends = [end for found in detections for end in found.corners if math.isfinite(end)]
-        width = height = 1000 if are_shares else max([1.0, *ends])
-        title, jpeg = "These boxes belong to no single image", None
-    else:
+    for pairing in heads:
+        shown: Sequence[Picture | None] = [None]
+        if pairing not in lists:
+            count = max(
+                len(pictures), len(pairing.expected.lengths()), len(pairing.found.lengths())
+            )
+            shown = pictures if count == len(pictures) else [None] * count
+        elif len(pictures) in (1, len(lists)):  # torchvision gives each image outputs of its own
+            shown = [pictures[lists.index(pairing) % len(pictures)]]
+        stray = "rounding" if findings.is_rounding else "unmatched"
+        figures += [_figure(pairing, image, picture, stray) for image, picture in enumerate(shown)]
+    for picture in () if figures else pictures:
         height, width = picture.pixels.shape[:2]
-        title, jpeg = picture.title, _jpeg(picture.pixels)
-    scale = (width, height) * 2 if are_shares else (1,) * 4
-    scaled = [
-        replace(
-            found,
-            corners=tuple(a * b for a, b in zip(found.corners, scale, strict=True)),
-            keypoints=tuple((x * scale[0], y * scale[1]) for x, y in found.keypoints),
-            mask=None,
+        caption = "No output holds boxes to draw"
+        figures.append(Figure(picture.title, caption, width, height, _jpeg(picture.pixels)))
+    return figures
+
+
+def _figure(pairing: Pairing, image: int, picture: Picture | None, stray: str) -> Figure:
+    head, tables = pairing.found.head, (pairing.expected, pairing.found)
+    is_normalized = tables[0 if pairing.detections.reference else 1].is_normalized
+    width, height = picture.pixels.shape[1::-1] if picture else (1000, 1000)
+    detections, shown = list[Detection](), []
+    for side, table in enumerate(tables):
+        fates = np.full(len(table), "rounding", object)
+        fates[pairing.pairs[side]] = np.where(pairing.pairs.worst <= 1, "matched", stray)
+        fates[[row for row, ruling in pairing.alone[side].items() if not ruling.excess <= 1]] = (
+            stray
         )
-        for found in detections
-    ]
-    masks = _masks(picture, detections) if picture else None
-    return Figure(title, caption, width, height, jpeg, scaled, masks)
+        is_shown = (table.images == image) & ~pairing.faint[side]
+        shown.append(table.take(is_shown))
+        scale = np.array((width, height) if is_normalized else (1, 1))
+        detections += _detections(
+            ("reference", "candidate")[side], shown[-1], fates[is_shown], scale
+        )
+    box = head.field("box")
+    assert box is not None
+    caption = (
+        f"{box.output}, columns {box.start} to {box.stop - 1}, as {head.box_format} in "
+        + ("normalized coordinates" if is_normalized else "pixels")
+        + ("" if head.selection else "; every anchor from --min-score up, before any NMS")
+    )
+    if picture:
+        images = _jpeg(picture.pixels), detections, _masks(picture, *shown)
+        return Figure(picture.title, caption, width, height, *images)
+    if not is_normalized:
+        width = height = max([1.0, *(max(each.corners) for each in detections if each.is_drawn)])
+    return Figure("These boxes belong to no single image", caption, width, height, None, detections)
 
 
-def _masks(picture: Picture, detections: Sequence[Detection]) -> str | None:
+def _detections(side: str, table: Table, fates: Array, scale: Array) -> Iterator[Detection]:
+    assert table.corners is not None
+    head, scores = table.head, table.confidence
+    angles, classes, keypoints = table.get("angle"), table.get("class"), table.get("keypoint")
+    short = [field for field in head.fields if field.width <= _MOST_LISTED]
+    listed = [(field.role, table.scores(field)) for field in short if field.role != "keypoint"]
+    if scores is not None and "score" not in dict(listed):
+        listed.append(("score", scores[:, None]))
+    names = dict(enumerate(head.class_names))
+    for row, fate in enumerate(fates):
+        label = [] if classes is None else [names.get(classes[row, 0], f"{classes[row, 0]:g}")]
+        label += [] if scores is None else [f"{scores[row]:.2f}"]
+        points = np.reshape([] if keypoints is None else keypoints[row], (-1, head.keypoint_width))
+        is_visible = np.isfinite(points).all(1) & (points[:, 2:] >= _VISIBLE).all(1)
+        yield Detection(
+            side,
+            fate,
+            tuple((table.corners[row] * np.tile(scale, 2)).tolist()),
+            0 if angles is None else float(np.degrees(angles[row, 0])),
+            "; ".join(f"{role} {' '.join(f'{n:.5g}' for n in part[row])}" for role, part in listed),
+            " ".join(label) if head.selection else "",
+            (points[is_visible, :2] * scale).tolist(),
+        )
+
+
+def _masks(picture: Picture, expected: Table, found: Table) -> str | None:
     """The candidate's, each in a colour of its own, and the pixels that only one side covers."""
-    masks = [(found.side, found.mask) for found in detections if found.mask is not None]
-    if not masks or not (picture.placement or masks[0][1].shape == picture.pixels.shape[:2]):
+    field = found.head.field("mask")
+    if field is None:
         return None
-    overlay = np.zeros((*masks[0][1].shape, 4), np.uint8)
-    covered = {side: np.zeros(overlay.shape[:2], bool) for side in ("reference", "candidate")}
-    for (side, mask), tint in zip(masks[::-1], itertools.cycle(_TINTS)):
-        covered[side] |= mask
-        if side == "candidate":
-            overlay[mask] = tint
-    overlay[covered["reference"] != covered["candidate"]] = _ON_ONE_SIDE
+    plane = found.tensors[field.output].shape[-2:]
+    if found.whole(field).shape[1] != np.prod(plane) or not (
+        picture.placement or plane == picture.pixels.shape[:2]
+    ):
+        return None
+    own, other = (side.columns(field).reshape(-1, *plane) > _VISIBLE for side in (expected, found))
+    overlay = np.zeros((*plane, 4), np.uint8)
+    for mask, tint in zip(other[::-1], itertools.cycle(_TINTS)):
+        overlay[mask] = tint
+    overlay[own.any(0) != other.any(0)] = _ON_ONE_SIDE
     if picture.placement:
         left, top, right, bottom = picture.placement.window
         overlay = overlay[top:bottom, left:right]
@@ -121,35 +180,15 @@ def _jpeg(pixels: Array) -> str:
     return _encoded(Image.fromarray(np.broadcast_to(pixels, (*pixels.shape[:2], 3)).copy()), "JPEG")
 
 
-def _rectangle(found: Detection) -> dict[str, str] | None:
-    if not all(map(math.isfinite, (*found.corners, found.angle))):
-        return None
-    left, top, right, bottom = found.corners
-    sides = {"x": left, "y": top, "width": right - left, "height": bottom - top}
-    turn = (
-        f"rotate({math.degrees(found.angle):.6g} {(left + right) / 2:.6g} {(top + bottom) / 2:.6g})"
-    )
-    attributes = {name: f"{length:.6g}" for name, length in sides.items()}
-    return attributes | {"transform": turn} if found.angle else attributes
-
-
-def _label_place(found: Detection, figure: Figure, size: float) -> tuple[float, float]:
-    """Above the box, or in the middle of a rotated one, and inside the picture."""
-    left, top, right, bottom = found.corners
-    length = 0.55 * size * len(found.label)
-    x, y = ((left + right - length) / 2, (top + bottom) / 2) if found.angle else (left, top)
-    return max(min(x, figure.width - length), 0), min(max(y - size / 4, size), figure.height)
-
-
 class Report:
     """Its figures wait in the file `spool`, so that memory does not grow with their number."""
 
     def __init__(self, path: Path, spool: IO[bytes]) -> None:
         self._path, self._spool, self._has_figures = path, spool, False
 
-    def add(self, pictures: Sequence[Picture], pairings: Sequence[Pairing]) -> None:
+    def add(self, pictures: Sequence[Picture], findings: Findings) -> None:
         """Those of the next case."""
-        figures = draw(pictures, pairings)
+        figures = draw(pictures, findings)
         self._has_figures |= bool(figures)
         pickle.dump(figures, self._spool)
 
@@ -164,8 +203,6 @@ class Report:
             result=result,
             has_figures=self._has_figures,
             next_figures=lambda: pickle.load(self._spool),
-            rectangle=_rectangle,
-            label_place=_label_place,
         )
         with atomic_write(self._path) as file:
             page.dump(file, "utf-8", "backslashreplace")  # a file's name need not be UTF-8

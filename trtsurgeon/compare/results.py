@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
 
-from trtsurgeon.compare.strays import Errors
-from trtsurgeon.compare.tables import Table
 from trtsurgeon.graph import Array
 
 Status = Literal["match", "rounding", "empty", "differs", "missing"]
@@ -115,54 +113,20 @@ class Case:
     def is_empty(self) -> bool:
         return self.reason == NOTHING_DETECTED
 
+    @property
+    def faults(self) -> dict[str, str]:
+        """How its wrong outputs differ, by name."""
+        return {o.name: o.detail for o in self.outputs if o.status in ("differs", "missing")}
 
-@dataclass(frozen=True)
-class Pairing:
-    """What became of each row of a head. Rows in none of the three are excused."""
-
-    reference: Table
-    candidate: Table
-    pairs: dict[int, int]
-    lost: set[int]
-    extra: set[int]
-    hidden: tuple[set[int], set[int]]  # each side's rows that are too faint to be detections
-
-
-@dataclass
-class Findings:
-    """Before the verdict. An output with strays "differs" here, and may yet pass."""
-
-    outputs: list[OutputResult] = field(default_factory=list)
-    detections: list[Detections] = field(default_factory=list)
-    pairings: list[Pairing] = field(default_factory=list)
-    errors: list[Errors] = field(default_factory=list)
-    changes: list[dict[str, float]] = field(default_factory=list)  # each head's, for a drift
-    is_broken: bool = False  # in a way that no rounding accounts for
-
-    def add(self, other: Findings) -> None:
-        self.outputs += other.outputs
-        self.detections += other.detections
-        self.pairings += other.pairings
-        self.errors += other.errors
-        self.changes += other.changes
-        self.is_broken |= other.is_broken
+    def failing(self, name: str, why: str) -> Case:
+        outputs = (
+            replace(o, status="differs", detail="; ".join(filter(None, [o.detail, why])))
+            if o.name == name
+            else o
+            for o in self.outputs
+        )
+        return replace(self, verdict="differ", outputs=tuple(outputs), reason=None)
 
 
-def wrong_outputs(outputs: Iterable[OutputResult]) -> list[OutputResult]:
-    return [output for output in outputs if output.status in ("differs", "missing")]
-
-
-def with_another(role: str) -> str:
-    words = {"unknown": "value", "coefficient": "mask", "peak": "keypoint score"}
-    return f"with another {words.get(role, role)}"
-
-
-def largest(errors: Array | None) -> float | None:
-    if errors is None or not errors.size:
-        return None
-    return float(errors.max()) if np.isfinite(errors.max()) else None
-
-
-def lowest(overlaps: Array | None) -> float | None:
-    known = None if overlaps is None else overlaps[np.isfinite(overlaps)]
-    return float(known.min()) if known is not None and known.size else None
+def largest(errors: Array) -> float | None:
+    return float(errors.max()) if errors.size and np.isfinite(errors.max()) else None

@@ -3,24 +3,23 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
-from trtsurgeon.compare.tables import Table
 from trtsurgeon.graph import Array
 
 _STEPS = 2  # levels, for each doubling of the error
 _HIGHEST_LEVEL = 24
 _SLACK = 1  # levels by which a stray of the noise may fall short of the candidate's
-_NEAR = 2 ** (-_SLACK / _STEPS)
+NEAR = 2 ** (-_SLACK / _STEPS)
 _HEADROOM = 2  # the noise's usual error, as a multiple of the candidate's
 _SPARE = 1.25  # a few runs cannot show all that rounding does
 _MOST_RUNS, _FEW_RUNS = 16, 3
 _LEAST_BIAS = 3  # strays, on as many sets of inputs; or twice as many on fewer
-_RELABELLED = "with another class"
+RELABELLED = "with another class"
 _HOPELESS = 12  # sets of inputs, after which no more runs with noise are made
 
 
@@ -39,49 +38,24 @@ class Errors:
     outputs: tuple[str, ...]
     judged: int
     matching: Array  # of the results that match
-    large: Array  # of all that are beyond the tolerance, or nearly
-    groups: Sequence[Array] = ()  # each gives a name to each of the `large`
-    relabelled: Sequence[float] = ()  # those of the `large` whose rows have another class
-
-    @classmethod
-    def of(
-        cls,
-        outputs: Iterable[str],
-        judged: int,
-        matching: Array,
-        sides: Sequence[tuple[Array, Table | None]],
-        image_size: tuple[int, int] | None = None,
-        relabelled: Sequence[float] = (),
-    ) -> Errors:
-        """Each of the `sides` has some errors, and the rows that have them."""
-        large = np.concatenate([errors[~(errors <= _NEAR)] for errors, _ in sides])
-        names = [
-            rows.take(~(errors <= _NEAR)).groups(image_size)
-            for errors, rows in sides
-            if rows is not None
-        ]
-        groups = [np.concatenate(parts) for parts in zip(*names, strict=True)]
-        return cls(
-            tuple(outputs), judged, matching, np.nan_to_num(large, nan=np.inf), groups, relabelled
-        )
+    # Those that are beyond the tolerance, or nearly: all of them under "", and again by group.
+    groups: Sequence[tuple[str, Array]]
 
     @property
     def strays(self) -> int:
-        return int((self.large > 1).sum())
+        return sum(int((errors > 1).sum()) for name, errors in self.groups if not name)
+
+    @property
+    def worst(self) -> float:
+        return float(np.hstack([0, self.matching, *(errors for _, errors in self.groups)]).max())
 
     def count(self, slack: int = 0) -> Counter[Kind]:
-        def levels(errors: Array | Sequence[float]) -> Array:
-            return np.asarray(np.minimum(np.ceil(np.log2(errors) * _STEPS) + slack, _HIGHEST_LEVEL))
-
-        groups = {"": levels(self.large), _RELABELLED: levels(self.relabelled)}
-        groups |= {name: groups[""][names == name] for names in self.groups for name in set(names)}
-        return Counter(
-            {
-                Kind(self.outputs, str(name), level): int((own >= level).sum())
-                for name, own in groups.items()
-                for level in range(1, int(own.max(initial=0)) + 1)
-            }
-        )
+        counts = Counter[Kind]()
+        for name, errors in self.groups:
+            levels = np.minimum(np.ceil(np.log2(errors) * _STEPS) + slack, _HIGHEST_LEVEL)
+            for level in range(1, int(levels.max(initial=0)) + 1):
+                counts[Kind(self.outputs, name, level)] += int((levels >= level).sum())
+        return counts
 
 
 @dataclass
@@ -154,7 +128,7 @@ class StrayCount:
         # Of groups that hold the same strays, a class is the narrowest.
         kind = max(kinds, key=lambda k: (over[k], k.group.startswith("class"), k.group, k.level))
         times = 2 ** ((kind.level - 1) / _STEPS)
-        where = {"": "", _RELABELLED: f" {_RELABELLED}"}.get(kind.group, f" in {kind.group}")
+        where = {"": "", RELABELLED: f" {RELABELLED}"}.get(kind.group, f" in {kind.group}")
         far = f"{times:.2g} times the tolerance" if kind.level > 1 else "the tolerance"
         given = self._rounding[kind] if self._noise_behind < _HOPELESS else "far fewer"
         return (
@@ -165,11 +139,7 @@ class StrayCount:
     def too_many(self) -> str | None:
         """Rounding may give as many, as it does with random weights, but then it hides faults."""
         for outputs, strays in self.strays.items():
-            if _are_too_many(strays, self.judged[outputs]):
+            # A photo may hold only a few objects, so two are never too many.
+            if strays > max(2, 0.15 * self.judged[outputs]):
                 return f"{strays} of {max(self.judged[outputs], strays)} results differ by rounding"
         return None
-
-
-def _are_too_many(strays: int, judged: int) -> bool:
-    """A photo may hold only a few objects, so two never are."""
-    return strays > max(2, 0.15 * judged)

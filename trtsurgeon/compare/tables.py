@@ -8,11 +8,11 @@ from functools import cached_property
 
 import numpy as np
 
-from trtsurgeon.compare.tolerance import distance, magnitude
+from trtsurgeon.compare.tolerance import magnitude
 from trtsurgeon.graph import Array
 from trtsurgeon.heads import Field, Head, Role
 from trtsurgeon.pipeline.results import MASKS
-from trtsurgeon.pipeline.suppression import prob_iou
+from trtsurgeon.pipeline.suppression import iou, prob_iou
 
 _THINNEST = 1 / 64  # of a box's longer side
 _SIZES = {"small boxes": 0.05, "medium boxes": 0.15, "large boxes": np.inf}  # of the image's side
@@ -25,11 +25,14 @@ class Table:
     head: Head
     tensors: Mapping[str, Array]  # the outputs, and any inner tensors that the head names
     rows: Array  # the places of its rows among those of all images
+    image_size: tuple[int, int] | None = None
 
     @classmethod
-    def of(cls, head: Head, tensors: Mapping[str, Array]) -> Table:
+    def of(
+        cls, head: Head, tensors: Mapping[str, Array], image_size: tuple[int, int] | None = None
+    ) -> Table:
         name = head.outputs[0]
-        return cls(head, tensors, np.arange(len(head.matrix(name, tensors[name]))))
+        return cls(head, tensors, np.arange(len(head.matrix(name, tensors[name]))), image_size)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -53,10 +56,20 @@ class Table:
     def images(self) -> Array:
         return self.rows // max(self.capacity, 1)
 
+    def lengths(self, images: int = 1) -> Array:
+        """The number of rows in each image."""
+        return np.bincount(self.images, minlength=images)
+
+    @cached_property
+    def matrices(self) -> dict[str, Array]:
+        """Each output with all its rows, also those that are not the table's."""
+        return {name: self.head.matrix(name, self.tensors[name]) for name in self.head.outputs}
+
     def whole(self, field: Field) -> Array:
-        """A field's columns in all rows, without a copy."""
-        matrix = self.head.matrix(field.output, self.tensors[field.output])
-        return matrix[:, field.start : field.stop]
+        return self.matrices[field.output][:, field.start : field.stop]
+
+    def cell(self, field: Field, row: int) -> Array:
+        return np.asarray(self.whole(field)[self.rows[row]])
 
     def columns(self, field: Field) -> Array:
         whole = self.whole(field)
@@ -108,19 +121,19 @@ class Table:
         corners = Table.of(self.head, self.tensors).corners
         return corners is not None and 0 < magnitude(corners).max(initial=0) <= 2
 
-    def groups(self, image_size: tuple[int, int] | None) -> list[Array]:
-        """Each row's class, size and place, in words, as far as the head has them."""
-        groups = []
+    def grouped(self, values: Array) -> list[tuple[str, Array]]:
+        """The rows' values: all of them under "", then by class, size and place, in words."""
+        groups = [np.full(len(self), "")]
         if (classes := self.classes) is not None:
             groups.append(np.array([f"class {number:g}" for number in classes], str))
         if self.corners is not None and self.head.box_format != "yolox":
-            size = (1, 1) if self.is_normalized else (image_size or _USUAL_SIZE)[::-1]
+            size = (1, 1) if self.is_normalized else (self.image_size or _USUAL_SIZE)[::-1]
             corners = np.nan_to_num(self.corners, posinf=0, neginf=0)
             low, high = corners[:, :2], corners[:, 2:]
             sides = np.sqrt(((high - low) / size).prod(1))
             groups.append(np.array(list(_SIZES))[np.searchsorted(list(_SIZES.values()), sides)])
             groups.append(_PLACES[(low + high > size) @ [1, 2]])
-        return groups
+        return [(str(name), values[names == name]) for names in groups for name in set(names)]
 
     def holds_drawn_masks(self, field: Field) -> bool:
         """Those of an end-to-end model, which are not pasted, and are checked as they are read."""
@@ -162,17 +175,8 @@ def overlap(expected: Table, rows: Array, found: Table, others: Array) -> Array 
         if angles[0] is not None and angles[1] is not None:
             result = prob_iou(_centred(a, angles[0][rows]), _centred(b, angles[1][others]), 0)
         else:
-            sides = np.minimum(a[..., 2:], b[..., 2:]) - np.maximum(a[..., :2], b[..., :2])
-            shared = np.maximum(sides, 0).prod(-1)
-            areas = sum((box[..., 2:] - box[..., :2]).prod(-1) for box in (a, b))
-            result = np.where((a == b).all(-1), 1, shared / (areas - shared))
+            result = np.where((a == b).all(-1), 1, iou(a, b))
     return np.nan_to_num(result)
-
-
-def score_changes(expected: Table, rows: Array, found: Table, others: Array) -> Array | None:
-    if expected.confidence is None or found.confidence is None:
-        return None
-    return distance(expected.confidence[rows], found.confidence[others])
 
 
 def _with_area(corners: Array) -> Array:

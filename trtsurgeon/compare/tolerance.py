@@ -40,6 +40,7 @@ class Tolerance:
     score_tol: float | None = None
     mask_iou: float | None = None
     min_score: float | None = None
+    is_reference_half: bool = False  # so that it has rounded its own boxes
 
     def __post_init__(self) -> None:
         if self.precision not in DEFAULTS:
@@ -108,7 +109,7 @@ class Tolerance:
         if self.score_tol is not None:
             return np.full(size.shape, self.score_tol)
         scale = max(size.max(initial=0), 1)  # for logits
-        absolute = np.minimum(self.score * scale, _or(self.atol, np.inf))
+        absolute = np.minimum(self.score * scale, np.inf if self.atol is None else self.atol)
         return np.asarray(absolute + (self.rtol or 0) * size)
 
     def for_positions(self, reference: Array, sides: Array, storage: Array | float) -> Array:
@@ -117,7 +118,8 @@ class Tolerance:
         if self.box_tol is not None:
             return np.broadcast_to(self.box_tol * sides, size.shape)
         if self.is_general:
-            return np.asarray(_or(self.atol, self.box * sides) + self.relative * size)
+            absolute = self.box * sides if self.atol is None else self.atol
+            return np.asarray(absolute + self.relative * size)
         allowed = self.box * sides + storage
         if self.precision == "fp32":  # where a large box needs no more room than any number
             allowed = np.minimum(allowed, self.relative * (size + max(size.max(initial=0), 1)))
@@ -143,10 +145,6 @@ class Tolerance:
             atol = np.where(is_beside_pixels, np.minimum(atol, self.atol), self.atol)
             is_label &= peak.size > 1
         return np.where(is_label, 0, atol + self.relative * size)
-
-
-def _or(given: float | None, default: Array | float) -> Array | float:
-    return default if given is None else given
 
 
 def magnitude(array: Array) -> Array:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import shlex
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,11 +10,10 @@ from pathlib import Path
 import onnx
 
 from trtsurgeon import ops
-from trtsurgeon.builder.engines import make_engine
+from trtsurgeon.builder.engines import trial_engine
 from trtsurgeon.builder.parsing import Refused
 from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Model, Node
-from trtsurgeon.graph.convert import to_proto
 from trtsurgeon.graph.storage import read_proto
 from trtsurgeon.lowering.job import Obstacle
 from trtsurgeon.lowering.precision.patterns import keep_flags, patterns_for
@@ -27,7 +25,6 @@ from trtsurgeon.rules.padding import DATA_DEPENDENT
 from trtsurgeon.rules.padding.remaining import inner_data_dependence, why_not_static
 from trtsurgeon.rules.standard import fit_for_migration
 from trtsurgeon.runtime.build_settings import BuildSettings
-from trtsurgeon.state import Snapshot
 
 EVERY_KIND = Policy(frozenset(KINDS), everything=False)
 
@@ -39,7 +36,8 @@ def with_advice_on_replace(error: BadInput, path: Path) -> BadInput:
     model = ops.open_model(fit_for_migration(read_proto(path)), path.parent, inline=ANCHORS)
     was_rewritten = bool(ops.plugin_nodes(model))
     report = rewrite(model, EVERY_KIND, static=False)
-    culprit = next((n for n in model.graph.walk() if _is_named(n, error.nodes)), None)
+    named = (n for n in model.graph.walk() for name in error.nodes if _is_among(name, {n.label}))
+    culprit = next(named, None)
     gone = {label for change in report.replaced for label in change.nodes}
     if _is_among(error.nodes[0], gone) if error.nodes else gone and not was_rewritten:
         cure = f"Run `trtsurgeon replace {shlex.quote(str(path))}`, then build what that writes."
@@ -48,10 +46,6 @@ def with_advice_on_replace(error: BadInput, path: Path) -> BadInput:
     else:
         cure = "".join(_why_kept(node, report.kept) for node in error.nodes[:1]) + error.cure
     return BadInput.of(error.cause, cure, error.nodes, error.log)
-
-
-def _is_named(node: Node, names: Sequence[str]) -> bool:
-    return any(_is_among(name, {node.label}) for name in names)
 
 
 def _cure_for_custom(node: Node) -> str:
@@ -131,15 +125,13 @@ def data_dependent(model: Model, report: Report) -> Iterator[Obstacle]:
 def refused_by_builder(model: Model, source: Path, runtime: str) -> Iterator[Obstacle]:
     """For a builder that takes some data-dependent lengths in mid-graph, and asserts on others."""
     first = inner_data_dependence(model)[0]
-    copy = ops.open_model(to_proto(model), model.folder, inline=None)
-    with tempfile.TemporaryDirectory(prefix="trtsurgeon-") as folder:
-        engine = Path(folder, "trial.engine")
-        try:
-            make_engine(copy, Snapshot.of([source]), BuildSettings(), runtime, engine, False)
-        except BadInput:
-            problem = "Later nodes read its length, and a trial build of the model fails."
-            cure = "Cut the model after this node, or build with --runtime tensorrt."
-            yield Obstacle("unsupported", "stops", first.label, problem, cure)
+    try:
+        with trial_engine(model, source, BuildSettings(), runtime, timing_cache=False):
+            return
+    except BadInput:
+        problem = "Later nodes read its length, and a trial build of the model fails."
+        cure = "Cut the model after this node, or build with --runtime tensorrt."
+        yield Obstacle("unsupported", "stops", first.label, problem, cure)
 
 
 def half_range(

@@ -157,6 +157,12 @@ class Node(gs.Node):  # type: ignore[misc]
     def bodies(self) -> list[Graph]:
         return [value for value in self.attrs.values() if isinstance(value, Graph)]
 
+    def walk(self) -> Iterator[Node]:
+        """Itself, and every node of its subgraphs."""
+        yield self
+        for body in self.bodies:
+            yield from body.walk()
+
     def reads(self) -> list[Value]:
         """Its inputs, and the outer values that its subgraphs use."""
         values = [value for value in self.inputs if value]
@@ -200,9 +206,7 @@ class Graph:
     def walk(self) -> Iterator[Node]:
         """Every node, those of subgraphs included. Nodes added meanwhile are not visited."""
         for node in list(self.nodes):
-            yield node
-            for body in node.bodies:
-                yield from body.walk()
+            yield from node.walk()
 
     def tidy(self) -> None:
         for node in self.nodes:

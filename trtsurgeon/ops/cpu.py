@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnxruntime
@@ -19,10 +20,9 @@ from trtsurgeon.ops.catalog import expand, plugin_nodes
 Run = Callable[[Mapping[str, Array]], Tensors]
 
 
-@contextmanager
-def cpu_runner(
+def on_cpu(
     model: Model, title: str, threads: int = 0, cure: str = "Pass valid inputs with --inputs"
-) -> Iterator[Run]:
+) -> Run:
     """Plugin nodes run as their definitions, which this puts in their place."""
     options = literal_options()
     options.intra_op_num_threads = threads  # 0 takes every core
@@ -37,15 +37,19 @@ def cpu_runner(
             session = onnxruntime.InferenceSession(
                 path, options, providers=["CPUExecutionProvider"]
             )
+    names = [output.name for output in session.get_outputs()]
 
-        names = [output.name for output in session.get_outputs()]
+    def run(feed: Mapping[str, Array]) -> Tensors:
+        with _refusals(f"onnxruntime cannot run {title}", cure):
+            outputs = session.run(None, dict(feed))
+        return dict(zip(names, map(np.asarray, outputs), strict=True))
 
-        def run(feed: Mapping[str, Array]) -> Tensors:
-            with _refusals(f"onnxruntime cannot run {title}", cure):
-                outputs = session.run(None, dict(feed))
-            return dict(zip(names, map(np.asarray, outputs), strict=True))
+    return run
 
-        yield run
+
+@contextmanager
+def cpu_runner(*arguments: Any, **options: Any) -> Iterator[Run]:
+    yield on_cpu(*arguments, **options)
 
 
 @contextmanager

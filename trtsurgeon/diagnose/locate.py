@@ -3,36 +3,29 @@
 from __future__ import annotations
 
 import shlex
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
 from trtsurgeon import ops
-from trtsurgeon.builder.engines import make_engine
+from trtsurgeon.builder.engines import trial_engine
 from trtsurgeon.compare.conforming import like_reference
 from trtsurgeon.compare.expected import Expected
-from trtsurgeon.compare.results import OutputResult, wrong_outputs
 from trtsurgeon.compare.tolerance import Tolerance
 from trtsurgeon.compare.verdict import judge_once
-from trtsurgeon.diagnose.locating.half import nodes_to_keep, simulate_half
-from trtsurgeon.diagnose.locating.recipe import Recipe
-from trtsurgeon.diagnose.locating.rewrites import first_departure
-from trtsurgeon.diagnose.locating.steps import add_probes, first_wrong_step
-from trtsurgeon.diagnose.ranges import overflows
+from trtsurgeon.diagnose.departures import first_departure
+from trtsurgeon.diagnose.half import nodes_to_keep, overflows, simulate_half
+from trtsurgeon.diagnose.recipe import Recipe
+from trtsurgeon.diagnose.steps import add_probes, first_wrong_step
 from trtsurgeon.errors import SurgeonError
-from trtsurgeon.graph import Model, Node, Tensors
-from trtsurgeon.graph.convert import to_proto
-from trtsurgeon.graph.storage import read_proto
+from trtsurgeon.graph import Model, Tensors
 from trtsurgeon.lowering.precision.patterns import patterns_for
 from trtsurgeon.ops.base import HALF_MAX
 from trtsurgeon.pipeline.steps import END_TO_END_KEY
 from trtsurgeon.progress import log
-from trtsurgeon.rules.standard import standard_model
 from trtsurgeon.runners.candidates import Candidate, engine_candidate, onnx_candidate
 from trtsurgeon.runtime.loading import EngineFile
-from trtsurgeon.state import Snapshot
 
 _TRY_ANOTHER = "Build with another --optimization-level, or another TensorRT."
 _SKIP_IT = "--skip with the kind that `replace` lists for that op"
@@ -55,10 +48,11 @@ class Trial:
     feed: Tensors
     expected: Expected
     tolerance: Tolerance
+    drifts: bool = False  # the difference is that scores move one way
 
-    def wrong_outputs(self, side: Candidate) -> Sequence[OutputResult]:
+    def wrong_outputs(self, side: Candidate) -> dict[str, str]:
         found, faults = like_reference(side, self.expected.outputs, side.run(self.feed))
-        return wrong_outputs(judge_once(self.expected, found, self.tolerance, faults).outputs)
+        return judge_once(self.expected, found, self.tolerance, faults, self.drifts).faults
 
 
 def locate(original: Path, model: Path, recipe: Recipe | None, trial: Trial) -> Fault:
@@ -82,45 +76,36 @@ def _in_the_model(original: Path, path: Path, trial: Trial) -> Fault | None:
     if not wrong:
         return None
     not_its_own = f"Check that {path} was made from {original}."
+    name, detail = next(iter(wrong.items()))
     if END_TO_END_KEY in side.metadata:  # its steps have no nodes in the original to be set against
-        finding = f"{path} differs on the CPU already: in '{wrong[0].name}', {wrong[0].detail}."
+        finding = f"{path} differs on the CPU already: in '{name}', {detail}."
         return Fault("model", (), finding, not_its_own)
-    departure = first_departure(
-        lambda: standard_model(original, side.metadata),
-        lambda: ops.open_model(read_proto(path), path.parent, inline=ops.OPS),
-        trial.feed,
-        wrong,
-        Tolerance(side.precision),
-    )
+    departure = first_departure(original, path, trial.feed, wrong, Tolerance(side.precision))
     if departure is None:
-        return Fault("model", (), f"{path} does not compute '{wrong[0].name}'.", not_its_own)
-    nodes = departure.suspects
-    finding = (
-        f"{path} first differs from the original at {_naming(nodes)}, on the CPU already: "
-        f"in '{departure.tensor}', {departure.detail}."
-    )
+        return Fault("model", (), f"{path} does not compute '{name}'.", not_its_own)
+    finding = f"On the CPU already, {path} first differs from the original at {departure}."
     cure = (
         f"Run `trtsurgeon replace {shlex.quote(str(original))}` again. If it still differs, "
         f"add {_SKIP_IT}, and report the bug."
     )
-    is_ours = any(node.domain == ops.DOMAIN for node in nodes)
-    return Fault("model", _labels(nodes), finding, cure if is_ours else not_its_own)
+    has_plugins = any(node.domain == ops.DOMAIN for node in departure.nodes)
+    return Fault("model", departure.labels, finding, cure if has_plugins else not_its_own)
 
 
 def _in_half(recipe: Recipe, trial: Trial) -> Fault | None:
     labels = recipe.half
     if not labels:
         return None
-    with simulate_half(recipe.staged(), labels) as with_fp32:
+    with_fp32 = simulate_half(recipe.staged(), labels)
 
-        def passes(kept: set[str]) -> bool:
-            log.info("Locating: %d of %d nodes in half", len(labels) - len(kept), len(labels))
-            return not trial.wrong_outputs(with_fp32(kept))
+    def passes(kept: set[str]) -> bool:
+        log.info("Locating: %d of %d nodes in half", len(labels) - len(kept), len(labels))
+        return not trial.wrong_outputs(with_fp32(kept))
 
-        if passes(set()) or not passes(set(labels)):
-            return None
-        peaks = overflows(recipe.staged(), set(labels), [trial.feed])
-        kept = nodes_to_keep(labels, peaks, passes)
+    if passes(set()) or not passes(set(labels)):
+        return None
+    peaks = overflows(recipe.staged(), set(labels), [trial.feed])
+    kept = nodes_to_keep(labels, peaks, passes)
     why = (
         f"its values reach {peaks[kept[0]]:.3g}, over FP16's limit of {HALF_MAX:.0f}"
         if kept[0] in peaks
@@ -154,45 +139,24 @@ def _in_the_engine(recipe: Recipe, feed: Tensors) -> Fault:
         )
         cure = f"{other_build} Or leave out --fp16." if half else other_build
         return Fault("unknown", (), finding, cure)
-    finding = (
-        f"The engine first goes wrong at {_naming(step.nodes)}: in '{step.tensor}', {step.detail}."
-    )
+    finding = f"The engine first goes wrong at {step}."
     if step.nodes[-1].domain == ops.DOMAIN:
         cure = (
             "The plugin disagrees with its definition in standard ONNX. Run `replace` again, "
             f"adding {_SKIP_IT}, and report the bug."
         )
-        return Fault("plugin", _labels(step.nodes), finding, cure)
-    if kept := [node.label for node in step.nodes if node.label in half]:
+        return Fault("plugin", step.labels, finding, cure)
+    if kept := [label for label in step.labels if label in half]:
         return _half_fault(recipe, kept, finding, "Keep those nodes in FP32, and compare again.")
-    return Fault(
-        "tensorrt",
-        _labels(step.nodes),
-        finding,
-        f"That is a layer of TensorRT's own, not a plugin. {_TRY_ANOTHER}",
-    )
+    cure = f"That is a layer of TensorRT's own, not a plugin. {_TRY_ANOTHER}"
+    return Fault("tensorrt", step.labels, finding, cure)
 
 
 def run_probes(model: Model, recipe: Recipe, feed: Tensors) -> Tensors:
     """Build the model as the recipe's engine was built, and run it."""
-    with tempfile.TemporaryDirectory(prefix="trtsurgeon-") as folder:
-        engine, settings = (
-            Path(folder, "probes.engine"),
-            replace(recipe.settings, embed_plugins=False),
-        )
-        # A copy, since the caller goes on to read the model as it is now.
-        copy = ops.open_model(to_proto(model), model.folder, inline=None)
-        make_engine(copy, Snapshot.of([recipe.model]), settings, recipe.note.runtime, engine)
-        with engine_candidate(EngineFile(engine), recipe.note.runtime) as side:
-            return side.run(feed)
-
-
-def _labels(nodes: Sequence[Node]) -> tuple[str, ...]:
-    return tuple(node.label for node in nodes)
-
-
-def _naming(nodes: Sequence[Node]) -> str:
-    first, last = (f"'{node.label}' ({node.op})" for node in (nodes[0], nodes[-1]))
-    return (
-        f"node {first}" if len(nodes) == 1 else f"one of {len(nodes)} nodes from {first} to {last}"
-    )
+    settings, runtime = replace(recipe.settings, embed_plugins=False), recipe.note.runtime
+    with (
+        trial_engine(model, recipe.model, settings, runtime) as engine,
+        engine_candidate(EngineFile(engine), runtime) as side,
+    ):
+        return side.run(feed)

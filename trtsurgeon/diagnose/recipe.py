@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import re
 import shlex
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -11,14 +13,17 @@ from pathlib import Path
 from trtsurgeon import ops
 from trtsurgeon.builder.passes import BEFORE_HALF, PASSES, Pass, lower
 from trtsurgeon.builder.targets import target_of
+from trtsurgeon.diagnose.half import simulate_half
 from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Model
 from trtsurgeon.graph.storage import read_proto
 from trtsurgeon.lowering.job import Job
 from trtsurgeon.lowering.profiles import dynamic_inputs
+from trtsurgeon.runners.candidates import Candidate, engine_candidate, onnx_candidate
+from trtsurgeon.runners.compared_files import ComparedFiles
 from trtsurgeon.runtime.build_settings import BuildSettings
-from trtsurgeon.runtime.engine_files import model_of
-from trtsurgeon.runtime.loading import EngineInfo
+from trtsurgeon.runtime.engine_files import find_engine, model_of
+from trtsurgeon.runtime.loading import EngineInfo, is_engine
 from trtsurgeon.runtime.machine import installed_runtimes
 from trtsurgeon.runtime.note import EngineNote
 
@@ -65,8 +70,8 @@ class Recipe:
     def command(self, keep_fp32: Sequence[str]) -> str:
         """The line that builds the engine again, with these nodes kept too."""
         settings = replace(self.settings, keep_fp32=(*self.settings.keep_fp32, *keep_fp32))
-        words = ["trtsurgeon", "build", _as_argument(self.model), "-o", _as_argument(self.engine)]
-        words += settings.flags()
+        model, engine = (re.sub("^-", "./-", str(path)) for path in (self.model, self.engine))
+        words = ["trtsurgeon", "build", model, "-o", engine, *settings.flags()]
         if installed_runtimes() != [self.note.runtime]:
             words += ["--runtime", self.note.runtime]
         return shlex.join(words)
@@ -79,5 +84,24 @@ class Recipe:
         return lower(self._open(), replace(self.settings, plan="tensorrt"), target, passes)
 
 
-def _as_argument(path: Path) -> str:
-    return f"./{path}" if str(path).startswith("-") else str(path)
+@contextmanager
+def open_candidate(
+    files: ComparedFiles, locate: bool, runtime: str | None, trusted: bool
+) -> Iterator[tuple[Candidate, Recipe | None, str | None]]:
+    """With `locate`, also the recipe of the engine, whose FP16 is simulated if it cannot run.
+
+    Last comes why the engine of the last build is not run.
+    """
+    path, idle = files.candidate, files.idle_engine
+    recipe = Recipe.of(idle, None, files.reference) if locate and idle else None
+    if is_engine(path):
+        with engine_candidate(*find_engine(path, runtime, trusted)) as side:
+            yield side, Recipe.of(path, side.engine, files.reference) if locate else None, None
+    elif recipe is not None and recipe.half:
+        is_recorded = recipe.note.keep_fp32 is not None
+        caveat = "" if is_recorded else ", without any --keep-fp32 that it was built with"
+        why = f"{files.why_idle} Its FP16 was simulated on the CPU{caveat}."
+        yield simulate_half(recipe.staged(), recipe.half)(()), recipe, why
+    else:
+        with onnx_candidate(path) as side:
+            yield side, recipe, files.why_idle

@@ -14,11 +14,10 @@ from dataclasses import dataclass
 from trtsurgeon import ops
 from trtsurgeon.compare.examining import examine
 from trtsurgeon.compare.expected import Expected
-from trtsurgeon.compare.results import wrong_outputs
 from trtsurgeon.compare.tolerance import Tolerance
-from trtsurgeon.graph import Model, Node, Tensors
+from trtsurgeon.graph import Array, Model, Node, Tensors
 from trtsurgeon.graph.walking import expose, is_computed, nodes_behind
-from trtsurgeon.ops.cpu import cpu_runner
+from trtsurgeon.ops.cpu import on_cpu
 from trtsurgeon.ops.excerpt import excerpt
 
 _INNER_PROBES = 32  # in half regions; each is a whole feature map to keep in memory
@@ -26,10 +25,28 @@ _RANKING = ("TopK", "NonMaxSuppression")  # a rounding error before these reorde
 
 
 @dataclass(frozen=True)
-class WrongStep:
+class Departure:
+    """The first tensor that differs."""
+
     tensor: str
     detail: str
-    nodes: list[Node]  # those that no earlier step has cleared
+    nodes: list[Node]  # the suspects, in the graph's order
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        return tuple(node.label for node in self.nodes)
+
+    def __str__(self) -> str:
+        first, last = (f"'{node.label}' ({node.op})" for node in (self.nodes[0], self.nodes[-1]))
+        several = f"one of {len(self.nodes)} nodes from {first} to {last}"
+        place = several if self.nodes[1:] else f"node {first}"
+        return f"{place}: in '{self.tensor}', {self.detail}"
+
+
+def difference(expected: Array, found: Array, tolerance: Tolerance) -> str | None:
+    """Of two tensors, element by element."""
+    (result,) = examine(Expected({"": expected}), {"": found}, tolerance).outputs
+    return result.detail if result.status == "differs" else None
 
 
 def add_probes(model: Model, half: Collection[str]) -> None:
@@ -42,7 +59,7 @@ def add_probes(model: Model, half: Collection[str]) -> None:
     expose(model.graph, [v for v in probes if is_computed(v) and v.consumers])
 
 
-def first_wrong_step(model: Model, half: Collection[str], seen: Tensors) -> WrongStep | None:
+def first_wrong_step(model: Model, half: Collection[str], seen: Tensors) -> Departure | None:
     """`seen` holds the inputs of the model with probes, and its engine's outputs."""
     graph = model.graph
     # TensorRT 8 has narrowed int64.
@@ -55,19 +72,15 @@ def first_wrong_step(model: Model, half: Collection[str], seen: Tensors) -> Wron
             continue
         step = nodes_behind(graph, judged, known)
         made = {value for part in step for value in part.outputs}
-        feed = {
-            v.name: known[v] for part in step for v in part.reads() if v in known and v not in made
-        }
-        with cpu_runner(excerpt(model, step, feed, judged), f"node '{node.label}'") as run:
-            expected = run(feed)
-        values = (value for part in step for value in (*part.inputs, *part.outputs))
-        is_half = any(part.label in half for part in step) or any(
-            v.dtype == "float16" for v in values
-        )
+        read = (value for part in step for value in part.reads())
+        feed = {value.name: known[value] for value in read if value in known and value not in made}
+        expected = on_cpu(excerpt(model, step, feed, judged), f"node '{node.label}'")(feed)
+        types = [value.dtype for part in step for value in (*part.inputs, *part.outputs)]
+        is_half = "float16" in types or any(part.label in half for part in step)
         tolerance = Tolerance("fp16" if is_half else "fp32")
-        found = {value.name: known[value] for value in judged}
-        if wrong := wrong_outputs(examine(Expected(expected), found, tolerance).outputs):
-            fresh = [part for part in step if part not in cleared and part.output.constant is None]
-            return WrongStep(wrong[0].name, wrong[0].detail, fresh or [node])
+        for value in judged:
+            if detail := difference(expected[value.name], known[value], tolerance):
+                fresh = [n for n in step if n not in cleared and n.output.constant is None]
+                return Departure(value.name, detail, fresh or [node])
         cleared.update(step)
     return None
