@@ -51,6 +51,18 @@ def test_a_candidate_that_finds_nothing_fails():
     assert trtsurgeon.compare(save(ultralytics()), blind, precision="fp16").verdict == "differ"
 
 
+@pytest.mark.parametrize(("shift", "verdict"), [(0.1, "pass"), (1, "differ"), (-3, "differ")])
+def test_a_raw_head_shows_a_fault_in_a_class_that_the_scenes_lack(shift, verdict):
+    bias, last = "scores_logits_map_b", np.array([0, 0, 1])
+    original = shifted(ultralytics(), bias, -6.5 * last, "model.onnx")
+    result = trtsurgeon.compare(
+        original, shifted(original, bias, shift * last, "b.onnx"), precision="fp16"
+    )
+    assert result.verdict == verdict
+    assert not result.detections[0].strays  # by the tolerance of scores alone
+    assert verdict == "pass" or "best score of class 2" in str(result.cases)
+
+
 def test_many_photos_get_one_summary_and_the_worst_few():
     rewritten = trtsurgeon.replace(save(ultralytics()), end_to_end=True).output
     wrong, folder = shifted(rewritten, "log_map_b", 0.3, "wrong.onnx"), photos([(64, 96)] * 12)

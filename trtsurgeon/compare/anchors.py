@@ -9,11 +9,15 @@ from trtsurgeon.compare.expected import Expected
 from trtsurgeon.compare.findings import Findings, Pairing, Ruling
 from trtsurgeon.compare.legality import TIED
 from trtsurgeon.compare.results import OutputResult, Status, largest
+from trtsurgeon.compare.strays import NEAR, Errors
 from trtsurgeon.compare.tables import Table
-from trtsurgeon.compare.tolerance import Tolerance, distance
+from trtsurgeon.compare.tolerance import Tolerance, distance, excess
 from trtsurgeon.graph import Array
 
 _SCORES = ("score", "objectness")
+# In tolerances of a score. In FP16 they are twice the error of a Sigmoid from a fast tanh, and a
+# half of the score, or 0.4 in its logit.
+_FAINT_ERROR, _FAINT_RATIO = 1 / 40, 25
 
 
 def examine_anchors(
@@ -42,7 +46,34 @@ def examine_anchors(
     noun = f"anchors that score {tolerance.floor:g} or more"
     pairing = Pairing(expected, found, pairs.take(~is_tied), (ties, {}), (is_faint,) * 2, noun)
     results = [_result(name, pairing, pairs.excess) for name in head.outputs]
-    return Findings(results, is_broken, [pairing.errors()], [pairing])
+    findings = Findings(results, is_broken, [pairing.errors()], [pairing])
+    # Faint queries come and go with rounding, and 8 bits hold too little of a faint score.
+    if not (tolerance.is_given or reference.has_early_choices or tolerance.precision == "int8"):
+        _add_faint_classes(findings, expected, found, tolerance)
+    return findings
+
+
+def _add_faint_classes(
+    findings: Findings, expected: Table, found: Table, tolerance: Tolerance
+) -> None:
+    """A class that the inputs lack shows a fault only in the ratio of its best scores."""
+    field, scores = expected.head.field("score"), (expected.class_scores, found.class_scores)
+    if field is None or field.width == 1 or not len(expected):
+        return
+    shape = len(expected.lengths()), expected.capacity, -1
+    own, other = (each.reshape(shape).max(1) for each in scores if each is not None)
+    allowed = tolerance.score * (_FAINT_ERROR + _FAINT_RATIO * np.fmin(own, other))
+    is_faint = (own >= 0) & (np.fmax(own, other) < tolerance.floor)
+    errors = np.where(is_faint, excess(distance(own, other), allowed), 0)
+    groups = [(f"class {n}", each[each > NEAR]) for n, each in enumerate(errors.T)]
+    groups.append(("", errors[errors > NEAR]))
+    findings.errors += [Errors((field.output, ""), errors.size, errors[errors <= 1], groups)]
+    if errors.max() > 1:
+        at = np.unravel_index(errors.argmax(), errors.shape)
+        why = f"the best score of class {at[1]} is {other[at]:.3g}, not {own[at]:.3g}"
+        findings.outputs = [
+            o.failing(why) if o.name == field.output else o for o in findings.outputs
+        ]
 
 
 def _result(name: str, pairing: Pairing, excess: Array) -> OutputResult:

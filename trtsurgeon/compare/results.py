@@ -35,6 +35,9 @@ class OutputResult:
     detail: str = ""
     rows: RowCounts | None = None
 
+    def failing(self, why: str) -> OutputResult:
+        return replace(self, status="differs", detail="; ".join(filter(None, [self.detail, why])))
+
     def as_rounding(self) -> OutputResult:
         if self.status != "differs":
             return self
@@ -119,12 +122,7 @@ class Case:
         return {o.name: o.detail for o in self.outputs if o.status in ("differs", "missing")}
 
     def failing(self, name: str, why: str) -> Case:
-        outputs = (
-            replace(o, status="differs", detail="; ".join(filter(None, [o.detail, why])))
-            if o.name == name
-            else o
-            for o in self.outputs
-        )
+        outputs = (o.failing(why) if o.name == name else o for o in self.outputs)
         return replace(self, verdict="differ", outputs=tuple(outputs), reason=None)
 
 

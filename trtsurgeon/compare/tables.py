@@ -92,28 +92,27 @@ class Table:
             return np.asarray(powers / powers.sum(1, keepdims=True))
 
     @cached_property
-    def confidence(self) -> Array | None:
-        """The score that a threshold would be set on."""
+    def class_scores(self) -> Array | None:
+        """Those that a threshold would be set on. The background's are -inf."""
         fields = [field for field in self.head.fields if field.role == "score"]
         objectness = self.get("objectness")
         if not fields:
-            return None if objectness is None else objectness[:, 0]
+            return objectness
         scores = np.hstack([self.scores(field) for field in fields])
-        if self.head.background is not None:
-            scores = np.delete(scores, self.head.background, 1)
-        best = scores.max(1, initial=-np.inf)
-        return np.asarray(best if objectness is None else best * objectness[:, 0])
+        scores *= 1 if objectness is None else objectness[:, :1]
+        return np.where(np.arange(scores.shape[1]) == self.head.background, -np.inf, scores)
+
+    @cached_property
+    def confidence(self) -> Array | None:
+        return None if self.class_scores is None else self.class_scores.max(1, initial=-np.inf)
 
     @property
     def classes(self) -> Array | None:
         """Each row's own, or else the column of its best score."""
         if (named := self.get("class")) is not None:
             return named[:, 0]
-        scores = self.get("score")
-        if scores is None or scores.shape[1] == 1:
-            return None
-        is_background = np.arange(scores.shape[1]) == self.head.background
-        return np.asarray(np.where(is_background, -np.inf, scores).argmax(1))
+        scores = self.class_scores
+        return None if scores is None or scores.shape[1] == 1 else np.asarray(scores.argmax(1))
 
     @property
     def is_normalized(self) -> bool:
