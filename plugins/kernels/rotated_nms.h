@@ -7,6 +7,7 @@ namespace trtsurgeon::kernels {
 // Boxes have five channels, in the outputs too. Of the rules, those for decoding boxes are unused.
 struct RotatedNms : DetectionNms {
   bool fast;
+  bool polygons;  // the true overlap, and not ProbIoU
 };
 
 // Never shrinks as the shape grows.

@@ -1,7 +1,7 @@
 // Exact NMS of one list of candidates by one block: the way for many lists, or few outputs.
 //
 // A List has size(), key(i), box(index), limit() and iouThreshold(). A Tile says which of its boxes
-// overlap: BoxTile for upright ones, GaussianTile for rotated ones. A Kept takes the survivors by
+// overlap: BoxTile for upright ones, RotatedTile for rotated ones. A Kept takes the survivors by
 // put(place, key), and gives them back by indexAt(place).
 #pragma once
 

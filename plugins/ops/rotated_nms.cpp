@@ -5,6 +5,7 @@
 namespace trtsurgeon {
 namespace {
 
+template <bool kPolygons>
 class RotatedNms final : public BoxesAndScoresOp {
  public:
   RotatedNms() : BoxesAndScoresOp(5) {}
@@ -51,7 +52,8 @@ class RotatedNms final : public BoxesAndScoresOp {
              .scores = {scores.floats(), scores.dim(2 - channelsFirst_), channelsFirst_ != 0},
              .priors = {},
              .priorsPerImage = false},
-            fast_ != 0};
+            fast_ != 0,
+            kPolygons};
   }
 
   size_t workspaceBytes(Tensors const& inputs) const override {
@@ -64,7 +66,8 @@ class RotatedNms final : public BoxesAndScoresOp {
   }
 };
 
-CatalogEntry const entry(describe<RotatedNms>("SurgeonRotatedNms"));
+CatalogEntry const gaussians(describe<RotatedNms<false>>("SurgeonRotatedNms"));
+CatalogEntry const polygons(describe<RotatedNms<true>>("SurgeonPolygonNms"));
 
 }  // namespace
 }  // namespace trtsurgeon

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from tests.support import cases, host
+from tests.support import cases, frame_cases, host
 from tests.support.device import CHANNELS_LAST, VECTORS, Call
 from tests.support.graphs import f32
 from trtsurgeon import ops
@@ -235,6 +235,26 @@ def test_rotated_nms_has_no_cap(fast):
     op = ops.RotatedNms(1000, 0.25, 0.7, fast)
     count, *_, anchors = launch(op, [boxes, np.ones((1, 270000, 1), np.float32)])
     assert anchors[0, : count[0, 0]].tolist() == [0, *range(269300, 270000)]
+
+
+@pytest.mark.sanitized
+@pytest.mark.parametrize("threshold", [0.0, 0.1, 0.45, 0.9])
+def test_polygons_that_touch_coincide_cross_or_nest(threshold):
+    pairs, ious = frame_cases.awkward_rectangles()
+    pairs, ious = (x[(np.abs(ious - threshold) > 1e-4) | (ious < 1e-9)] for x in (pairs, ious))
+    count, *_ = launch(ops.PolygonNms(2, 0, threshold), [pairs, np.ones((len(pairs), 2, 1), "f")])
+    np.testing.assert_array_equal(count[:, 0] == 1, ious > max(threshold, 1e-5))
+
+
+@pytest.mark.sanitized
+@pytest.mark.parametrize(("classes", "most"), [(2, 2000), (2, 100), (70, 2000)])
+def test_polygon_nms_joins_its_groups_of_classes(classes, most):
+    """Over several batches in a group, and with several classes in a group."""
+    rng = np.random.default_rng(classes)
+    boxes = f32(rng.uniform([0, 0, 20, 5, -2], [1500, 1500, 70, 25, 2], (2, 1500, 5)))
+    scores = rng.random((2, 1500, classes), np.float32)
+    count, *_ = check(ops.PolygonNms(most, 1 - 1.6 / classes, 0.1), [boxes, scores])
+    assert count.min() >= min(most, 1100)
 
 
 @pytest.mark.parametrize("fast", [False, True])

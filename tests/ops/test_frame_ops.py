@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import trtsurgeon
-from tests.support import frame_cases
+from tests.support import contracts, frame_cases
 from tests.support.cases import defined
 from tests.support.graphs import f32, parse, run, save
 from tests.support.lowering import lowered
@@ -20,7 +20,12 @@ from trtsurgeon.graph.probing import scratch
 from trtsurgeon.ops.cpu import cpu_runner
 
 seeds = st.integers(0, 2**32)
-GENERATORS = frame_cases.letterbox, frame_cases.prototype_masks, frame_cases.rotated_nms
+GENERATORS = (
+    frame_cases.letterbox,
+    frame_cases.prototype_masks,
+    frame_cases.rotated_nms,
+    frame_cases.polygon_nms,
+)
 
 
 def assert_identical(found, expected):
@@ -125,6 +130,14 @@ def prob_iou(box, others):
     return 1 - np.sqrt(1 - np.exp(-distance.clip(e, 100)) + e)
 
 
+def overlaps_any(op, box, rivals):
+    if not isinstance(op, ops.PolygonNms):
+        return (prob_iou(box, rivals) > op.iou_threshold).any()
+    near = rivals[np.hypot(*(rivals - box)[:, :2].T) < (rivals + box)[:, 2:4].sum(1) / 2]
+    overlaps = (min(contracts.polygon_iou(box, rival), 1) for rival in near)
+    return any(iou > max(op.iou_threshold, 1e-5) for iou in overlaps)
+
+
 def survivors(op, boxes, scores):
     """The anchors and classes of one image."""
     passes = (scores > op.score_threshold) & (np.arange(scores.shape[1]) != op.background_class)
@@ -135,18 +148,19 @@ def survivors(op, boxes, scores):
     for at, row in enumerate(rows):
         rivals = np.arange(at) if op.fast else np.array(kept, int)
         rivals = rivals if op.class_agnostic else rivals[classes[rivals] == classes[at]]
-        if not (prob_iou(row, rows[rivals]) > op.iou_threshold).any():
+        if not overlaps_any(op, row, rows[rivals]):
             kept.append(at)
         if len(kept) == op.max_output:
             break
     return anchors[kept], classes[kept]
 
 
+@pytest.mark.parametrize("generate", [frame_cases.rotated_nms, frame_cases.polygon_nms])
 @settings(max_examples=25)
 @given(seeds)
 @np.errstate(invalid="ignore")
-def test_rotated_nms(seed):
-    op, arrays = frame_cases.rotated_nms(np.random.default_rng(seed))
+def test_rotated_nms(generate, seed):
+    op, arrays = generate(np.random.default_rng(seed))
     boxes, scores = (x.transpose(0, 2, 1) if op.channels_first else x for x in arrays)
     boxes = boxes if boxes.ndim == 4 else boxes[:, :, None]
     for image, ((count,), *columns) in enumerate(zip(*defined(op, arrays), strict=True)):
@@ -158,6 +172,16 @@ def test_rotated_nms(seed):
         for column, expected in zip(columns, (rows, best, classes, anchors), strict=True):
             np.testing.assert_allclose(column[:count], expected, 1e-3 * (expected is best))
             assert not column[count:].any()
+
+
+@pytest.mark.parametrize("threshold", [0.0, 0.1, 1 / 3, 0.5, 0.9])
+def test_polygons_that_touch_coincide_cross_or_nest(threshold):
+    pairs, ious = frame_cases.awkward_rectangles()
+    op, scores = ops.PolygonNms(2, 0, threshold), np.ones((len(pairs), 2, 1), np.float32)
+    is_clear = (np.abs(ious - threshold) > 1e-4) | (ious < 1e-9)
+    falls = defined(op, [pairs, scores])[0][:, 0] == 1
+    np.testing.assert_array_equal(falls[is_clear], ious[is_clear] > max(threshold, 1e-5))
+    assert 0 < falls.sum() < len(falls)
 
 
 @pytest.mark.parametrize(("fast", "kept"), [(True, [0]), (False, [0, 2])])

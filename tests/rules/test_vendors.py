@@ -39,7 +39,8 @@ def test_lengths_may_be_open(name):
     model = EXAMPLES[name].model()
     for value in model.graph.input:
         for axis, dim in enumerate(value.type.tensor_type.shape.dim):
-            dim.dim_param = f"{value.name}{axis}"
+            if not (value.name == "weights" and axis > 2):  # an attention's levels and points
+                dim.dim_param = f"{value.name}{axis}"
     check(EXAMPLES[name], model, atol=1e-4)
 
 
@@ -98,6 +99,7 @@ REFUSED = {
     "keep_topk": vendors.batched_nms(keep_topk=-1),
     "num_classes": vendors.batched_nms(num_classes=4),
     "return_index": vendors.batched_nms(return_index=0),
+    "must start where": vendors.attention(starts=(6, 0)),
     "must be integers": vendors.gather_top_k((2, 9), 2, np.float32),
     "sampling_ratio above 0": vendors.mmcv_roi_align(mode="max"),
     "'avg' or 'max'": vendors.mmcv_roi_align(mode="median"),

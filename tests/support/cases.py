@@ -10,6 +10,7 @@ from tests.support.frame_cases import (
     letterbox,
     letterbox_from_bytes,
     letterbox_to_half,
+    polygon_nms,
     prototype_masks,
     pyramid_nms,
     rotated_nms,
@@ -287,5 +288,5 @@ GENERATORS = [
     *(nms, grouped_nms, nms_at_the_threshold, detection_nms, top_k, trim, paste_masks, keypoints),
     *(pyramid_top_k, half_roi_align, letterbox, prototype_masks, pyramid_nms, rotated_nms),
     *(letterbox_to_half, deform_sample, deformable_attention, half_deformable_attention),
-    *(half_pyramid_nms, letterbox_from_bytes, chain),
+    *(half_pyramid_nms, letterbox_from_bytes, polygon_nms, chain),
 ]

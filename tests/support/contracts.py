@@ -41,6 +41,34 @@ def prob_iou(a, b):
     return 1 - math.sqrt(max(1 - math.exp(-distance), 0))
 
 
+def polygon_iou(a, b):
+    """Of two boxes as centre, size and angle. One is cut by each edge of the other."""
+
+    def outline(x, y, width, height, angle):
+        signs = (1, 1), (-1, 1), (-1, -1), (1, -1)
+        turn = complex(math.cos(angle), math.sin(angle)) / 2
+        return [complex(x, y) + complex(u * width, v * height) * turn for u, v in signs]
+
+    def edges(points):
+        return zip(points, points[1:] + points[:1], strict=True)
+
+    def cross(p, q):
+        return (p.conjugate() * q).imag
+
+    a, b = list(map(float, a)), list(map(float, b))
+    if not all(map(math.isfinite, a + b)) or min(*a[2:4], *b[2:4]) <= 0:
+        return 0
+    shared = outline(*a)
+    for start, end in edges(outline(*b)):
+        points, shared = shared, []
+        for p, q in edges(points):
+            here, there = cross(end - start, p - start), cross(end - start, q - start)
+            shared += [p] if here >= 0 else []
+            shared += [p + (q - p) * here / (here - there)] if here * there < 0 else []
+    area = sum(cross(p - shared[0], q - shared[0]) for p, q in edges(shared)) / 2
+    return area / (a[2] * a[3] + b[2] * b[3] - area)
+
+
 def greedy(candidates, clash):
     """Of (score, class, index, box), best first."""
     kept = []
@@ -52,7 +80,8 @@ def greedy(candidates, clash):
 
 def batched_nms(boxes, scores, a):
     keep, (images, count, classes) = a["keep_topk"], scores.shape
-    rows = np.zeros((images, keep, 5), np.float32)
+    rows = np.zeros((images, keep, boxes.shape[-1] + 1), np.float32)
+    overlap = polygon_iou if boxes.shape[-1] == 5 else iou
     labels, indices = np.full((2, images, keep), -1, np.int32)
     for image in range(images):
         found = []
@@ -64,11 +93,33 @@ def batched_nms(boxes, scores, a):
                 for i in best
                 if column[i] > np.float32(a["score_threshold"])
             ]
-            found += greedy(candidates, lambda p, q: iou(p[3], q[3]) > a["iou_threshold"])
+            found += greedy(candidates, lambda p, q: overlap(p[3], q[3]) > a["iou_threshold"])
         for row, (score, label, index, box) in enumerate(greedy(found, lambda *_: False)[:keep]):
             rows[image, row] = *(box.clip(0, 1) if a.get("clip_boxes", 1) else box), score
             labels[image, row], indices[image, row] = label, index
     return [rows, labels, indices]
+
+
+def instance_norm(x, scale, shift, a):
+    centred = x - x.mean(2, keepdims=True)
+    deviations = np.sqrt(x.var(2, keepdims=True) + np.float32(a.get("epsilon", 1e-5)))
+    return [centred / deviations * scale[:, None] + shift[:, None]]
+
+
+def grid_priors(anchors, rows, columns, a):
+    cells = product(np.arange(len(rows)) * a["stride_h"], np.arange(len(columns)) * a["stride_w"])
+    return [np.float32([anchor + np.array([x, y, x, y]) for y, x in cells for anchor in anchors])]
+
+
+def deformable_attention(values, sizes, starts, locations, weights, _):
+    result = np.zeros((*weights.shape[:3], values.shape[3]), np.float32)
+    for at in np.ndindex(*weights.shape):
+        (image, _, head, level, _), (x, y) = at, locations[at]
+        height, width = sizes[level]
+        cells = values[image, starts[level] : starts[level] + height * width, head]
+        planes = cells.T.reshape(-1, height, width)
+        result[at[:3]] += weights[at] * bilinear(planes, y * height - 0.5, x * width - 0.5)
+    return [result]
 
 
 def efficient_nms(boxes, scores, a):

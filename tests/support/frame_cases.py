@@ -1,7 +1,10 @@
 """Generators for the ops between a frame and its results. cases.py lists them."""
 
+import dataclasses
+
 import numpy as np
 
+from tests.support import contracts
 from tests.support.drawing import boxes, flag, float_type, pick, scores
 from trtsurgeon import ops
 
@@ -70,11 +73,11 @@ def rotated_boxes(rng, *shape):
     return rows
 
 
-def rotated_nms(rng):
+def rotated_nms(rng, kind=ops.RotatedNms):
     images, anchors, classes = pick(
         rng, (1, 0, 2), (1, 1, 1), (2, 77, 3), (3, 200, 8), (1, 1300, 1), (1, 700, 15)
     )
-    op = ops.RotatedNms(
+    op = kind(
         max_output=pick(rng, 1, 30, 600 if classes == 1 else 100),
         score_threshold=pick(rng, -9.0, 0.25, 0.75),
         iou_threshold=pick(rng, 0.0, 0.3, 0.7, 0.7, 1.0),
@@ -90,6 +93,21 @@ def rotated_nms(rng):
     if op.channels_first:
         arrays = [array.transpose(0, 2, 1) for array in arrays]
     return op, [np.ascontiguousarray(array, float_type(rng)) for array in arrays]
+
+
+def awkward_rectangles():
+    """Pairs [N, 2, 5] on a coarse grid, so that edges and corners often meet, and their IoUs."""
+    rng = np.random.default_rng(0)
+    places, sides = rng.integers(0, 4, (600, 2, 2)), rng.choice([1, 2, 2, 4, 40], (600, 2, 2))
+    angles = rng.choice([0, 0, 0.25, 0.5, 1, -0.5, 1e-6], (600, 2, 1)) * np.pi
+    pairs = np.concatenate([places + 4000, sides, angles], -1, dtype=np.float32)
+    pairs[:50, 1] = pairs[:50, 0]
+    return pairs, np.array([contracts.polygon_iou(*pair) for pair in pairs])
+
+
+def polygon_nms(rng):
+    op, arrays = rotated_nms(rng, ops.PolygonNms)
+    return dataclasses.replace(op, fast=flag(rng, 0.2)), arrays
 
 
 def pyramid_nms(rng):

@@ -78,6 +78,43 @@ def batched_nms(sets=1, indices=True, **attrs):
     return Example("mmdeploy.TRTBatchedNMS", arrays, usual | attrs, contracts.batched_nms, types)
 
 
+def batched_rotated_nms(sets=1, **attrs):
+    upright = batched_nms(sets, indices=False, **attrs)
+    centres, sides = uniform(0, 1.2, 2, 40, sets, 2), uniform(0.1, 0.9, 2, 40, sets, 2)
+    boxes = np.concatenate([centres, sides, uniform(-2, 2, 2, 40, sets, 1)], -1)
+    arrays = upright.arrays | {"boxes": boxes}
+    return replace(upright, op="mmdeploy.TRTBatchedRotatedNMS", arrays=arrays)
+
+
+def instance_norm(**attrs):
+    arrays = {"x": uniform(0, 0.1, 2, 3, 9), "scale": uniform(1, 2, 3), "shift": uniform(0, 1, 3)}
+    op, stored = "mmdeploy.TRTInstanceNormalization", ("scale", "shift")
+    return Example(op, arrays, attrs, contracts.instance_norm, stored=stored)
+
+
+def grid_priors():
+    arrays = {"anchors": corners(3), "rows": np.zeros(2, int), "columns": np.zeros(5, int)}
+    attrs = {"stride_h": 8, "stride_w": 16}
+    return Example("mmdeploy.GridPriorsTRT", arrays, attrs, contracts.grid_priors)
+
+
+def attention(joins_heads=False, starts=(0, 24)):
+    def contract(*arguments):
+        (result,) = contracts.deformable_attention(*arguments)
+        return [result.reshape(2, 5, -1) if joins_heads else result]
+
+    arrays = {
+        "values": uniform(-1, 1, 2, 30, 3, 8),
+        "sizes": np.int64([[4, 6], [2, 3]]),
+        "starts": np.int64(starts),
+        "locations": uniform(-0.2, 1.2, 2, 5, 3, 2, 4, 2),
+        "weights": uniform(0, 0.3, 2, 5, 3, 2, 4),
+    }
+    op = "mmdeploy.MMCVMultiScaleDeformableAttention"
+    op = op if joins_heads else "nvidia.MultiscaleDeformableAttnPlugin_TRT"
+    return Example(op, arrays, {}, contract, stored=("sizes", "starts"), opset=13)
+
+
 def gather_top_k(shape, depth, dtype=np.int64):
     def contract(data, indices, _):
         spread = indices.reshape(indices.shape + (1,) * (data.ndim - depth))
@@ -226,6 +263,15 @@ EXAMPLES = {
         *({"background_label_id": -1}, {"background_label_id": 2}, {"clip_boxes": 0}),
         *({"is_normalized": 1}, {"score_threshold": 0.9}, {"iou_threshold": 0.05}),
     ),
+    **_named(
+        "rotated_batched",
+        batched_rotated_nms,
+        *({"sets": 3}, {"topk": 6}, {"background_label_id": -1}, {"clip_boxes": 0}),
+        *({"score_threshold": 0.9}, {"iou_threshold": 0.05}, {"keep_topk": 5}),
+    ),
+    **_named("instance_norm", instance_norm, {"epsilon": 0.01}),
+    **_named("attention", attention, {"joins_heads": True}),
+    "grid_priors": grid_priors(),
     "gather": gather_top_k((2, 9, 4), 2),
     "gather-no_batch": gather_top_k((9, 4), 1),
     "gather-numbers": gather_top_k((2, 9), 2, np.int32),
@@ -268,6 +314,8 @@ GROUPS = {
         *("roi_align", "roi_align-mode=max-sampling_ratio=3", "multi_level-aligned=1"),
         *("multi_level-roi_scale_factor=1.7", "grid"),
     ),
+    "mmrotate": ("rotated_batched", "rotated_batched-sets=3", "rotated_batched-topk=6"),
+    "attention": ("attention", "attention-joins_heads=True", "grid_priors"),
     "pyramid": ("pyramid", "pyramid-size=256", "pyramid-roi_coords_transform=0"),
     "tensorrt_yolo": ("indexed", "rotated", "rotated-box_coding=1"),
     "deform": ("mmcv_deform-padding=2", "deform-group=4", "deform-offset_group=2"),

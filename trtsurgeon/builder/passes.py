@@ -14,6 +14,7 @@ from trtsurgeon.lowering.limits import (
     check_top_k,
     warn_of_data_dependence,
 )
+from trtsurgeon.lowering.opsets.bytes import widen_bytes
 from trtsurgeon.lowering.opsets.downgrading import expand_missing_ops, lower_opset
 from trtsurgeon.lowering.opsets.misreadings import avoid_misreadings, use_old_grid_modes
 from trtsurgeon.lowering.opsets.powers import respell_powers
@@ -101,6 +102,7 @@ BEFORE_HALF: tuple[Pass, ...] = (
     quantize_weights_in_graph,
     expand_trims,
     trim_as_integers,
+    widen_bytes,
     gemms_to_convolutions,
     join_level_top_ks,
     read_half_rois,

@@ -19,7 +19,7 @@ from trtsurgeon.ops.pyramid_nms import HalfPyramidNms, PyramidNms
 from trtsurgeon.ops.pyramid_roi_align import PyramidRoiAlign
 from trtsurgeon.ops.pyramid_top_k import PyramidTopK
 from trtsurgeon.ops.roi_align import HalfRoiAlign, RoiAlign
-from trtsurgeon.ops.rotated_nms import RotatedNms
+from trtsurgeon.ops.rotated_nms import PolygonNms, RotatedNms
 from trtsurgeon.ops.spp import Spp
 from trtsurgeon.ops.top_k import TopK
 from trtsurgeon.ops.trim import Trim
@@ -45,6 +45,7 @@ __all__ = [
     "Nms",
     "PasteMasks",
     "PluginOp",
+    "PolygonNms",
     "PrototypeMasks",
     "PyramidNms",
     "PyramidRoiAlign",

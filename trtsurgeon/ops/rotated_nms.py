@@ -5,28 +5,26 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import ClassVar, Protocol
 
 import numpy as np
 from onnx import GraphProto
 
 from trtsurgeon.graph import Builder, Graph, Signature, Value
 from trtsurgeon.graph.convert import value_info
+from trtsurgeon.ops import polygon_iou, prob_iou
 from trtsurgeon.ops.base import PluginOp, dims, pad_rows
 from trtsurgeon.ops.detection_nms import DetectionNms, detection_signatures
 
-_EPSILON = 1e-7  # ProbIoU's guard against division by zero
 
+class _Overlap(Protocol):
+    def columns(self, b: Builder, boxes: Value) -> Sequence[Value]:
+        """What it needs of the boxes [N, 5], each with N rows."""
 
-class _Gaussians(NamedTuple):
-    """Boxes as distributions: the mean, the covariance, and its determinant."""
-
-    x: Value
-    y: Value
-    xx: Value
-    yy: Value
-    xy: Value
-    determinant: Value
+    def exceeds(
+        self, b: Builder, one: Sequence[Value], others: Sequence[Value], threshold: float
+    ) -> Value:
+        """Whether one row of those columns overlaps each of the others by more than that."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +37,7 @@ class RotatedNms(PluginOp):
 
     op_type = "SurgeonRotatedNms"
     rounds = True
+    overlap: ClassVar[_Overlap] = prob_iou
 
     max_output: int
     score_threshold: float
@@ -89,14 +88,14 @@ class RotatedNms(PluginOp):
 
     def _suppress(self, b: Builder, boxes: Value, groups: Value) -> Value:
         """The places of the survivors among boxes that are sorted best first."""
-        gaussians, places = _gaussians(b, boxes), b.positions(b.length(boxes, 0))
+        columns, places = self.overlap.columns(b, boxes), b.positions(b.length(boxes, 0))
 
         def settle_best(b: Builder, undecided: Value, kept: Value) -> list[Value]:
             best = b.op("ArgMax", b.cast(undecided, np.int32), keepdims=0)
-            one = _Gaussians(*(b.take(column, 0, best) for column in gaussians))
+            one = [b.take(column, 0, best) for column in columns]
             overlaps = b.op(
                 "And",
-                b.op("Less", _distance(b, one, gaussians), self._distance_threshold()),
+                self.overlap.exceeds(b, one, columns, self.iou_threshold),
                 b.op("Equal", groups, b.take(groups, 0, best)),
             )
             is_best = wins = b.op("Equal", places, best)
@@ -114,44 +113,12 @@ class RotatedNms(PluginOp):
         _, kept = _while(b, goes_on, settle_best, b.op("Not", none), none)
         return b.squeeze(b.op("NonZero", kept), 0)
 
-    def _distance_threshold(self) -> float:
-        """ProbIoU falls as the distance grows, and exceeds its threshold below this one."""
-        hellinger = 1 - float(np.float32(self.iou_threshold))
-        distance = -math.log(1 + _EPSILON - hellinger * hellinger)
-        return distance if distance > _EPSILON else -math.inf  # ProbIoU clamps it there
 
+class PolygonNms(RotatedNms):
+    """By the true overlap of the two rectangles."""
 
-def _gaussians(b: Builder, boxes: Value) -> _Gaussians:
-    x, y, width, height, angle = (b.take(boxes, 1, i) for i in range(5))
-    along, across = (b.op("Div", _square(b, side), 12) for side in (width, height))
-    cos, sin = b.op("Cos", angle), b.op("Sin", angle)
-    xx, yy = (
-        b.op("Add", b.op("Mul", along, _square(b, u)), b.op("Mul", across, _square(b, v)))
-        for u, v in ((cos, sin), (sin, cos))
-    )
-    xy = b.op("Mul", b.op("Mul", b.op("Sub", along, across), cos), sin)
-    return _Gaussians(x, y, xx, yy, xy, b.op("Max", _determinant(b, xx, yy, xy), 0))
-
-
-def _distance(b: Builder, p: _Gaussians, q: _Gaussians) -> Value:
-    """Bhattacharyya's."""
-    dx, dy = b.op("Sub", p.x, q.x), b.op("Sub", p.y, q.y)
-    xx, yy, xy = b.op("Add", p.xx, q.xx), b.op("Add", p.yy, q.yy), b.op("Add", p.xy, q.xy)
-    joint = _determinant(b, xx, yy, xy)
-    straight = b.op("Add", b.op("Mul", xx, _square(b, dy)), b.op("Mul", yy, _square(b, dx)))
-    offset = b.op("Sub", straight, b.op("Mul", b.op("Mul", xy, 2), b.op("Mul", dx, dy)))
-    by_position = b.op("Div", offset, b.op("Mul", b.op("Add", joint, _EPSILON), 4))
-    own = b.op("Mul", b.op("Sqrt", b.op("Mul", p.determinant, q.determinant)), 4)
-    growth = b.op("Add", b.op("Div", joint, b.op("Add", own, _EPSILON)), _EPSILON)
-    return b.op("Add", by_position, b.op("Mul", b.op("Log", growth), 0.5))
-
-
-def _square(b: Builder, x: Value) -> Value:
-    return b.op("Mul", x, x)
-
-
-def _determinant(b: Builder, xx: Value, yy: Value, xy: Value) -> Value:
-    return b.op("Sub", b.op("Mul", xx, yy), _square(b, xy))
+    op_type = "SurgeonPolygonNms"
+    overlap: ClassVar[_Overlap] = polygon_iou
 
 
 def _count(b: Builder, flags: Value) -> Value:

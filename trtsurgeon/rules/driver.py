@@ -84,7 +84,8 @@ def _sweep(
     absorbed: set[Node] = set()
     for node in model.graph.walk():
         # Other vendors' nodes come in any domain; ONNX's only in its own.
-        if node in absorbed or (node.op if rule in FOREIGN else node.kind) not in rule.anchors:
+        is_anchor = node.kind in rule.anchors or (rule in FOREIGN and node.op in rule.anchors)
+        if node in absorbed or not is_anchor:
             continue
         if not any(value.outputs for value in node.outputs):
             continue

@@ -11,21 +11,35 @@ from trtsurgeon.graph import Builder, Node
 from trtsurgeon.graph.functions import walk_nodes
 from trtsurgeon.graph.raising import RAISED_OPSET
 from trtsurgeon.rules.base import Policy, Refusal, Rule
-from trtsurgeon.rules.vendors import deform_conv, mmcv, mmdeploy, nvidia, tensorrt_yolo, tkdnn
+from trtsurgeon.rules.vendors import (
+    deform_conv,
+    mmcv,
+    mmdeploy,
+    nvidia,
+    onnxruntime,
+    tensorrt_yolo,
+    tkdnn,
+)
 from trtsurgeon.rules.vendors.integers import is_read_as_int64
-from trtsurgeon.rules.vendors.reading import Plan
+from trtsurgeon.rules.vendors.reading import Plan, Reader
 
 _READERS = {
     op: reader
-    for vendor in (nvidia, tkdnn, mmdeploy, mmcv, tensorrt_yolo, deform_conv)
+    for vendor in (nvidia, tkdnn, mmdeploy, mmcv, tensorrt_yolo, deform_conv, onnxruntime)
     for op, reader in vendor.READERS.items()
 }
+
+
+def _reader_of(domain: str, op: str) -> Reader | None:
+    """TensorRT finds a plugin by its op alone, and onnxruntime's ops go by their domain too."""
+    return _READERS.get(op) or _READERS.get(f"{domain}.{op}")
 
 
 def needed_opset(proto: onnx.ModelProto) -> int:
     """The least in which the rewrites apply to all of the model's nodes."""
     nodes = walk_nodes([*proto.graph.node, *(n for f in proto.functions for n in f.node)])
-    return max([RAISED_OPSET, *(_READERS[n.op_type].opset for n in nodes if n.op_type in _READERS)])
+    readers = (_reader_of(node.domain, node.op_type) for node in nodes)
+    return max([RAISED_OPSET, *(reader.opset for reader in readers if reader)])
 
 
 @dataclass
@@ -41,7 +55,8 @@ class Migration(Rule):
 
     @classmethod
     def match(cls, node: Node, policy: Policy) -> Migration:
-        reader = _READERS[node.op]
+        reader = _reader_of(node.domain, node.op)
+        assert reader is not None
         if node.graph.model.opset < reader.opset:
             raise Refusal(f"replacing it needs opset {reader.opset} or later")
         if len(node.outputs) > reader.outputs:

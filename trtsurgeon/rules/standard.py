@@ -23,7 +23,9 @@ def fit_for_migration(proto: onnx.ModelProto) -> onnx.ModelProto:
     """The model in an opset that can express what takes the place of other vendors' nodes."""
     opset = needed_opset(proto)
     is_foreign = opset > RAISED_OPSET or any(
-        node.op_type in rule.anchors for node in proto.graph.node for rule in FOREIGN
+        node.op_type in rule.anchors or f"{node.domain}.{node.op_type}" in rule.anchors
+        for node in proto.graph.node
+        for rule in FOREIGN
     )
     return raised(proto, opset) if is_foreign and opset_of(proto) < opset else proto
 

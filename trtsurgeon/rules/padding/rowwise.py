@@ -90,11 +90,16 @@ def _keep_first_axis(walker: Walker, node: Node, row_inputs: slice) -> None:
 def _over_a_batch(walker: Walker, node: Node) -> None:
     if node.attrs.get("transA") or node.attrs.get("training_mode") or any(node.outputs[1:]):
         raise Blocked(f"{node.op} works across the rows")
-    if node.is_op("MatMul") and (
-        (node.inputs[0].rank or 0) < 2 or node.inputs[1].rank not in (1, 2)
-    ):
-        raise Blocked("MatMul works across the rows")
     _keep_first_axis(walker, node, slice(1))
+
+
+def _mat_mul(walker: Walker, node: Node) -> None:
+    """The rows may lie along any axis of either operand but the one that it sums over."""
+    for value, from_end in zip(node.inputs, (1, 2), strict=True):
+        summed = max((value.rank or 0) - from_end, 0)
+        if not value.rank or summed in walker.padded_axes(value) or walker.holds_counts(value):
+            raise Blocked("MatMul works across the rows")
+    walker.require_padded_outputs(node)
 
 
 def _resize(walker: Walker, node: Node) -> None:
@@ -129,7 +134,8 @@ HANDLERS: dict[str, Handler] = {
     **{op.kind(): plugin_by_rows for op in ops.OPS.values()},
     **dict.fromkeys([*ELEMENTWISE, ops.LeakyRelu.kind()], _elementwise),
     **dict.fromkeys(_ALONG_OTHER_AXES.split(), along_other_axes),
-    **dict.fromkeys([*_OVER_A_BATCH.split(), "Gemm", "MatMul"], _over_a_batch),
+    **dict.fromkeys([*_OVER_A_BATCH.split(), "Gemm"], _over_a_batch),
+    "MatMul": _mat_mul,
     **dict.fromkeys(["Softmax", "LogSoftmax", "LayerNormalization"], _normalization),
     **dict.fromkeys(["ReduceMax", "ReduceMin", "ReduceSum"], _reduction),
     "Resize": _resize,

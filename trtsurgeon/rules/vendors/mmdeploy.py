@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -14,9 +15,10 @@ from trtsurgeon.ops.base import INT32_MAX, dims
 from trtsurgeon.ops.detection_nms import MOST_DETECTIONS
 from trtsurgeon.ops.levels import MOST_LEVELS
 from trtsurgeon.ops.roi_align import HALF_PIXEL_OPSET
-from trtsurgeon.rules.base import Refusal
+from trtsurgeon.rules.base import Refusal, require_floats
 from trtsurgeon.rules.levels import area_ranges
 from trtsurgeon.rules.vendors.mmcv import Pooling
+from trtsurgeon.rules.vendors.nvidia import GRID_SAMPLE_OPSET, deformable_attention
 from trtsurgeon.rules.vendors.parts import best_of_each_class, halves, pooled_by_level, real_rows
 from trtsurgeon.rules.vendors.reading import (
     Plan,
@@ -30,30 +32,35 @@ from trtsurgeon.rules.vendors.reading import (
     require_length,
 )
 
-_GRID_SAMPLE_OPSET, _LINEAR_OPSET = 16, 20  # from the latter on, "bilinear" is "linear"
+_LINEAR_OPSET = 20  # from here on, "bilinear" is "linear"
 
 
-def _batched_nms(node: Node) -> Plan:
+def _nms_settings(node: Node, width: int) -> tuple[dict[str, Any], int]:
+    """Our op's, and the most candidates of a class, or 0 where that leaves none out."""
     boxes, scores = float_inputs(node, 4, 3)
     classes = integer(node, "num_classes", 1, INT32_MAX)
     require_length(scores, 2, [classes], f"its num_classes, {classes}")
     require_length(boxes, 2, [1, classes], f"1 or its num_classes, {classes}")
-    require_length(boxes, 3, [4], "4")
+    require_length(boxes, 3, [width], str(width))
+    settings = {
+        "max_output": integer(node, "keep_topk", 1, MOST_DETECTIONS),
+        "score_threshold": number(node, "score_threshold", -math.inf, math.inf, 0),
+        "iou_threshold": min(number(node, "iou_threshold", 0, math.inf, 0), 1),
+        "background_class": integer(node, "background_label_id", -1, INT32_MAX, 0),
+    }
+    per_class, count = integer(node, "topk", -INT32_MAX, INT32_MAX, 0), dims(scores, 3)[1]
+    return settings, 0 if isinstance(count, int) and count <= per_class else max(per_class, 0)
+
+
+def _batched_nms(node: Node) -> Plan:
+    settings, per_class = _nms_settings(node, 4)
     if len(node.outputs) > 2 and not flag(node, "return_index", 0):
         raise Refusal("it has a third output, and no return_index")
-    per_class, clips = integer(node, "topk", -INT32_MAX, INT32_MAX, 0), flag(node, "clip_boxes", 1)
-    op = ops.DetectionNms(
-        max_output=integer(node, "keep_topk", 1, MOST_DETECTIONS),
-        score_threshold=number(node, "score_threshold", -math.inf, math.inf, 0),
-        iou_threshold=min(number(node, "iou_threshold", 0, math.inf, 0), 1),
-        background_class=integer(node, "background_label_id", -1, INT32_MAX, 0),
-        scores_channels_first=_cuts(per_class, scores),
-    )
+    (boxes, scores), clips = node.inputs[:2], flag(node, "clip_boxes", 1)
+    op = ops.DetectionNms(**settings, scores_channels_first=per_class > 0)
 
     def emit(b: Builder) -> Sequence[Value]:
-        candidates = (
-            best_of_each_class(b, scores, per_class) if op.scores_channels_first else scores
-        )
+        candidates = best_of_each_class(b, scores, per_class) if per_class else scores
         count, _, best, labels, index = op.add(b, _unflipped(b, boxes), candidates)
         if dims(boxes, 4)[2] != 1:
             sets, length = (b.cast(b.length(boxes, axis), np.int32) for axis in (2, 1))
@@ -69,9 +76,21 @@ def _batched_nms(node: Node) -> Plan:
     return Plan(op.op_type, emit)
 
 
-def _cuts(per_class: int, scores: Value) -> bool:
-    boxes = dims(scores, 3)[1]
-    return per_class > 0 and not (isinstance(boxes, int) and boxes <= per_class)
+def _batched_rotated_nms(node: Node) -> Plan:
+    settings, per_class = _nms_settings(node, 5)
+    (boxes, scores), clips = node.inputs[:2], flag(node, "clip_boxes", 1)
+    op = ops.PolygonNms(**settings)
+
+    def emit(b: Builder) -> Sequence[Value]:
+        candidates = scores
+        if per_class:
+            candidates = b.transpose(best_of_each_class(b, scores, per_class), 0, 2, 1)
+        count, kept, best, labels, _ = op.add(b, boxes, candidates)
+        kept = b.op("Clip", kept, 0, 1) if clips else kept
+        rows = b.concat([kept, b.unsqueeze(b.cast(best, kept.dtype), 2)], 2)
+        return [rows, b.op("Where", real_rows(b, count, op.max_output), labels, -1)]
+
+    return Plan(op.op_type, emit)
 
 
 def _unflipped(b: Builder, boxes: Value) -> Value:
@@ -162,9 +181,45 @@ def _grid_sampler(node: Node) -> Plan:
     )
 
 
+def _instance_norm(node: Node) -> Plan:
+    x, scale, shift = float_inputs(node, (3, 4, 5), 1, 1)
+    op, epsilon = "InstanceNormalization", number(node, "epsilon", 0, 1e30, 1e-5)
+    return Plan(
+        op, lambda b: [b.op(op, x, *(b.cast(v, x.dtype) for v in (scale, shift)), epsilon=epsilon)]
+    )
+
+
+def _grid_priors(node: Node) -> Plan:
+    """Each base anchor at each cell. Of the other two inputs only the lengths count."""
+    anchors, rows, columns = inputs(node, 2, 1, 1)
+    require_floats(anchors)
+    require_length(anchors, 1, [4], "4")
+    down, across = (integer(node, f"stride_{side}", 0, INT32_MAX, 1) for side in "hw")
+
+    def shifts(b: Builder, cells: Value, step: list[int], *later_axes: int) -> Value:
+        places = b.op("Mul", b.unsqueeze(b.positions(b.length(cells, 0)), *later_axes), step)
+        return b.cast(places, anchors.dtype)
+
+    def emit(b: Builder) -> Sequence[Value]:
+        ys, xs = shifts(b, rows, [0, down] * 2, 1, 2, 3), shifts(b, columns, [across, 0] * 2, 1, 2)
+        return [b.reshape(b.op("Add", b.op("Add", ys, xs), anchors), -1, 4)]
+
+    return Plan("Add", emit)
+
+
+def _deformable_attention(node: Node) -> Plan:
+    """NVIDIA's, with the heads joined."""
+    plan = deformable_attention(node)
+    return Plan(plan.op, lambda b: [b.reshape(plan.emit(b)[0], 0, 0, -1)])
+
+
 READERS = {
     "TRTBatchedNMS": Reader(_batched_nms, outputs=3),
+    "TRTBatchedRotatedNMS": Reader(_batched_rotated_nms, outputs=2),
+    "TRTInstanceNormalization": Reader(_instance_norm),
+    "GridPriorsTRT": Reader(_grid_priors),
+    "MMCVMultiScaleDeformableAttention": Reader(_deformable_attention, opset=GRID_SAMPLE_OPSET),
     "GatherTopk": Reader(_gather_top_k),
     "MMCVMultiLevelRoiAlign": Reader(_multi_level_roi_align, opset=HALF_PIXEL_OPSET),
-    "grid_sampler": Reader(_grid_sampler, opset=_GRID_SAMPLE_OPSET),
+    "grid_sampler": Reader(_grid_sampler, opset=GRID_SAMPLE_OPSET),
 }

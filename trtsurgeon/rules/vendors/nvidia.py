@@ -10,8 +10,9 @@ import numpy as np
 
 from trtsurgeon import ops
 from trtsurgeon.graph import Builder, Node, Value
-from trtsurgeon.ops.base import INT32_MAX, LARGEST_SIDE, just_below
+from trtsurgeon.ops.base import INT32_MAX, LARGEST_SIDE, dims, just_below
 from trtsurgeon.ops.detection_nms import MOST_DETECTIONS
+from trtsurgeon.ops.levels import MOST_LEVELS
 from trtsurgeon.ops.roi_align import HALF_PIXEL_OPSET
 from trtsurgeon.rules.base import Refusal, require_floats
 from trtsurgeon.rules.vendors.nvidia_pyramid import pyramid_roi_align
@@ -24,7 +25,10 @@ from trtsurgeon.rules.vendors.reading import (
     inputs,
     integer,
     number,
+    require_length,
 )
+
+GRID_SAMPLE_OPSET = 16
 
 
 def efficient_nms_settings(node: Node) -> dict[str, Any]:
@@ -110,11 +114,40 @@ def _leaky_relu(node: Node) -> Plan:
     return Plan(op.op_type, lambda b: op.add(b, x))
 
 
+def deformable_attention(node: Node) -> Plan:
+    values, sizes, starts, locations, weights = inputs(node, 4, 2, 1, 6, 5)
+    for value in (values, locations, weights):
+        require_floats(value)
+    require_length(locations, 5, [2], "2")
+    counts = dims(locations, 6)[3:5], dims(weights, 5)[3:]
+    levels, points = (
+        next((n for n in pair if isinstance(n, int)), 0) for pair in zip(*counts, strict=True)
+    )
+    if not (0 < levels <= MOST_LEVELS and points):
+        raise Refusal(f"it needs a fixed number of points on each of 1 to {MOST_LEVELS} levels")
+    require_length(sizes, 0, [levels], f"its {levels} levels")
+    require_length(sizes, 1, [2], "2")
+    if sizes.constant is not None and starts.constant is not None:
+        areas = sizes.constant.prod(1)
+        if not np.array_equal(starts.constant, areas.cumsum() - areas):
+            raise Refusal("each of its levels must start where the one before it ends")
+    op = ops.DeformableAttention((points,) * levels)
+
+    def emit(b: Builder) -> Sequence[Value]:
+        joined = b.cast(b.reshape(locations, 0, 0, 0, levels * points, 2), np.float32)
+        grid = b.op("Sub", b.op("Mul", joined, 2), 1)
+        shares = b.cast(b.reshape(weights, 0, 0, 0, levels * points), np.float32)
+        return op.add(b, values, grid, shares, b.cast(sizes, np.int32))
+
+    return Plan(op.op_type, emit)
+
+
 READERS = {
     "EfficientNMS_TRT": Reader(efficient_nms, outputs=4),
     "BatchedNMSDynamic_TRT": Reader(_batched_nms, outputs=4),
     "BatchedNMS_TRT": Reader(_batched_nms, outputs=4),
     "ROIAlign_TRT": Reader(_roi_align, opset=10),
     "PyramidROIAlign_TRT": Reader(pyramid_roi_align, opset=HALF_PIXEL_OPSET),
+    "MultiscaleDeformableAttnPlugin_TRT": Reader(deformable_attention, opset=GRID_SAMPLE_OPSET),
     "LReLU_TRT": Reader(_leaky_relu, opset=10),
 }
