@@ -72,11 +72,25 @@ def rotated_nms(objects: int = 150) -> Work:
     return Work(model, inputs, scores.nbytes, None, peer, torch_peer="ultralytics")
 
 
+def polygon_nms(objects: int = 150, classes: int = 15) -> Work:
+    """Long objects on a tile of 1024 pixels, ten candidates each, with mmrotate's settings."""
+    corners, scores = detections(1, 5000, classes, objects, "objects")
+    low, high = np.split(corners, 2, -1)
+    centres = (low + high) / 2 * 1.6
+    angles = centres.sum(-1, keepdims=True) / 50  # alike for the candidates of one object
+    boxes = np.concatenate([centres, (high - low) * [0.5, 0.2], angles], -1, dtype=np.float32)
+    inputs, op = {"boxes": boxes, "scores": scores}, ops.PolygonNms(2000, 0.05, 0.1)
+    model = _plugin_model(op, inputs, "count", "kept", "best", "classes", "anchors")
+    peer = {"op": "polygon_nms", "score": op.score_threshold, "iou": op.iou_threshold}
+    return Work(model, inputs, scores.nbytes, None, peer, torch_peer="OpenCV")
+
+
 FRAMES: dict[str, Callable[[], Work]] = {
     "letterbox": letterbox,
     "masks_30": partial(masks, 30),
     "masks_100": partial(masks, 100),
     "rotated_nms": rotated_nms,
+    "polygon_nms": polygon_nms,
 }
 FRAME_SWEEP: dict[str, Callable[[], Work]] = {
     "letterbox_4k": partial(letterbox, 2160, 3840),
@@ -87,4 +101,6 @@ FRAME_SWEEP: dict[str, Callable[[], Work]] = {
     "masks_300": partial(masks, 300),
     "rotated_30": partial(rotated_nms, 3),
     "rotated_15000": partial(rotated_nms, 1500),
+    "polygon_5000": partial(polygon_nms, 500),
+    "polygon_1_class": partial(polygon_nms, classes=1),
 }

@@ -87,6 +87,25 @@ def rotated_nms(t: Tensors, ours: Tensors, score: float, iou: float) -> Callable
     return call
 
 
+def polygon_nms(t: Tensors, ours: Tensors, score: float, iou: float) -> Callable[[], Any]:
+    """OpenCV's, on the CPU. Each class's candidates are listed for it beforehand."""
+    import cv2
+
+    boxes, lists = t["boxes"][0].tolist(), []
+    for scores in t["scores"][0].T.cpu().numpy():
+        rows = np.flatnonzero(scores > score)
+        rectangles = [(boxes[i][:2], boxes[i][2:4], np.degrees(boxes[i][4])) for i in rows]
+        lists.append((rows, rectangles, scores[rows]))
+
+    def call() -> list[Any]:
+        return [rows[list(cv2.dnn.NMSBoxesRotated(*given, score, iou))] for rows, *given in lists]
+
+    # It gives a rectangle that lies inside another the IoU 1, so it may keep a few less.
+    theirs, kept = np.concatenate(call()), ours["anchors"][0, : ours["count"].item()].tolist()
+    assert len(set(theirs) ^ set(kept)) <= 0.02 * len(kept)
+    return call
+
+
 def yolo_steps(t: Tensors, side: int = 640) -> Callable[[], Any]:
     """ultralytics' own predictor before and after an engine, from numpy to numpy."""
     from ultralytics.models import yolo
@@ -117,7 +136,7 @@ def prepare(folder: Path, op: str, **settings: Any) -> Callable[[], Any] | None:
         print(f"{folder.name} has no peer: {sys.executable} lacks ultralytics", file=sys.stderr)
         return None
     t = on_device(folder / "inputs.npz")
-    if checked := {"letterbox": letterbox, "masks": masks, "rotated_nms": rotated_nms}.get(op):
+    if checked := {f.__name__: f for f in (letterbox, masks, rotated_nms, polygon_nms)}.get(op):
         return checked(t, on_device(folder / "outputs.npz"), **settings)
     if op == "yolo_steps":
         return yolo_steps(t)

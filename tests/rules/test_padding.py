@@ -14,6 +14,7 @@ pytestmark = pytest.mark.heavy
 PADDED = {
     "arithmetic": "$out = Mul($in, $in)",
     "filter": "$c = Gather<axis=1>($in, one) $m = Greater($c, half) $n = NonZero($m) $t = Transpose($n) $out = GatherND($in, $t)",
+    "products": "$u = Unsqueeze($in, ones) $b = Unsqueeze($u, zeros) $t = Transpose<perm=[0,1,3,2]>($b) $p = MatMul($t, $b) $q = MatMul($b, $p) $out = Reshape($q, rows_of_two)",
     "join": "$out = Concat<axis=0>($in, x, $in)",
     "cap": "$out = Slice($in, zeros, threes)",
     "merge": "$w = Concat<axis=1>($in, $in) $out = Reshape($w, rows_of_two)",
