@@ -15,7 +15,7 @@ PYTEST = $(PYTHON) -m pytest -n $(JOBS) --dist worksteal
 CLANG_FORMAT ?= $(dir $(PYTHON))clang-format
 CPP_SOURCES = $(shell find plugins tests benchmarks -name '*.h' -o -name '*.cpp' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: install demo format lint quick test test-all test-gpu sanitize fuzz benchmark wheel clean
+.PHONY: install demo format lint quick test test-all test-gpu sanitize fuzz benchmark triton wheel clean
 
 install: $(INSTALLED)
 
@@ -48,8 +48,16 @@ quick: $(INSTALLED)
 test: lint
 	$(PYTEST)
 
-test-all: lint
+test-all: lint triton
+	$(PYTHON) -m pip install --quiet 'ray[data]'
 	TRTSURGEON_FUZZ_ROUNDS=24 $(PYTEST) --all-models
+
+# The real server for tests/serving. It needs numpy 1, so it stays out of the environment.
+triton: build/triton
+
+build/triton: | $(INSTALLED)
+	$(PYTHON) -m pip install --quiet --no-deps --target $@ \
+		nvidia-pytriton==0.7.0 'numpy<2' 'ml-dtypes<0.6'
 
 # One after the other: whatever shares the GPU slows a builder several times over.
 test-gpu: export TRTSURGEON_TEST_TIMING_CACHE ?= $(abspath build/gpu-tests.cache)

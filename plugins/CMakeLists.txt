@@ -10,7 +10,7 @@ message(STATUS "CUDA ${CMAKE_CUDA_COMPILER_VERSION}, for ${CMAKE_CUDA_ARCHITECTU
 file(GLOB kernels CONFIGURE_DEPENDS kernels/*.cu kernels/steps/*.cu kernels/steps/*.cpp)
 file(GLOB ops CONFIGURE_DEPENDS ops/*.cpp chain/*.cpp)
 add_library(trtsurgeon_plugins SHARED ${kernels} ${ops}
-  tensorrt/layer.cpp tensorrt/adapter_v2.cpp tensorrt/adapter_v3.cpp
+  deepstream/parser.cpp tensorrt/layer.cpp tensorrt/adapter_v2.cpp tensorrt/adapter_v3.cpp
   tensorrt/library.cpp) # last: it registers what the ops' initializers have listed
 
 # For `doctor`. What "all" and "all-major" mean is up to nvcc, so they stay as they are.

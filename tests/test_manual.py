@@ -17,7 +17,7 @@ from PIL import Image
 from tests.support.detectors import four_ops
 from tests.support.families import detr
 from tests.support.graphs import ROOT, save
-from tests.support.tiles import tile_data, tile_model
+from tests.support.tiles import SIDE, tile_data, tile_model
 from trtsurgeon.cli import main
 
 PAGES = [ROOT / "README.md", ROOT / "samples/README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -108,7 +108,6 @@ def stand_ins():
     shutil.copytree("images/val", "photos")
     Image.open("photos/000.png").save("photo.jpg")
     tile_model("yolov8n.onnx")
-    tile_model("yolo.onnx", batch="N")
     save(detr(), "detr.onnx")
     save(detr(refines=True), "deimv2.onnx")
 
@@ -147,8 +146,9 @@ def test_a_guide_runs_as_far_as_it_needs_no_gpu(page, stand_ins):
     assert list(Path().glob("*.engine"))
 
 
-def test_the_recipe_for_triton_builds_its_engine(stand_ins):
+@pytest.mark.parametrize("server", ["triton", "deepstream"])
+def test_the_recipe_for_a_server_builds_its_engine_from_a_fixed_export(server, stand_ins):
     texts = (text for _, text in blocks(ROOT / "docs/deployment.md"))
-    recipe = next(text for text in texts if "export triton" in text)
-    run_page([("sh", recipe.partition("trtsurgeon export")[0])])
-    assert Path("yolo.engine").exists()
+    recipe = next(text for text in texts if f"export {server}" in text)
+    run_page([("sh", recipe.replace("640x640", f"{SIDE}x{SIDE}"))])
+    assert Path("yolov8n.engine").exists()

@@ -17,7 +17,12 @@ if TYPE_CHECKING:
     from trtsurgeon.commands.compare import CompareResult, compare, compare_func
     from trtsurgeon.commands.doctor import DoctorResult, doctor
     from trtsurgeon.commands.evaluate import EvaluateResult, evaluate
-    from trtsurgeon.commands.export import ExportResult, export_triton
+    from trtsurgeon.commands.export import (
+        DeepStreamResult,
+        ExportResult,
+        export_deepstream,
+        export_triton,
+    )
     from trtsurgeon.commands.inspect import InspectResult, inspect
     from trtsurgeon.commands.quantize import QuantizeResult, quantize
     from trtsurgeon.commands.replace import ReplaceResult, replace
@@ -34,6 +39,7 @@ __all__ = [
     "BenchResult",
     "BuildResult",
     "CompareResult",
+    "DeepStreamResult",
     "Detections",
     "DoctorResult",
     "Engine",
@@ -51,6 +57,7 @@ __all__ = [
     "compare_func",
     "doctor",
     "evaluate",
+    "export_deepstream",
     "export_triton",
     "inspect",
     "load_plugins",
@@ -63,6 +70,8 @@ _MODULES = {
     "Detections": "pipeline",
     "Engine": "runtime.engine",
     "load_plugins": "runtime.engine",
+    "DeepStreamResult": "commands.export",
+    "export_deepstream": "commands.export",
     "export_triton": "commands.export",
     "compare_func": "commands.compare",
 }

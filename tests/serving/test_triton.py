@@ -5,6 +5,8 @@ import errno
 import json
 import shlex
 import shutil
+import subprocess
+import sys
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -17,10 +19,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import trtsurgeon
+from benchmarks.triton_server import serving
 from tests.cli.test_cli import cli
 from tests.support.graphs import save, session
 from tests.support.tiles import SIDE, tile_model
-from tests.support.triton import parse_config, type_name
+from tests.support.triton import client_of, needs_triton, parse_config, type_name
 from trtsurgeon.commands import export
 from trtsurgeon.pipeline.steps import NAMES_KEY
 from trtsurgeon.runners.child import describe_engine, run_engine
@@ -30,7 +33,7 @@ from trtsurgeon.runtime.loading import EngineInfo
 from trtsurgeon.runtime.note import EngineNote
 from trtsurgeon.runtime.tensors import EngineTensor, Profile
 from trtsurgeon.serving.batch_mixing import why_not_apart
-from trtsurgeon.serving.triton import Batching, find_batching, model_config
+from trtsurgeon.serving.triton import Batching, check_instances, find_batching, model_config
 
 NOTE = EngineNote("0.1.0", "tensorrt", "10.3.0", "fp16", "m.onnx", "0" * 64, {"SurgeonNms": 1})
 
@@ -65,6 +68,15 @@ def engine(monkeypatch):
         return Path(name)
 
     return write
+
+
+def mixing_tiles(mixes, batch="N"):
+    model = onnx.load(tile_model(batch=batch))
+    if mixes:
+        stem = next(node for node in model.graph.node if node.name == "ra")
+        stem.op_type = "Softmax"
+        stem.attribute.append(onnx.helper.make_attribute("axis", 0))
+    return save(model)
 
 
 def files():
@@ -144,21 +156,77 @@ def test_a_scalar_is_refused():
     [
         ("models model.engine", "exists already"),
         ("models rtx.engine", "--runtime tensorrt"),
-        ("models embedded.engine --instances 2", "Build without --embed-plugins"),
+        ("models model.engine --name other --backend python", "replace --end-to-end"),
+        ("models model.onnx --name other", "Add --backend python"),
+        ("models model.onnx --name other --backend python", "replace --end-to-end"),
         ("models model.engine --name ../up", "--name cannot take '../up'"),
         ("models model.engine --instances 0", "1 or more"),
         ("model.engine model.engine", "is a file"),
         ("no/such model.engine", "does not exist"),
-        ("a;b model.engine", "split"),
+        ("a;b model.engine", "the ';'"),
+        ("a$b model.engine --backend python", "the '$'"),
+        ("modèles model.engine --backend python", "the 'è'"),
     ],
 )
 def test_refusals_change_nothing(engine, line, message):
     engine(dataclasses.replace(NOTE, runtime="rtx"), "rtx.engine")
-    engine(dataclasses.replace(NOTE, embedded=True), "embedded.engine")
+    tile_model()
     trtsurgeon.export_triton("models", engine())
     before = files()
     assert message in cli(f"export triton {line}", 2)
     assert files() == before
+
+
+def test_only_an_engine_of_fixed_shapes_has_several_instances_with_the_library_inside(engine):
+    note = dataclasses.replace(NOTE, embedded=True)
+    assert "--backend python" in cli(f"export triton models {engine(note)} --instances 2", 2)
+    assert files() == ["model.engine"]
+    fixed = EngineTensor("x", "float32", (1, 4))
+    check_instances(EngineInfo((fixed,), (fixed,), note, True), 2)
+    with pytest.raises(trtsurgeon.BadInput):
+        check_instances(EngineInfo((fixed,), (replace(fixed, shape=(-1, 4)),), note, True), 2)
+
+
+@pytest.mark.parametrize("mixes", [False, True])
+def test_the_python_backend_joins_requests_for_an_engine_that_keeps_them_apart(engine, mixes):
+    model = onnx.load(trtsurgeon.replace(tile_model(), end_to_end=True).output)
+    metadata = {entry.key: entry.value for entry in model.metadata_props}
+    note = replace(NOTE, runtime="rtx", embedded=True, metadata=metadata)
+    path = engine(note, mix=lambda images: images - mixes * images.mean(0))
+    printed = cli(f"export triton models {path} --backend python --instances 2")
+    assert "trtsurgeon in its Python" in printed
+    config = parse_config(Path("models/model/config.pbtxt").read_text())
+    assert (config.max_batch_size > 1, config.HasField("dynamic_batching")) == (not mixes,) * 2
+    (group,) = config.instance_group
+    assert (group.count, group.kind) == (2, group.KIND_GPU)
+    parameters = {key: entry.string_value for key, entry in config.parameters.items()}
+    assert Path("models/model/1", parameters["model"]).read_bytes() == path.read_bytes()
+    assert parameters["trust_engine"] == "true"
+
+
+@pytest.mark.parametrize("mixes", [False, True])
+def test_so_it_does_for_a_model_with_a_fixed_batch(mixes):
+    path = trtsurgeon.replace(mixing_tiles(mixes, batch=6), end_to_end=True).output
+    result = trtsurgeon.export_triton("models", path, backend="python")
+    assert (result.max_batch_size == 1, result.not_batched is not None) == (mixes, mixes)
+
+
+@needs_triton
+@pytest.mark.parametrize("flags", ["--instances 2", "--no-batching"])
+def test_the_real_server_loads_the_config_with_a_stand_in_backend(engine, flags):
+    """No wheel has TensorRT's backend, and without a GPU the server takes no KIND_GPU."""
+    result = json.loads(cli(f"export triton models {engine()} {flags} --json"))
+    config = Path(result["model"], "config.pbtxt")
+    config.write_text(config.read_text().replace("KIND_GPU", "KIND_MODEL"))
+    Path("idle.c").write_text("void* TRITONBACKEND_ModelInstanceExecute() { return 0; }")
+    subprocess.run(["gcc", "-shared", "-o", "libtriton_tensorrt.so", "idle.c"], check=True)
+    with serving(shlex.split(result["command"])[1:], backends={"tensorrt": Path()}) as port:
+        served = client_of(port).get_model_metadata("model")
+    assert [(t["name"], t["shape"]) for t in (*served["inputs"], *served["outputs"])] == [
+        ("in:0", [-1, 3, -1, 64]),
+        ("count", [-1, 1] if result["max_batch_size"] else [-1]),
+        ("boxes", [-1, 9, 4]),
+    ]
 
 
 def test_a_full_disk_leaves_nothing(engine, monkeypatch):
@@ -194,12 +262,7 @@ def test_an_engine_that_is_not_shown_to_keep_images_apart_is_not_batched(engine,
 @pytest.mark.parametrize("step", ["add_nms", "end_to_end"])
 def test_behind_an_nms_that_finds_nothing_the_models_scores_show_it(step, mixes):
     """onnxruntime stands in for the engine."""
-    model = onnx.load(tile_model(batch="N"))
-    if mixes:
-        stem = next(node for node in model.graph.node if node.name == "ra")
-        stem.op_type = "Softmax"
-        stem.attribute.append(onnx.helper.make_attribute("axis", 0))
-    path = trtsurgeon.replace(save(model), score_threshold=0.9999, **{step: True}).output
+    path = trtsurgeon.replace(mixing_tiles(mixes), score_threshold=0.9999, **{step: True}).output
     run = session(trtsurgeon.restore(path, "plain.onnx").output)
     name, dtype, shape = ("images", "float32", (3, SIDE, SIDE)) if step == "add_nms" else ("frames", "uint8", (40, 50, 3))  # fmt: skip
     inputs = [
@@ -228,3 +291,14 @@ def test_long_class_names_go_with_the_engine(engine):
     save_names(metadata | without_names(metadata), Path("model.engine"))
     result = trtsurgeon.export_triton("repository", "model.engine", batching=False)
     assert EngineNote.from_file(result.model / "1/model.plan").metadata.items() >= metadata.items()
+
+
+def test_a_frame_that_the_engine_refuses_spoils_no_other(monkeypatch):
+    """An engine can refuse a size. A model on the CPU takes any, so this frame has no rows."""
+    monkeypatch.setitem(sys.modules, "triton_python_backend_utils", SimpleNamespace())
+    from trtsurgeon.serving.triton_model import detect_each
+
+    engine = trtsurgeon.Engine(trtsurgeon.replace(tile_model(), end_to_end=True).output)
+    red, blue = (np.full((9, 9, 3), colour, np.uint8) for colour in ([250, 0, 0], [0, 0, 250]))
+    first, error, last = detect_each(engine, [red, red[:0], blue])
+    assert (first.names[0], type(error), last.names[0]) == ("red", trtsurgeon.BadInput, "blue")

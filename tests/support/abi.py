@@ -56,7 +56,7 @@ def interface_of(release):
     return "v2" if release.startswith("8.") else "v3"
 
 
-def _pairs(names):
+def pairs(names):
     return [(name.split("=")[0], name.split("=")[-1]) for name in names.split()]
 
 
@@ -65,14 +65,14 @@ def _expressions(interface):
     is_v3 = interface == "v3"
     for ours, theirs, members in _STRUCTS + (_V3_STRUCTS if is_v3 else []):
         yield f"size of {theirs}", f"sizeof({ours})", f"sizeof({theirs})"
-        for a, b in _pairs(members):
+        for a, b in pairs(members):
             yield f"offset of {theirs}.{b}", f"offsetof({ours}, {a})", f"offsetof({theirs}, {b})"
     for ours, theirs, values in _ENUMS + (_V3_ENUMS if is_v3 else []):
-        for a, b in _pairs(values):
+        for a, b in pairs(values):
             yield f"value of {theirs}.{b.upper()}", f"{ours}::{a}", f"{theirs}::k{b.upper()}"
 
 
-def _measure(headers, preamble, expressions, classes):
+def measure(headers, preamble, expressions, classes):
     """`classes` maps the names to report to patterns for the compiler's names."""
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -111,7 +111,7 @@ def our_facts(interface):
     expressions = {fact: ours for fact, ours, _ in _expressions(interface)}
     classes = {b: f"trtsurgeon::abi::{interface}::{a}" for a, b in IMPLEMENTED[interface].items()}
     classes |= {b: f"trtsurgeon::abi::{a}<{length}>" for a, b in _CALLED.items()}
-    facts = _measure(PLUGINS / "tensorrt", preamble, expressions, classes)
+    facts = measure(PLUGINS / "tensorrt", preamble, expressions, classes)
     if interface == "v2":
         del facts["slot of VExprBuilder.declareSizeTensor"]  # never called there
     return facts
@@ -126,7 +126,7 @@ def their_facts(headers):
     )
     interface = interface_of(release)
     names = [*IMPLEMENTED[interface].values(), *_CALLED.values(), "IPluginRegistry"]
-    facts = _measure(
+    facts = measure(
         headers,
         "using cudaEvent_t = void*;\n#include <NvInferRuntime.h>\nusing namespace nvinfer1;",
         {fact: theirs for fact, _, theirs in _expressions(interface)},
@@ -136,9 +136,9 @@ def their_facts(headers):
     return release, {fact: value for fact, value in facts.items() if not unused.search(fact)}
 
 
-def recorded():
+def recorded(path=TABLE):
     """The facts of each release."""
-    with TABLE.open(newline="") as file:
+    with path.open(newline="") as file:
         (_, *releases), *rows = csv.reader(file, delimiter="\t")
     return {
         release: {row[0]: row[column] for row in rows if row[column] != "-"}
@@ -146,15 +146,15 @@ def recorded():
     }
 
 
-def record(headers):
-    table = recorded() | dict([their_facts(headers)])
+def record(path, release, found):
+    table = recorded(path) | {release: found}
     releases = sorted(table, key=lambda release: list(map(int, release.split("."))))
     facts = dict.fromkeys(fact for release in releases for fact in table[release])
     rows = [[fact, *(table[release].get(fact, "-") for release in releases)] for fact in facts]
-    with TABLE.open("w", newline="") as file:
+    with path.open("w", newline="") as file:
         writer = csv.writer(file, delimiter="\t", lineterminator="\n")
         writer.writerows([["fact", *releases], *rows])
 
 
 if __name__ == "__main__":
-    record(Path(sys.argv[1]))
+    record(TABLE, *their_facts(Path(sys.argv[1])))

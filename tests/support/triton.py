@@ -2,7 +2,19 @@ import importlib.util
 from functools import cache
 from pathlib import Path
 
+import pytest
 from google.protobuf import text_format
+
+from benchmarks.triton_server import LOOPBACK, WHEELS
+
+needs_triton = pytest.mark.skipif(not WHEELS.exists(), reason="`make triton` installs the server.")
+
+
+def client_of(port):
+    """Triton's own. It belongs to the thread that made it."""
+    from tritonclient.http import InferenceServerClient
+
+    return InferenceServerClient(f"{LOOPBACK}:{port}")
 
 
 @cache

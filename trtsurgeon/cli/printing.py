@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from trtsurgeon import (
         BenchResult,
         BuildResult,
+        DeepStreamResult,
         ExportResult,
         InspectResult,
         ReplaceResult,
@@ -144,15 +145,31 @@ def show_bench(result: BenchResult) -> None:
 def show_export_triton(result: ExportResult) -> None:
     batching = f"up to {result.max_batch_size} images"
     version = f"TensorRT {result.tensorrt}" if result.tensorrt else "the TensorRT that built it"
+    needs = f"{version}, and this kind of GPU"
+    if result.backend == "python":
+        needs = "trtsurgeon in its Python" + (f", with {needs}" if result.tensorrt else "")
     table(
         [
             ("Engine", str(result.engine)),
             ("Batching", f"none. {result.not_batched}" if result.not_batched else batching),
-            ("The server needs", f"{version}, and this kind of GPU"),
+            ("The server needs", needs),
         ]
     )
     say(f"Wrote {result.model}. Start the server with:", "green")
     say(result.command)
+
+
+def show_export_deepstream(result: DeepStreamResult) -> None:
+    table(
+        [
+            ("Engine", str(result.engine)),
+            ("Frames", f"{result.preparation}; up to {result.batch_size} at once"),
+            ("Parser", result.parser),
+            ("DeepStream needs", f"TensorRT {result.tensorrt}, and this kind of GPU"),
+        ]
+    )
+    say(f"Wrote {result.config.parent}. Give nvinfer this property:", "green")
+    say(f"config-file-path={result.config.absolute()}")
 
 
 def show_inspect(result: InspectResult) -> None:

@@ -7,7 +7,14 @@ from typing import Any
 import click
 
 from trtsurgeon.cli.common import fail, run
-from trtsurgeon.cli.options import FILE, output_options, runtime_option, shapes_option, trust_option
+from trtsurgeon.cli.options import (
+    FILE,
+    output_options,
+    pixel_options,
+    runtime_option,
+    shapes_option,
+    trust_option,
+)
 from trtsurgeon.errors import SurgeonError
 
 
@@ -80,17 +87,25 @@ def doctor(library_path: bool, **options: Any) -> None:
 
 @click.group()
 def export() -> None:
-    """Package an engine for a server.
+    """Package an engine for Triton or DeepStream.
 
     \b
-    Example:
-      trtsurgeon export triton models
+    Examples:
+      trtsurgeon export triton models --backend python
+      trtsurgeon export deepstream detector
     """
 
 
 @export.command()
 @click.argument("folder", type=FILE, metavar="DIR")
 @click.argument("engine", type=FILE, required=False)
+@click.option(
+    "--backend",
+    type=click.Choice(["tensorrt", "python"]),
+    default="tensorrt",
+    show_default=True,
+    help="tensorrt serves the engine's tensors; python takes encoded images and gives detections.",
+)
 @click.option("--name", help="The model's name in the server.  [default: the engine's]")
 @click.option("--instances", type=int, default=1, show_default=True, help="Copies on each GPU.")
 @click.option(
@@ -103,14 +118,43 @@ def export() -> None:
 def triton(**options: Any) -> None:
     """Add an engine to a Triton Inference Server model repository.
 
+    With no ENGINE, it takes the one last built in this folder. The Python backend also takes an
+    end-to-end ONNX model, and runs it on the CPU.
+
+    \b
+    Examples:
+      trtsurgeon export triton models --backend python
+      trtsurgeon export triton models yolo.engine --name detector --instances 2
+    """
+    run("export_triton", options)
+
+
+@export.command()
+@click.argument("folder", type=FILE, metavar="DIR")
+@click.argument("engine", type=FILE, required=False)
+@click.option(
+    "--deepstream-version",
+    type=click.IntRange(6),
+    help="DeepStream's major version.  [default: the one that has the engine's TensorRT]",
+)
+@pixel_options
+@click.option(
+    "--box-units",
+    type=click.Choice(["pixels", "shares"]),
+    help="Whether the engine's boxes are in pixels, or normalized from 0 to 1.",
+)
+@output_options
+def deepstream(**options: Any) -> None:
+    """Write a folder with all that DeepStream's nvinfer needs for an engine of --add-nms.
+
     With no ENGINE, it takes the one last built in this folder.
 
     \b
     Examples:
-      trtsurgeon export triton models
-      trtsurgeon export triton models yolo.engine --name detector --instances 2
+      trtsurgeon export deepstream detector
+      trtsurgeon export deepstream detector yolov7.engine --resize letterbox --pixel-max 1
     """
-    run("export_triton", options)
+    run("export_deepstream", options)
 
 
 COMMANDS = (inspect, bench, export, doctor)

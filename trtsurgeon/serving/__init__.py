@@ -1,1 +1,1 @@
-"""Handing an engine to Triton Inference Server."""
+"""Handing an engine to Triton Inference Server or to DeepStream."""

@@ -88,14 +88,16 @@ def _try(inputs: Sequence[EngineTensor], size: int, run: Run) -> tuple[_Trial, l
     """Also the names of the outputs that are floats."""
     random = np.random.default_rng(0)
     drawn = {tensor.name: _draw(random, tensor) for tensor in inputs}
+    least = max(tensor.profile.min[0] for tensor in inputs if tensor.profile)
 
     def result(kinds: list[int], place: int) -> Tensors:
+        kinds = kinds + [2] * (least - len(kinds))
         outputs = run({name: arrays[kinds] for name, arrays in drawn.items()})
         return {name: array[place] for name, array in outputs.items()}
 
     alone, other = result([0], 0), result([1], 0)
     firsts = [result([0, *[kind] * (size - 1)], 0) for kind in (1, 2, 3)]
-    lasts = [result([*[kind] * (size - 1), 0], -1) for kind in (1, 2, 3)]
+    lasts = [result([*[kind] * (size - 1), 0], size - 1) for kind in (1, 2, 3)]
     trial = _Trial([], [], [])
     for name, own in alone.items():
         if not all(_same(group[0][name], r[name]) for group in (firsts, lasts) for r in group):

@@ -1,4 +1,4 @@
-"""An engine's interface as Triton Inference Server's config.pbtxt."""
+"""An engine's interface as a config.pbtxt for Triton's TensorRT backend."""
 
 from __future__ import annotations
 
@@ -57,9 +57,20 @@ def find_batching(info: EngineInfo, output_shapes: ShapeRule) -> Batching:
     return Batching(largest)
 
 
+def check_instances(info: EngineInfo, instances: int) -> None:
+    """Instances share an engine of fixed shapes. Any other is loaded again, into one runtime."""
+    is_embedded = info.note is not None and info.note.embedded and info.note.plugins
+    if instances > 1 and is_embedded and any(-1 in t.shape for t in (*info.inputs, *info.outputs)):
+        raise BadInput(
+            "Triton would load this engine again for each instance, and a runtime takes the plugin "
+            "library inside it only once. Build without --embed-plugins, leave out --instances, or "
+            "serve an end-to-end engine with --backend python."
+        )
+
+
 def model_config(name: str, info: EngineInfo, batching: Batching, instances: int) -> str:
     lines = [
-        f"name: {_quoted(name)}",
+        f"name: {quoted(name)}",
         'platform: "tensorrt_plan"',
         f"max_batch_size: {batching.largest}",
         *(_tensor("input", tensor, batching) for tensor in info.inputs),
@@ -82,13 +93,17 @@ def _tensor(side: str, tensor: EngineTensor, batching: Batching) -> str:
         )
     dims = shape[1:] if batching.largest else shape
     fields = [
-        f"name: {_quoted(tensor.name)}",
+        f"name: {quoted(tensor.name)}",
         f"data_type: TYPE_{_TYPES[tensor.declared or tensor.dtype]}",
         f"dims: {list(dims or [1])}",
         *([] if dims else ["reshape { shape: [] }"]),  # its spelling of one number per image
     ]
-    return "\n  ".join([f"{side} {{", *fields]) + "\n}"
+    return block(side, *fields)
 
 
-def _quoted(text: str) -> str:
+def block(name: str, *fields: str) -> str:
+    return "\n  ".join([f"{name} {{", *fields]) + "\n}"
+
+
+def quoted(text: str) -> str:
     return f'"{CEscape(text.encode(), as_utf8=False)}"'
