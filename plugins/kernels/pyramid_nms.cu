@@ -1,7 +1,7 @@
-// Reads a YOLO's maps where its convolutions left them. Four threads share an anchor's classes, and
+// Reads a head's maps where its convolutions left them. Four threads share an anchor's classes, and
 // only if one of those passes do they decode its box, a side each.
 #include "kernels/detections.cuh"
-#include "kernels/pyramid_nms.h"
+#include "kernels/head_anchor.cuh"
 
 namespace trtsurgeon::kernels {
 namespace {
@@ -15,107 +15,52 @@ struct Workspace {
   float4* boxes;  // [images, anchors]; written for the anchors that pass
 
   Workspace(PyramidNms const& problem, Arena& arena)
-      : lists(carveLists(problem.logits.batch, problem.anchors, problem.logits.channels,
+      : lists(carveLists(problem.scores.batch, problem.anchors, problem.scores.channels,
                          problem.rules.bestClass, arena)),
-        boxes(arena.take<float4>(int64_t{problem.logits.batch} * problem.anchors)) {}
+        boxes(arena.take<float4>(int64_t{problem.scores.batch} * problem.anchors)) {}
 };
 
-// One pixel's channels. P is a single value for planar maps.
-template <class P>
-struct Channels {
-  P const* first;
-  int step;
+// What no candidate is below, with a margin far wider than the errors.
+struct Least {
+  float stored, objectness;
 
-  __device__ Channels(void const* map, int channels, int pixels, int64_t image, int pixel) {
-    int const packs = ceilDiv(channels, P::kLanes);
-    bool const planar = P::kLanes == 1;
-    first =
-        static_cast<P const*>(map) + image * pixels * packs + int64_t{pixel} * (planar ? 1 : packs);
-    step = planar ? pixels : 1;
-  }
-
-  __device__ P pack(int index) const { return readOnly(first + int64_t{index} * step); }
-
-  __device__ float at(int channel) const {
-    return first[int64_t{channel / P::kLanes} * step].lane[channel % P::kLanes];
+  explicit Least(PyramidNms const& problem) {
+    float const threshold = problem.rules.scoreThreshold;
+    float const product = problem.coding.root && threshold > 0 ? threshold * threshold : threshold;
+    stored = problem.coding.sigmoid ? leastLogitOf(product) : product;
+    objectness = std::min(product, 1.f) * 0.999f;
   }
 };
 
-template <class P>
-struct Anchor {
-  PyramidNms const& problem;
-  HeadLevel const& level;
-  int64_t image;
-  int index;
-
-  __device__ static Anchor of(PyramidNms const& problem, int64_t image, int index) {
-    int level = 0;
-    while (level + 1 < problem.levelCount && problem.levels[level + 1].firstAnchor <= index)
-      ++level;
-    return {problem, problem.levels[level], image, index};
-  }
-
-  __device__ int pixel() const { return index - level.firstAnchor; }
-
-  __device__ Channels<P> logits() const {
-    return {level.logits, problem.logits.channels, level.pixels, image, pixel()};
-  }
-
-  __device__ Key key(int label, float logit) const {
-    float const score = sigmoid(logit);
-    bool const passes = score > problem.rules.scoreThreshold && label != problem.rules.background;
-    return passes ? makeKey(score, index * problem.logits.channels + label) : kNoKey;
-  }
-
-  // The expected value of the side's bins, in strides.
-  __device__ float distance(int side) const {
-    int const bins = problem.bins;
-    Channels<P> const sides(level.sides, kSides * bins, level.pixels, image, pixel());
-    if (bins == 1) return sides.at(side);
-    float largest = -INFINITY, total = 0, weighted = 0;
-#pragma unroll 8
-    for (int bin = 0; bin < bins; ++bin) largest = fmaxf(largest, sides.at(side * bins + bin));
-#pragma unroll 8
-    for (int bin = 0; bin < bins; ++bin) {
-      float const chance = expf(sides.at(side * bins + bin) - largest);
-      total += chance;
-      weighted += chance * bin;
-    }
-    return weighted / total;
-  }
-
-  // x1, y1, x2 or y2
-  __device__ float coordinate(int side) const {
-    float const centre = (side % 2 == 0 ? pixel() % level.width : pixel() / level.width) + 0.5f;
-    float const reach = distance(side);
-    return (side < 2 ? centre - reach : centre + reach) * level.stride;
-  }
-
-  // Visits the key of each candidate among every fourth pack of classes.
-  template <class Visit>
-  __device__ void sift(int firstPack, float leastLogit, Visit visit) const {
-    int const classes = problem.logits.channels;
-    Channels<P> const row = logits();
-    visitInTwoSteps<kPacksInFlight>(
-        firstPack, kSides, ceilDiv(classes, P::kLanes), [&](int pack) { return row.pack(pack); },
-        [&](P values, int pack) {
-          unsigned lanes = 0;
+// Visits the key of each candidate among every fourth pack of classes.
+template <class P, class Visit>
+__device__ void sift(Anchor<P> const& anchor, int firstPack, Least least, Visit visit) {
+  float const objectness = anchor.objectness();
+  if (objectness < least.objectness) return;
+  unsigned const classes = anchor.problem.scores.channels;
+  Channels<P> const row = anchor.read(anchor.level.scores);
+  visitInTwoSteps<kPacksInFlight>(
+      row.first / P::kLanes + firstPack, kSides, ceilDiv(row.first + classes, P::kLanes),
+      [&](int pack) { return row.pack(pack); },
+      [&](P values, int pack) {
+        unsigned lanes = 0;
 #pragma unroll
-          for (int lane = 0; lane < P::kLanes; ++lane) {
-            if (static_cast<float>(values.lane[lane]) >= leastLogit) lanes |= 1u << lane;
+        for (int lane = 0; lane < P::kLanes; ++lane) {
+          if (static_cast<float>(values.lane[lane]) >= least.stored) lanes |= 1u << lane;
+        }
+        for (; lanes != 0; lanes &= lanes - 1) {
+          unsigned const label = pack * P::kLanes + __ffs(lanes) - 1 - row.first;
+          if (label >= classes) continue;  // before the plane too
+          if (Key const key = anchor.key(label, row.at(label), objectness); key != kNoKey) {
+            visit(key);
           }
-          for (; lanes != 0; lanes &= lanes - 1) {
-            int const label = pack * P::kLanes + __ffs(lanes) - 1;
-            Key const found = label < classes ? key(label, row.at(label)) : kNoKey;
-            if (found != kNoKey) visit(found);
-          }
-        });
-  }
-};
+        }
+      });
+}
 
 template <class P>
 __global__ void __launch_bounds__(kSiftThreads)
-    siftKernel(__grid_constant__ PyramidNms const problem, Workspace workspace, float leastLogit,
+    siftKernel(__grid_constant__ PyramidNms const problem, Workspace workspace, Least least,
                int blocksPerImage) {
   admitSuppression();
   int const image = blockIdx.x / blocksPerImage, side = threadIdx.x % kSides;
@@ -125,7 +70,7 @@ __global__ void __launch_bounds__(kSiftThreads)
   Key best = kNoKey;
   int count = 0;
   if (index < problem.anchors) {
-    anchor.sift(side, leastLogit, [&](Key key) { best = min(best, key), ++count; });
+    sift(anchor, side, least, [&](Key key) { best = min(best, key), ++count; });
   }
   Key const bestOfAll = lowestInWarp(best, kSides);
   bool const passes = bestOfAll != kNoKey;
@@ -138,7 +83,7 @@ __global__ void __launch_bounds__(kSiftThreads)
     if (slot < lists.capacity) lists.keys[int64_t{image} * lists.capacity + slot++] = key;
   };
   if (count == 1) list(best);
-  if (count > 1) anchor.sift(side, leastLogit, list);
+  if (count > 1) sift(anchor, side, least, list);
   float4* const box = workspace.boxes + int64_t{image} * problem.anchors + index;
   if (passes) reinterpret_cast<float*>(box)[side] = coordinate;
 }
@@ -149,15 +94,44 @@ struct Image {
   float4 const* boxes;
 
   __device__ DetectionRules const& rules() const { return problem.rules; }
-  __device__ int channels() const { return problem.logits.channels; }
+  __device__ int channels() const { return problem.scores.channels; }
   __device__ int scores() const { return problem.anchors * channels(); }
   __device__ float4 corners(int index) const { return boxes[index / channels()]; }
 
   __device__ Key keyAt(int index) const {
     auto const anchor = Anchor<P>::of(problem, blockIdx.x, index / channels());
-    return anchor.key(index % channels(), anchor.logits().at(index % channels()));
+    int const label = index % channels();
+    return anchor.key(label, anchor.read(anchor.level.scores).at(label), anchor.objectness());
   }
 };
+
+// Takes this block's boxes to the frame's pixels, and adds their keypoints.
+template <class P>
+__device__ void finishInFrame(PyramidNms const& problem, Detections outputs) {
+  auto const inFrame = [&](float value, int axis) {
+    float const* const placement = problem.placement + axis;  // corner, gain, the frame's size
+    value = (value - placement[0]) / placement[2];
+    return problem.rules.clips ? within(value, placement[4]) : value;
+  };
+  __syncthreads();
+  int const count = outputs.counts[blockIdx.x];
+  int64_t const firstRow = int64_t{blockIdx.x} * problem.rules.maxOutput;
+  float* const boxes = static_cast<float*>(outputs.boxes) + kSides * firstRow;
+  for (int i = threadIdx.x; i < kSides * count; i += kSuppressThreads) {
+    boxes[i] = inFrame(boxes[i], i % 2);
+  }
+  int const width = problem.coding.keypointWidth, values = problem.coding.keypoints * width;
+  for (int i = threadIdx.x; i < problem.rules.maxOutput * values; i += kSuppressThreads) {
+    int const place = i / values, part = i % width;
+    float value = 0;
+    if (place < count) {
+      auto const anchor = Anchor<P>::of(problem, blockIdx.x, outputs.anchors[firstRow + place]);
+      value = anchor.keypoint(i % values / width, part);
+      if (part < 2) value = inFrame(value, part);
+    }
+    problem.keypoints[firstRow * values + i] = value;
+  }
+}
 
 template <class P>
 __global__ void __launch_bounds__(kSuppressThreads)
@@ -165,16 +139,17 @@ __global__ void __launch_bounds__(kSuppressThreads)
                  Detections outputs) {
   Image<P> const image{problem, workspace.boxes + int64_t{blockIdx.x} * problem.anchors};
   detectUpright(image, workspace.lists, outputs, Precision::Single, Precision::Single);
+  if (problem.placement) finishInFrame<P>(problem, outputs);
 }
 
 template <class P>
 void launch(PyramidNms const& problem, Workspace const& workspace, Detections outputs,
             cudaStream_t stream) {
-  unsigned const images = problem.logits.batch;
+  unsigned const images = problem.scores.batch;
   clearWords(workspace.lists.counts, images, stream);
   if (int const blocks = blocksFor(int64_t{problem.anchors} * kSides, kSiftThreads)) {
     launchNext(siftKernel<P>, {blocks * images, kSiftThreads}, stream, problem, workspace,
-               leastLogitOf(problem.rules.scoreThreshold), blocks);
+               Least(problem), blocks);
   }
   launchNext(detectKernel<P>, {images, kSuppressThreads}, stream, problem, workspace, outputs);
 }
@@ -189,12 +164,12 @@ size_t pyramidNmsWorkspace(PyramidNms const& problem) {
 
 cudaError_t pyramidNms(PyramidNms const& problem, Detections outputs, void* memory,
                        cudaStream_t stream) {
-  if (problem.logits.batch == 0) return cudaSuccess;
+  if (problem.scores.batch == 0) return cudaSuccess;
   Arena arena(memory);
   Workspace const workspace(problem, arena);
-  return launchTyped(problem.logits.precision, [&](auto element) {
+  return launchTyped(problem.scores.precision, [&](auto element) {
     using T = decltype(element);
-    bool const planar = problem.logits.layout == Layout::Planar;
+    bool const planar = problem.scores.layout == Layout::Planar;
     (planar ? launch<Pack<T, 1>> : launch<WidePack<T>>)(problem, workspace, outputs, stream);
   });
 }

@@ -23,9 +23,9 @@ class DetectionOp : public Op {
     table.add("best_class", rules_.bestClass, kFlag);
   }
 
-  int outputCount() const final { return kOutputs; }
+  int outputCount() const override { return kOutputs; }
 
-  Shapes outputShapes(Shapes const& inputs) const final {
+  Shapes outputShapes(Shapes const& inputs) const override {
     Extent const images = inputs[1][0];
     Shape const rows{images, images.constant(rules_.maxOutput)};
     Shape const boxes{images, rows[1], images.constant(boxValues_)};

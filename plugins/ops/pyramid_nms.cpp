@@ -1,37 +1,15 @@
 // Inputs: each level's map of box sides, then each level's map of class logits.
-#include "kernels/pyramid_nms.h"
-
-#include "ops/detection_op.h"
+#include "ops/maps_nms_op.h"
 
 namespace trtsurgeon {
 namespace {
 
-class PyramidNms : public DetectionOp {
+class PyramidNms : public MapsNmsOp {
  public:
-  PyramidNms() : DetectionOp(4) {}
+  PyramidNms() : MapsNmsOp(0) {}
 
  private:
-  std::vector<float> strides_;
-
-  void declare(AttributeTable& table) override {
-    DetectionOp::declare(table);
-    table.add("strides", strides_, kFinite, {1, kernels::kMaxLevels});
-  }
-
-  int levels() const { return static_cast<int>(strides_.size()); }
   int inputCount() const override { return 2 * levels(); }
-
-  DataType outputType(int output, std::span<DataType const>) const override {
-    return output == kOutBoxes || output == kOutScores ? DataType::Float : DataType::Int32;
-  }
-
-  virtual bool reads(Tensor const& map) const { return map.isFeatures(); }
-
-  bool acceptsLast(Tensors const& tensors) const override {
-    Tensor const& last = tensors.back();
-    int const output = static_cast<int>(tensors.size()) - 1 - inputCount();
-    return output < 0 ? reads(last) && last.isLike(tensors[0]) : last.is(outputType(output, {}));
-  }
 
   void checkShapes(Tensors const& inputs) const override {
     for (Tensor const& map : inputs) requireShape(map, "each map", {-1, -1, -1, -1});
@@ -48,41 +26,21 @@ class PyramidNms : public DetectionOp {
     }
   }
 
-  kernels::PyramidNms problemOf(Tensors const& inputs) const {
-    kernels::PyramidNms problem{rules_, {}, inputs[0].dim(1) / 4, 0, levels(), {}};
-    for (Tensor const& map : inputs) problem.logits = map.features();  // which checks each
-    for (int level = 0; level < levels(); ++level) {
-      Tensor const& logits = inputs[levels() + level];
-      int64_t const pixels = int64_t{logits.dim(2)} * logits.dim(3);
-      require(problem.anchors + pixels <= INT32_MAX / problem.logits.channels,
-              "one image has over 2^31 - 1 scores");
-      problem.levels[level] = {inputs[level].data,       logits.data,     logits.dim(3),
-                               static_cast<int>(pixels), problem.anchors, strides_[level]};
-      problem.anchors += pixels;
+  kernels::PyramidNms problemOf(Tensors const& inputs) const override {
+    int const bins = inputs[0].dim(1) / 4;
+    auto problem = withoutLevels(inputs, {.bins = bins}, inputs[levels()].dim(1));
+    for (int index = 0; index < levels(); ++index) {
+      Tensor const& logits = inputs[levels() + index];
+      kernels::HeadLevel& level = addLevel(problem, logits);
+      level.scores = planeOf(logits, 0);
+      for (int side = 0; side < 4; ++side) level.box[side] = planeOf(inputs[index], side * bins);
     }
     return problem;
-  }
-
-  size_t workspaceBytes(Tensors const& inputs) const override {
-    return kernels::pyramidNmsWorkspace(problemOf(inputs));
-  }
-
-  cudaError_t launch(Launch const& launch) const override {
-    return kernels::pyramidNms(problemOf(launch.inputs), detectionsOf(launch), launch.workspace,
-                               launch.stream);
-  }
-};
-
-// Takes the maps only as half convolutions write them. TensorRT would time a choice on blank maps,
-// where every score passes, and that work hides the cost of reformatting.
-class HalfPyramidNms final : public PyramidNms {
-  bool reads(Tensor const& map) const override {
-    return map.type == DataType::Half && map.format == Format::Hwc8;
   }
 };
 
 CatalogEntry const entry(describe<PyramidNms>("SurgeonPyramidNms"));
-CatalogEntry const half(describe<HalfPyramidNms>("SurgeonHalfPyramidNms"));
+CatalogEntry const half(describe<OfHalfMaps<PyramidNms>>("SurgeonHalfPyramidNms"));
 
 }  // namespace
 }  // namespace trtsurgeon

@@ -26,7 +26,8 @@ def launch(op, arrays, format_=host.LINEAR, context=None, output_format=None):
     outputs = plugin.outputs(inputs)
     if output_format is not None:
         outputs[0] = dataclasses.replace(outputs[0], format=output_format)
-    if inputs[0].format != format_ or not plugin.supports(inputs, outputs):
+    first = inputs[op.feature_inputs.start or 0]
+    if first.format != format_ or not plugin.supports(inputs, outputs):
         return None
     call = Call(plugin, arrays, inputs, outputs)
     call.enqueue(context or plugin.in_a_context())

@@ -254,7 +254,7 @@ LETTERBOX = {"resize": "letterbox", "pixel_max": 1}
         (families.ssd, {}, "how its images are prepared", families.PLAIN_PIXELS),
         (families.ssd, {"resize": "stretch"}, "--pixel-max 1 or 255", {"pixel_max": 1}),
         (lambda: families.yolov5(False), {}, "--resize letterbox", LETTERBOX),
-        (lambda: families.detr(refines=True), {}, "RT-DETR, D-FINE", families.PLAIN_PIXELS),
+        (lambda: families.detr(refines=True), {}, "--library .* rtdetr, dfine", {"library": "dfine"}),
         (families.detr, {"pixel_max": 255}, "Give --mean too", {"mean": 120, "std": 58}),
         (lambda: without_metadata(ultralytics(size="hw")), LETTERBOX, "--input-size", {"input_size": "64x96"}),
         (ultralytics, {"input_size": 0}, "HEIGHTxWIDTH", {"input_size": 640}),

@@ -35,8 +35,9 @@ def test_it_gives_what_ultralytics_gives(name):
     ("name", "flags", "kind", "score", "box", "side"),
     [
         ("yolox_nano", {}, 0, 0.926, [9.4, 16.3, 300.3, 412.1], 416),
-        ("yolofastest_xl", {"resize": "stretch", "pixel_max": 1}, 0, 0.987, [6.7, 20.2, 223.3, 321.4], 320),
-        ("ultraface_rfb320", {"resize": "stretch", "pixel_max": 255, "mean": 127, "std": 128}, 1, 1, [0.350, 0.123, 0.526, 0.338], 1),
+        ("yolofastest_xl", {"library": "darknet"}, 0, 0.987, [6.7, 20.2, 223.3, 321.4], 320),
+        ("yunet", {}, 0, 0.945, [226.1, 69.4, 339.1, 221.6], 640),
+        ("ultraface_rfb320", {"library": "ultraface"}, 1, 1, [0.350, 0.123, 0.526, 0.338], 1),
     ],
 )  # fmt: skip
 def test_it_finds_the_astronaut(name, flags, kind, score, box, side):
@@ -55,7 +56,6 @@ def test_a_background_column_is_left_out(name):
     assert set(model.detect(pixels).classes) == {1}
 
 
-@pytest.mark.parametrize(("name", "flag"), [("fastestdet", "--box-format"), ("yunet", "--head")])
-def test_a_coding_of_its_own_is_refused(name, flag):
-    with pytest.raises(trtsurgeon.BadInput, match=f"boxes as encoded.*{flag}"):
-        trtsurgeon.replace(field_model(f"public/{name}")[0], end_to_end=True)
+def test_a_coding_of_its_own_is_refused():
+    with pytest.raises(trtsurgeon.BadInput, match=r"boxes as encoded.*--box-format"):
+        trtsurgeon.replace(field_model("public/fastestdet")[0], end_to_end=True)

@@ -1,7 +1,6 @@
 """The plugin library on the host: all that a builder asks of it, and its refusals."""
 
 import ctypes
-import dataclasses
 import subprocess
 import sys
 
@@ -32,9 +31,7 @@ def test_python_and_both_interfaces_have_the_same_ops():
 @given(seed=st.integers(0, 2**32))
 def test_types_and_shapes_are_the_definitions(generate, seed):
     op, arrays = generate(np.random.default_rng(seed))
-    plugin, inputs = host.plugin_of(op), host.tensors_like(arrays)
-    usual = host.usual_format(op)
-    inputs = [dataclasses.replace(tensor, format=usual) for tensor in inputs]
+    plugin, inputs = host.plugin_of(op), host.usual_tensors(op, arrays)
     outputs = plugin.outputs(inputs)
     assert plugin.supports(inputs, outputs)
     _, values = scratch(*arrays)
@@ -76,8 +73,7 @@ def offered(plugin, inputs, position, dtype):
 def test_no_input_takes_both_bytes_and_floats(generate, seed):
     """A weakly typed builder would be free to quantize the one, or to dequantize the other."""
     op, arrays = generate(np.random.default_rng(seed))
-    plugin, usual = host.plugin_of(op), host.usual_format(op)
-    inputs = [dataclasses.replace(tensor, format=usual) for tensor in host.tensors_like(arrays)]
+    plugin, inputs = host.plugin_of(op), host.usual_tensors(op, arrays)
     for position, tensor in enumerate(inputs):
         takes = {t: offered(plugin, inputs, position, t) for t in host.TYPES}
         assert takes[tensor.dtype]

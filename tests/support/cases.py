@@ -6,10 +6,12 @@ from tests.support.chains import chain
 from tests.support.deformable import deform_sample, deformable_attention, half_deformable_attention
 from tests.support.drawing import boxes, features, flag, float_type, pick, scores
 from tests.support.frame_cases import (
+    half_level_nms,
     half_pyramid_nms,
     letterbox,
     letterbox_from_bytes,
     letterbox_to_half,
+    level_nms,
     polygon_nms,
     prototype_masks,
     pyramid_nms,
@@ -288,5 +290,5 @@ GENERATORS = [
     *(nms, grouped_nms, nms_at_the_threshold, detection_nms, top_k, trim, paste_masks, keypoints),
     *(pyramid_top_k, half_roi_align, letterbox, prototype_masks, pyramid_nms, rotated_nms),
     *(letterbox_to_half, deform_sample, deformable_attention, half_deformable_attention),
-    *(half_pyramid_nms, letterbox_from_bytes, polygon_nms, chain),
+    *(half_pyramid_nms, level_nms, half_level_nms, letterbox_from_bytes, polygon_nms, chain),
 ]

@@ -144,3 +144,73 @@ def pyramid_nms(rng):
 def half_pyramid_nms(rng):
     op, maps = pyramid_nms(rng)
     return ops.HalfPyramidNms(**vars(op)), [values.astype(np.float16) for values in maps]
+
+
+def level_nms(rng):
+    """Overlaps are either exact or not asked for, and no two scores are within rounding."""
+    images, classes, coding = pick(rng, 1, 2, 3), pick(rng, 1, 3, 8, 21), pick(rng, 0, 0, 1, 2, 3)
+    bins = pick(rng, 1, 1, 8) if coding == 0 else 1
+    is_exact = coding in (0, 2) and bins == 1
+    sizes = pick(rng, [(1, 1)], [(9, 12), (9, 12), (5, 6)], [(20, 28), (1, 7), (3, 4)])
+    has_objectness, peaks = flag(rng, 0.4), flag(rng, 0.3)
+    sigmoid = has_objectness or flag(rng, 0.7)
+    points, point_width = pick(rng, 0, 0, 1, 5), pick(rng, 2, 3)
+
+    def part(place, *size):
+        if place == 0:
+            logits = np.round(rng.normal(-1, 1.5, (images, classes, *size)) * 2).clip(-5, 8) / 2
+            return logits if sigmoid else (logits + 3) / 8
+        if place == 1:
+            return rng.choice([-1.25, 0.4375, 80], (images, int(has_objectness), *size))
+        width = points * point_width if place == 6 else bins
+        return rng.integers(-2, 11 if is_exact else 4, (images, width, *size)) / 4
+
+    arrays, maps, channels = [], [], []
+    for size in sizes:
+        for place in range(7):
+            values = part(place, *size)
+            if not values.size:
+                maps, channels = [*maps, -1], [*channels, 0]
+                continue
+            if place == 0 or flag(rng, 0.3):  # a new map, after channels that are not to be read
+                arrays.append(np.full((images, pick(rng, 0, 0, 4, 11), *size), 9.0))
+            maps, channels = [*maps, len(arrays) - 1], [*channels, arrays[-1].shape[1]]
+            arrays[-1] = np.concatenate([arrays[-1], values], 1)
+    if flag(rng):  # whole packs, without which FP32 is not taken channels-last
+        ends = [[(0, 0), (0, -each.shape[1] % 4), (0, 0), (0, 0)] for each in arrays]
+        arrays = [np.pad(*pair, constant_values=9) for pair in zip(arrays, ends, strict=True)]
+    op = ops.LevelNms(
+        strides=tuple(pick(rng, 0.25, 0.5) for _ in sizes),
+        anchor_sizes=tuple(pick(rng, 0.25, 0.5, 1.0) for _ in sizes * 2),
+        maps=tuple(maps),
+        channels=tuple(channels),
+        classes=classes,
+        max_output=pick(rng, 1, 30, 700),
+        score_threshold=pick(rng, -1.0, 0.001, 0.26, 0.9),
+        iou_threshold=pick(rng, 0.125, 0.5) if is_exact else 1.0,
+        background_class=pick(rng, -1, -1, 0),
+        class_agnostic=flag(rng, 0.3),
+        best_class=flag(rng),
+        box_coding=coding,
+        bins=bins,
+        cell_offset=pick(rng, 0.0, 0.5, -0.5),
+        sigmoid=sigmoid,
+        root=sigmoid and flag(rng, 0.3),
+        peaks=peaks,
+        bounds=pick(rng, 0, 1, 2 if coding else 1),
+        input_width=4.5,
+        input_height=3.0,
+        keypoints=points,
+        keypoint_width=point_width,
+        keypoint_scale=pick(rng, 1.0, 2.0),
+        keypoints_in_box=coding > 0 and flag(rng),
+        pixel_offset=pick(rng, 0.0, 1.0),
+        clip=flag(rng),
+    )
+    placement, dtype = np.array([0.5, 1, 2, 1.5, 2, 3], np.float32), float_type(rng)
+    return op, [placement, *(values.astype(dtype) for values in arrays)]
+
+
+def half_level_nms(rng):
+    op, (placement, *maps) = level_nms(rng)
+    return ops.HalfLevelNms(**vars(op)), [placement, *(each.astype(np.float16) for each in maps)]

@@ -247,4 +247,11 @@ def tensors_like(arrays):
 
 def usual_format(op):
     """The one that a plugin must take for its feature maps."""
-    return HWC8 if op.op_type == "SurgeonHalfPyramidNms" else LINEAR
+    return HWC8 if op.op_type in ("SurgeonHalfPyramidNms", "SurgeonHalfLevelNms") else LINEAR
+
+
+def usual_tensors(op, arrays):
+    tensors = tensors_like(arrays)
+    maps = tensors[op.feature_inputs]
+    tensors[op.feature_inputs] = [Tensor(t.dtype, t.shape, usual_format(op)) for t in maps]
+    return tensors

@@ -11,6 +11,12 @@ import click
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 FILE = click.Path(path_type=Path)
+# Those of heads/libraries.py, which --help should not wait for.
+LIBRARY_NAMES = (
+    *("ultralytics", "yolov5", "yolov7", "yolox", "darknet", "ppyoloe", "ppyoloe-legacy"),
+    *("nanodet", "nanodet-plus", "picodet", "centernet", "scrfd", "yunet", "centerface"),
+    *("ultraface", "detr", "deformable-detr", "rtdetr", "dfine", "deim", "rf-detr"),
+)
 
 
 def _together(*options: Callable[[Any], Any]) -> Callable[[Command], Command]:
@@ -44,6 +50,13 @@ output_options = _together(
 )
 
 pixel_options = _together(
+    click.option(
+        "--library",
+        type=click.Choice(LIBRARY_NAMES, case_sensitive=False),
+        metavar="NAME",
+        help="The project that made the model, for its preprocessing, coding and thresholds: "
+        f"{', '.join(LIBRARY_NAMES)}.",
+    ),
     click.option(
         "--resize",
         type=click.Choice(["letterbox", "top-left", "stretch"]),
@@ -94,5 +107,10 @@ model_options = _together(
         "--background-class",
         type=int,
         help="A score column to ignore, or -1 for none.  [default: read from the graph]",
+    ),
+    click.option(
+        "--anchors",
+        metavar="W,H,...",
+        help="The anchors' sizes in pixels, for a YOLOv5 or YOLOv7 cut before its decoding.",
     ),
 )

@@ -19,7 +19,7 @@ from trtsurgeon.graph.storage import check_target, files_of, read_proto, save, s
 from trtsurgeon.heads.assembly import add_pipeline
 from trtsurgeon.heads.choices import PREPARING, Choices, ModelOptions, first_flag
 from trtsurgeon.heads.for_nms import plan_nms
-from trtsurgeon.heads.planning import plan
+from trtsurgeon.heads.planning import library_size, plan
 from trtsurgeon.inputs.generate import trial_picture
 from trtsurgeon.pipeline import Pipeline
 from trtsurgeon.progress import log
@@ -34,7 +34,7 @@ from trtsurgeon.runners.reshaped import check_reshaped
 from trtsurgeon.state import Snapshot, State
 
 _FOR_ADDED_NMS = ("layout", "box_coding")
-_FOR_FRAMES = (*PREPARING, "frames", "box_units", "rotated_nms", "packed_masks")
+_FOR_FRAMES = (*PREPARING, "frames", "box_units", "anchors", "rotated_nms", "packed_masks")
 
 
 @dataclass(frozen=True)
@@ -116,7 +116,9 @@ def replace(
     opset = opset_of(proto)
     proto = raise_if_old(proto, source)
     wanted = Wanted.of(batch, choices.size)
-    opened = ops.open_model(proto, source.parent, inline=None if wanted else ANCHORS)
+    opened = ops.open_model(proto, source.parent, inline=None if wanted or end_to_end else ANCHORS)
+    if sized := library_size(opened, choices):
+        choices, wanted = sized, Wanted.of(batch or 1, sized.size)
     is_reshaped = _reshape(opened, wanted, source, end_to_end)
     outputs = {value.name for value in opened.graph.outputs}
     log.info("Rewriting %s", source)

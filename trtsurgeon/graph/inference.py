@@ -33,6 +33,14 @@ _MOST_AXES = 32  # numpy's limit
 _GROWING = ("Range", "Expand", "Tile", "ConstantOfShape", "Pad", "Constant", "OneHot")
 
 
+def freeze_defaults(graph: Graph) -> None:
+    """Inputs that have an initializer become constants, so that shapes can follow from them."""
+    graph.model.proto.ir_version = max(graph.model.proto.ir_version, 4)
+    if graph.inputs != graph.fed_inputs:
+        graph.inputs = graph.fed_inputs
+        analyse(graph)
+
+
 def analyse(graph: Graph) -> None:
     """After the first time, it redoes only the nodes that changed, and those that they affect."""
     model = graph.model

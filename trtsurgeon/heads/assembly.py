@@ -8,10 +8,10 @@ from trtsurgeon import ops
 from trtsurgeon.graph import Builder, Model, Value
 from trtsurgeon.graph.convert import value_info
 from trtsurgeon.graph.evaluate import MOVES
-from trtsurgeon.graph.inference import analyse
+from trtsurgeon.graph.inference import analyse, freeze_defaults
 from trtsurgeon.heads.decoding import Decoder
+from trtsurgeon.heads.level_nodes import level_results
 from trtsurgeon.pipeline import FRAMES, FramePipeline, Pipeline
-from trtsurgeon.pipeline.preparation import FILL
 from trtsurgeon.pipeline.steps import END_TO_END_KEY
 from trtsurgeon.rules.base import Replaced
 
@@ -28,15 +28,19 @@ def add_pipeline(model: Model, pipeline: Pipeline) -> list[Replaced]:
     if isinstance(pipeline, FramePipeline):
         inputs[FRAMES], placement = _take_frames(model, pipeline)
         steps.append(Replaced("frames", ops.Letterbox.op_type, (pipeline.preparation.input,)))
-    decoder = Decoder(Builder(graph, "results"), pipeline, placement)
-    results = decoder.results()
+    b = Builder(graph, "results")
+    if pipeline.head.levels and placement:
+        results, nms = level_results(b, pipeline, placement), ops.LevelNms.op_type
+    else:
+        decoder = Decoder(b, pipeline, placement)
+        results, nms = decoder.results(), decoder.selector.op_type
     graph.outputs.clear()
     graph.outputs.extend(results.values())
     graph.tidy()
     _name(model, inputs | results)
     analyse(graph)
     pipeline.write(model.metadata)
-    steps.append(Replaced("nms", decoder.selector.op_type, tuple(pipeline.head.outputs)))
+    steps.append(Replaced("nms", nms, tuple(pipeline.head.outputs)))
     if pipeline.head.prototypes:
         steps.append(Replaced("masks", ops.PrototypeMasks.op_type, (pipeline.head.prototypes,)))
     return steps
@@ -52,20 +56,21 @@ def computes_in_half(model: Model) -> bool:
 def _take_frames(model: Model, pipeline: FramePipeline) -> tuple[Value, Value]:
     """The new input, and where its frames lie in the network's."""
     graph, preparation = model.graph, pipeline.preparation
-    inputs = {value.name: value for value in graph.fed_inputs}
+    freeze_defaults(graph)
+    inputs = {value.name: value for value in graph.inputs}
     batch = (inputs[preparation.input].shape or ())[0]
     frames = Value(model.new_name(FRAMES))
     frames.dtype = np.dtype(np.uint8)
     frames.shape = (batch if isinstance(batch, int) else "batch", "frame_height", "frame_width", 3)
     frames.declared = value_info(frames)
-    graph.inputs = [frames, *(value for value in graph.inputs if value.name not in inputs)]
+    graph.inputs = [frames]
 
     b, (mean, std) = Builder(graph, "frames"), preparation.in_bytes
     letterbox = ops.Letterbox(
         preparation.height,
         preparation.width,
         _FITS[preparation.resize],
-        FILL,
+        preparation.fill,
         reverse_channels=preparation.bgr != pipeline.bgr_frames,
         mean=tuple(mean),
         std=tuple(std),

@@ -11,6 +11,7 @@ from typing import Any, TypedDict, get_args
 import numpy as np
 
 from trtsurgeon.errors import BadInput
+from trtsurgeon.heads.libraries import LIBRARIES
 from trtsurgeon.ops.base import LARGEST_SIDE
 from trtsurgeon.ops.detection_nms import MOST_DETECTIONS
 from trtsurgeon.pipeline import BOX_FORMATS
@@ -22,6 +23,7 @@ Numbers = str | float | Sequence[float] | None  # one, or one for each channel; 
 Size = str | int | Sequence[int] | None  # "640", "384x640" or (384, 640)
 
 WORDS: dict[str, tuple[Any, ...]] = {
+    "library": tuple(LIBRARIES),
     "resize": get_args(Resize),
     "pixel_max": (1, 255),
     "frames": ("rgb", "bgr"),
@@ -33,7 +35,7 @@ WORDS: dict[str, tuple[Any, ...]] = {
     "rotated_nms": get_args(Suppression),
 }
 # The choices by the step that they are about.
-PREPARING = ("input_size", "resize", "bgr", "pixel_max", "mean", "std")
+PREPARING = ("library", "input_size", "resize", "bgr", "pixel_max", "mean", "std")
 SCALING = ("pixel_max", "mean", "std")
 SELECTING = ("score_threshold", "iou_threshold", "max_detections", "best_class", "class_agnostic")
 _FLAGS_FOR_FALSE = {"bgr": "--rgb", "best_class": "--every-class", "class_agnostic": "--per-class"}
@@ -42,6 +44,7 @@ _FLAGS_FOR_FALSE = {"bgr": "--rgb", "best_class": "--every-class", "class_agnost
 class PixelOptions(TypedDict, total=False):
     """How photos are preprocessed: keywords of every command that reads them."""
 
+    library: str | None
     resize: str | None
     bgr: bool | None
     pixel_max: int | None
@@ -58,12 +61,14 @@ class ModelOptions(PixelOptions, total=False):
     box_units: str | None
     score_activation: str | None
     background_class: int | None
+    anchors: Numbers
 
 
 @dataclass(frozen=True)
 class Choices:
     """Each field is a flag of that name."""
 
+    library: str | None = None
     input_size: Size = None
     resize: str | None = None
     bgr: bool | None = None  # the network's order of channels
@@ -78,6 +83,7 @@ class Choices:
     box_units: str | None = None
     score_activation: str | None = None
     background_class: int | None = None
+    anchors: Numbers = None
     score_threshold: float | None = None
     iou_threshold: float | None = None
     max_detections: int | None = None
@@ -110,6 +116,13 @@ class Choices:
     def given(self) -> dict[str, Any]:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         return {name: value for name, value in values.items() if not _is_left_out(value)}
+
+    @property
+    def anchor_sizes(self) -> tuple[float, ...]:
+        sizes = _numbers(self.anchors, "--anchors", "10,13,16,30,33,23")
+        if any(size <= 0 for size in sizes):
+            raise BadInput("--anchors are widths and heights, so they must be above 0.")
+        return sizes
 
     @property
     def size(self) -> tuple[int, int] | None:
@@ -158,14 +171,14 @@ def read_normalisation(
     return means, stds
 
 
-def _numbers(given: Numbers, name: str) -> tuple[float, ...]:
+def _numbers(given: Numbers, name: str, example: str = "0.485,0.456,0.406") -> tuple[float, ...]:
     if given is None:
         return ()
-    parts = re.split(r"[,\s]+", given.strip("[]() ")) if isinstance(given, str) else np.ravel(given)
+    parts = re.findall(r"[^][(),\s]+", given) if isinstance(given, str) else np.ravel(given)
     try:
         numbers = tuple(map(float, parts))
     except ValueError:
         numbers = ()
     if not numbers or not all(map(math.isfinite, numbers)):
-        raise BadInput(f"{name} cannot read {given!r}. Write it as 0.485,0.456,0.406.")
+        raise BadInput(f"{name} cannot read {given!r}. Write it as {example}.")
     return numbers

@@ -182,7 +182,7 @@ class Decoder:
             places, strides = map(b.weights, cells(pipeline))
             centres = b.op("Mul", b.op("Add", b.slice(boxes, 2, 0, 2), places), strides)
             sizes = b.op("Mul", b.op("Exp", b.slice(boxes, 2, 2, 4)), strides)
-            if pipeline.selection.pixel_offset:
+            if pipeline.overlaps_in_frame:
                 centres, sizes = self._in_frame(centres, False), b.op("Div", sizes, self._gain)
             boxes = b.concat([centres, sizes], 2)
         if pipeline.is_rotated:
@@ -218,7 +218,7 @@ class Decoder:
 
     def _boxes_in_frame(self, boxes: Value) -> Value:
         b, selection = self._b, self._pipeline.selection
-        if selection.pixel_offset:
+        if self._pipeline.overlaps_in_frame:
             return boxes
         if self._pipeline.is_rotated:
             centres = self._in_frame(b.slice(boxes, 2, 0, 2), clip=False)

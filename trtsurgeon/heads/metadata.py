@@ -1,14 +1,36 @@
-"""What ultralytics' exporter says about a head."""
+"""What the exporters of ultralytics and RF-DETR say about a head."""
 
 from __future__ import annotations
 
 import ast
+import json
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from trtsurgeon.pipeline import Role
+
+
+@dataclass(frozen=True)
+class RfDetr:
+    normalisation: Mapping[str, tuple[float, ...]]  # fields of a Preparation
+    names: tuple[str, ...]
+    limit: int | None
+
+    @classmethod
+    def read(cls, metadata: Mapping[str, str]) -> RfDetr | None:
+        """None unless the entry is there, and whole."""
+        try:
+            entry = json.loads(metadata["rfdetr_inference"])
+            mean, std = (tuple(map(float, entry[key])) for key in ("means", "stds"))
+            names = _by_number(entry.get("class_id_to_name") or entry.get("class_names"))
+            limit = int(entry.get("num_select", 0))
+        except (LookupError, ValueError, TypeError, OverflowError, RecursionError):
+            return None
+        if not len(mean) == len(std) == 3 or not all(number > 0 for number in std):
+            return None
+        return cls({"mean": mean, "std": std}, names, limit if limit > 0 else None)
 
 
 @dataclass(frozen=True)
@@ -21,6 +43,7 @@ class Declared:
     is_detr: bool
     size: tuple[int, int] | None  # that it was exported for
     has_stride: bool
+    rf_detr: RfDetr | None
 
     @classmethod
     def read(cls, metadata: Mapping[str, str]) -> Declared:
@@ -30,15 +53,17 @@ class Declared:
         is_detr = metadata.get("head") == "RTDETRDecoder"
         size = _literal(metadata, "imgsz")
         is_size = isinstance(size, list | tuple) and [type(n) for n in size] == [int, int]
+        rf_detr = RfDetr.read(metadata)
         return cls(
             task=metadata.get("task"),
-            names=_by_number(names),
+            names=_by_number(names) or (rf_detr.names if rf_detr else ()),
             keypoints=(shape[0], shape[1]) if is_shape and shape[1] in (2, 3) else None,
             has_nms=has_nms,
             is_final=has_nms or is_detr or _literal(metadata, "end2end") is True,
             is_detr=is_detr,
             size=(size[0], size[1]) if is_size and min(size) > 0 else None,
             has_stride="stride" in metadata,
+            rf_detr=rf_detr,
         )
 
     def fits(self, width: int) -> bool:

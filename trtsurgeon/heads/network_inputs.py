@@ -17,6 +17,7 @@ from trtsurgeon.pipeline import FixedInput, Preparation
 
 TARGET_SIZES = "orig_target_sizes"
 _USUAL_STRIDES, _USUAL_SIZE = (32, 64, 128), (640, 640)
+_PLACEHOLDER = 32  # no detector is meant to run at a side of one coarsest cell
 
 
 @dataclass(frozen=True)
@@ -82,6 +83,11 @@ def settle_inputs(
     return _at_size(model, image, channels_last, height, width)
 
 
+def has_placeholder_size(model: Model) -> bool:
+    shapes = (value.static_shape for value in model.graph.fed_inputs if value.rank == 4)
+    return any(shape and max(shape[1:]) <= _PLACEHOLDER for shape in shapes)
+
+
 def _at_size(
     model: Model, image: Value, channels_last: bool, height: int, width: int
 ) -> NetworkInputs:
@@ -128,7 +134,8 @@ def _size(
     if given not in (None, (height, width)):
         raise BadInput.of(
             f"'{image.name}' is fixed at {'x'.join(str(side or '?') for side in own)}.",
-            "Leave out --input-size, or export the model at that size.",
+            "Leave out --input-size, or change the model first, with `trtsurgeon replace MODEL "
+            "--input-size {}x{}`.".format(*given or ()),
         )
     return height, width
 

@@ -35,6 +35,8 @@ def check_places(
     moves = "The graph pads, crops or turns its image"
     if is_moved and head.prototypes:
         raise refusal(head, f"{moves}, so its masks would not lie on the frame.", _UNMOVED)
+    if is_moved and head.levels:
+        raise refusal(head, f"{moves}, so its cells would not lie on the frame.", _UNMOVED)
     if head.grids and head.box_format != "yolox" and anchors is None:
         cause = "Its boxes are YOLOX's offsets from each cell, and no coordinates."
         raise refusal(head, cause, "Leave out --box-format.")

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Array, Model
+from trtsurgeon.graph.inference import freeze_defaults
 from trtsurgeon.heads.choices import SCALING, Choices
 from trtsurgeon.heads.correcting import (
     check_columns,
@@ -22,11 +24,14 @@ from trtsurgeon.heads.fitting import (
     fit_head,
     keypoints_are_normalized,
 )
-from trtsurgeon.heads.libraries import Library, library_of
+from trtsurgeon.heads.level_heads import LevelHeads, read_level_heads
+from trtsurgeon.heads.level_trial import tried_head
+from trtsurgeon.heads.libraries import LIBRARIES, Library, library_of
 from trtsurgeon.heads.metadata import Declared
 from trtsurgeon.heads.network_inputs import (
     TARGET_SIZES,
     NetworkInputs,
+    has_placeholder_size,
     settle_inputs,
 )
 from trtsurgeon.heads.placing import check_places
@@ -59,20 +64,24 @@ def plan(model: Model, choices: Choices, picture: Array, validation: bool = Fals
     """
     if END_TO_END_KEY in model.metadata:
         raise BadInput.of("The model is end-to-end already.", "Start from the original model.")
+    freeze_defaults(model.graph)
     inputs, declared = settle_inputs(model, choices.size), Declared.read(model.metadata)
-    head = _read_head(model, inputs, choices)
+    shapes, heads = _read_heads(model, inputs)
+    if undecoded := read_level_heads(model, (inputs.height, inputs.width), heads, choices):
+        return _plan_levels(model, inputs, undecoded, choices, picture, validation)
+    head = _decoded_head(model, inputs, heads, shapes, choices)
     if not validation:
         check_outputs(model, head, choices)
     if choices.packed_masks and not head.prototypes:
         raise refusal(head, "It has no masks.", "Leave out --packed-masks.")
+    library, evidence = library_of(head, declared, choices.library), Evidence(model)
     preparation, trial = _tried_preparation(model, head, inputs, choices, picture)
 
-    library, evidence = library_of(head, declared), Evidence(model)
     head = fit_head(head, trial, evidence, choices, library.name == "YOLOv5")
     if head.field("class") and needs_nms(model, head, trial, choices):
-        library = library_of(replace(head, selection=None), declared)
+        library = library_of(replace(head, selection=None), declared, choices.library)
     defaults = library.validates if validation else library.predicts
-    selection = choose_selection(model, head, defaults, choices)
+    selection = choose_selection(model, head, defaults, choices, library.limit)
     if not validation:
         selection = above_own_threshold(head, selection, evidence, choices)
     in_shares = _in_shares(model, head, trial, preparation, library, choices)
@@ -92,6 +101,58 @@ def plan(model: Model, choices: Choices, picture: Array, validation: bool = Fals
     return pipeline
 
 
+def _plan_levels(
+    model: Model,
+    inputs: NetworkInputs,
+    undecoded: LevelHeads,
+    choices: Choices,
+    picture: Array,
+    validation: bool,
+) -> FramePipeline:
+    choices, head = replace(choices, library=undecoded.library), undecoded.heads[0]
+    _check_anchors(head, choices)
+    if LIBRARIES[undecoded.library].size and has_placeholder_size(model):
+        raise BadInput.of(
+            f"The model declares {inputs.height}x{inputs.width}, which is only a placeholder.",
+            f"Run `trtsurgeon replace MODEL --end-to-end --library {undecoded.library}`, with any "
+            "--input-size that has your frames' aspect.",
+        )
+    preparation, trial = _tried_preparation(model, head, inputs, choices, picture)
+    if trial:
+        head = tried_head(undecoded.heads, trial.outputs, (inputs.height, inputs.width))
+    library = library_of(head, Declared.read(model.metadata), choices.library)
+    defaults = library.validates if validation else library.predicts
+    pipeline = FramePipeline(
+        library.name,
+        preparation,
+        with_background(head, choices.background_class),
+        choose_selection(model, head, defaults, choices),
+        fixed_inputs=inputs.fixed,
+        bgr_frames=choices.frames == "bgr",
+    )
+    check_places(model, pipeline, None, choices)
+    return pipeline
+
+
+def library_size(model: Model, choices: Choices) -> Choices | None:
+    """The choices with a size to run at, if the named library's export declares a placeholder.
+
+    Such a library runs each frame at its own size, so a size that the user has not fitted to the
+    frames must keep their aspect.
+    """
+    size = LIBRARIES[choices.library].size if choices.library else None
+    if size is None or not has_placeholder_size(model):
+        return None
+    if choices.size:
+        return choices
+    return replace(choices, input_size=size, resize=choices.resize or "top-left")
+
+
+def _check_anchors(head: Head, choices: Choices) -> None:
+    if choices.anchor_sizes and not (head.levels and head.levels.coding.box == "squashed"):
+        raise refusal(head, "It needs no anchors.", "Leave out --anchors.")
+
+
 def plan_preparation(model: Model, choices: Choices, picture: Array) -> Preparation:
     """For a model with any head, or none."""
     inputs = settle_inputs(model, choices.size)
@@ -101,10 +162,11 @@ def plan_preparation(model: Model, choices: Choices, picture: Array) -> Preparat
 def _tried_preparation(
     model: Model, head: Head | None, inputs: NetworkInputs, choices: Choices, picture: Array
 ) -> tuple[Preparation, Trial | None]:
-    defaults = library_preparation(model, [head] if head else read_heads(model), inputs.blank)
+    heads = [head] if head else read_heads(model)
+    defaults = library_preparation(model, heads, inputs.blank, choices.library)
     preparation = choose_preparation(inputs.blank, defaults, choices)
     check_scaled_once(model, preparation)
-    trial = run_trial(model, inputs, preparation, picture, head)
+    trial = run_trial(model, inputs, preparation, picture, None if head and head.levels else head)
     if trial and trial.contrast is not None:
         check_contrast(trial.contrast, preparation, bool(choices.given_of(SCALING)))
     return preparation, trial
@@ -133,7 +195,8 @@ def _in_shares(
     return in_shares
 
 
-def _read_head(model: Model, inputs: NetworkInputs, choices: Choices) -> Head:
+def _read_heads(model: Model, inputs: NetworkInputs) -> tuple[dict[str, list[int]], list[Head]]:
+    """With the outputs' shapes."""
     shapes, fed = declared_shapes(model), None
     lengths = (n for value in model.graph.outputs for n in (value.shape or ["?"] * 2)[1:])
     if not all(isinstance(n, int) for n in lengths):  # inference cannot follow every computed shape
@@ -141,7 +204,18 @@ def _read_head(model: Model, inputs: NetworkInputs, choices: Choices) -> Head:
         with cpu_runner(model, "the model", cure=_RUNNING_CURE) as run:
             shapes = {name: list(array.shape) for name, array in run(feed).items()}
         fed = {name: list(array.shape) for name, array in feed.items()} | shapes
-    head = corrected_head(model, read_heads(model, fed), shapes, choices)
+    return shapes, read_heads(model, fed)
+
+
+def _decoded_head(
+    model: Model,
+    inputs: NetworkInputs,
+    heads: Sequence[Head],
+    shapes: Mapping[str, list[int]],
+    choices: Choices,
+) -> Head:
+    head = corrected_head(model, heads, shapes, choices)
+    _check_anchors(head, choices)
     if head.box_format is None and any(fixed.name == TARGET_SIZES for fixed in inputs.fixed):
         head = replace(head, box_format="xyxy")  # that input is for scaling corners
     check_columns(head, shapes, choices)

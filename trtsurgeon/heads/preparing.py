@@ -13,7 +13,7 @@ from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Array, Model
 from trtsurgeon.graph.probing import ProbeFailed
 from trtsurgeon.heads.choices import Choices, read_normalisation
-from trtsurgeon.heads.libraries import IMAGENET, library_of
+from trtsurgeon.heads.libraries import LIBRARIES, library_of
 from trtsurgeon.heads.metadata import Declared
 from trtsurgeon.heads.pieces import piece
 from trtsurgeon.heads.stem import Stem, batch_of, normalised_output, plain_colours
@@ -26,36 +26,34 @@ _LEAST_SPAN = 0.05  # ImageNet's normalisation of pixels scaled twice gives 0.01
 # Trained first layers give 0.08 to 4 on a drawn picture, and a wrong scale is off by 60 to 255.
 _USUAL_CONTRAST = (0.03, 25)
 _FIRST_LAYERS = 4
-_IMAGENET_FLAGS = " ".join(f"--{k} {','.join(map(str, v))}" for k, v in IMAGENET.items())
 _PREPARATION_CURE = (
-    "Add --resize letterbox, top-left or stretch, and --pixel-max 1 or 255; also --bgr, --mean "
-    "and --std if it was trained with them. For example:\n"
-    "  YOLOv5 to v7                --resize letterbox --pixel-max 1\n"
-    "  RT-DETR, D-FINE, darknet    --resize stretch --pixel-max 1\n"
-    f"  Deformable DETR, RF-DETR    --resize stretch --pixel-max 1 {_IMAGENET_FLAGS}\n"
-    "  UltraFace                   --resize stretch --pixel-max 255 --mean 127 --std 128"
+    f"Add --library with the project that made it: {', '.join(LIBRARIES)}. For any other, add "
+    "--resize letterbox, top-left or stretch, and --pixel-max 1 or 255; also --bgr, --mean and "
+    "--std if it was trained with them."
 )
 
 
 def library_preparation(
-    model: Model, heads: Sequence[Head], blank: Preparation
+    model: Model, heads: Sequence[Head], blank: Preparation, name: str | None = None
 ) -> Mapping[str, Any]:
-    """Fields of a Preparation. Empty where the model does not show them.
+    """Fields of a Preparation. Empty where the model does not show them, and no library is named.
 
     Any part of its library's steps that the graph does itself is left out.
     """
-    usual = library_of(heads[0], Declared.read(model.metadata)).prepares if len(heads) == 1 else {}
+    usual = LIBRARIES[name].prepares if name else {}
+    if len(heads) == 1:
+        usual = library_of(heads[0], Declared.read(model.metadata), name).prepares
     stem = stem_of(model, blank)
     if not usual or stem.is_idle or blank.grey:
         return usual
     wanted = plain_colours(replace(blank, **usual))
-    bare = {"resize": usual["resize"]}
+    bare = {key: usual[key] for key in ("resize", "fill") if key in usual}
     for base, bgr in product([usual, bare, bare | {"pixel_max": 255}], [False, True]):
         settings = {**base, "bgr": bgr}
         seen = stem.seen(replace(blank, **settings))
         if seen is not None and np.abs(seen - wanted).max() <= _ROUNDING * np.abs(wanted).max():
             return settings
-    return {}
+    return usual if name else {}
 
 
 def stem_of(model: Model, preparation: Preparation) -> Stem:
@@ -122,7 +120,7 @@ def check_told(model: Model, pipeline: FramePipeline, choices: Choices) -> None:
     """That a rewritten model prepares frames as its original says, or else as the user does."""
     own = pipeline.preparation
     blank = replace(own, bgr=False, pixel_max=1, mean=(0, 0, 0), std=(1, 1, 1))
-    known = library_preparation(model, [pipeline.head], blank)
+    known = library_preparation(model, [pipeline.head], blank, choices.library)
     expected = choose_preparation(blank, known or _settings(own), choices)
     if expected.resize == own.resize and np.allclose(plain_colours(expected), plain_colours(own)):
         return
@@ -194,4 +192,6 @@ def _for_whole_pixels(
             f"'{name}' is {dtype}, so it takes pixels as they are. "
             "Leave out --mean, --std and --pixel-max."
         )
-    return {k: v for k, v in defaults.items() if k in ("resize", "bgr")} | {"pixel_max": 255}
+    return {k: v for k, v in defaults.items() if k in ("resize", "bgr", "fill")} | {
+        "pixel_max": 255
+    }

@@ -29,7 +29,10 @@ def needs_nms(model: Model, head: Head, trial: Trial | None, choices: Choices) -
     return is_asked_for or (trial is not None and holds_duplicates(head, trial))
 
 
-def choose_selection(model: Model, head: Head, defaults: Selection, choices: Choices) -> Selection:
+def choose_selection(
+    model: Model, head: Head, defaults: Selection, choices: Choices, limit: int | None = None
+) -> Selection:
+    """Without an NMS, all of the model's rows may pass, or as many as its library's `limit`."""
     given = choices.given_of(SELECTING)
     if choices.rotated_nms:
         if not head.field("angle"):
@@ -43,7 +46,7 @@ def choose_selection(model: Model, head: Head, defaults: Selection, choices: Cho
         log.warning("The model has chosen each row's class itself, so --best-class does nothing.")
     rows = _rows(model, head)
     if rows and defaults.suppression is None:
-        defaults = replace(defaults, max_detections=rows)
+        defaults = replace(defaults, max_detections=min(rows, limit or rows))
     elif rows and head.field("class") and head.selection:
         defaults = replace(defaults, max_detections=min(rows, defaults.max_detections))
     if rows and head.field("class") and head.selection and (choices.max_detections or 0) > rows:
@@ -90,6 +93,8 @@ def with_class_count(
 
 
 def _rows(model: Model, head: Head) -> int | None:
+    if head.levels:
+        return None
     name = head.outputs[0]
     shape = next(value.shape for value in model.graph.outputs if value.name == name) or ()
     rows = shape[2:] if name in head.channels_first else shape[1 : head.row_axes]

@@ -83,7 +83,7 @@ def image_samples(
     @cache
     def preparation_of(image: ImageInput, height: int, width: int) -> Preparation:
         blank = image.blank(height, width)
-        defaults = library_preparation(model, heads, blank)
+        defaults = library_preparation(model, heads, blank, choices.library)
         if not defaults and not choices.given_of(SCALING):
             if image not in ranges:
                 ranges[image] = likely_pixel_max(model, blank, trial_picture())

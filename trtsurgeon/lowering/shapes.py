@@ -6,18 +6,14 @@ from collections.abc import Mapping, Sequence
 
 from onnx import helper
 
-from trtsurgeon.graph import Model
+from trtsurgeon.graph import Model, inference
 from trtsurgeon.graph.inference import analyse
 from trtsurgeon.lowering.job import Job
 
 
 def freeze_defaults(job: Job) -> None:
     """TensorRT takes an input that has an initializer as a constant."""
-    model = job.model
-    model.proto.ir_version = max(model.proto.ir_version, 4)
-    if model.graph.inputs != model.graph.fed_inputs:
-        model.graph.inputs = model.graph.fed_inputs
-        analyse(model.graph)
+    inference.freeze_defaults(job.model.graph)
 
 
 def fix_shapes(job: Job) -> None:

@@ -11,6 +11,7 @@ from trtsurgeon.ops.grouped_nms import GroupedNms
 from trtsurgeon.ops.keypoints import Keypoints
 from trtsurgeon.ops.leaky_relu import LeakyRelu
 from trtsurgeon.ops.letterbox import Letterbox, LetterboxFromBytes, LetterboxToHalf
+from trtsurgeon.ops.level_nms import HalfLevelNms, LevelNms
 from trtsurgeon.ops.max_pool import MaxPool
 from trtsurgeon.ops.nms import Nms
 from trtsurgeon.ops.paste_masks import PasteMasks
@@ -34,6 +35,7 @@ __all__ = [
     "DistributeFpnProposals",
     "GroupedNms",
     "HalfDeformableAttention",
+    "HalfLevelNms",
     "HalfPyramidNms",
     "HalfRoiAlign",
     "Keypoints",
@@ -41,6 +43,7 @@ __all__ = [
     "Letterbox",
     "LetterboxFromBytes",
     "LetterboxToHalf",
+    "LevelNms",
     "MaxPool",
     "Nms",
     "PasteMasks",

@@ -51,7 +51,7 @@ class PyramidNms(PluginOp):
         levels = len(self.strides)
         sides = zip(inputs[:levels], self.strides, strict=True)
         corners = b.concat([_corners(b, level, stride) for level, stride in sides], 1)
-        logits = b.concat([_rows(b, level) for level in inputs[levels:]], 1)
+        logits = b.concat([pixel_rows(b, level) for level in inputs[levels:]], 1)
         return [corners, b.op("Sigmoid", logits)]
 
 
@@ -61,20 +61,26 @@ class HalfPyramidNms(PyramidNms):
     op_type = "SurgeonHalfPyramidNms"
 
 
-def _rows(b: Builder, level: Value) -> Value:
+def pixel_rows(b: Builder, level: Value) -> Value:
     """[B, pixels, channels] in FP32"""
     pixels = b.op("Mul", b.length(level, 2), b.length(level, 3))
     return b.transpose(b.reshape(b.cast(level, np.float32), 0, 0, pixels), 0, 2, 1)
 
 
+def cell_places(b: Builder, level: Value) -> Value:
+    """[pixels, 2] in FP32: the column and the row of each."""
+    places = b.positions(b.op("Mul", b.length(level, 2), b.length(level, 3)))
+    width = b.larger(b.length(level, 3), 1)
+    cells = b.stack([b.op("Mod", places, width), b.op("Div", places, width)])
+    return b.cast(b.transpose(cells, 1, 0), np.float32)
+
+
 def _corners(b: Builder, sides: Value, stride: float) -> Value:
-    rows, bins = _rows(b, sides), b.op("Div", b.length(sides, 1), 4)
+    rows, bins = pixel_rows(b, sides), b.op("Div", b.length(sides, 1), 4)
     logits = b.reshape(rows, 0, 0, 4, bins)
     weighted = b.op("Mul", b.op("Softmax", logits, axis=3), b.cast(b.positions(bins), np.float32))
     distances = b.op("Where", b.op("Equal", bins, 1), logits, weighted)
 
-    places, width = b.positions(b.length(rows, 1)), b.larger(b.length(sides, 3), 1)
-    cells = b.stack([b.op("Mod", places, width), b.op("Div", places, width)] * 2)
-    centres = b.op("Add", b.cast(b.transpose(cells, 1, 0), np.float32), 0.5)
+    centres = b.op("Add", b.concat([cell_places(b, sides)] * 2, 1), 0.5)
     reach = b.op("Mul", b.reduce("ReduceSum", distances, 3), np.array([-1, -1, 1, 1], np.float32))
     return b.op("Mul", b.op("Add", centres, reach), stride)

@@ -11,6 +11,7 @@ from typing import Literal
 import numpy as np
 
 from trtsurgeon.pipeline.arrays import Array
+from trtsurgeon.pipeline.levels import Levels
 
 Role = Literal[
     "box",
@@ -79,9 +80,12 @@ class Head:
     grids: tuple[tuple[int, int], ...] = ()  # rows and columns of each level, for YOLOX's boxes
     objectness_is_logit: bool = False  # it still needs a Sigmoid
     class_count: int | None = None  # above every number in its class column, if an NMS needs that
+    levels: Levels | None = None  # of an undecoded head, whose fields are its rows once decoded
 
     @property
     def outputs(self) -> list[str]:
+        if self.levels:
+            return list(self.levels.outputs)
         return list(dict.fromkeys(field.output for field in self.fields))
 
     @property
@@ -111,6 +115,8 @@ class Head:
         ]
 
     def describe(self) -> str:
+        if self.levels:
+            return f"{','.join(map(self._spelled, self.fields))} ({self.levels.describe()})"
         columns = " ".join(self.spelled())
         facts = {
             {None: "raw", "nms": "rows after NMS", "topk": "top rows"}[self.selection]: True,

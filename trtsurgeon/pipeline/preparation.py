@@ -32,6 +32,7 @@ class Preparation:
     channels_last: bool = False
     dtype: str = "float32"
     grey: bool = False  # the network takes one channel
+    fill: int = FILL  # the byte around a frame that does not fill the input
 
     @property
     def in_bytes(self) -> tuple[Array, Array]:
@@ -42,6 +43,8 @@ class Preparation:
     def describe(self) -> str:
         order = "grey" if self.grey else "BGR" if self.bgr else "RGB"
         words = [f"{self.resize} to {self.height}x{self.width}", order]
+        if self.fill != FILL and self.resize != "stretch":
+            words.insert(1, f"padded with {self.fill}")
         words.append(f"0 to {self.pixel_max}")
         for name, numbers, neutral in (("mean", self.mean, 0), ("std", self.std, 1)):
             if set(numbers) != {neutral}:
@@ -115,7 +118,7 @@ def fit(frame: Array, preparation: Preparation) -> tuple[Array, Placement]:
     """The frame's bytes at the network's size, as [height, width, channels]."""
     placement = place(frame.shape[0], frame.shape[1], preparation)
     left, top, right, bottom = placement.window
-    canvas = np.full((preparation.height, preparation.width, 3), FILL, np.uint8)
+    canvas = np.full((preparation.height, preparation.width, 3), preparation.fill, np.uint8)
     canvas[top:bottom, left:right] = resize(frame, bottom - top, right - left)
     if preparation.grey:
         canvas = (canvas @ _LUMA + (1 << 15) >> 16).astype(np.uint8)[..., None]

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from trtsurgeon.pipeline.arrays import Array, Tensors
+from trtsurgeon.pipeline.arrays import Array, Tensors, sigmoid, softmax
 from trtsurgeon.pipeline.head import Head, Role
 from trtsurgeon.pipeline.masks import Patch, full_masks, mask_patches
 from trtsurgeon.pipeline.packed_masks import PackedMasks
@@ -60,7 +60,7 @@ def detections(
     outputs: Mapping[str, Array], pipeline: Pipeline, placements: Sequence[Placement] | None = None
 ) -> list[Detections]:
     """Each image's, from the network's outputs. With `placements`, only of that many images."""
-    images = len(outputs[pipeline.head.outputs[0]])
+    images = image_count(outputs, pipeline.head)
     found = []
     for image, placement in enumerate(placements or [None] * images):
         rows = candidates(outputs, pipeline, image)
@@ -69,7 +69,23 @@ def detections(
     return found
 
 
+def image_count(outputs: Mapping[str, Array], head: Head) -> int:
+    return head.levels.image_count(outputs) if head.levels else len(outputs[head.outputs[0]])
+
+
 def candidates(outputs: Mapping[str, Array], pipeline: Pipeline, image: int = 0) -> Candidates:
+    head = pipeline.head
+    if head.levels:
+        boxes, scores, keypoints = head.levels.decode(outputs, image, _size(pipeline))
+        rows = Candidates(boxes, scores, keypoints=keypoints)
+    else:
+        rows = _decoded_rows(outputs, pipeline, image)
+    if head.background is not None:
+        rows.scores[:, head.background] = -np.inf
+    return rows
+
+
+def _decoded_rows(outputs: Mapping[str, Array], pipeline: Pipeline, image: int) -> Candidates:
     head = pipeline.head
     own = {name: outputs[name][image : image + 1] for name in head.outputs}
 
@@ -77,8 +93,6 @@ def candidates(outputs: Mapping[str, Array], pipeline: Pipeline, image: int = 0)
         return columns(own, head, role)[0] if head.field(role) else None
 
     scores, labels = class_scores(own, head)[0], optional("class")
-    if head.background is not None:
-        scores[:, head.background] = -np.inf
     return Candidates(
         decoded_boxes(own, pipeline),
         scores,
@@ -115,10 +129,11 @@ def nms_geometry(
     boxes: Array, pipeline: Pipeline, placement: Placement | None = None
 ) -> tuple[Array, Overlap]:
     """Candidates' boxes as the NMS sees them, and how it measures their overlap."""
-    if offset := pipeline.selection.pixel_offset:
-        boxes = placement.boxes_in_frame(boxes, clip=False) if placement else boxes
-        return boxes, partial(iou, pixel_offset=offset)
-    return boxes, prob_iou if pipeline.is_rotated else iou
+    if pipeline.is_rotated:
+        return boxes, prob_iou
+    if placement and pipeline.overlaps_in_frame:
+        boxes = placement.boxes_in_frame(boxes, clip=False)
+    return boxes, partial(iou, pixel_offset=pipeline.selection.pixel_offset)
 
 
 def finish(
@@ -164,18 +179,13 @@ def columns(outputs: Mapping[str, Array], head: Head, role: Role) -> Array:
 def class_scores(outputs: Mapping[str, Array], head: Head) -> Array:
     scores = columns(outputs, head, "score")
     if head.activation == "sigmoid":
-        scores = _sigmoid(scores)
+        scores = sigmoid(scores)
     elif head.activation == "softmax":
-        powers = np.exp(scores - scores.max(-1, keepdims=True))
-        scores = powers / powers.sum(-1, keepdims=True)
+        scores = softmax(scores)
     if head.field("objectness") is None:
         return scores
     objectness = columns(outputs, head, "objectness")
-    return np.asarray(scores * (_sigmoid(objectness) if head.objectness_is_logit else objectness))
-
-
-def _sigmoid(logits: Array) -> Array:
-    return np.asarray(np.exp(-np.logaddexp(np.float32(0), -logits)))
+    return np.asarray(scores * (sigmoid(objectness) if head.objectness_is_logit else objectness))
 
 
 def cells(pipeline: Pipeline) -> tuple[Array, Array]:

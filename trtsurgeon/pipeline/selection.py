@@ -16,7 +16,7 @@ class Selection:
     suppression: Suppression | None = "greedy"  # None where the rows need no NMS
     best_class: bool = True
     class_agnostic: bool = False
-    pixel_offset: float = 0  # added to each side, in the frame's pixels, for the overlap
+    pixel_offset: float = 0  # added to each side for the overlap
     clip: bool = False  # boxes and keypoints, to the frame
 
     def describe(self, has_class_scores: bool = True) -> str:

@@ -11,6 +11,7 @@ from trtsurgeon.errors import REPLACE_AGAIN, BadInput
 from trtsurgeon.pipeline.arrays import Array
 from trtsurgeon.pipeline.head import Field, Head
 from trtsurgeon.pipeline.layouts import LAYOUTS
+from trtsurgeon.pipeline.levels import Levels
 from trtsurgeon.pipeline.preparation import FixedInput, Preparation
 from trtsurgeon.pipeline.selection import Selection
 
@@ -39,6 +40,11 @@ class Pipeline:
     @property
     def keypoints_in_shares(self) -> bool:
         return self.in_shares != self.keypoints_differ
+
+    @property
+    def overlaps_in_frame(self) -> bool:
+        """Whether the NMS takes boxes in the frame's pixels, as YOLOX's does for its offset."""
+        return bool(self.selection.pixel_offset) and self.head.box_format == "yolox"
 
     @property
     def has_masks(self) -> bool:
@@ -117,6 +123,8 @@ def _from_stored(stored: dict[str, Any], class_names: tuple[str, ...]) -> Pipeli
         "channels_first": frozenset(stored["head"]["channels_first"]),
         "class_names": class_names,
     }
+    if head.get("levels"):
+        head["levels"] = Levels.from_stored(head["levels"])
     head.pop("crops", None)  # version 1 stores it, always as null
     stored = stored | {"head": Head(**head), "selection": Selection(**stored["selection"])}
     if stored["preparation"] is None:

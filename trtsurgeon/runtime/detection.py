@@ -18,7 +18,7 @@ import numpy as np
 
 from trtsurgeon.errors import BadInput
 from trtsurgeon.pipeline import FRAMES, Detections, FramePipeline, Placement
-from trtsurgeon.pipeline.preparation import FILL, place
+from trtsurgeon.pipeline.preparation import place
 from trtsurgeon.pipeline.resizing import rows_read
 from trtsurgeon.pipeline.results import in_frame
 from trtsurgeon.progress import log
@@ -62,9 +62,7 @@ class Detector:
         self._network = pipeline.preparation.height, pipeline.preparation.width
         # Otherwise the engine gets each frame at its own size: an NMS that counts the frame's
         # pixels needs that.
-        self._letterboxes = (
-            takes_frame(profile, *self._network) and not pipeline.selection.pixel_offset
-        )
+        self._letterboxes = takes_frame(profile, *self._network) and not pipeline.overlaps_in_frame
         self._recent = deque([profile.min[0]], _RECENT_CALLS)
         self._canvases, self._uploaded = cuda.Buffer(0), cuda.Buffer(0)
         self._uploads, self._event = cuda.Stream(independent=True), cuda.Event()
@@ -103,7 +101,8 @@ class Detector:
         shape = max(self._recent), *size, 3
         self._canvases = self._canvases.grown(math.prod(shape))
         self._execution.bind({FRAMES: cuda.DeviceArray(self._canvases, shape, np.dtype(np.uint8))})
-        return library.Canvases(self._canvases.address, *shape[:3], FILL)
+        fill = self._pipeline.preparation.fill
+        return library.Canvases(self._canvases.address, *shape[:3], fill)
 
     def _groups(self, frames: Sequence[Frame], batch: int) -> Iterator[Sequence[Frame]]:
         largest = max(map(_host_bytes, frames)) + 4 * mask_words(self._pipeline)

@@ -14,8 +14,10 @@ import numpy as np
 from trtsurgeon import ops
 from trtsurgeon.graph import Array, Builder, Node, Value
 from trtsurgeon.graph.evaluate import MOVES
+from trtsurgeon.graph.matching import half_before_cast
 from trtsurgeon.graph.probing import Probe, ProbeFailed, scratch
 from trtsurgeon.lowering.job import Job
+from trtsurgeon.lowering.precision.half import is_named
 from trtsurgeon.lowering.precision.half_region import is_expected_value
 from trtsurgeon.ops.levels import MOST_LEVELS
 
@@ -42,6 +44,23 @@ def decode_in_nms(job: Job) -> None:
             for old, new in zip(list(node.outputs), results, strict=True):
                 b.replace(old, new)
             graph.tidy()
+
+
+def read_half_levels(job: Job) -> None:
+    """An NMS of undecoded levels takes half maps as they are, unless --keep-fp32 holds one."""
+    graph = job.model.graph
+    for node in [node for node in graph.nodes if node.is_op(ops.LevelNms.kind())]:
+        b, (placement, *maps) = Builder.replacing(node), node.inputs
+        sources = [cast.inputs[0] if (cast := value.made_by("Cast")) else value for value in maps]
+        if any(v.producer and is_named(v.producer, job.settings.keep_fp32) for v in sources):
+            for value, source in zip(maps, sources, strict=True):
+                node.rewire(value, b.cast(source, np.float32))
+        elif all(halves := [v if v.dtype == np.float16 else half_before_cast(v) for v in maps]):
+            nms = ops.HalfLevelNms(*astuple(ops.LevelNms.of(node)))
+            results = nms.add(b, placement, *filter(None, halves))
+            for old, new in zip(list(node.outputs), results, strict=True):
+                b.replace(old, new)
+        graph.tidy()
 
 
 def _match(node: Node) -> tuple[ops.PyramidNms, list[Value]] | None:

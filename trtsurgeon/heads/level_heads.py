@@ -1,0 +1,118 @@
+"""Reading a head that the graph leaves undecoded: which library's it is, and which map is what."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from trtsurgeon.errors import BadInput
+from trtsurgeon.graph import Model
+from trtsurgeon.heads.choices import Choices, first_flag
+from trtsurgeon.heads.level_layouts import LevelLayout, readings, runs_by_stride
+from trtsurgeon.heads.level_maps import Run, trace_maps
+from trtsurgeon.heads.libraries import LIBRARIES, named_library
+from trtsurgeon.heads.metadata import Declared
+from trtsurgeon.heads.overrides import Overrides
+from trtsurgeon.pipeline import Head, Role
+from trtsurgeon.pipeline.head import fields_of
+from trtsurgeon.pipeline.levels import Levels
+from trtsurgeon.progress import log
+
+_FOR_DECODED = ("box_units", "score_activation", "packed_masks")
+
+
+@dataclass(frozen=True)
+class LevelHeads:
+    """They differ only in which of the equally wide maps is which part. A trial tells."""
+
+    library: str
+    heads: Sequence[Head]
+
+
+def read_level_heads(
+    model: Model, size: tuple[int, int], heads: Sequence[Head], choices: Choices
+) -> LevelHeads | None:
+    """None unless the outputs are undecoded maps. `heads` are the model's, read as decoded rows."""
+    named = Overrides.parse(choices.head, None).fields
+    coding = heads[0].box_format if len(heads) == 1 else None
+    if choices.box_format or any(named.values()) or (coding == "yolox" and heads[0].grids):
+        return None
+    outputs = [value for value in dict.fromkeys(model.graph.outputs) if value.name not in named]
+    traced = trace_maps(outputs)
+    if traced is None:
+        return None
+    names, declared = [value.name for value in outputs], Declared.read(model.metadata)
+    fitting = {
+        name: (layout, found)
+        for name, library in LIBRARIES.items()
+        for layout in library.layouts[::-1]
+        if (found := list(readings(layout, traced, names, size)))
+    }
+    by_stride = runs_by_stride(traced.runs, size)
+    name = choices.library and named_library(choices.library, len(by_stride))
+    is_read = coding not in (None, "encoded")
+    if name not in fitting and (is_read or (not fitting and len(by_stride) < 2)):
+        return None
+    if name is None:
+        telling = [each for each, (layout, _) in fitting.items() if not layout.is_common]
+        name = "ultralytics" if declared.task else telling[0] if len(telling) == 1 else None
+    if name is None or name not in fitting:
+        raise _unknown(by_stride, fitting, choices.library)
+    if idle := choices.given_of(_FOR_DECODED):
+        problem = f"--library {name} says how the head is decoded."
+        raise BadInput.of(problem, f"Leave out {first_flag(idle)}.")
+    if choices.library is None:
+        log.info("The outputs are undecoded maps, which fit --library %s", name)
+    layout, found = fitting[name]
+    return LevelHeads(name, [_head(_anchored(each, layout, choices), declared) for each in found])
+
+
+def _unknown(
+    by_stride: Mapping[int, Sequence[Run]], fitting: Iterable[str], named: str | None
+) -> BadInput:
+    widths = ", ".join(str(run.width) for run in next(iter(by_stride.values())))
+    strides = ", ".join(map(str, by_stride))
+    problem = f"The outputs are undecoded maps of {widths} channels, at strides {strides}."
+    if flags := " or ".join(f"--library {name}" for name in fitting):
+        problem += f" They do not fit --library {named}." if named else ""
+        cure = f"Name the library that made the model: {flags}. If it is another, export"
+    else:
+        problem, cure = f"{problem} No known library has those.", "Export"
+    return BadInput.of(problem, f"{cure} the model with its decoding.")
+
+
+def _anchored(levels: Levels, layout: LevelLayout, choices: Choices) -> Levels:
+    """With the sizes of its anchors, which only the decoding that was cut off held."""
+    if layout.coding.box != "squashed":
+        return levels
+    sizes, count = choices.anchor_sizes or layout.anchor_sizes, len(levels.levels)
+    if len(sizes) != 2 * count:
+        raise BadInput.of(
+            f"The head needs the sizes of its {count} anchors, which are not in the graph.",
+            f"Give --anchors the {2 * count} numbers that it was trained with: each anchor's width "
+            "and height in pixels, the finest level first, as in 10,13,16,30,33,23,...",
+        )
+    if not choices.anchor_sizes:
+        log.warning(
+            "The anchors are not in the graph, so the library's usual ones are taken. If training "
+            "fitted others, give them with --anchors."
+        )
+    pairs = zip(levels.levels, zip(sizes[::2], sizes[1::2], strict=True), strict=True)
+    return replace(levels, levels=tuple(level._replace(anchor=pair) for level, pair in pairs))
+
+
+def _head(levels: Levels, declared: Declared) -> Head:
+    width = levels.coding.keypoint_width
+    counts: Mapping[Role, int] = {
+        "box": 4,
+        "score": levels.classes,
+        "keypoint": levels.keypoints * width,
+    }
+    roles = (role for role, count in counts.items() for _ in range(count))
+    return Head(
+        tuple(fields_of("levels", roles)),
+        row_axes=2,
+        keypoint_width=width,
+        class_names=declared.names if len(declared.names) == levels.classes else (),
+        levels=levels,
+    )
