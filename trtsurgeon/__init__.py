@@ -24,6 +24,7 @@ if TYPE_CHECKING:
         export_triton,
     )
     from trtsurgeon.commands.inspect import InspectResult, inspect
+    from trtsurgeon.commands.predict import Prediction, Predictions, PredictResult, predict
     from trtsurgeon.commands.quantize import QuantizeResult, quantize
     from trtsurgeon.commands.replace import ReplaceResult, replace
     from trtsurgeon.commands.restore import RestoreResult, restore
@@ -47,6 +48,9 @@ __all__ = [
     "ExportResult",
     "InspectResult",
     "MachineLacks",
+    "PredictResult",
+    "Prediction",
+    "Predictions",
     "QuantizeResult",
     "ReplaceResult",
     "RestoreResult",
@@ -61,6 +65,7 @@ __all__ = [
     "export_triton",
     "inspect",
     "load_plugins",
+    "predict",
     "quantize",
     "replace",
     "restore",
@@ -69,6 +74,8 @@ __all__ = [
 _MODULES = {
     "Detections": "pipeline",
     "Engine": "runtime.engine",
+    "Prediction": "commands.predict",
+    "Predictions": "commands.predict",
     "load_plugins": "runtime.engine",
     "DeepStreamResult": "commands.export",
     "export_deepstream": "commands.export",

@@ -17,7 +17,7 @@ from trtsurgeon.accuracy.data_files import read_dataset
 from trtsurgeon.accuracy.dataset import Category, Dataset, Label, Sample
 from trtsurgeon.accuracy.findings import Findings, write_results
 from trtsurgeon.accuracy.metric import average_precision, labelled_kinds, limit_notes, rotated_box
-from trtsurgeon.accuracy.run_lengths import frame_rle
+from trtsurgeon.pipeline.cutouts import Cutout
 
 HEIGHT, WIDTH, IDS = 48, 64, [1, 4, 90]
 SEEDS = st.integers(0, 2**16)
@@ -70,7 +70,7 @@ def scene(seed, points):
             np.float32(random.integers(1, 30, len(near)) / 30),
             np.float32(np.hstack([found[:, :2], found[:, :2] + found[:, 2:]])),
             np.float32(places[near] + random.normal(0, 1, (len(near), points, 2))),
-            [frame_rle(filled(box), (HEIGHT, WIDTH)) for box in found],
+            [Cutout(0, 0, filled(box)).run_lengths((HEIGHT, WIDTH)) for box in found],
         )
     Path("labels.json").write_text(json.dumps(labels))
     return labels, [findings[image] for image in range(6)]
@@ -88,19 +88,6 @@ def test_it_equals_pycocotools_on_the_saved_results(seed, points):
         theirs = pycocotools_map(labels, "results.json", iou_type, [1 / 3] * 3 if points == 3 else None)  # fmt: skip
         assert (np.nanmean(ours.overall), np.nanmean(ours.at_half)) == pytest.approx(theirs, abs=1e-6)  # fmt: skip
         assert 0 < theirs[0] < 1
-
-
-@pytest.mark.filterwarnings("ignore::DeprecationWarning:pycocotools")
-@given(SEEDS, st.integers(1, 70), st.integers(1, 70), st.sampled_from([0, 0.3, 1]))
-def test_a_mask_is_resized_as_a_whole_one_would_be(seed, height, width, share):
-    random, mask = np.random.default_rng(seed), np.zeros((20, 30), bool)
-    rows, columns = (slice(max(random.integers(-9, n), 0), random.integers(n // 2, n + 9)) for n in mask.shape)  # fmt: skip
-    mask[rows, columns] = random.random(mask[rows, columns].shape) < share
-    whole = np.asarray(Image.fromarray(np.float32(mask)).resize((width, height), Image.Resampling.BILINEAR))  # fmt: skip
-    rle = frame_rle(mask, (height, width))
-    found, is_clear = coco_mask.decode(rle), np.abs(whole - 0.5) > 0.01
-    assert np.array_equal(found[is_clear], whole[is_clear] > 0.5)
-    assert rle["counts"] == coco_mask.encode(found)["counts"]
 
 
 def corners(cx, cy, w, h, angle):

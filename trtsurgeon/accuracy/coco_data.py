@@ -11,11 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from trtsurgeon.accuracy.dataset import Category, Dataset, Label, Rle, Sample
+from trtsurgeon.accuracy.dataset import Category, Dataset, Label, Sample
 from trtsurgeon.accuracy.foreign_paths import by_its_end, exists, is_foreign
 from trtsurgeon.accuracy.run_lengths import checked_rle
 from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Array
+from trtsurgeon.pipeline.coco import Rle
 
 _LISTS = ("images", "annotations", "categories")
 

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from trtsurgeon.errors import BadInput, MachineLacks
-from trtsurgeon.graph import Array
+from trtsurgeon.pipeline.arrays import Array
+from trtsurgeon.pipeline.coco import Rle
 
 Id = int | float | str  # as the data spells it, which a results file must repeat
-Rle = dict[str, Any]  # COCO's run lengths: "size" and "counts"
 _KEYPOINT_AREA = 0.53  # of the box, where no area is given: the usual ratio on COCO's people
 
 
@@ -99,6 +99,6 @@ def from_extra(module: str) -> Any:
         return importlib.import_module(module)
     except ImportError as error:
         raise MachineLacks(
-            f"Measuring mAP needs the module {module}. "
+            f"Reading a data set needs the module {module}. "
             "Run `pip install 'faster-coco-eval>=1.8.1' 'pyyaml>=6'`."
         ) from error

@@ -14,11 +14,9 @@ from trtsurgeon.accuracy.dataset import Dataset, Sample
 from trtsurgeon.accuracy.detectors import Detector, Start
 from trtsurgeon.accuracy.findings import Findings
 from trtsurgeon.accuracy.metric import Precision, average_precision, labelled_kinds, limit_notes
-from trtsurgeon.accuracy.run_lengths import frame_rle
 from trtsurgeon.errors import BadInput, SurgeonError
 from trtsurgeon.graph import Array, Tensors
 from trtsurgeon.pipeline import Detections, Placement, reference
-from trtsurgeon.pipeline.preparation import place
 from trtsurgeon.progress import log
 from trtsurgeon.runtime.runner import Runner
 from trtsurgeon.sources.photos import read_image
@@ -43,7 +41,7 @@ class Measurement:
 class _Batch:
     samples: list[Sample]  # with their labels in pixels
     inputs: Tensors | list[Array]  # a feed, or frames
-    placements: Sequence[Placement]
+    placements: Sequence[Placement] = ()  # of a feed
 
 
 class Trial:
@@ -71,7 +69,7 @@ class Trial:
                 log.info("%s: image %d of %d", title, len(samples) + 1, len(self._dataset.samples))
                 samples += batch.samples
                 found = self._detect(runner, batch)
-                findings += map(self._kept, batch.samples, found, batch.placements)
+                findings += map(self._kept, batch.samples, found)
         log.info("%s: computing mAP", title)
         labelled = replace(self._dataset, samples=tuple(samples))
         precisions = {kind: average_precision(labelled, findings, kind) for kind in self.kinds}
@@ -92,10 +90,7 @@ class Trial:
         frames += frames[-1:] * (self.detector.batch - len(frames))
         if not self.detector.takes_frames:
             return _Batch(sized, *reference.network_feed(frames, pipeline))
-        placement = place(frames[0].shape[0], frames[0].shape[1], pipeline.preparation)
-        return _Batch(
-            sized, [np.ascontiguousarray(pipeline.reordered(f)) for f in frames], [placement]
-        )
+        return _Batch(sized, [np.ascontiguousarray(pipeline.reordered(f)) for f in frames])
 
     def _detect(self, runner: Runner, batch: _Batch) -> list[Detections]:
         try:
@@ -107,7 +102,7 @@ class Trial:
             error.args = (f"{self.detector.path} on {batch.samples[0].image}: {error}",)
             raise
 
-    def _kept(self, sample: Sample, found: Detections, placement: Placement) -> Findings:
+    def _kept(self, sample: Sample, found: Detections) -> Findings:
         selection = self.detector.pipeline.selection
         (rows,) = np.nonzero(found.scores > np.float32(selection.score_threshold))
         rows = rows[: selection.max_detections]
@@ -126,17 +121,8 @@ class Trial:
                 "Check --mean, --std and --pixel-max. In an FP16 engine, `compare --locate` on "
                 "that image finds the node."
             )
-        masks = None
-        if found.masks is not None and sample.size:
-            masks = [frame_rle(_window(found.masks[row], placement), sample.size) for row in rows]
-        points = None if found.keypoints is None else found.keypoints[rows]
-        return Findings(places, found.scores[rows], found.boxes[rows], points, masks)
-
-
-def _window(mask: Array, placement: Placement) -> Array:
-    """The part that shows the frame."""
-    left, top, right, bottom = placement.window
-    return mask[top:bottom, left:right]
+        kept = found[rows]
+        return Findings(places, kept.scores, kept.boxes, kept.keypoints, kept.run_lengths())
 
 
 def changes(first: Mapping[str, float], other: Mapping[str, float]) -> dict[str, float]:

@@ -15,6 +15,7 @@ from trtsurgeon.accuracy.findings import Findings
 from trtsurgeon.accuracy.run_lengths import label_rle
 from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Array
+from trtsurgeon.pipeline.coco import coco_boxes, coco_keypoints
 from trtsurgeon.pipeline.suppression import prob_iou
 
 _IOU_TYPES = {"box": "bbox", "mask": "segm", "keypoints": "keypoints", "rotated": "bbox"}
@@ -142,7 +143,7 @@ def _truth(label: Label, sample: Sample, kind: str, points: int) -> dict[str, An
 
 
 def _guesses(found: Findings, rows: Array, kind: str) -> list[dict[str, Any]]:
-    boxes = found.bbox(rows)
+    boxes = coco_boxes(found.boxes[rows])
     columns = {
         "bbox": boxes.tolist(),
         "area": boxes[:, 2:].prod(1).tolist(),
@@ -150,8 +151,8 @@ def _guesses(found: Findings, rows: Array, kind: str) -> list[dict[str, Any]]:
     }
     if kind == "mask" and found.masks is not None:
         columns["segmentation"] = [found.masks[row] for row in rows]
-    if kind == "keypoints":
-        columns["keypoints"] = found.points(rows).tolist()
+    if kind == "keypoints" and found.keypoints is not None:
+        columns["keypoints"] = coco_keypoints(found.keypoints[rows]).tolist()
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
 

@@ -50,6 +50,10 @@ def read_yolo_data(path: Path, split: str) -> Dataset:
     return Dataset(path, categories, tuple(samples), True, sigmas, tuple(notes), listings)
 
 
+def read_yolo_names(path: Path) -> list[str]:
+    return [category.name or str(category.id) for category in _categories(_Fields(path))]
+
+
 class _Fields:
     """YAML's nodes, which know their lines and leave a class named `no` or `007` as it is."""
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from trtsurgeon.accuracy.dataset import Label
 from trtsurgeon.errors import BadInput
-from trtsurgeon.graph import Array
+from trtsurgeon.pipeline.arrays import Array
 
 # Corners and keypoints can lie outside the image. Farther than this, the numbers are pixels.
 _MOST_OUTSIDE = 1

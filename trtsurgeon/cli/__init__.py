@@ -5,7 +5,7 @@ from __future__ import annotations
 import click
 
 import trtsurgeon
-from trtsurgeon.cli import accuracy, compare, tools, workflow
+from trtsurgeon.cli import accuracy, compare, predict, tools, workflow
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -18,10 +18,16 @@ def main() -> None:
       trtsurgeon build --fp16
       trtsurgeon compare
 
-    Exit codes: 0 success, 1 outputs differ or too much mAP is lost, 2 bad input or usage,
-    3 inconclusive, 4 this machine lacks something, such as TensorRT or a GPU.
+    Exit codes: 0 success, 1 outputs differ, too much mAP is lost or a source had faults,
+    2 bad input or usage, 3 inconclusive, 4 this machine lacks something, such as a GPU.
     """
 
 
-for _command in (*workflow.COMMANDS, compare.compare, *accuracy.COMMANDS, *tools.COMMANDS):
+for _command in (
+    *workflow.COMMANDS,
+    compare.compare,
+    predict.predict,
+    *accuracy.COMMANDS,
+    *tools.COMMANDS,
+):
     main.add_command(_command)

@@ -9,7 +9,7 @@ import os
 import signal
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any, NoReturn
@@ -24,15 +24,15 @@ from trtsurgeon.progress import log
 INTERRUPTED = 130
 
 
-def run(command: str, options: dict[str, Any]) -> None:
-    """Call the function of this name with the options, print its result, and exit."""
+def run(command: str, options: dict[str, Any], function: Callable[..., Any] | None = None) -> None:
+    """Call `function`, or else that of this name, with the options, print its result, and exit."""
     as_json, verbose = options.pop("as_json"), options.pop("verbose")
     from trtsurgeon.cli import printing, terminal
 
     terminal.escape_what_cannot_be_encoded()
     try:
         with _ending_on_sigterm(), _progress(verbose):
-            result = _call(command, options)
+            result = _call(function or getattr(trtsurgeon, command), options)
     except SurgeonError as error:
         fail(error, as_json)
     except KeyboardInterrupt:
@@ -62,9 +62,9 @@ def fail(error: SurgeonError, as_json: bool) -> NoReturn:
     sys.exit(error.exit_code)
 
 
-def _call(command: str, options: dict[str, Any]) -> Any:
+def _call(function: Callable[..., Any], options: dict[str, Any]) -> Any:
     try:
-        return getattr(trtsurgeon, command)(**options)
+        return function(**options)
     except MemoryError as error:
         raise MachineLacks(
             "This machine ran out of memory. Free some, or use a smaller model."

@@ -9,6 +9,7 @@ from trtsurgeon.cli.accuracy_printing import show_evaluate, show_quantize
 from trtsurgeon.cli.compare_printing import show_compare
 from trtsurgeon.cli.doctor_printing import show_doctor
 from trtsurgeon.cli.plan_printing import plan_rows, show_plan_remarks
+from trtsurgeon.cli.predict_printing import show_predict
 from trtsurgeon.cli.terminal import counted, say, some, table
 
 if TYPE_CHECKING:
@@ -25,7 +26,7 @@ if TYPE_CHECKING:
     from trtsurgeon.rules.base import Kept, Replaced
     from trtsurgeon.runners.timing import Timing
 
-__all__ = ["show_compare", "show_doctor", "show_evaluate", "show_quantize"]
+__all__ = ["show_compare", "show_doctor", "show_evaluate", "show_predict", "show_quantize"]
 
 
 def show_changes(replaced: Sequence[Replaced], kept: Iterable[Kept], verb: str) -> None:

@@ -65,7 +65,7 @@ def detections(
     for image, placement in enumerate(placements or [None] * images):
         rows = candidates(outputs, pipeline, image)
         each = finish(rows, select(rows, pipeline, placement), pipeline, placement)
-        found.append(each.where(each.are_shown()))
+        found.append(each[each.are_shown()])
     return found
 
 

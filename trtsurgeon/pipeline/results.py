@@ -2,18 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+import json
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import compress
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from trtsurgeon.errors import BadInput, MachineLacks
 from trtsurgeon.pipeline.arrays import Array, Tensors
+from trtsurgeon.pipeline.boxes import corners, enclosing
+from trtsurgeon.pipeline.coco import Rle
+from trtsurgeon.pipeline.cutouts import Cutout
+from trtsurgeon.pipeline.drawing import draw
 from trtsurgeon.pipeline.head import Field, Head
 from trtsurgeon.pipeline.packed_masks import PackedMasks
 from trtsurgeon.pipeline.preparation import Placement
 from trtsurgeon.pipeline.steps import Pipeline
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
 
 COUNT, BOXES = "num_detections", "detection_boxes"
 SCORES, CLASSES = "detection_scores", "detection_classes"
@@ -43,17 +52,117 @@ class Detections:
     def __len__(self) -> int:
         return len(self.scores)
 
+    def __getitem__(self, index: int | slice | Sequence[int] | Array) -> Self:
+        """Some of them, chosen as in numpy. One number gives a `Detections` of one."""
+        if isinstance(index, bool | np.bool_ | str):  # as `found.names == "cat"` gives
+            raise TypeError("Index with numbers, a slice or booleans, or use `of_classes`.")
+        rows = np.atleast_1d(np.arange(len(self))[index])
+        names = None if self.names is None else tuple(self.names[row] for row in rows.tolist())
+        each = {name: getattr(self, name) for name in _ROW_FIELDS}
+        return replace(self, names=names, **{k: a[rows] for k, a in each.items() if a is not None})
+
+    def __iter__(self) -> Iterator[Self]:
+        return (self[row] for row in range(len(self)))
+
     def are_shown(self) -> Array:
         """False for each detection with an empty mask, which a model drops."""
         if self.packed_masks is None:
             return np.ones(len(self), bool)
         return self.packed_masks.have_pixels()
 
-    def where(self, kept: Array) -> Detections:
-        """Those for which the booleans hold."""
-        names = None if self.names is None else tuple(compress(self.names, kept))
-        rows = {name: getattr(self, name) for name in _ROW_FIELDS}
-        return replace(self, names=names, **{k: a[kept] for k, a in rows.items() if a is not None})
+    def of_classes(self, *classes: str | int) -> Self:
+        """Those of any of these classes, by name or by number."""
+        wanted, names = set(classes), self.names or [None] * len(self)
+        pairs = zip(self.classes.tolist(), names, strict=True)
+        return self[[row for row, pair in enumerate(pairs) if not wanted.isdisjoint(pair)]]
+
+    def cutouts(self) -> list[Cutout] | None:
+        """Each mask in the frame's pixels, cut to about its bounds."""
+        if self.packed_masks is None or self.mask_window is None or self.frame_size is None:
+            return None
+        patches = map(self.packed_masks.patch, range(len(self)))
+        return [
+            Cutout(columns.start, rows.start, pixels).resized(self.mask_window, self.frame_size)
+            for (rows, columns), pixels in patches
+        ]
+
+    def frame_masks(self) -> Array | None:
+        """bool [N, H, W], at the frame's size."""
+        if (cutouts := self.cutouts()) is None or self.frame_size is None:
+            return None
+        masks = np.zeros((len(self), *self.frame_size), bool)
+        for mask, cutout in zip(masks, cutouts, strict=True):
+            left, top, right, bottom = cutout.bounds
+            mask[top:bottom, left:right] = cutout.pixels
+        return masks
+
+    def polygons(self) -> list[list[Array]] | None:
+        """For each mask, the outline of each of its parts: [points, 2] in the frame's pixels."""
+        cutouts = self.cutouts()
+        return None if cutouts is None else [cutout.polygons() for cutout in cutouts]
+
+    def run_lengths(self) -> list[Rle] | None:
+        """Each mask as COCO's RLE, at the frame's size."""
+        if (cutouts := self.cutouts()) is None or self.frame_size is None:
+            return None
+        return [cutout.run_lengths(self.frame_size) for cutout in cutouts]
+
+    def draw(self, frame: Array) -> Array:
+        """A copy of their frame, uint8 [H, W, 3], with these drawn on it."""
+        frame = np.asarray(frame)
+        size = self.frame_size or frame.shape[:2]
+        if frame.dtype != np.uint8 or frame.shape != (*size, 3):
+            raise BadInput(
+                f"These were found in a frame of uint8 {[*size, 3]}, and this is {frame.dtype} "
+                f"{list(frame.shape)}. Draw on that frame."
+            )
+        titles = zip(self.names or self.classes, self.scores, strict=True)
+        labels = [f"{title} {score:.2f}" for title, score in titles]
+        outlines = corners(self.boxes)
+        return draw(frame, outlines, self.classes, labels, self.cutouts(), self.keypoints)
+
+    def to_json(self) -> str:
+        """On one line. Masks are `run_lengths`."""
+        import orjson
+
+        as_lists = np.ndarray.tolist  # for an array that is not contiguous
+        return orjson.dumps(self._record(), as_lists, orjson.OPT_SERIALIZE_NUMPY).decode()
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `to_json` holds, in plain lists."""
+        return dict(json.loads(self.to_json()))
+
+    def to_supervision(self) -> Any:
+        """As `supervision.Detections`, with any names, corners and keypoints in its `data`."""
+        try:
+            import supervision
+        except ModuleNotFoundError as error:
+            raise MachineLacks("supervision is missing. Run `pip install supervision`.") from error
+        data = {
+            "class_name": None if self.names is None else np.array(self.names, str),
+            "xyxyxyxy": corners(self.boxes) if self.boxes.shape[1] == 5 else None,
+            "keypoints": self.keypoints,
+        }
+        return supervision.Detections(
+            xyxy=enclosing(self.boxes),
+            mask=self.frame_masks(),
+            confidence=self.scores,
+            class_id=self.classes.astype(int),
+            data={key: array for key, array in data.items() if array is not None},
+        )
+
+    def _record(self) -> dict[str, Any]:
+        record: dict[str, Any] = {
+            "boxes": self.boxes,
+            "scores": self.scores,
+            "classes": self.classes,
+            "names": self.names,
+        }
+        if self.keypoints is not None:
+            record["keypoints"] = self.keypoints
+        if self.packed_masks is not None:
+            record["masks"] = self.run_lengths()
+        return record
 
     @classmethod
     def of(

@@ -1,0 +1,145 @@
+"""One open video file or connection: from its packets to decoded frames."""
+
+from __future__ import annotations
+
+from collections.abc import Generator, Iterator, Sequence
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import av
+from av.codec.hwaccel import HWAccel
+from av.container import InputContainer
+
+from trtsurgeon.progress import log
+from trtsurgeon.runtime import cuda
+from trtsurgeon.sources.finding import WEBCAM
+from trtsurgeon.sources.frames import USUAL_RATE
+
+Decoded = av.VideoFrame | None  # None stands for a damaged one
+_TIMEOUTS = 10, 5  # seconds to connect, and to wait for a packet
+_AS_NV12 = ("yuv420p", "yuvj420p")
+_WITH_DURATION = {"mov", "matroska", "avi"}  # other formats' is a guess
+
+
+class Unreadable(Exception):
+    """Its text is FFmpeg's reason without the address, which may hold a password."""
+
+
+class Video:
+    def __init__(self, address: Path | str, threads: int, hardware: HWAccel | None = None) -> None:
+        self._container = _opened(address, hardware)
+        stream = self._container.streams.best("video")
+        # FFmpeg would take a text file as a video of its scrolling by.
+        if not isinstance(stream, av.VideoStream) or self._container.format.name == "tty":
+            self.close()
+            raise Unreadable("it holds no video")
+        if stream.codec_context is None:
+            self.close()
+            raise Unreadable("FFmpeg has no decoder for its video")
+        self.stream, self.codec = stream, stream.codec_context
+        self.codec.thread_type = "AUTO"
+        self.codec.thread_count = 1 if self.codec.is_hwaccel else threads
+        self.problem: str | None = None  # why the packets ended early
+
+    def close(self) -> None:
+        self._container.close()
+
+    @property
+    def has_end(self) -> bool:
+        return self._container.duration is not None
+
+    @property
+    def rate(self) -> Fraction:
+        return self.stream.guessed_rate or self.stream.average_rate or USUAL_RATE
+
+    def frames(self) -> Generator[Decoded]:
+        for packet in self.packets():
+            yield from self.decode(packet)
+        yield from self.decode(None)
+
+    def packets(self) -> Iterator[av.Packet[Any]]:
+        ends: dict[Any, int] = {}  # of each stream, in its own ticks
+        try:
+            for packet in self._container.demux():
+                stream, start = packet.stream, packet.pts or packet.dts or 0
+                ends[stream] = max(ends.get(stream, 0), start + (packet.duration or 0))
+                if stream is self.stream and packet.size:
+                    yield packet
+        except av.FFmpegError as error:
+            self.problem = _reason(error)
+        else:
+            self.problem = self._shortfall(ends)
+
+    def decode(self, packet: av.Packet[Any] | None) -> Sequence[Decoded]:
+        """None asks for the frames that the decoder still holds."""
+        if packet is not None and packet.is_corrupt:
+            return [None]
+        try:
+            frames = self.codec.decode(packet)
+        except av.FFmpegError:
+            return [None]
+        return [None if frame.is_corrupt else frame for frame in frames]
+
+    def _shortfall(self, ends: dict[Any, int]) -> str | None:
+        """A file that is cut between two packets ends with no error."""
+        if self._container.format.name.partition(",")[0] not in _WITH_DURATION:
+            return None
+        if self.stream.duration:
+            tick = float(self.stream.time_base or 0)
+            stated = self.stream.duration * tick
+            reached = (ends[self.stream] - (self.stream.start_time or 0)) * tick
+        else:
+            stated = (self._container.duration or 0) / av.time_base
+            reached = float(max(end * (stream.time_base or 0) for stream, end in ends.items()))
+        slack = max(3 / self.rate, 0.2)
+        return f"it ends at {reached:.1f} s of {stated:.1f}" if reached < stated - slack else None
+
+
+def open_video(address: Path | str, threads: int, gpu: int | None) -> Video:
+    """With NVDEC where it gives NV12, and the CPU for all else."""
+    video = Video(address, threads)
+    # Once NVDEC has been asked for, the stream no longer shows its own format.
+    if gpu is None or video.codec.pix_fmt not in _AS_NV12 or not video.codec.codec.hardware_configs:
+        return video
+    video.close()
+    try:
+        return open_on_gpu(address, threads, gpu)
+    except Unreadable as error:
+        log.debug("NVDEC cannot start (%s), so the CPU decodes.", error)
+        return Video(address, threads)
+
+
+def open_on_gpu(address: Path | str, threads: int, gpu: int) -> Video:
+    """FFmpeg itself turns to the CPU for a codec or a size that the GPU lacks."""
+    # It must join the engine's context. By default it would try to set that up anew.
+    options: dict[str, object] = {"primary_ctx": "0", "current_ctx": "1"}
+    with cuda.Context.of_device(gpu):
+        return Video(address, threads, HWAccel("cuda", gpu, True, options, is_hw_owned=True))
+
+
+def _opened(address: Path | str, hardware: HWAccel | None) -> InputContainer:
+    kind = timeouts = None
+    if isinstance(address, Path):
+        address = f"file:{address}"  # or a colon in its name would name a protocol
+    elif WEBCAM.fullmatch(address):
+        kind = "v4l2"
+    else:
+        timeouts = _TIMEOUTS
+    try:
+        return av.open(
+            address,
+            "r",
+            format=kind,
+            container_options={"rtsp_flags": "prefer_tcp"},  # UDP loses packets under any load
+            metadata_errors="replace",
+            timeout=timeouts,
+            hwaccel=hardware,
+        )
+    except av.FFmpegError as error:
+        reason = _reason(error)
+    raise Unreadable(reason)  # here, it does not keep FFmpeg's error as its context
+
+
+def _reason(error: av.FFmpegError) -> str:
+    return "no answer in time" if isinstance(error, av.error.ExitError) else str(error.strerror)

@@ -1,0 +1,47 @@
+"""From a decoder's frames to what `Engine.detect` takes: upright, and in their own colours."""
+
+from __future__ import annotations
+
+import av
+import numpy as np
+from av.sidedata.sidedata import Type as SideData
+from av.video.reformatter import ColorRange, VideoReformatter
+
+from trtsurgeon.pipeline.arrays import Array
+from trtsurgeon.runtime.frames import Nv12Frame
+
+_BT601 = 0.299, 0.114  # which FFmpeg also takes for a stream that does not say
+# The weights of red and blue in luma, by the matrix's number in H.273.
+_WEIGHTS = {1: (0.2126, 0.0722), 4: (0.3, 0.11), 7: (0.212, 0.087), 9: (0.2627, 0.0593)}
+
+
+class Upright:
+    """For the frames of one stream. One on the GPU stays there, unless it must be mirrored."""
+
+    def __init__(self, first: av.VideoFrame) -> None:
+        self._reformatter = VideoReformatter()
+        self.turns = round(first.rotation / 90) % 4  # counter-clockwise, after any mirroring
+        self._is_mirrored = False
+        if (matrix := first.side_data.get(SideData.DISPLAYMATRIX)) is not None:
+            a, b, _, c, d = np.frombuffer(matrix, np.int32)[:5].tolist()
+            self._is_mirrored = a * d < b * c
+
+    def __call__(self, frame: av.VideoFrame) -> Array | Nv12Frame:
+        if frame.format.name == "cuda" and not self._is_mirrored:
+            luma, chroma = frame.planes
+            return Nv12Frame(
+                luma.buffer_ptr,
+                chroma.buffer_ptr,
+                luma.line_size,
+                frame.height,
+                frame.width,
+                *_WEIGHTS.get(frame.colorspace, _BT601),
+                frame.color_range == ColorRange.JPEG,
+                self.turns,
+                frame,
+            )
+        pixels = self._reformatter.reformat(
+            frame, format="rgb24", src_color_range=frame.color_range, threads=1
+        ).to_ndarray()
+        pixels = pixels[::-1] if self._is_mirrored else pixels
+        return np.ascontiguousarray(np.rot90(pixels, self.turns))
