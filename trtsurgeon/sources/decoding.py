@@ -92,7 +92,7 @@ class Video:
         else:
             stated = (self._container.duration or 0) / av.time_base
             reached = float(max(end * (stream.time_base or 0) for stream, end in ends.items()))
-        slack = max(3 / self.rate, 0.2)
+        slack = max(3 / float(self.rate), 0.2)
         return f"it ends at {reached:.1f} s of {stated:.1f}" if reached < stated - slack else None
 
 

@@ -26,7 +26,7 @@ _VIDEO_SUFFIXES = frozenset(
 )
 _URL = re.compile(r"[a-z][a-z0-9+]+://", re.IGNORECASE)
 # Up to the last @, since people type a password's own @, / and # as they are.
-_LOGIN = re.compile(r"^(\s*\w+(?::?/+|:(?=.*:))).*@|^[^/]*:.*@", re.DOTALL)
+_LOGIN = re.compile(r"(\w+://).*@|.*:.*@", re.DOTALL)
 _SECRET = re.compile(
     r"((?:pass\w*|pwd?|pas|psw|token|secret|key|auth\w*|sig\w*|credentials?)=)[^&]*", re.IGNORECASE
 )
@@ -34,7 +34,11 @@ _SECRET = re.compile(
 
 def without_password(address: str) -> str:
     """Cameras take one before the host, and in the path or the query."""
-    return _LOGIN.sub(r"\1", _SECRET.sub(r"\1***", address), count=1)
+    scheme = ""
+    if login := _LOGIN.match(address):
+        across = [each.end() for each in _SECRET.finditer(address) if each.start() < login.end()]
+        scheme, address = login[1] or "", address[max([login.end(), *across]) :]
+    return scheme + _SECRET.sub(r"\1***", address)
 
 
 def find_sources(given: Any) -> list[Source]:

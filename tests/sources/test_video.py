@@ -1,0 +1,154 @@
+"""Video files as people have them: their colours, their turns, their damage."""
+
+import threading
+from contextlib import closing, nullcontext
+from functools import partial
+from pathlib import Path
+from types import SimpleNamespace
+
+import av
+import numpy as np
+import pytest
+
+from tests.support.videos import RATE, packet_places, pictures, read_video, write_video
+from trtsurgeon.runtime import cuda
+from trtsurgeon.sources import sessions
+from trtsurgeon.sources.decoding import Video
+from trtsurgeon.sources.feed import Feed
+from trtsurgeon.sources.finding import find_sources
+from trtsurgeon.sources.reading import Reading
+from trtsurgeon.sources.upright import Upright
+
+MATRICES = {1: (0.2126, 0.0722), 2: (0.299, 0.114), 6: (0.299, 0.114), 9: (0.2627, 0.0593)}
+QUIET = "log-level=none:pools=none:"
+
+
+def read(name, **settings):
+    """The frames, and the messages of any faults."""
+    reading = Reading(**settings)
+    batches = Feed(find_sources(name), reading).batches(4)
+    frames = [frame for batch in batches for frame in batch]
+    return frames, [fault.message for fault in reading.faults.listed()]
+
+
+def tagged(name, matrix, is_full, colour=(200, 40, 90)):
+    """One frame of a colour, coded by the matrix's definition."""
+    (kr, kb), (red, green, blue) = MATRICES[matrix], np.divide(colour, 255)
+    luma = kr * red + (1 - kr - kb) * green + kb * blue
+    yuv = np.array([luma, (blue - luma) / (2 - 2 * kb), (red - luma) / (2 - 2 * kr)])
+    yuv = yuv * 255 + [0, 128, 128] if is_full else yuv * [219, 224, 224] + [16, 128, 128]
+    planes = np.repeat(np.rint(yuv).astype(np.uint8), [64 * 64, 32 * 32, 32 * 32])
+    picture = av.VideoFrame.from_ndarray(planes.reshape(96, 64), "yuv420p")
+
+    def prepare(stream):
+        stream.codec_context.colorspace, stream.codec_context.color_range = matrix, 1 + is_full
+
+    return write_video(name, [picture], options={"qp": "1"}, prepare=prepare)
+
+
+def turned(name, degrees, is_mirrored=False, frames=None):
+    """Its first track's matrix is as a phone writes it."""
+    content = bytearray(Path(write_video(name, frames or pictures(2))).read_bytes())
+    cos, sin = (round(f(np.radians(degrees))) << 16 for f in (np.cos, np.sin))
+    sign, start = -1 if is_mirrored else 1, content.index(b"tkhd") + 44
+    matrix = [sign * cos, -sin, 0, sign * sin, cos, 0, 0, 0, 1 << 30]
+    content[start : start + 36] = np.array(matrix, ">i4").tobytes()
+    Path(name).write_bytes(content)
+    return name
+
+
+@pytest.mark.parametrize("is_full", [False, True])
+@pytest.mark.parametrize("matrix", MATRICES)
+def test_colours_follow_the_streams_matrix_and_range(matrix, is_full):
+    (frame,), _ = read(tagged("a.mp4", matrix, is_full))
+    np.testing.assert_allclose(frame.pixels[9, 9], [200, 40, 90], atol=3)
+
+
+@pytest.mark.parametrize("is_mirrored", [False, True])
+@pytest.mark.parametrize("degrees", [0, 90, 180, 270])
+def test_rotation_tags(degrees, is_mirrored):
+    frames, _ = read(turned("a.mp4", degrees, is_mirrored))
+    for frame, stored in zip(frames, read_video("a.mp4"), strict=True):
+        upright = np.rot90(stored, degrees // 90)
+        np.testing.assert_array_equal(frame.pixels, upright[:, ::-1] if is_mirrored else upright)
+
+
+@pytest.mark.parametrize(("matrix", "is_full"), [(1, False), (2, False), (9, True)])
+def test_a_frame_on_the_gpu_is_described_and_not_copied(matrix, is_full):
+    with av.open(tagged("a.mp4", matrix, is_full)) as video:
+        decoded = next(video.decode())
+    planes = [SimpleNamespace(buffer_ptr=address, line_size=512) for address in (4096, 8192)]
+    facts = {name: getattr(decoded, name) for name in ("height", "width", "colorspace", "color_range", "side_data")}  # fmt: skip
+    on_gpu = SimpleNamespace(format=av.VideoFormat("cuda"), planes=planes, rotation=-90, **facts)
+    frame = Upright(on_gpu)(on_gpu)
+    assert (frame.luma, frame.chroma, frame.pitch, frame.turns) == (4096, 8192, 512, 3)
+    assert (frame.kr, frame.kb, frame.full_range) == (*MATRICES[matrix], is_full)
+    assert frame.owner is on_gpu
+
+
+def test_where_nvdec_cannot_start_the_cpu_decodes(monkeypatch):
+    monkeypatch.setattr(cuda.Context, "of_device", lambda _: nullcontext())
+    frames, faults = read(write_video("a.mp4", pictures(3)), gpu=0)
+    np.testing.assert_equal([frame.pixels for frame in frames], read_video("a.mp4"))
+    assert faults == []
+
+
+@pytest.mark.parametrize(
+    ("name", "codec"),
+    [("12:30 é.mp4", "libx264"), ("a.ts", "libx264"), ("a.h264", "libx264"), ("a.avi", "mpeg4"), ("a.webm", "libvpx-vp9"), ("a.mov", "libx264")],
+)  # fmt: skip
+def test_containers(name, codec):
+    frames, faults = read(write_video(name, pictures(8), codec))
+    assert [(frame.number, frame.time) for frame in frames] == [(n, n / RATE) for n in range(8)]
+    assert faults == []
+
+
+@pytest.mark.parametrize("into_packet", [0, 9])
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])
+def test_a_file_that_is_cut_short_is_read_as_far_as_it_goes(name, into_packet):
+    muxing = {"movflags": "faststart"}
+    whole = read_video(write_video(name, pictures(30), options={"bf": "0"}, muxing=muxing))
+    Path(name).write_bytes(Path(name).read_bytes()[: packet_places(name)[12][0] + into_packet])
+    frames, faults = read(name)
+    np.testing.assert_equal([frame.pixels for frame in frames], whole[:12])
+    assert f"{name} is cut short" in faults[-1]
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "options", "runs"),
+    [
+        ("a.mp4", "libx264", {"x264-params": "keyint=20:scenecut=0"}, 5),
+        ("a.ts", "libx264", {"x264-params": "keyint=20:scenecut=0"}, 5),
+        ("a.mp4", "libx264", {"g": "1"}, 6),
+        ("a.mkv", "libx264", {"x264-params": "keyint=20:scenecut=0:open-gop=1:b-adapt=0"}, 1),
+        ("a.mp4", "libx265", {"x265-params": QUIET + "keyint=20:scenecut=0:open-gop=0"}, 5),
+        ("a.mp4", "libx265", {"x265-params": QUIET + "keyint=20:scenecut=0"}, 1),
+        ("a.webm", "libvpx-vp9", {"g": "20", "deadline": "realtime"}, 5),
+    ],
+)
+def test_several_sessions_give_the_frames_of_one(name, codec, options, runs):
+    expected, opened = read_video(write_video(name, pictures(90), codec, options)), partial(Video, Path(name), 1)  # fmt: skip
+    with closing(opened()) as video:
+        assert len({run for run, _ in sessions._with_runs(video)}) == runs
+    with closing(opened()) as video:
+        frames = sessions.decode_in_turns(video, opened, 3, frames_ahead=2)
+        np.testing.assert_equal([frame.to_ndarray(format="rgb24") for frame in frames], expected)
+
+
+def test_no_run_starts_without_the_parameters_that_came_before_it():
+    first = Path(write_video("a.h264", pictures(20))).read_bytes()
+    second = Path(write_video("b.h264", pictures(60, 32, 48), options={"g": "20"})).read_bytes()
+    parameters = second[: second.index(b"\0\0\1\6")]
+    Path("c.h264").write_bytes(first + parameters + second.replace(parameters, b"\0"))
+    opened = partial(Video, Path("c.h264"), 1)
+    with closing(opened()) as video:
+        frames = [f.to_ndarray(format="rgb24") for f in sessions.decode_in_turns(video, opened, 3, 2)]  # fmt: skip
+    np.testing.assert_equal(frames, read_video("a.h264") + read_video("b.h264"))
+
+
+def test_sessions_end_with_their_reader():
+    write_video("a.mp4", pictures(90), options={"g": "20"})
+    threads, opened = set(threading.enumerate()), partial(Video, Path("a.mp4"), 1)
+    with closing(opened()) as video, closing(sessions.decode_in_turns(video, opened, 3, 2)) as frames:  # fmt: skip
+        assert next(frames).pts == 0
+    assert set(threading.enumerate()) <= threads
