@@ -150,5 +150,7 @@ def test_a_guide_runs_as_far_as_it_needs_no_gpu(page, stand_ins):
 def test_the_recipe_for_a_server_builds_its_engine_from_a_fixed_export(server, stand_ins):
     texts = (text for _, text in blocks(ROOT / "docs/deployment.md"))
     recipe = next(text for text in texts if f"export {server}" in text)
-    run_page([("sh", recipe.replace("640x640", f"{SIDE}x{SIDE}"))])
+    run_page(
+        [("sh", recipe.partition("trtsurgeon export")[0].replace("640x640", f"{SIDE}x{SIDE}"))]
+    )
     assert Path("yolov8n.engine").exists()

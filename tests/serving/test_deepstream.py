@@ -114,7 +114,9 @@ def test_the_folder_holds_all_that_the_config_names(engine):
     shapes = [[1, 3, 64, 96], [2, 3, 64, 96], [6, 3, 64, 96]]
     original = save(ultralytics(batch="n", names=["a;b", "", "猫\n"]))
     path = engine(original, profiles={"images": shapes})
+    Path("out").mkdir()
     assert "up to 6 at once" in cli(f"export deepstream out {path}")
+    assert "exists already" in cli(f"export deepstream out {path}", 2)
     config = read_config("out/config_infer.txt")
     assert (config["batch-size"], config["cluster-mode"], config["topk"]) == ("6", "4", "100")
     assert Path("out", config["model-engine-file"]).read_bytes() == path.read_bytes()

@@ -15,8 +15,9 @@ from trtsurgeon.runtime.note import EngineNote
 
 
 def check_folder(target: Path, other: str) -> None:
-    """`other` is what to choose in its place."""
-    if target.exists() or target.is_symlink():
+    """An empty one is replaced, unless the user is in it. `other` is what to choose instead."""
+    is_free = target.is_dir() and not any(target.iterdir()) and not target.samefile(".")
+    if (target.exists() and not is_free) or target.is_symlink():
         raise BadInput(f"{target} exists already. Remove it, or choose another {other}.")
     if target.parent.exists() and not target.parent.is_dir():
         raise BadInput(f"{target.parent} is a file. Name a folder.")
