@@ -27,10 +27,14 @@ def _plugin_model(op: ops.PluginOp, inputs: Arrays, *outputs: str) -> onnx.Model
     return to_proto(model)
 
 
-def letterbox(height: int = 1080, width: int = 1920, batch: int = 1) -> Work:
-    shape = batch, height, width, 3
-    inputs = {"frames": np.random.default_rng(0).integers(0, 256, shape, np.uint8)}
-    model = _plugin_model(ops.Letterbox(SIDE, SIDE), inputs, "images", "placement")
+def letterbox(height: int = 1080, width: int = 1920, batch: int = 1, is_cast: bool = False) -> Work:
+    """It reads the frame's bytes as a chain's first step does, here in int32. TensorRT's plan has
+    them cast."""
+    frames = np.random.default_rng(0).integers(0, 256, (batch, height, width, 3), np.uint8)
+    if not is_cast:
+        frames = frames.reshape(batch, height, -1).view(np.int32).reshape(batch, height, -1, 3)
+    inputs, op = {"frames": frames}, ops.Letterbox if is_cast else ops.LetterboxFromBytes
+    model = _plugin_model(op(SIDE, SIDE), inputs, "images", "placement")
     # The resize reads no fewer rows than it writes.
     least = int(inputs["frames"].nbytes * min(SIDE / width, 1)) + 2 * 3 * batch * SIDE * SIDE
     return Work(model, inputs, least, None, {"op": "letterbox", "side": SIDE}, torch_peer="torch")
@@ -94,9 +98,10 @@ FRAMES: dict[str, Callable[[], Work]] = {
 }
 FRAME_SWEEP: dict[str, Callable[[], Work]] = {
     "letterbox_4k": partial(letterbox, 2160, 3840),
-    "letterbox_odd": partial(letterbox, 719, 1283),
+    "letterbox_odd": partial(letterbox, 719, 1284),
     "letterbox_small": partial(letterbox, 240, 320),
     "letterbox_b8": partial(letterbox, batch=8),
+    "letterbox_cast": partial(letterbox, is_cast=True),
     "masks_1": partial(masks, 1),
     "masks_300": partial(masks, 300),
     "rotated_30": partial(rotated_nms, 3),

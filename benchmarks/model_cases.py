@@ -85,10 +85,10 @@ HEADLINE = {
     "retinanet": Case("retinanet_resnet50_fpn", peer=None),
     "yolo_build": Case("yolov8n", rewrite="frames", times_build=True),
 }
-_FAMILIES = ("yolov5n", "yolov6n", "yolov8n-ghost", "yolov9t", "yolo11n-pose", "yolo12n", "yolo11l")
+_FAMILIES = ("yolov5n", "yolov6n", "yolov8n-ghost", "yolov9t", "yolo12n", "yolo11l")
 SWEEP = {
     **{network.replace("-", "_"): sweep_case(network) for network in _FAMILIES},
-    **{f"yolov8n_{side}": sweep_case("yolov8n", side) for side in (320, 480, 960, 1280)},
+    **{f"yolov8n_{side}": sweep_case("yolov8n", side) for side in (320, 960, 1280)},
     **{f"yolov8n_b{batch}": sweep_case("yolov8n", batch=batch) for batch in (2, 4, 8)},
 }
 CASES = HEADLINE | SWEEP

@@ -26,6 +26,7 @@ from benchmarks.layers import count_layers, engine_layers
 from benchmarks.model_cases import EFFICIENT_NMS, NMS, OUR_FP16, REWRITES, TENSORRT_PLAN, Case
 from benchmarks.replay import check_replay
 from benchmarks.scenes import FULL_HD, scenes
+from benchmarks.timing import REPOSITORY
 from trtsurgeon.pipeline import FRAMES, FramePipeline
 from trtsurgeon.pipeline.reference import network_feed
 from trtsurgeon.runners.timing import profile_layers
@@ -35,7 +36,6 @@ from trtsurgeon.runtime.note import EngineNote
 from trtsurgeon.runtime.session import session_of
 from trtsurgeon.state import digest
 
-REPOSITORY = Path(__file__).parents[1]
 EXPORTERS = (
     *(f"benchmarks/{name}.py" for name in ("networks", "yolox", "scenes")),
     "samples/torchvision_rcnn.py",

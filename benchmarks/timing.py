@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import json
+import os
 import statistics
 import subprocess
 import time
@@ -26,6 +27,7 @@ from trtsurgeon.runtime.machine import find_gpu, pick_runtime
 from trtsurgeon.runtime.session import session_of
 from trtsurgeon.state import digest
 
+REPOSITORY = Path(__file__).parents[1]
 RUNS, CALLS = 7, 20
 COLD_BYTES = 200 << 20  # several times any L2 cache
 
@@ -111,11 +113,17 @@ def copy_bandwidth() -> float:
     return 2 * size / events[2].microseconds_since(events[1])
 
 
+def run_on_torch(python: str, module: str, arguments: Sequence[str | Path]) -> Any:
+    """The JSON that a module of this folder prints last, under a Python with torch."""
+    env = os.environ | {"YOLO_OFFLINE": "true", "YOLO_AUTOINSTALL": "false"}
+    command = [python, "-m", f"benchmarks.{module}", *arguments]
+    done = subprocess.run(command, stdout=subprocess.PIPE, check=True, cwd=REPOSITORY, env=env)
+    return json.loads(done.stdout.splitlines()[-1])
+
+
 def time_torch_peers(python: str, folders: Sequence[Path]) -> dict[str, float]:
     """By the name of each folder that asks for one."""
-    script = Path(__file__).with_name("torch_peers.py")
-    printed = subprocess.run([python, script, *folders], stdout=subprocess.PIPE, check=True).stdout
-    return dict(json.loads(printed.splitlines()[-1]))
+    return dict(run_on_torch(python, "torch_peers", folders))
 
 
 def with_fastest(peers: dict[str, float]) -> dict[str, Any]:

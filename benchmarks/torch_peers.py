@@ -1,6 +1,6 @@
 """Times the peers that run on torch. It may run under another Python than trtsurgeon.
 
-python torch_peers.py FOLDER...    # reads each one's torchvision.json, prints {name: microseconds}
+python -m benchmarks.torch_peers FOLDER...  # reads each torchvision.json, prints {name: µs}
 """
 
 from __future__ import annotations
@@ -57,14 +57,13 @@ def on_device(path: Path) -> Tensors:
 
 def letterbox(t: Tensors, ours: Tensors, side: int) -> Callable[[], Any]:
     """For a frame that is wider than high. ultralytics' own runs on the CPU."""
-    _, height, width, _ = t["frames"].shape
+    frames = t["frames"].view(torch.uint8).reshape(*t["frames"].shape[:2], -1, 3)
+    _, height, width, _ = frames.shape
     size = round(height * side / width), side
     top = (side - size[0]) // 2
 
     def call() -> torch.Tensor:
-        images = functional.interpolate(
-            t["frames"].permute(0, 3, 1, 2).half(), size, mode="bilinear"
-        )
+        images = functional.interpolate(frames.permute(0, 3, 1, 2).half(), size, mode="bilinear")
         return functional.pad(images, (0, 0, top, side - size[0] - top), value=114).div_(255)
 
     torch.testing.assert_close(call(), ours["images"], rtol=0, atol=1 / 255)
@@ -106,11 +105,12 @@ def polygon_nms(t: Tensors, ours: Tensors, score: float, iou: float) -> Callable
     return call
 
 
-def yolo_steps(t: Tensors, side: int = 640) -> Callable[[], Any]:
-    """ultralytics' own predictor before and after an engine, from numpy to numpy."""
+def yolo_predictor(
+    head: torch.Tensor, prototypes: torch.Tensor | None = None, side: int = 640
+) -> Any:
+    """ultralytics' own, for the steps before and after an engine with these outputs."""
     from ultralytics.models import yolo
 
-    frames, head, prototypes = list(t["frames"].cpu().numpy()), t["output0"], t.get("output1")
     kind = (
         yolo.detect.DetectionPredictor if prototypes is None else yolo.segment.SegmentationPredictor
     )
@@ -121,6 +121,13 @@ def yolo_steps(t: Tensors, side: int = 640) -> Callable[[], Any]:
     names = {number: str(number) for number in range(classes)}
     predictor.model = SimpleNamespace(format="engine", fp16=False, stride=32, names=names)
     predictor.imgsz, predictor.device, predictor.batch = (side, side), head.device, [["frame"]]
+    return predictor
+
+
+def yolo_steps(t: Tensors) -> Callable[[], Any]:
+    """From numpy to numpy, but for the engine."""
+    frames, head, prototypes = list(t["frames"].cpu().numpy()), t["output0"], t.get("output1")
+    predictor = yolo_predictor(head, prototypes)
 
     def call() -> Any:
         outputs = head.clone() if prototypes is None else [head.clone(), prototypes]  # NMS edits it
