@@ -11,13 +11,15 @@ from trtsurgeon.builder.engines import make_engine
 from trtsurgeon.builder.stock import build_stock_engine, has_fp16_flag
 from trtsurgeon.builder.timing_cache import TimingCache
 from trtsurgeon.graph import Tensors
-from trtsurgeon.graph.storage import files_of, read_proto
+from trtsurgeon.graph.storage import files_of, read_proto, save
 from trtsurgeon.lowering.profiles import dynamic_inputs, make_profiles
 from trtsurgeon.pipeline import FRAMES, FramePipeline
 from trtsurgeon.pipeline.reference import network_feed
 from trtsurgeon.pipeline.steps import END_TO_END_KEY
 from trtsurgeon.progress import log
+from trtsurgeon.reshaping import Wanted, reshape
 from trtsurgeon.runners.process import TensorRtProcess
+from trtsurgeon.runners.raising import raise_if_old
 from trtsurgeon.runtime.loading import EngineInfo
 from trtsurgeon.runtime.machine import runtime_title
 from trtsurgeon.state import Snapshot
@@ -35,8 +37,11 @@ def make_baseline(
 ) -> Baseline:
     """With the shapes and the settings of our engine, which takes `feed`."""
     proto = read_proto(original)
-    files = files_of(original, proto)
+    files, wanted = files_of(original, proto), Wanted.read(info.metadata)
+    proto = raise_if_old(proto, original) if wanted else proto
     model = ops.open_model(proto, original.parent, inline=None)
+    if reshape(model, wanted):
+        original = save(model, engine.with_suffix(".onnx"))[0]
     # The patterns name nodes of the rewritten model, and the original needs no library.
     settings = replace(
         info.build_settings(dynamic_inputs(model)), keep_fp32=(), embed_plugins=False

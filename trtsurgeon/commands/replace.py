@@ -25,7 +25,7 @@ from trtsurgeon.pipeline import Pipeline
 from trtsurgeon.progress import log
 from trtsurgeon.reshaping import Wanted, has_open_size, reshape
 from trtsurgeon.rules.base import Kept, Policy, Replaced
-from trtsurgeon.rules.driver import ANCHORS, KINDS, rewrite
+from trtsurgeon.rules.driver import ANCHORS, FOREIGN, KINDS, apply_rules, rewrite
 from trtsurgeon.rules.padding import DATA_DEPENDENT
 from trtsurgeon.rules.padding.remaining import why_not_static
 from trtsurgeon.rules.standard import standard_model
@@ -119,6 +119,10 @@ def replace(
     opened = ops.open_model(proto, source.parent, inline=None if wanted or end_to_end else ANCHORS)
     if sized := library_size(opened, choices):
         choices, wanted = sized, Wanted.of(batch or 1, sized.size)
+    # Other vendors' nodes cannot be followed to another batch or size, and ours can.
+    migrated = apply_rules(
+        opened, [r for r in FOREIGN if wanted and r.kind in policy.kinds], policy
+    )
     is_reshaped = _reshape(opened, wanted, source, end_to_end)
     outputs = {value.name for value in opened.graph.outputs}
     log.info("Rewriting %s", source)
@@ -128,7 +132,7 @@ def replace(
         pipeline = (plan_nms if add_nms else plan)(network, choices, trial_picture())
     appended = add_pipeline(opened, pipeline) if pipeline else []
     report = rewrite(opened, policy, static)
-    report.replaced.extend(appended)
+    report.replaced[:] = *migrated.replaced, *report.replaced, *appended
     added = tuple(value.name for value in opened.graph.outputs if value.name not in outputs)
     waiting = tuple(node.label for node in opened.graph.walk() if node.is_op(*DATA_DEPENDENT))
     if original is not None:

@@ -13,9 +13,12 @@ from trtsurgeon.graph import Builder, Dim, Model, Node, Value
 from trtsurgeon.graph.convert import element_type, read_type
 from trtsurgeon.graph.folding import fold
 from trtsurgeon.graph.inference import analyse
+from trtsurgeon.pipeline.steps import END_TO_END_KEY
+from trtsurgeon.reshaping.assignments import join_assignments
 from trtsurgeon.reshaping.axes import OPEN, Factor, Misfit, NotUnderstood, new_length
 from trtsurgeon.reshaping.decoding import Decoding, ends
 from trtsurgeon.reshaping.following import follow
+from trtsurgeon.reshaping.tails import repeat, tail_from
 from trtsurgeon.reshaping.walk import Meaning, Walk
 from trtsurgeon.reshaping.wanted import ANY, Wanted
 
@@ -26,8 +29,10 @@ _CHANNELS = (3, 1, 4)  # by how surely they mark an image
 
 def reshape(model: Model, wanted: Wanted) -> bool:
     """Edit the model, and say whether it had to. BadInput names a node that cannot follow."""
-    if not wanted:
+    if not wanted or wanted == Wanted.read(model.metadata):
         return False
+    if END_TO_END_KEY in model.metadata:
+        raise BadInput.of("The model is end-to-end already.", "Start from the original model.")
     image, places = image_input(model)
     batch, sides = (image.shape or ())[0], tuple((image.shape or ())[place] for place in places)
     size, new_batch = wanted.size or sides, _BATCH if wanted.batch == ANY else wanted.batch or batch
@@ -100,6 +105,7 @@ def _start(model: Model, image: Value) -> Walk:
             "Add the size to run it at, such as --input-size 640x640.",
         )
     fold(model.graph, _LARGEST_FOLDED)
+    join_assignments(model.graph)
     analyse(model.graph)
     return Walk(model, image, meanings=dict.fromkeys(model.graph.inputs, Meaning()))
 
@@ -117,7 +123,9 @@ def _change_size(model: Model, image: Value, places: tuple[int, int], wanted: Wa
             rows, columns = places if value is image else (-2, -1)
             layout[rows], layout[columns] = (y,), (x,)
             walk.layouts[value] = tuple(layout)
-    _follow_all(walk)
+    for node in model.graph.nodes:
+        with _naming(walk, node):
+            follow(walk, node)
     for value in model.graph.outputs:
         if value not in walk.meanings:
             raise _refusal(
@@ -143,19 +151,27 @@ def _change_batch(model: Model, image: Value, new: int) -> None:
     for value in model.graph.inputs:
         if (value.shape or ())[:1] == (batch.old,):
             walk.layouts[value] = ((batch,), *walk.layout(value)[1:])
-    _follow_all(walk)
+    tail: set[Node] = set()
+    for node in model.graph.nodes:
+        try:
+            with _naming(walk, node):
+                if node not in tail:
+                    follow(walk, node)
+        except BadInput as error:
+            if (nodes := tail_from(walk, node)) is None:
+                raise
+            if new == OPEN:
+                cure = "Give --batch a number, or export the model with a dynamic batch."
+                raise BadInput.of(str(error.cause), cure, error.nodes) from error
+            tail |= nodes
     for value in model.graph.outputs:
-        if (batch,) not in walk.layouts.get(value, ()):
+        if value.producer not in tail and (batch,) not in walk.layouts.get(value, ()):
             raise _refusal(walk, f"The output '{value.name}' has no axis for the batch alone")
+    walk.edits = [(node, edit) for node, edit in walk.edits if node not in tail]
+    repeat(walk, tail, new)
     _edit(walk)
-    for value in model.graph.outputs:
+    for value in walk.layouts.keys() & model.graph.outputs:
         _declare(value, _new_shape(walk, value))
-
-
-def _follow_all(walk: Walk) -> None:
-    for node in walk.model.graph.nodes:
-        with _naming(walk, node):
-            follow(walk, node)
 
 
 def _new_shape(walk: Walk, value: Value) -> list[Dim]:

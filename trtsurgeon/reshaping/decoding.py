@@ -53,8 +53,8 @@ class Decoding:
 
     def check(self) -> None:
         """After the edits."""
-        if self.walk.is_respaced:
-            return  # the cells have moved
+        if self.walk.moves_boxes:
+            return
         maps = {}
         for value, old in self.maps.items():
             layout = self.walk.layout(value)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from trtsurgeon import ops
 from trtsurgeon.graph import Node
 from trtsurgeon.graph.evaluate import ELEMENTWISE
 from trtsurgeon.reshaping import layers, moves
@@ -42,6 +43,7 @@ _OPS: dict[Follower, str] = {
     moves.gather_nd: "GatherND",
     moves.top_k: "TopK",
     moves.select: "NonZero NonMaxSuppression",
+    moves.detect: " ".join(op.kind() for op in (ops.DetectionNms, ops.RotatedNms, ops.PolygonNms)),
 }
 _FOLLOWERS = {op: follower for follower, ops in _OPS.items() for op in ops.split()}
 _LAYERS = ("Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum")

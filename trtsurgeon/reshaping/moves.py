@@ -230,3 +230,19 @@ def select(walk: Walk, node: Node) -> list[Layout]:
         raise NotUnderstood("has boxes or scores whose number stays")
     walk.meanings[node.output] = Meaning.over(axes[-1])
     return [walk.layout(node.output)]
+
+
+def detect(walk: Walk, node: Node) -> list[Layout]:
+    """Our NMSs of whole detectors, which take the place of other vendors'."""
+    boxes, scores, *priors = map(walk.layout, node.inputs)
+    images = common_axis([boxes[0], scores[0]])
+    anchors = common_axis([(), *filter(varies, (*boxes[1:], *scores[1:]))])
+    if not all(value in walk.layouts for value in node.inputs[:2]) or has_batch(anchors):
+        raise NotUnderstood("has boxes or scores whose number stays")
+    if walk.sides and (priors or node.attrs.get("clip")):
+        raise NotUnderstood("decodes or clips boxes by itself")
+    for value in node.outputs:
+        walk.meanings[value] = Meaning()
+    walk.meanings[node.outputs[1]] = walk.meaning(node.inputs[:1])
+    walk.meanings[node.outputs[-1]] = Meaning.over(anchors)
+    return [(images, *walk.layout(value)[1:]) for value in node.outputs]

@@ -9,6 +9,7 @@ from itertools import accumulate
 import numpy as np
 
 from trtsurgeon.graph import Array, Node
+from trtsurgeon.graph.neighbours import reach, readers_of
 from trtsurgeon.reshaping.axes import (
     Axis,
     NotUnderstood,
@@ -20,6 +21,7 @@ from trtsurgeon.reshaping.axes import (
 from trtsurgeon.reshaping.walk import Walk
 
 _MOST_NUMBERS = 4  # one for each column of a box
+_FEWEST_CELLS = 300  # fewer may equal a stride, a number of channels or 255 by chance
 _SCALING, _LIMITING = ("Mul", "Div"), ("Clip", "Min")
 
 Change = tuple[float, float]  # a number at the old size, and at the new
@@ -27,30 +29,44 @@ Change = tuple[float, float]  # a number at the old size, and at the new
 
 def follow_numbers(walk: Walk, node: Node) -> None:
     """Change the constants of an elementwise node that stand for a length, or refuse them."""
-    meaning = walk.meaning(node.inputs)
     for index, value in enumerate(node.inputs):
         numbers = walk.content(value) if value and (value.size or 0) <= _MOST_NUMBERS else None
         if numbers is None or numbers.dtype.kind not in "fiu" or not numbers.size:
             continue
-        if meaning.counted:
-            _in_indices(walk, node, index, numbers)
-        if meaning.follows or meaning.counted:
-            _in_coordinates(walk, node, index, numbers)
-        elif node.is_op(*_SCALING, *_LIMITING):
-            changes = _of_sides(walk, walk.sides, node)
-            if all(_matches(number, changes) for number in numbers.flat):
-                _refuse_changing(numbers, changes)
+        followed = _followed(numbers, _changes(walk, node, numbers, is_divisor=index == 1))
+        if not np.array_equal(followed, numbers, equal_nan=True):
+            walk.set_operand(node, index, followed)
+            walk.moves_boxes |= any(each in walk.layouts for each in node.inputs)
 
 
-def _in_indices(walk: Walk, node: Node, index: int, numbers: Array) -> None:
-    meaning = walk.meanings[node.output]
-    if not node.is_op("Div", "Mod") or numbers.size > 1 or index == 0:
-        changes = _of_axes(meaning.counted)
-        _refuse_changing(numbers, [*changes, *((1 / old, 1 / new) for old, new in changes)])
-        return
-    _change(walk, node, index, numbers, _of_axes(meaning.counts))
-    parts = (_part(axis, numbers.item(), node.is_op("Mod")) for axis in meaning.counts)
-    walk.meanings[node.output] = replace(meaning, counts=frozenset(filter(varies, parts)))
+def _changes(walk: Walk, node: Node, numbers: Array, is_divisor: bool) -> list[Change]:
+    """What the numbers may stand for, where the other operand shows that."""
+    meaning = walk.meaning(node.inputs)
+    axes = [axis for axis in walk.layouts.get(node.inputs[0], ()) if varies(axis)]
+    if meaning.follows and any(value in walk.layouts for value in node.inputs):
+        if node.is_op(*_SCALING):
+            return []  # they stay in the old unit until the decoding ends
+        if node.is_op(*_LIMITING) and (numbers == 1).any():
+            raise NotUnderstood("clips boxes to the picture before their unit is known")
+    old, new = map(max, *((side.old, side.new) for side in walk.sides.values()))
+    longest = _with_reciprocals([(old, new)])
+    if node.is_op(*_SCALING) and _matches(numbers.max(), longest) and _feeds_only_nms(node):
+        return longest  # it keeps the classes' boxes apart
+    sides = _of_sides(walk, meaning.follows or walk.sides, node)
+    if meaning.counted and node.is_op("Div", "Mod") and is_divisor and numbers.size == 1:
+        parts = (_part(axis, numbers.item(), node.is_op("Mod")) for axis in meaning.counts)
+        walk.meanings[node.output] = replace(meaning, counts=frozenset(filter(varies, parts)))
+        lengths = _of_axes(meaning.counts)
+        return lengths if _matches(numbers.item(), lengths) else sides
+    if meaning.counted:
+        _refuse_changing(numbers, _with_reciprocals(_of_axes(meaning.counted)))
+    if meaning.follows or meaning.counted:
+        return sides
+    cells = [(old_length(axis), new_length(axis)) for axis in axes]
+    suspects = [*sides, *_with_reciprocals(each for each in cells if each[0] >= _FEWEST_CELLS)]
+    if node.is_op(*_SCALING, *_LIMITING) and all(_matches(n, suspects) for n in numbers.flat):
+        _refuse_changing(numbers, suspects)
+    return []
 
 
 def _part(axis: Axis, divisor: float, is_remainder: bool) -> Axis:
@@ -59,35 +75,21 @@ def _part(axis: Axis, divisor: float, is_remainder: bool) -> Axis:
     return axis if cut is None else axis[cut:] if is_remainder else axis[:cut]
 
 
-def _in_coordinates(walk: Walk, node: Node, index: int, numbers: Array) -> None:
-    has_cells = any(value in walk.layouts for value in node.inputs)
-    if has_cells and node.is_op(*_SCALING):
-        return  # they stay in the old unit until the decoding ends
-    if has_cells and node.is_op(*_LIMITING) and (numbers == 1).any():
-        raise NotUnderstood("clips boxes to the picture, and does not show which side limits which")
-    changes = _of_sides(walk, walk.meaning(node.inputs).follows or walk.sides, node)
-    if node.is_op(*_SCALING) and _feeds_only_nms(node):  # it keeps the classes' boxes apart
-        old, new = map(max, *((side.old, side.new) for side in walk.sides.values()))
-        changes = [(old, new), (1 / old, 1 / new)]
-    if not walk.meaning(node.inputs).counts or not node.is_op("Div", "Mod"):
-        _change(walk, node, index, numbers, changes)
-
-
 def _feeds_only_nms(node: Node) -> bool:
-    seen, pending = {node}, [node]
-    while pending:
-        readers = {reader for value in pending.pop().outputs for reader in value.consumers} - seen
-        if node.graph.sink in readers:
-            return False
-        seen |= readers
-        pending += [reader for reader in readers if not reader.is_op("NonMaxSuppression", "Shape")]
-    return True
+    def later(node: Node) -> list[Node]:
+        return [] if node.is_op("NonMaxSuppression", "Shape") else readers_of(node)
+
+    return node.graph.sink not in reach([node], later)
+
+
+def _with_reciprocals(changes: Iterable[Change]) -> list[Change]:
+    return [each for old, new in changes for each in ((old, new), (1 / old, 1 / new))]
 
 
 def _of_sides(walk: Walk, directions: Iterable[str], node: Node) -> list[Change]:
     sides = [(walk.sides[each].old, walk.sides[each].new) for each in directions]
     if node.is_op(*_SCALING):
-        return [*sides, *((1 / old, 1 / new) for old, new in sides)]
+        return _with_reciprocals(sides)
     return [*sides, *((old - 1, new - 1) for old, new in sides)]
 
 
@@ -112,11 +114,6 @@ def _followed(numbers: Array, changes: list[Change]) -> Array:
             f"has the number {numbers.max():g}, which may be the height or the width"
         )
     return np.array([each.pop() for each in results], numbers.dtype).reshape(numbers.shape)
-
-
-def _change(walk: Walk, node: Node, index: int, numbers: Array, changes: list[Change]) -> None:
-    if not np.array_equal(followed := _followed(numbers, changes), numbers):
-        walk.set_operand(node, index, followed)
 
 
 def _refuse_changing(numbers: Array, changes: list[Change]) -> None:

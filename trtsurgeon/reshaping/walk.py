@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
@@ -57,7 +58,7 @@ class Walk:
     meanings: dict[Value, Meaning] = field(default_factory=dict)  # of all that the inputs reach
     levels: dict[tuple[str, int], Factor] = field(default_factory=dict)  # by kind and old length
     edits: list[tuple[Node, Edit]] = field(default_factory=list)
-    is_respaced: bool = False
+    moves_boxes: bool = False  # a cell that both sizes have may then decode differently
 
     def layout(self, value: Value) -> Layout:
         if value.shape is None:
@@ -108,11 +109,19 @@ class Walk:
             ]
             if not stale:
                 continue
-            if any(old_length(own[place]) > 1 for place in stale) or self.sides:
+            if not spreads and (source := self._unexpanded(value, stale)):
+                self.edits.append((node, partial(_rewire, node, index, source)))
+            elif any(old_length(own[place]) > 1 for place in stale) or self.sides:
                 self._fit_table(node, index, {place: layout[place] for place in stale})
             if spreads and not self.sides:
                 lengths = [new_length(a) if p in stale else 1 for p, a in enumerate(layout)]
                 self._spread(node, index, lengths)
+
+    def _unexpanded(self, value: Value, places: Sequence[int]) -> Value | None:
+        """What `expand_as` spread along these axes alone, as broadcasting does too."""
+        source = expand.inputs[0] if (expand := value.made_by("Expand")) else None
+        shape = tuple(1 if place in places else n for place, n in enumerate(value.shape or ()))
+        return source if source and source.shape == shape else None
 
     def _fit_table(self, node: Node, index: int, axes: dict[int, Axis]) -> None:
         table, extender = self.content(node.inputs[index]), Extender(self.sides)
@@ -124,9 +133,9 @@ class Walk:
             elif is_level(table, place):
                 table = table.take([0], place)
             else:
-                raise NotUnderstood("has a constant that differs from image to image")
+                raise NotUnderstood("has a constant that varies along the axis of the batch")
         self.set_operand(node, index, table)
-        self.is_respaced |= extender.is_respaced
+        self.moves_boxes |= extender.is_respaced
         for value in node.outputs:
             self.meanings[value] |= Meaning(frozenset(extender.follows))
 
@@ -137,6 +146,10 @@ class Walk:
         if min(lengths) < OPEN:
             raise NotUnderstood("needs a constant for each part of each image")
         self.edits.append((node, edit))
+
+
+def _rewire(node: Node, index: int, source: Value, _: Builder) -> None:
+    node.inputs[index] = source
 
 
 def common_axis(axes: Iterable[Axis]) -> Axis:

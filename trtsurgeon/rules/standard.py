@@ -44,8 +44,8 @@ def standard_model(
     proto = fit_for_migration(read_proto(path))
     proto = raised(proto) if (raise_old or wanted) and opset_of(proto) < RAISED_OPSET else proto
     model = ops.open_model(proto, path.parent, inline=None)
-    reshape(model, wanted)
     apply_rules(model, FOREIGN, Policy(frozenset(), everything=True))
+    reshape(model, wanted)
     if LIFTED_KEY in candidate_metadata:
         apply_rules(model, [HalfBoxes], Policy(frozenset(), everything=True))
     if nodes := ops.plugin_nodes(model):

@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from trtsurgeon.errors import BadInput
-from trtsurgeon.graph import Array, Model, Tensors
+from trtsurgeon.graph import Array, Model
 from trtsurgeon.inputs.generate import generate_inputs
-from trtsurgeon.ops.cpu import cpu_runner
+from trtsurgeon.ops.cpu import on_cpu
 from trtsurgeon.progress import log
 from trtsurgeon.reshaping import Wanted, image_input
 from trtsurgeon.rules.standard import standard_model
@@ -22,13 +22,15 @@ _CURE = "Give --input-size a multiple of its largest stride, or export it as you
 
 def check_reshaped(path: Path, wanted: Wanted) -> None:
     """It must run at the new size, and give each image of a batch what the original gives it."""
-    log.info("Checking %s at %s", path, wanted.describe())
+    title = f"{path} at {wanted.describe()}"
+    log.info("Checking %s", title)
     original = _at(path, Wanted(size=wanted.size))
     old = (image_input(original)[0].shape or ())[0]
     new = min(wanted.batch, _TRIAL_BATCH) if isinstance(wanted.batch, int) else _TRIAL_BATCH
     if wanted.batch in (None, old) or isinstance(old, str):
         model = _at(path, replace(wanted, batch=new)) if wanted.batch else original
-        _run(model, f"{path} at {wanted.describe()}", [generate_inputs(model, {}, 0)])
+        feed = generate_inputs(model, {}, 0)
+        on_cpu(model, title, cure=_CURE)(feed)
         return
     new += new == old
     changed = _at(path, replace(wanted, batch=new))
@@ -40,24 +42,23 @@ def check_reshaped(path: Path, wanted: Wanted) -> None:
         name: array if array.shape == shapes[name] else np.vstack([f[name] for f in feeds])[:new]
         for name, array in feeds[0].items()
     }
-    expected = _run(original, str(path), feeds)
-    for name, found in _run(changed, f"{path} at {wanted.describe()}", [batch])[0].items():
-        if not _agrees([each[name] for each in expected], found):
-            raise BadInput.of(
-                f"The model's batch cannot be changed. An image would get another '{name}' in it.",
-                "Leave out --batch, or export the model with the batch that you need.",
-            )
+    # Threads round differently at each batch, and that can reorder the rows of a TopK.
+    for threads in (0, 1):
+        expected = list(map(on_cpu(original, str(path), threads, _CURE), feeds))
+        found = on_cpu(changed, title, threads, _CURE)(batch)
+        wrong = [name for name in found if not _agrees([e[name] for e in expected], found[name])]
+        if not wrong:
+            return
+    raise BadInput.of(
+        f"The model's batch cannot be changed. An image would get another '{wrong[0]}' in it.",
+        "Leave out --batch, or export the model with the batch that you need.",
+    )
 
 
 def _at(path: Path, wanted: Wanted) -> Model:
     metadata: dict[str, str] = {}
     wanted.write(metadata)
     return standard_model(path, metadata, raise_old=True)
-
-
-def _run(model: Model, title: str, feeds: list[Tensors]) -> list[Tensors]:
-    with cpu_runner(model, title, cure=_CURE) as run:
-        return [run(feed) for feed in feeds]
 
 
 def _agrees(batches: list[Array], found: Array) -> bool:

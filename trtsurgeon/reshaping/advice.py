@@ -1,0 +1,24 @@
+"""The size at which a square network would spend no time on a letterbox's bars."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+
+from trtsurgeon.pipeline import FramePipeline
+
+_USUAL_STRIDE = 32
+_LARGEST_SHARE = 0.8  # of the pixels: a smaller gain is not worth a remark
+
+
+def fitting_size(
+    pipeline: FramePipeline, metadata: Mapping[str, str], frame: Sequence[int]
+) -> tuple[int, int] | None:
+    """For frames of this height and width. None unless that saves much, and can be had."""
+    preparation, stated = pipeline.preparation, metadata.get("stride", "")
+    side = preparation.height
+    if preparation.width != side or preparation.resize == "stretch" or pipeline.head.has_queries:
+        return None
+    stride = max(int(stated) if stated.isdecimal() and len(stated) < 5 else 0, _USUAL_STRIDE)
+    height, width = (math.ceil(round(n * side / max(frame)) / stride) * stride for n in frame)
+    return (height, width) if 0 < height * width <= _LARGEST_SHARE * side * side else None
