@@ -234,7 +234,12 @@ def test_it_is_still_chained_and_decoded_inside_the_nms(batch):
 
 @pytest.mark.parametrize(
     ("side", "frame", "better"),
-    [(640, "1080x1920", (384, 640)), (640, "1920x1080", (640, 384)), (640, "1000x1100", None), (64, None, None)],
+    [
+        (640, "1080x1920", (384, 640)),
+        (640, "1920x1080", (640, 384)),
+        (640, "1000x1100", None),
+        (64, None, None),
+    ],
 )
 def test_build_names_a_size_that_fits_the_frames(side, frame, better, capsys):
     trtsurgeon.replace(save(yolo_maps()), end_to_end=True, input_size=side)

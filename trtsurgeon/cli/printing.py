@@ -100,6 +100,12 @@ def show_build(result: BuildResult) -> None:
     ]
     table(rows)
     show_plan_remarks(result)
+    if result.fitting_size:
+        say(
+            "The network is square and these frames are not, so much of its input is padding. "
+            "It runs faster with `trtsurgeon replace --end-to-end --input-size {}x{}` on the "
+            "original model.".format(*result.fitting_size)
+        )
     say(f"Wrote {result.engine} in {result.seconds:.1f} s", "green")
 
 

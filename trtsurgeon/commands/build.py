@@ -34,8 +34,9 @@ from trtsurgeon.graph.storage import files_of, read_proto
 from trtsurgeon.lowering.job import HalfReport
 from trtsurgeon.lowering.precision.unquantized import drop_quantization
 from trtsurgeon.lowering.profiles import ShapesLike, make_profiles
-from trtsurgeon.pipeline import FramePipeline
+from trtsurgeon.pipeline import FRAMES, FramePipeline
 from trtsurgeon.progress import log
+from trtsurgeon.reshaping import fitting_size
 from trtsurgeon.runners.process import TensorRtProcess
 from trtsurgeon.runtime.build_settings import BuildSettings
 from trtsurgeon.runtime.class_names import save_names
@@ -65,6 +66,7 @@ class BuildResult:
     plan_remembered: bool = False  # from an earlier build of this architecture
     int8_times: Int8Times | None = None
     byte_inputs: tuple[str, ...] = ()  # uint8 in the model, and int8 of the same bytes here
+    fitting_size: tuple[int, int] | None = None  # a faster --input-size for the frames given
 
 
 @recording_failure()
@@ -120,7 +122,9 @@ def build(
     profiles = make_profiles(
         opened.graph.fed_inputs, min_shapes, opt_shapes, max_shapes, preparation
     )
-    settings = replace(settings, profiles=profiles)
+    settings, fitting = replace(settings, profiles=profiles), None
+    if pipeline and opt_shapes:
+        fitting = fitting_size(pipeline, opened.metadata, profiles[FRAMES].opt[1:3])
     plans = _Plans(source, snapshot, pick_runtime(runtime), cache, opened)
     is_fastest = choose_plan(plan, fp16, plans.runtime) == "fastest"
     can_race = is_fastest and not lacks_chains()
@@ -161,6 +165,7 @@ def build(
         plan_remembered=outcome.remembered,
         int8_times=int8_times,
         byte_inputs=tuple(note.byte_inputs),
+        fitting_size=fitting,
     )
 
 
