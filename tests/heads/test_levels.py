@@ -133,7 +133,7 @@ def test_where_one_library_fits_it_is_taken():
         (heads.CENTERFACE[:3], {"strides": [4]}, {}, "--library centernet or --library centerface"),
         ([heads.scores(3), heads.values(1, 1, 1, 1)], {}, {}, "made the model: --library ultralytics"),
         (heads.SCRFD, {"anchors": 2}, {"library": "yunet"}, "not fit --library yunet.*--library scrfd"),
-        ([*heads.YOLOV8, heads.values(*range(32))], {}, {}, "3, 32, 64 channels.*No known library"),
+        ([*heads.YOLOV8, heads.values(*range(32))], {}, {}, "3, 32, 64 channels.*any known library"),
         ([heads.scores(3), heads.values(*[90] * 4, usual=90)], {}, {"library": "ultralytics"}, "sides of"),
         (heads.SCRFD, {"anchors": 2}, {"box_units": "shares"}, "Leave out --box-units"),
         (heads.SCRFD, {"anchors": 2}, {"anchors": "1,2"}, "Leave out --anchors"),
@@ -184,3 +184,10 @@ def test_a_trained_model_gives_what_its_library_gives(name):
     np.testing.assert_allclose(found.boxes[0], expected["box"], atol=0.01)
     if "keypoints" in expected:
         np.testing.assert_allclose(found.keypoints[0], expected["keypoints"], atol=0.01)
+
+
+@pytest.mark.heavy
+@pytest.mark.skipif(not FIELD.is_dir(), reason="The trained models are not at hand.")
+def test_a_trained_model_shows_a_wrong_offset():
+    with pytest.raises(trtsurgeon.BadInput, match=r"half a cell off.*--library nanodet or"):
+        EndToEnd(FIELD / "levels/nanodet_m_320.onnx", library="nanodet-plus")

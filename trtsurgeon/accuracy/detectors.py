@@ -53,6 +53,12 @@ class Detector:
         gives = {"box": True, "mask": self.pipeline.has_masks, "keypoints": self.points}
         return [kind for kind, is_given in gives.items() if is_given]
 
+    def classes_for(self, categories: int) -> tuple[int, ...] | None:
+        """Without the spare last column that RF-DETR has where its classes count from 0."""
+        named = len(self.pipeline.head.class_names) or categories
+        has_spare = self.pipeline.library == "RF-DETR" and len(self.classes or ()) == named + 1
+        return self.classes[:-1] if self.classes and has_spare else self.classes
+
     @property
     def points(self) -> int:
         field = self.pipeline.head.field("keypoint")

@@ -50,7 +50,8 @@ class Trial:
     def __init__(self, detector: Detector, dataset: Dataset) -> None:
         self.detector, self._dataset = detector, dataset
         names = detector.pipeline.head.class_names
-        self._places = match_classes(dataset, str(detector.path), names, detector.classes)
+        classes = detector.classes_for(len(dataset.categories))
+        self._places = match_classes(dataset, str(detector.path), names, classes)
         self.kinds = labelled_kinds(dataset, detector.kinds, detector.points)
         self.notes = [
             f"{dataset.path} has no {kind} labels, so there is no {kind} mAP."

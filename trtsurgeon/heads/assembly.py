@@ -59,6 +59,9 @@ def _take_frames(model: Model, pipeline: FramePipeline) -> tuple[Value, Value]:
     freeze_defaults(graph)
     inputs = {value.name: value for value in graph.inputs}
     batch = (inputs[preparation.input].shape or ())[0]
+    rows = (value.shape for value in graph.outputs if value.name in pipeline.head.outputs)
+    if not pipeline.head.levels and any(shape and shape[0] == 1 for shape in rows):
+        batch = 1  # an export may declare any batch, and keep the traced one in its Reshapes
     frames = Value(model.new_name(FRAMES))
     frames.dtype = np.dtype(np.uint8)
     frames.shape = (batch if isinstance(batch, int) else "batch", "frame_height", "frame_width", 3)

@@ -182,7 +182,8 @@ def _keypoints_at_the_end(run: Sequence[Column]) -> int:
     length = 0
     while kinds[-3:] == [False, False, True] and any(kinds[:-3]):
         kinds, length = kinds[:-3], length + 3
-    return length
+    # In YOLOv5-face, the class follows points that have no visibility.
+    return 0 if length == 3 and not kinds[-1] else length
 
 
 def read_extras(columns: Sequence[Column], turned: Sequence[Origin], channels: int | None) -> int:

@@ -69,8 +69,11 @@ class Decoder:
             size = pipeline.preparation.height, pipeline.preparation.width
             masking = ops.PrototypeMasks(*size, pipeline.packed_masks)
             prototypes = b.cast(self._outputs[head.prototypes], np.float32)
-            coefficients = self._of_rows("coefficient", rows)
-            masks, count, order = masking.add(b, prototypes, coefficients, boxes, count)
+            if head.has_row_masks:
+                coefficients, windows = self._own_prototypes(prototypes, rows, boxes)
+            else:
+                coefficients, windows = self._of_rows("coefficient", rows), boxes
+            masks, count, order = masking.add(b, prototypes, coefficients, windows, count)
             boxes = self._gather(boxes, order, 2, 4)
             scores, classes, rows = (
                 b.op("GatherElements", value, order, axis=1) for value in (scores, classes, rows)
@@ -90,6 +93,14 @@ class Decoder:
         if head.field("keypoint"):
             results[KEYPOINTS] = b.where(b.unsqueeze(counts, 2, 3), self._keypoints(rows), 0)
         return results | ({MASKS: masks} if masks else {})
+
+    def _own_prototypes(self, prototypes: Value, rows: Value, boxes: Value) -> tuple[Value, Value]:
+        """Coefficients that pick each row's prototype, and boxes that cut nothing off."""
+        b = self._b
+        every = b.cast(b.positions(b.length(prototypes, 1)), np.int32)
+        picks = b.cast(b.op("Equal", b.unsqueeze(rows, 2), every), np.float32)
+        whole = np.array([0, 0, *self._sides], np.float32)
+        return picks, b.op("Expand", whole, b.op("Shape", boxes))
 
     def _field(self, role: Role) -> Field:
         field = self._head.field(role)

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from trtsurgeon.graph import Model, Value
 from trtsurgeon.heads.class_counts import count_classes
+from trtsurgeon.heads.libraries import LIBRARIES
 from trtsurgeon.heads.metadata import Declared
 from trtsurgeon.heads.reading import read_heads
 from trtsurgeon.heads.tracing import Origin, Source, Tracer
@@ -14,6 +15,7 @@ from trtsurgeon.pipeline import Field, Head, Role
 from trtsurgeon.pipeline.head import OPEN_END, BoxFormat
 from trtsurgeon.progress import log
 
+_DEFORMABLE_QUERIES = 300  # DINO, which also samples in its encoder, has 900
 _BEFORE_CLASSES = 5  # a box and an objectness, where one layer gives all columns
 
 
@@ -77,7 +79,8 @@ class Evidence:
 
     def class_names(self, head: Head) -> tuple[str, ...]:
         """The metadata's, if the graph still has those classes or a choice of them."""
-        names, scores = Declared.read(self._model.metadata).names, head.field("score")
+        declared, scores = Declared.read(self._model.metadata), head.field("score")
+        names = declared.names
         if not names or scores is None or scores.stop == OPEN_END:
             return names
         if head.field("class"):
@@ -86,7 +89,8 @@ class Evidence:
             return chosen
         else:
             count = scores.width
-        if len(names) == count or (len(names) == count - 1 == head.background):
+        has_spare = declared.rf_detr is not None or head.background == count - 1
+        if len(names) == count or (len(names) == count - 1 and has_spare):
             return names
         if len(names) == count - 1 and head.background == 0:
             return ("background", *names)
@@ -95,6 +99,13 @@ class Evidence:
             *(len(names), count),
         )
         return ()
+
+    def detr_limit(self, head: Head) -> int | None:
+        """Deformable DETR's, which its encoder gives away by sampling for every pixel."""
+        grids = (node.inputs[1] for node in self._model.graph.nodes if node.is_op("GridSample"))
+        counts = {n for grid in grids if grid.shape and isinstance(n := grid.shape[1], int)}
+        is_deformable = len(counts) > 1 and min(counts) == _DEFORMABLE_QUERIES
+        return LIBRARIES["deformable-detr"].limit if is_deformable and head.activation else None
 
     def own_threshold(self, head: Head) -> float | None:
         """The score up to which the graph drops rows by itself."""

@@ -31,7 +31,11 @@ _MOST_ROWS = 1000  # that are set against each other
 
 
 def fit_head(
-    head: Head, trial: Trial | None, evidence: Evidence, choices: Choices, is_yolov5: bool = False
+    head: Head,
+    trial: Trial | None,
+    evidence: Evidence,
+    choices: Choices,
+    weighs_lone_class: bool = False,
 ) -> Head:
     """With its class names. What the user has named stands, unless it cannot be right."""
     if trial is None:
@@ -43,7 +47,7 @@ def fit_head(
     if is_open and not choices.layout and head.background is None and not evidence.names_fit(head):
         head = _with_objectness(head, trial)
     head = replace(head, class_names=evidence.class_names(head))
-    if is_open and _has_untrained_class(head, trial, evidence, is_yolov5):
+    if is_open and _has_untrained_class(head, trial, evidence, weighs_lone_class):
         roles = {"objectness": "score", "score": "unknown"}
         fields = (replace(f, role=roles.get(f.role, f.role)) for f in head.fields)  # type: ignore[arg-type]
         head = replace(head, fields=tuple(fields))
@@ -114,7 +118,9 @@ def _with_fields(head: Head, *fields: Field) -> Head:
     return replace(head, fields=tuple(ordered))
 
 
-def _has_untrained_class(head: Head, trial: Trial, evidence: Evidence, is_yolov5: bool) -> bool:
+def _has_untrained_class(
+    head: Head, trial: Trial, evidence: Evidence, weighs_lone_class: bool
+) -> bool:
     """With one class, YOLOv5 and YOLOv7 have no class loss.
 
     YOLOv5's column stays near 1, and is multiplied in. YOLOv7's stays anywhere, and is ignored.
@@ -124,7 +130,7 @@ def _has_untrained_class(head: Head, trial: Trial, evidence: Evidence, is_yolov5
         return False
     likeliest = np.argsort(-trial.columns(head, "objectness")[:, 0])[:_ENOUGH_ROWS]
     is_near_one = np.median(scores[likeliest]) > 0.9
-    if is_near_one and is_yolov5:
+    if is_near_one and weighs_lone_class:
         return False
     low, high = np.percentile(scores, [1, 99])
     is_constant = low > _UNTRAINED and high - low < 0.1

@@ -8,6 +8,7 @@ from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Array, Model, Value
 from trtsurgeon.graph.raising import EXPORT_AGAIN, RAISED_OPSET
 from trtsurgeon.heads.choices import Choices
+from trtsurgeon.heads.companions import without_training_heads
 from trtsurgeon.heads.correcting import (
     check_columns,
     check_outputs,
@@ -50,6 +51,7 @@ def plan_nms(model: Model, choices: Choices, picture: Array) -> Pipeline:
     if choices.box_coding and choices.box_format:
         raise BadInput("--box-coding and --box-format say the same. Leave out one of the two.")
     choices = replace(choices, box_format=choices.box_format or _CODINGS.get(choices.box_coding))
+    choices = without_training_heads(heads, choices)
     if heads and not choices.head:
         _check_kind(heads[0], choices)
     if choices.layout:
@@ -70,8 +72,8 @@ def plan_nms(model: Model, choices: Choices, picture: Array) -> Pipeline:
     check_outputs(model, head, choices)
     head, evidence = with_background(head, choices.background_class), Evidence(model)
     trial = _run(model, head, picture)
-    is_yolov5 = library_of(head, Declared.read(model.metadata)).name == "YOLOv5"
-    head = fit_head(head, trial, evidence, choices, is_yolov5)
+    library = library_of(head, Declared.read(model.metadata))
+    head = fit_head(head, trial, evidence, choices, library.weighs_lone_class)
     if head.field("class") and not needs_nms(model, head, trial, choices):
         raise refusal(head, "Its rows are final and need no NMS.", "Run without --add-nms.")
     selection = choose_selection(model, head, _DEFAULTS, choices)

@@ -37,9 +37,8 @@ def selected_groups(graph: Graph, shapes: Mapping[str, Shape], tracer: Tracer) -
         siblings = [shapes[other.name] for other in values if selectors[other] is selector]
         first = (value.shape or ("",))[0]
         is_fixed = isinstance(first, int) or first in batches
-        is_batch = bool(shape) and (
-            shape[0] in (images or {1}) or first in images or _ranks_rows(selector, shape)
-        )
+        are_ranked = shape[:2] in siblings and _ranks_rows(selector, shape[:2])
+        is_batch = bool(shape) and (shape[0] in (images or {1}) or first in images or are_ranked)
         is_batched = is_batch and (is_fixed or _are_padded_lists(siblings))
         is_single = all(n == 1 for n in shape[1:]) and (
             not shape or is_batched or (is_fixed and shape[0] == 1)

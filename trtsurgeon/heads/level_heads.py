@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from trtsurgeon.errors import BadInput
@@ -27,6 +27,7 @@ class LevelHeads:
 
     library: str
     heads: Sequence[Head]
+    cure: str  # where the trial refutes them all
 
 
 def read_level_heads(
@@ -35,7 +36,7 @@ def read_level_heads(
     """None unless the outputs are undecoded maps. `heads` are the model's, read as decoded rows."""
     named = Overrides.parse(choices.head, None).fields
     coding = heads[0].box_format if len(heads) == 1 else None
-    if choices.box_format or any(named.values()) or (coding == "yolox" and heads[0].grids):
+    if choices.box_format or any(named.values()):
         return None
     outputs = [value for value in dict.fromkeys(model.graph.outputs) if value.name not in named]
     traced = trace_maps(outputs)
@@ -50,6 +51,7 @@ def read_level_heads(
     }
     by_stride = runs_by_stride(traced.runs, size)
     name = choices.library and named_library(choices.library, len(by_stride))
+    name = name or ("yolox" if coding == "yolox" else None)
     is_read = coding not in (None, "encoded")
     if name not in fitting and (is_read or (not fitting and len(by_stride) < 2)):
         return None
@@ -61,24 +63,32 @@ def read_level_heads(
     if idle := choices.given_of(_FOR_DECODED):
         problem = f"--library {name} says how the head is decoded."
         raise BadInput.of(problem, f"Leave out {first_flag(idle)}.")
-    if choices.library is None:
+    if choices.library is None and not is_read:
         log.info("The outputs are undecoded maps, which fit --library %s", name)
     layout, found = fitting[name]
-    return LevelHeads(name, [_head(_anchored(each, layout, choices), declared) for each in found])
+    others = _cure(each for each in fitting if each != name)
+    return LevelHeads(name, [_head(_anchored(f, layout, choices), declared) for f in found], others)
 
 
 def _unknown(
-    by_stride: Mapping[int, Sequence[Run]], fitting: Iterable[str], named: str | None
+    by_stride: Mapping[int, Sequence[Run]], fitting: Collection[str], named: str | None
 ) -> BadInput:
     widths = ", ".join(str(run.width) for run in next(iter(by_stride.values())))
     strides = ", ".join(map(str, by_stride))
     problem = f"The outputs are undecoded maps of {widths} channels, at strides {strides}."
-    if flags := " or ".join(f"--library {name}" for name in fitting):
-        problem += f" They do not fit --library {named}." if named else ""
-        cure = f"Name the library that made the model: {flags}. If it is another, export"
-    else:
-        problem, cure = f"{problem} No known library has those.", "Export"
-    return BadInput.of(problem, f"{cure} the model with its decoding.")
+    if named or not fitting:
+        problem += f" They do not fit {f'--library {named}' if fitting else 'any known library'}."
+    return BadInput.of(problem, _cure(fitting))
+
+
+def _cure(libraries: Iterable[str]) -> str:
+    flags = " or ".join(f"--library {name}" for name in libraries)
+    if not flags:
+        return "Export the model with its decoding."
+    return (
+        f"Name the library that made the model: {flags}. If it is another, export the model with "
+        "its decoding."
+    )
 
 
 def _anchored(levels: Levels, layout: LevelLayout, choices: Choices) -> Levels:

@@ -188,6 +188,8 @@ def _before_peak_mask(node: Node) -> Value | None:
 
 def _is_chance(value: Value) -> bool:
     """Whether it is made of sigmoids alone, as the root of a product of two is."""
+    while rounding := value.made_by("QuantizeLinear", "DequantizeLinear"):
+        value = rounding.inputs[0]
     node = value.made_by(*_KEEPING_CHANCES)
     if node is None:
         return value.made_by(*_SQUASHING) is not None

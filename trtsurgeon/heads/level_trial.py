@@ -1,21 +1,31 @@
-"""Trying the readings of an undecoded head on what the network gave for a picture."""
+"""Trying the readings of an undecoded head on what the network gave for a picture.
+
+A trained head has many anchors that see one object, and they agree on its box. Where that shows,
+it is used to check what the maps' shapes cannot tell: the cell's offset, and the anchors' sizes.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 
-from trtsurgeon.graph import Tensors
+from trtsurgeon.graph import Array, Tensors
 from trtsurgeon.heads.correcting import refusal
+from trtsurgeon.heads.fitting import FOUND
+from trtsurgeon.heads.trial import Trial
 from trtsurgeon.pipeline import Head
+from trtsurgeon.pipeline.levels import Decoded, Levels
 
-_BEST = 32  # anchors, whose boxes were trained if any were
+_BEST, _ENOUGH = 32, 8  # anchors, whose boxes were trained if any were
 _SILENT = 0.1  # no trained head scores its usual anchor higher
 _HALF, _SIGMOID_OF_ONE = 0.5, 0.7311
 _LARGEST_BOX = 1.5  # as a multiple of the input
-_CURE = "Check --library, or export the model with its decoding."
+_SAME_OBJECT = 0.4  # cells between two centres; untrained neighbours' are a whole one apart
+_OFF_CENTRE = 0.3  # cells; trained heads give up to 0.25, and a wrong offset 0.5
+_OTHER_SIZE = np.log(1.25)
 
 
 class _Doubts(NamedTuple):
@@ -26,17 +36,24 @@ class _Doubts(NamedTuple):
     steps_exceed_sizes: bool
 
 
-def tried_head(heads: Sequence[Head], outputs: Tensors, size: tuple[int, int]) -> Head:
-    """The first of those with the least against them."""
-    doubts, head = min(((_doubts(h, outputs, size), h) for h in heads), key=lambda pair: pair[0])
+def tried_head(heads: Sequence[Head], trial: Trial, size: tuple[int, int], cure: str) -> Head:
+    """The first of those with the least against them. `cure` is for one that fits no library."""
+    tried = ((_doubts(h.levels, trial.outputs, size), h) for h in heads if h.levels)
+    doubts, head = min(tried, key=lambda pair: pair[0])
+    assert head.levels is not None
     if doubts.problem:
-        raise refusal(head, f"On a test picture {doubts.problem}.", _CURE)
+        raise refusal(head, f"On a test picture {doubts.problem}.", cure)
+    rows = head.levels.decode(trial.outputs, 0, size)
+    if trial.mirrored and not doubts.is_loud:
+        if _are_off_centre(head.levels, rows, head.levels.decode(trial.mirrored, 0, size), size):
+            raise refusal(head, "On a test picture its boxes lie half a cell off.", cure)
+        if head.levels.coding.box == "squashed" and _anchors_disagree(head.levels, rows):
+            problem = "On a test picture its anchors give one object different sizes."
+            raise refusal(head, problem, "Give --anchors the sizes that it was trained with.")
     return head
 
 
-def _doubts(head: Head, outputs: Tensors, size: tuple[int, int]) -> _Doubts:
-    levels = head.levels
-    assert levels is not None
+def _doubts(levels: Levels, outputs: Tensors, size: tuple[int, int]) -> _Doubts:
     boxes, scores, _ = levels.decode(outputs, 0, size)
     best = np.argsort(-scores.max(1))[:_BEST]
     side = np.median(boxes[best, 2:] - boxes[best, :2])
@@ -56,3 +73,66 @@ def _doubts(head: Head, outputs: Tensors, size: tuple[int, int]) -> _Doubts:
     steps, sizes = np.median(np.abs(stored[best]).reshape(-1, 2, 2), (0, 2))
     is_centred = levels.coding.box in ("size", "log-size")
     return _Doubts(problem, np.median(chances) > _SILENT, is_centred and steps > 2 * sizes)
+
+
+class _Found(NamedTuple):
+    """The best anchors, for those checks."""
+
+    rows: Array
+    levels: Array
+    strides: Array
+    centres: Array
+    same_object: Array  # [rows, rows]
+
+    @classmethod
+    def of(cls, levels: Levels, boxes: Array, scores: Array, most: int) -> _Found:
+        rows = np.argsort(-scores)[: min((scores > FOUND).sum(), most)]
+        ends = np.cumsum([level.rows * level.columns for level in levels.levels])
+        own = np.searchsorted(ends, rows, "right")
+        strides = np.array([level.stride for level in levels.levels])[own]
+        centres = (boxes[rows, :2] + boxes[rows, 2:]) / 2
+        apart = np.abs(centres[:, None] - centres).max(2)
+        is_near = apart < _SAME_OBJECT * np.minimum.outer(strides, strides)
+        return cls(rows, own, strides, centres, is_near)
+
+    def are_trained(self) -> bool:
+        """Whether most agree with another cell of their level."""
+        peers = self.same_object & (self.levels[:, None] == self.levels)
+        return len(self.rows) >= _ENOUGH and bool((peers.sum(1) > 1).mean() > 0.5)
+
+
+def _are_off_centre(
+    levels: Levels, rows: Decoded, mirrored: Decoded, size: tuple[int, int]
+) -> bool:
+    """A cell's box and that of its twin in the mirror image are off by twice any wrong offset."""
+    twins, start, scores = [], 0, rows.scores.max(1)
+    for level in levels.levels:
+        cells = start + np.arange(level.rows * level.columns).reshape(level.rows, -1)
+        twins.append(cells[:, ::-1].ravel())
+        start += cells.size
+        if level.columns * level.stride != size[1]:
+            scores[cells] = 0
+    others = np.hstack(twins)
+    scores = np.minimum(scores, mirrored.scores.max(1)[others])
+    found = _Found.of(levels, rows.boxes, scores, _BEST)
+    if not found.are_trained():
+        return False
+    there = mirrored.boxes[others[found.rows], ::2].mean(1)
+    errors = (found.centres[:, 0] + there - size[1]) / 2 / found.strides
+    low, high = np.percentile(errors, [25, 75])
+    return bool(low > _OFF_CENTRE or high < -_OFF_CENTRE)
+
+
+def _anchors_disagree(levels: Levels, rows: Decoded) -> bool:
+    """Whether one anchor makes objects larger than another does, time after time."""
+    found = _Found.of(levels, rows.boxes, rows.scores.max(1), 8 * _BEST)
+    if not found.are_trained():
+        return False
+    sizes = np.log(np.maximum(rows.boxes[found.rows, 2:] - rows.boxes[found.rows, :2], 1))
+    for one, other in combinations(np.unique(found.levels), 2):
+        pairs = found.same_object & (found.levels[:, None] == one) & (found.levels == other)
+        if pairs.sum() >= _ENOUGH:
+            low, high = np.percentile((sizes[:, None] - sizes)[pairs], [25, 75], axis=0)
+            if ((low > _OTHER_SIZE) | (high < -_OTHER_SIZE)).any():
+                return True
+    return False

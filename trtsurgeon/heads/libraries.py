@@ -26,6 +26,8 @@ class Library:
     in_shares: bool | None = None
     layouts: tuple[LevelLayout, ...] = ()  # of its exports that are not decoded
     limit: int | None = None  # of a DETR that keeps fewer rows than it has queries
+    weighs_lone_class: bool = False  # with one class too, a score is objectness times class
+    vit_prepares: Mapping[str, Any] | None = None  # for its models with a ViT, if they differ
     size: tuple[int, int] | None = None  # for an export whose own is a placeholder
 
     @property
@@ -33,8 +35,13 @@ class Library:
         return replace(self.predicts, **{"score_threshold": _EVERY_CANDIDATE, **self.validation})
 
     @property
+    def needs_maps(self) -> bool:
+        """Whether it picks peaks in place of an NMS."""
+        return any(layout.coding.peaks for layout in self.layouts)
+
+    @property
     def is_detr(self) -> bool:
-        return self.predicts.suppression is None and not self.layouts
+        return self.predicts.suppression is None and not self.needs_maps
 
 
 def _queries(threshold: float, clip: bool = False) -> Selection:
@@ -87,6 +94,7 @@ LIBRARIES: Mapping[str, Library] = {
         _LETTERBOXED,
         {"iou_threshold": 0.6, "max_detections": 300, **_EVERY_CLASS},
         in_shares=False,
+        weighs_lone_class=True,
         layouts=(
             replace(
                 _YOLOV5_MAPS,
@@ -97,6 +105,14 @@ LIBRARIES: Mapping[str, Library] = {
                 ),
             ),
         ),
+    ),
+    "yolov5-face": Library(
+        "YOLOv5-face",
+        Selection(0.6, 0.5, 1000, clip=True),
+        _LETTERBOXED,
+        {"score_threshold": 0.02},
+        in_shares=False,
+        weighs_lone_class=True,
     ),
     "yolov7": Library(
         "YOLOv7",
@@ -115,7 +131,11 @@ LIBRARIES: Mapping[str, Library] = {
         layouts=(LevelLayout(Coding("log-size"), ("box", "objectness", "score"), is_common=True),),
     ),
     "darknet": Library(
-        "darknet", Selection(0.25, 0.45, best_class=False), _STRETCHED, {"score_threshold": 0.005}
+        "darknet",
+        Selection(0.25, 0.45, best_class=False),
+        _STRETCHED,
+        {"score_threshold": 0.005},
+        weighs_lone_class=True,
     ),
     "ppyoloe": _PPYOLOE,
     "ppyoloe-legacy": replace(_PPYOLOE, name="PP-YOLOE", prepares=_NORMALIZED),
@@ -200,7 +220,7 @@ LIBRARIES: Mapping[str, Library] = {
     "deformable-detr": Library("Deformable DETR", _queries(0.5), _NORMALIZED, limit=100),
     "rtdetr": Library("RT-DETR", _queries(0.5), _STRETCHED),
     "dfine": Library("D-FINE", _queries(0.4), _STRETCHED),
-    "deim": Library("DEIM", _queries(0.4), _STRETCHED),
+    "deim": Library("DEIM", _queries(0.4), _STRETCHED, vit_prepares=_NORMALIZED),
     "rf-detr": Library("RF-DETR", _queries(0.5, clip=True), _NORMALIZED),
 }
 _NMS = Library(None, Selection(0.25, 0.45), validation={"iou_threshold": 0.6, **_EVERY_CLASS})
@@ -249,6 +269,8 @@ def _recognised(head: Head, declared: Declared) -> Library:
         if head.activation == "sigmoid":
             return replace(LIBRARIES["rtdetr"], prepares={})
         return Library(None, Selection(0.5 if head.has_queries else 0.25))
+    if [field.role for field in head.fields] == ["box", "objectness", "keypoint", "score"]:
+        return LIBRARIES["yolov5-face"]
     if declared.names and declared.has_stride and head.field("objectness"):
         return LIBRARIES["yolov5"]
     if head.box_format == "yolox":

@@ -12,10 +12,10 @@ from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Model, Tensors, Value
 from trtsurgeon.graph.inference import analyse
 from trtsurgeon.heads.metadata import Declared
+from trtsurgeon.heads.other_inputs import fixed_input
 from trtsurgeon.ops.cpu import cpu_runner
 from trtsurgeon.pipeline import FixedInput, Preparation
 
-TARGET_SIZES = "orig_target_sizes"
 _USUAL_STRIDES, _USUAL_SIZE = (32, 64, 128), (640, 640)
 _PLACEHOLDER = 32  # no detector is meant to run at a side of one coarsest cell
 
@@ -33,6 +33,11 @@ class NetworkInputs:
         """The least that it takes."""
         length = (self.image.shape or ())[0]
         return length if isinstance(length, int) else 1
+
+    @property
+    def pairs(self) -> list[FixedInput]:
+        """The sizes and scales among its further inputs."""
+        return [fixed for fixed in self.fixed if fixed.shape == (2,)]
 
     @property
     def blank(self) -> Preparation:
@@ -129,7 +134,8 @@ def _size(
     if height is None or width is None:
         raise BadInput.of(
             f"The size of '{image.name}' is dynamic, and the model's metadata names none.",
-            "Add the size to run it at, such as --input-size 640x640.",
+            "Add the size to run it at, such as --input-size 640x640. A model that stretches its "
+            "frames, as a DETR does, is best at a size with their aspect.",
         )
     if given not in (None, (height, width)):
         raise BadInput.of(
@@ -138,18 +144,6 @@ def _size(
             "--input-size {}x{}`.".format(*given or ()),
         )
     return height, width
-
-
-def fixed_input(value: Value, height: int, width: int) -> FixedInput | None:
-    """These two names are the interfaces of transformers and of RT-DETR's own repository."""
-    dtype, lengths = str(np.dtype(value.dtype)), (value.shape or ())[1:]
-    if value.name == "pixel_mask" and len(lengths) == 2:
-        sides = zip(lengths, (height, width), strict=True)
-        shape = tuple(n if isinstance(n, int) else side for n, side in sides)
-        return FixedInput(value.name, dtype, shape, (1,))
-    if value.name == TARGET_SIZES and len(lengths) == 1:
-        return FixedInput(value.name, dtype, (2,), (width, height))
-    return None
 
 
 def _fixed(value: Value, height: int, width: int) -> FixedInput:

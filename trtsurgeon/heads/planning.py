@@ -9,6 +9,7 @@ from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Array, Model
 from trtsurgeon.graph.inference import freeze_defaults
 from trtsurgeon.heads.choices import SCALING, Choices
+from trtsurgeon.heads.companions import with_query_masks, without_training_heads
 from trtsurgeon.heads.correcting import (
     check_columns,
     check_outputs,
@@ -29,7 +30,6 @@ from trtsurgeon.heads.level_trial import tried_head
 from trtsurgeon.heads.libraries import LIBRARIES, Library, library_of
 from trtsurgeon.heads.metadata import Declared
 from trtsurgeon.heads.network_inputs import (
-    TARGET_SIZES,
     NetworkInputs,
     has_placeholder_size,
     settle_inputs,
@@ -49,7 +49,7 @@ from trtsurgeon.heads.selecting import (
     needs_nms,
     with_class_count,
 )
-from trtsurgeon.heads.trial import Trial, run_trial
+from trtsurgeon.heads.trial import Trial, run_trial, with_sizes_in_order
 from trtsurgeon.ops.cpu import cpu_runner
 from trtsurgeon.pipeline import FramePipeline, Head, Preparation
 from trtsurgeon.pipeline.steps import END_TO_END_KEY
@@ -69,19 +69,24 @@ def plan(model: Model, choices: Choices, picture: Array, validation: bool = Fals
     shapes, heads = _read_heads(model, inputs)
     if undecoded := read_level_heads(model, (inputs.height, inputs.width), heads, choices):
         return _plan_levels(model, inputs, undecoded, choices, picture, validation)
+    choices = without_training_heads(heads, choices)
     head = _decoded_head(model, inputs, heads, shapes, choices)
     if not validation:
         check_outputs(model, head, choices)
     if choices.packed_masks and not head.prototypes:
         raise refusal(head, "It has no masks.", "Leave out --packed-masks.")
     library, evidence = library_of(head, declared, choices.library), Evidence(model)
-    preparation, trial = _tried_preparation(model, head, inputs, choices, picture)
+    _check_library(head, choices)
+    preparation = _preparation(model, head, inputs, choices)
+    inputs = with_sizes_in_order(model, inputs, preparation, picture, head)
+    trial = _trial(model, head, inputs, preparation, choices, picture)
 
-    head = fit_head(head, trial, evidence, choices, library.name == "YOLOv5")
+    head = fit_head(head, trial, evidence, choices, library.weighs_lone_class)
     if head.field("class") and needs_nms(model, head, trial, choices):
         library = library_of(replace(head, selection=None), declared, choices.library)
     defaults = library.validates if validation else library.predicts
-    selection = choose_selection(model, head, defaults, choices, library.limit)
+    limit = library.limit if choices.library or declared.rf_detr else evidence.detr_limit(head)
+    selection = choose_selection(model, head, defaults, choices, limit)
     if not validation:
         selection = above_own_threshold(head, selection, evidence, choices)
     in_shares = _in_shares(model, head, trial, preparation, library, choices)
@@ -117,9 +122,10 @@ def _plan_levels(
             f"Run `trtsurgeon replace MODEL --end-to-end --library {undecoded.library}`, with any "
             "--input-size that has your frames' aspect.",
         )
-    preparation, trial = _tried_preparation(model, head, inputs, choices, picture)
+    preparation = _preparation(model, head, inputs, choices)
+    trial = _trial(model, head, inputs, preparation, choices, picture)
     if trial:
-        head = tried_head(undecoded.heads, trial.outputs, (inputs.height, inputs.width))
+        head = tried_head(undecoded.heads, trial, (inputs.height, inputs.width), undecoded.cure)
     library = library_of(head, Declared.read(model.metadata), choices.library)
     defaults = library.validates if validation else library.predicts
     pipeline = FramePipeline(
@@ -148,6 +154,17 @@ def library_size(model: Model, choices: Choices) -> Choices | None:
     return replace(choices, input_size=size, resize=choices.resize or "top-left")
 
 
+def _check_library(head: Head, choices: Choices) -> None:
+    """A DETR's library has no NMS, which any other head needs."""
+    if choices.library in (None, "ultralytics") or (head.field("class") and not head.has_queries):
+        return
+    library = LIBRARIES[choices.library or ""]
+    if library.is_detr != head.has_queries or library.needs_maps:
+        kind = "a DETR's queries" if head.has_queries else "decoded anchors"
+        problem = f"Its rows are {kind}, unlike those of {library.name}."
+        raise refusal(head, problem, "Correct --library, or leave it out.")
+
+
 def _check_anchors(head: Head, choices: Choices) -> None:
     if choices.anchor_sizes and not (head.levels and head.levels.coding.box == "squashed"):
         raise refusal(head, "It needs no anchors.", "Leave out --anchors.")
@@ -156,20 +173,33 @@ def _check_anchors(head: Head, choices: Choices) -> None:
 def plan_preparation(model: Model, choices: Choices, picture: Array) -> Preparation:
     """For a model with any head, or none."""
     inputs = settle_inputs(model, choices.size)
-    return _tried_preparation(model, None, inputs, choices, picture)[0]
+    preparation = _preparation(model, None, inputs, choices)
+    _trial(model, None, inputs, preparation, choices, picture)
+    return preparation
 
 
-def _tried_preparation(
-    model: Model, head: Head | None, inputs: NetworkInputs, choices: Choices, picture: Array
-) -> tuple[Preparation, Trial | None]:
+def _preparation(
+    model: Model, head: Head | None, inputs: NetworkInputs, choices: Choices
+) -> Preparation:
     heads = [head] if head else read_heads(model)
     defaults = library_preparation(model, heads, inputs.blank, choices.library)
     preparation = choose_preparation(inputs.blank, defaults, choices)
     check_scaled_once(model, preparation)
-    trial = run_trial(model, inputs, preparation, picture, None if head and head.levels else head)
+    return preparation
+
+
+def _trial(
+    model: Model,
+    head: Head | None,
+    inputs: NetworkInputs,
+    preparation: Preparation,
+    choices: Choices,
+    picture: Array,
+) -> Trial | None:
+    trial = run_trial(model, inputs, preparation, picture, head)
     if trial and trial.contrast is not None:
         check_contrast(trial.contrast, preparation, bool(choices.given_of(SCALING)))
-    return preparation, trial
+    return trial
 
 
 def _in_shares(
@@ -199,7 +229,10 @@ def _read_heads(model: Model, inputs: NetworkInputs) -> tuple[dict[str, list[int
     """With the outputs' shapes."""
     shapes, fed = declared_shapes(model), None
     lengths = (n for value in model.graph.outputs for n in (value.shape or ["?"] * 2)[1:])
-    if not all(isinstance(n, int) for n in lengths):  # inference cannot follow every computed shape
+    batches = {value.shape[0] for value in model.graph.outputs if value.shape}
+    # Inference cannot follow every computed shape, nor tell that a traced batch is an open one.
+    is_mixed = len(batches) > 1 and any(isinstance(n, str) for n in batches)
+    if is_mixed or not all(isinstance(n, int) for n in lengths):
         feed = inputs.blank_feed()
         with cpu_runner(model, "the model", cure=_RUNNING_CURE) as run:
             shapes = {name: list(array.shape) for name, array in run(feed).items()}
@@ -215,9 +248,10 @@ def _decoded_head(
     choices: Choices,
 ) -> Head:
     head = corrected_head(model, heads, shapes, choices)
+    head = with_query_masks(model, head, shapes, (inputs.height, inputs.width), choices)
     _check_anchors(head, choices)
-    if head.box_format is None and any(fixed.name == TARGET_SIZES for fixed in inputs.fixed):
-        head = replace(head, box_format="xyxy")  # that input is for scaling corners
+    if head.box_format is None and inputs.pairs:
+        head = replace(head, box_format="xyxy")  # such an input is for scaling corners
     check_columns(head, shapes, choices)
     if inputs.channels_last and head.box_format == "xyxy" and not choices.box_format:
         problem = "With channels last, as in TensorFlow, y may come before x."

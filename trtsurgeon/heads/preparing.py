@@ -26,6 +26,7 @@ _LEAST_SPAN = 0.05  # ImageNet's normalisation of pixels scaled twice gives 0.01
 # Trained first layers give 0.08 to 4 on a drawn picture, and a wrong scale is off by 60 to 255.
 _USUAL_CONTRAST = (0.03, 25)
 _FIRST_LAYERS = 4
+_SMALLEST_PATCH = 14  # of a ViT
 _PREPARATION_CURE = (
     f"Add --library with the project that made it: {', '.join(LIBRARIES)}. For any other, add "
     "--resize letterbox, top-left or stretch, and --pixel-max 1 or 255; also --bgr, --mean and "
@@ -40,9 +41,12 @@ def library_preparation(
 
     Any part of its library's steps that the graph does itself is left out.
     """
-    usual = LIBRARIES[name].prepares if name else {}
+    library = LIBRARIES.get(name or "")
     if len(heads) == 1:
-        usual = library_of(heads[0], Declared.read(model.metadata), name).prepares
+        library = library_of(heads[0], Declared.read(model.metadata), name)
+    usual = library.prepares if library else {}
+    if library and library.vit_prepares and _has_patches(model):
+        usual = library.vit_prepares
     stem = stem_of(model, blank)
     if not usual or stem.is_idle or blank.grey:
         return usual
@@ -54,6 +58,11 @@ def library_preparation(
         if seen is not None and np.abs(seen - wanted).max() <= _ROUNDING * np.abs(wanted).max():
             return settings
     return usual if name else {}
+
+
+def _has_patches(model: Model) -> bool:
+    strides = (node.attrs.get("strides", [1]) for node in model.graph.nodes if node.is_op("Conv"))
+    return any(min(each) >= _SMALLEST_PATCH for each in strides)
 
 
 def stem_of(model: Model, preparation: Preparation) -> Stem:

@@ -150,7 +150,14 @@ class _Reader:
             head, columns = Head((), len(rows)), list[Column]()
             for other in self._rest:
                 own = self._shapes[other.name]
-                is_last = own[: len(rows)] == rows and len(own) <= len(rows) + 1
+                if (
+                    other is not value
+                    and own == shape
+                    and width > 4
+                    and self._are_whole(value, other)
+                ):
+                    continue
+                is_last = own[: len(rows)] == rows and all(n == 1 for n in own[len(rows) : -1])
                 is_first = len(own) == len(rows) + 1 > 2 and (own[0], *own[2:]) == rows
                 if is_first and (not is_last or (other is value and first)):
                     if isinstance(own[1], int) and own[1] <= _WIDEST_ROW:
@@ -167,6 +174,14 @@ class _Reader:
             if having(columns, "box") and having(columns, "score"):
                 return self._finish(head, columns, None)
         return None
+
+    def _are_whole(self, *values: Value) -> bool:
+        """Whether each has scores beside other numbers, as a head by itself does."""
+        origins = map(self._tracer.trace, values)
+        return all(
+            self._tracer.has_probability(origin) and not self._tracer.is_probability(origin)
+            for origin in origins
+        )
 
     def _parts_kinds(self, value: Value, axis: int, width: int) -> bool:
         """Whether this axis can be the columns: it parts probabilities from other numbers."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -38,6 +38,32 @@ class Trial:
         return np.asarray(scores.max(1))
 
 
+def with_sizes_in_order(
+    model: Model, inputs: NetworkInputs, preparation: Preparation, picture: Array, head: Head
+) -> NetworkInputs:
+    """A size that the network takes has the width first if its first number moves the boxes' x."""
+    sizes = [pair for pair in inputs.pairs if len(set(pair.values)) > 1]
+    read = {value.name for value in model.graph.fed_inputs if value.consumers}
+    if not (sizes := [size for size in sizes if size.name in read]):
+        return inputs
+    images = np.stack([prepare(picture, preparation)[0]] * inputs.batch)
+    feed, ordered = inputs.blank_feed() | {preparation.input: images}, {}
+    with cpu_runner(model, "the model") as run:
+        usual = reference.columns(run(feed), head, "box")
+        for size in sizes:
+            narrow = replace(size, values=(1, size.values[1])).array(inputs.batch)
+            moved = reference.columns(run(feed | {size.name: narrow}), head, "box") != usual
+            x, y = (moved[..., axis::2].any() for axis in (0, 1))
+            if x == y:
+                raise BadInput.of(
+                    f"No run showed whether '{size.name}' has the width or the height first.",
+                    "Export the model with the image as its only input, or at a square size.",
+                )
+            is_reversed = y != (head.box_format == "yxyx")
+            ordered[size] = replace(size, values=size.values[::-1]) if is_reversed else size
+    return replace(inputs, fixed=tuple(ordered.get(fixed, fixed) for fixed in inputs.fixed))
+
+
 def run_trial(
     model: Model, inputs: NetworkInputs, preparation: Preparation, picture: Array, head: Head | None
 ) -> Trial | None:
@@ -46,7 +72,7 @@ def run_trial(
     is_map = layer is not None and layer.is_op("Conv") and layer.output.rank == 4
     first = normalised_output(layer) if layer and is_map else None
     images = np.stack([prepare(picture, preparation)[0]] * inputs.batch)
-    anchors = probe_anchors(model, inputs, head, preparation) if head else None
+    anchors = probe_anchors(model, inputs, head, preparation) if head and not head.levels else None
     mirrored = None
     log.info("Trying the model on a picture")
     try:

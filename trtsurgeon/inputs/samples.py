@@ -16,7 +16,7 @@ from trtsurgeon.files import PathLike
 from trtsurgeon.graph import Array, Model, Tensors, Value
 from trtsurgeon.heads import read_heads
 from trtsurgeon.heads.choices import SCALING, Choices
-from trtsurgeon.heads.network_inputs import fixed_input
+from trtsurgeon.heads.other_inputs import fixed_input
 from trtsurgeon.heads.preparing import choose_preparation, library_preparation, likely_pixel_max
 from trtsurgeon.inputs.generate import generate_inputs, trial_picture
 from trtsurgeon.inputs.image_inputs import ImageInput, find_image_inputs, no_image_input

@@ -73,7 +73,7 @@ class Head:
     background: int | None = None  # the score column that is no class
     keypoint_width: int = 3  # x, y and maybe visibility
     count: str | None = None  # the output that counts its rows
-    prototypes: str | None = None  # the output that its coefficients weigh
+    prototypes: str | None = None  # the output that its coefficients weigh, or with one per row
     heatmaps: str | None = None  # the inner tensor whose peaks are its keypoints
     class_names: tuple[str, ...] = ()
     has_queries: bool = False  # a DETR's rows, which need no NMS; its boxes are normalized
@@ -91,6 +91,11 @@ class Head:
     @property
     def per_image(self) -> bool:
         return self.row_axes > 1
+
+    @property
+    def has_row_masks(self) -> bool:
+        """Whether each row has a prototype of its own, which is not cut to its box."""
+        return self.prototypes is not None and self.field("coefficient") is None
 
     def field(self, role: Role) -> Field | None:
         return next((field for field in self.fields if field.role == role), None)
@@ -125,7 +130,8 @@ class Head:
             "objectness before sigmoid": self.objectness_is_logit,
             f"background in score {self.background}": self.background is not None,
             f"counted by {self.count}": self.count,
-            f"prototypes in {self.prototypes}": self.prototypes,
+            f"prototypes in {self.prototypes}": self.prototypes and not self.has_row_masks,
+            f"masks in {self.prototypes}": self.has_row_masks,
         }
         return f"{columns} ({'; '.join(fact for fact, holds in facts.items() if holds)})"
 

@@ -98,7 +98,7 @@ def _decoded_rows(outputs: Mapping[str, Array], pipeline: Pipeline, image: int) 
         scores,
         None if labels is None else labels[:, 0],
         decoded_keypoints(own, pipeline),
-        optional("coefficient"),
+        np.eye(len(scores), dtype=np.float32) if head.has_row_masks else optional("coefficient"),
         outputs[head.prototypes][image].astype(np.float32) if head.prototypes else None,
     )
 
@@ -164,6 +164,8 @@ def patches(rows: Candidates, anchors: Array, pipeline: Pipeline, margin: float 
     assert rows.prototypes is not None
     assert rows.coefficients is not None
     boxes = rows.boxes[anchors] + np.array([-margin, -margin, margin, margin], np.float32)
+    if pipeline.head.has_row_masks:
+        boxes[:] = 0, 0, *_size(pipeline)[::-1]
     return mask_patches(rows.prototypes, rows.coefficients[anchors], boxes, _size(pipeline))
 
 

@@ -1,0 +1,192 @@
+"""--library, further inputs, and outputs that belong together."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+from onnx import helper
+
+import trtsurgeon
+from tests.support import families
+from tests.support.edits import after, with_metadata
+from tests.support.families import ANCHORS, HEIGHT, PLAIN_PIXELS, WIDTH, Layers, frame
+from tests.support.frames import EndToEnd, photos, plainly
+from tests.support.graphs import f32, run, save
+from trtsurgeon.heads.libraries import LIBRARIES
+from trtsurgeon.pipeline import reference
+
+PIXELS = frame(120, 90)
+LETTERBOX = {"resize": "letterbox", "pixel_max": 1}
+
+
+def assert_alike(model, expected_model):
+    found, expected = model.detect(PIXELS), expected_model.detect(PIXELS)
+    assert len(expected) > 1
+    assert found.classes.tolist() == expected.classes.tolist()
+    np.testing.assert_allclose(found.boxes, expected.boxes, atol=1e-3)
+    np.testing.assert_allclose(found.scores, expected.scores, atol=1e-6)
+
+
+def taking(model, **inputs):
+    for name, (kind, shape) in inputs.items():
+        model.graph.input.append(helper.make_tensor_value_info(name, kind, shape))
+    return model
+
+
+def corners(scale=1.0, tail="boxes = Identity(rows)", shape=f"{ANCHORS},4", **constants):
+    """Corner boxes beside scores, as PP-YOLOE and darknet give them."""
+    layers = Layers()
+    body = f"""{layers.boxes(scale)} both = Concat<axis=1>(low, high)
+        rows = Transpose<perm=[0,2,1]>(both) {tail} {layers.scores()}"""
+    layers.constants |= constants
+    return layers.model(body, {"boxes": shape, "scores": f"3,{ANCHORS}"})
+
+
+@pytest.mark.parametrize(
+    ("make", "library", "frames", "results"),
+    [
+        (lambda: families.yolov5(False), "yolov7", "letterbox to 64x96, RGB, 0 to 1", "above 0.25, best class, greedy NMS by class at IoU above 0.45, at most 300, clipped"),
+        (corners, "ppyoloe", "stretch to 64x96, RGB, 0 to 1", "above 0.5, every class, greedy NMS by class at IoU above 0.7"),
+        (lambda: families.detr(True), "dfine", "stretch to 64x96, RGB, 0 to 1", "above 0.4, every class, no NMS added, at most 96"),
+        (lambda: families.detr(True), "rf-detr", "std 0.229,0.224,0.225", "at most 96, clipped"),
+    ],
+)  # fmt: skip
+def test_a_library_gives_its_preparation_and_thresholds(make, library, frames, results):
+    steps = trtsurgeon.replace(save(make()), end_to_end=True, library=library).pipeline
+    assert steps["Defaults"] == LIBRARIES[library].name
+    assert steps["Frames"].endswith(frames)
+    assert results in steps["Results"]
+    assert trtsurgeon.compare(images=photos([(50, 70)])).verdict == "pass"
+
+
+@pytest.mark.parametrize(
+    ("make", "library"), [(corners, "rtdetr"), (corners, "centernet"), (families.detr, "yolov7")]
+)
+def test_a_library_of_another_kind_is_refused(make, library):
+    with pytest.raises(trtsurgeon.BadInput, match=f"unlike those of {LIBRARIES[library].name}"):
+        trtsurgeon.replace(save(make()), end_to_end=True, library=library)
+
+
+def test_boxes_with_an_axis_for_the_classes_are_read_beside_the_scores():
+    shares = 1 / f32([[WIDTH], [HEIGHT]])
+    model = corners(shares, "boxes = Unsqueeze(rows, third)", f"{ANCHORS},1,4", third=[2])
+    assert_alike(EndToEnd(model, library="darknet"), EndToEnd(corners(), library="darknet"))
+
+
+SPREAD = "four = Tile(pair, twice) row = Unsqueeze(four, second)"
+SWAPPED = "pair = Gather<axis=1>(given, swap)"
+
+
+@pytest.mark.parametrize(
+    ("tail", "is_normalized", "values"),
+    [
+        (f"pair = Identity(given) {SPREAD} boxes = Mul(rows, row)", True, [[96, 64]]),
+        (f"{SWAPPED} {SPREAD} boxes = Mul(rows, row)", True, [[64, 96]]),
+        (f"{SWAPPED} {SPREAD} boxes = Div(rows, row)", False, [[1, 1]]),
+        (f"""own = Div(given, other) up = Add(own, nudge) whole = Floor(up)
+            pair = Gather<axis=1>(whole, swap) {SPREAD} boxes = Mul(rows, row)""", True, [[64, 96], [1, 1]]),
+    ],
+    ids=["width first", "height first", "scale_factor", "im_shape and scale_factor"],
+)  # fmt: skip
+def test_further_inputs_are_known_by_their_use(tail, is_normalized, values):
+    scale = 1 / f32([[WIDTH], [HEIGHT]]) if is_normalized else 1
+    model = corners(scale, tail, twice=[1, 2], second=[1], swap=[1, 0], nudge=0.5)
+    names = ["given", "other"][: len(values)]
+    made = EndToEnd(taking(model, **dict.fromkeys(names, (1, [1, 2]))), library="ppyoloe")
+    assert [list(fixed.values) for fixed in made.pipeline.fixed_inputs] == values
+    assert_alike(made, EndToEnd(corners(), library="ppyoloe"))
+
+
+@pytest.mark.parametrize(("step", "value"), [("Identity", True), ("Not", False)])
+def test_a_mask_shows_every_pixel_whichever_value_means_padding(step, value):
+    tail = f"""shown = {step}(given) ones = Cast<to=1>(shown) counts = CumSum(ones, axis)
+        most = ReduceMax<keepdims=0>(counts) unit = Div(most, side) boxes = Mul(rows, unit)"""
+    model = taking(corners(1, tail, axis=1, side=8.0), given=(9, [1, 8, 8]))
+    made = EndToEnd(model, box_format="xyxy", **PLAIN_PIXELS)
+    assert (reference.network_feed([PIXELS], made.pipeline)[0]["given"] == value).all()
+
+
+def test_an_input_of_no_known_use_is_refused():
+    tail = f"pair = Identity(given) {SPREAD} boxes = Add(rows, row)"
+    model = taking(corners(1, tail, twice=[1, 2], second=[1]), given=(1, [1, 2]))
+    with pytest.raises(trtsurgeon.BadInput, match="'given', which a frame does not give"):
+        EndToEnd(model, library="ppyoloe")
+
+
+def test_final_rows_that_keep_a_traced_batch_of_one():
+    model = families.ultralytics(final=True)
+    body = """first = Reshape(RAW, traced) BOXES, score, label = Split<axis=2>(first, parts)
+        SCORES = Squeeze(score, last) class = Squeeze(label, last) LABELS = Cast<to=7>(class)"""
+    outputs = "int64[1,30] LABELS, float[N,30,4] BOXES, float[1,30] SCORES"
+    model = after(model, outputs, body, traced=[1, 30, 6], parts=[4, 1, 1], last=[2])
+    model.graph.input[0].type.tensor_type.shape.dim[0].dim_param = "N"
+    made = EndToEnd(model, box_format="xyxy")
+    assert onnx.load("model.surgeon.onnx").graph.input[0].type.tensor_type.shape.dim[0].dim_value
+    assert_alike(made, EndToEnd(families.ultralytics(final=True)))
+
+
+def two_heads():
+    layers = Layers()
+    body = f"""{layers.boxes()} {layers.scores()} {layers.scores("other")}
+        aux = Concat<axis=1>(centres, sizes, other) main = Concat<axis=1>(centres, sizes, scores)"""
+    return layers.model(body, dict.fromkeys(["aux", "main"], f"7,{ANCHORS}"))
+
+
+def test_of_a_training_head_and_a_main_one_the_main_one_is_taken(caplog):
+    assert EndToEnd(two_heads(), **LETTERBOX).pipeline.head.outputs == ["main"]
+    assert "add --head main=values" in caplog.text
+    assert trtsurgeon.compare(images=photos()).verdict == "pass"
+    assert EndToEnd(two_heads(), head="main=values", **LETTERBOX).pipeline.head.outputs == ["aux"]
+
+
+def test_landmarks_between_the_objectness_and_the_class_come_through():
+    layers = Layers()
+    body = f"""{layers.boxes()} {layers.scores("found", 1, -1)} {layers.columns("steps", 2, 9)}
+        point = Add(steps, cells) {layers.conv("class_map", 1, 0.001, 4)}
+        class_logit = Reshape(class_map, flat) class = Sigmoid(class_logit)
+        all = Concat<axis=1>(centres, sizes, found, point, point, point, class)
+        y = Transpose<perm=[0,2,1]>(all)"""
+    made = EndToEnd(layers.model(body, {"y": f"{ANCHORS},12"}))
+    assert "box,objectness,keypoint:3x2,score" in made.result.head
+    pixels = frame(HEIGHT, WIDTH)
+    rows = run("model.onnx", {"images": f32(pixels / 255).transpose(2, 0, 1)[None]})["y"][0]
+    best, found = rows[rows[:, 4].argmax()], made.detect(pixels)
+    assert found.scores[0] == pytest.approx(best[4] * best[11])
+    np.testing.assert_allclose(found.keypoints[0].ravel(), best[5:11].clip(0, [96, 64] * 3), 1e-5)
+
+
+def with_masks():
+    layers = Layers()
+    body = f"Y = Identity(RAW) {layers.conv('MASKS', ANCHORS, stride=4)}".replace("images", "X")
+    constants = {name.lower(): array for name, array in layers.constants.items()}
+    body = body.replace("MASKS_", "masks_")
+    outputs = f"float[1,{ANCHORS},5] Y, float[1,{ANCHORS},16,24] MASKS"
+    model = after(families.detr(True), outputs, body, **constants)
+    for node in model.graph.node:
+        node.input[:] = ["images" if name == "X" else name for name in node.input]
+    return model
+
+
+def test_each_querys_mask_comes_through_and_is_not_cut_to_its_box():
+    made = EndToEnd(with_masks(), library="rf-detr", max_detections=10)
+    found = made.detect(frame(HEIGHT, WIDTH))
+    np.testing.assert_array_equal(found.masks, plainly(made.pipeline, frame(HEIGHT, WIDTH)).masks)
+    x1, y1, x2, y2 = found.boxes[0].astype(int)
+    assert found.masks[0].sum() > found.masks[0, y1 : y2 + 1, x1 : x2 + 1].sum() > 0
+    assert trtsurgeon.compare(images=photos([(50, 70)])).verdict == "pass"
+
+
+def test_rf_detrs_metadata_needs_no_flags():
+    entry = {"means": [0.5, 0.4, 0.3], "stds": [0.2] * 3, "num_select": 7}
+    entry["class_id_to_name"] = dict(enumerate("abcd"))  # the fifth column is a spare
+    made = EndToEnd(with_metadata(families.detr(True), rfdetr_inference=json.dumps(entry)))
+    assert made.result.pipeline["Frames"].endswith("mean 0.5,0.4,0.3, std 0.2,0.2,0.2")
+    assert made.result.pipeline["Results"].endswith("at most 7, clipped to the frame")
+    assert made.pipeline.head.class_names == tuple("abcd")
+
+
+@pytest.mark.parametrize("entry", ["{", "[]", '{"means": 3}', '{"means": [0], "stds": [0]}'])
+def test_damaged_metadata_says_nothing(entry):
+    with pytest.raises(trtsurgeon.BadInput, match="does not say how"):
+        EndToEnd(with_metadata(families.detr(True), rfdetr_inference=entry))
