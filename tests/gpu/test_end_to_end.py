@@ -88,9 +88,9 @@ def test_detect_bench_inspect_and_triton():
 
 @pytest.mark.parametrize("fp16", [False, True])
 def test_a_head_that_the_nms_decodes(fp16):
-    trtsurgeon.replace(save(yolo_maps(bins=16, batch="n")), end_to_end=True)
+    trtsurgeon.replace(save(yolo_maps(bins=16, batch="n", point_scale=2)), end_to_end=True)
     built = build(fp16=fp16, opt_shapes="frames:2x400x500x3")
-    assert ("SurgeonHalfPyramidNms" if fp16 else "SurgeonPyramidNms") in built.plugins
+    assert ("SurgeonHalfLevelNms" if fp16 else "SurgeonLevelNms") in built.plugins
     assert_passes(images=photos())
 
 

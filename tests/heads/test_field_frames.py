@@ -59,3 +59,9 @@ def test_a_background_column_is_left_out(name):
 def test_a_coding_of_its_own_is_refused():
     with pytest.raises(trtsurgeon.BadInput, match=r"boxes as encoded.*--box-format"):
         trtsurgeon.replace(field_model("public/fastestdet")[0], end_to_end=True)
+
+
+def test_a_rewritten_models_own_nms_keeps_its_threshold():
+    rewritten = trtsurgeon.replace(field_model("shapes/yolo11_seg_nms")[0]).output
+    steps = trtsurgeon.replace(rewritten, end_to_end=True, dry_run=True).pipeline
+    assert steps["Results"].startswith("score above 0.25,")

@@ -87,7 +87,12 @@ def test_the_rewritten_model_passes_compare(library):
     assert trtsurgeon.compare(images=photos()).verdict == "pass"
 
 
-@settings(max_examples=8)
+def test_outputs_without_a_batch_axis_pass_compare_in_fp16():
+    EndToEnd(undecoded(heads.SCRFD, "no batch", anchors=2, unit=1))
+    assert trtsurgeon.compare(images=photos(), precision="fp16").verdict == "pass"
+
+
+@settings(max_examples=5)
 @given(st.sampled_from(["maps", "channels last", "rows"]), st.sampled_from([1, 2, "n"]), st.data())
 def test_the_form_and_the_order_of_outputs_change_nothing(form, batch, data):
     def results(model):

@@ -236,7 +236,7 @@ def test_frames_go_straight_to_the_chain_and_its_maps_to_the_nms(target):
     (chain,) = frames.consumers
     assert (frames.dtype, job.byte_inputs, chain.op) == (np.int8, ["frames"], "SurgeonChain")
     readers = {node.op for value in chain.outputs[1:] for node in value.consumers}
-    assert readers == {"SurgeonHalfPyramidNms"}
+    assert readers == {"SurgeonHalfLevelNms"}
 
     pixels = frame(90, 70)[None]
     with cpu_runner(job.model, "the plan") as run_plan, onnx_candidate(path) as original:

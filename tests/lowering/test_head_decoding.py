@@ -74,18 +74,29 @@ def test_a_map_that_is_kept_in_fp32_is_not_rounded(target, op):
     assert (found, set(types)) == (f"Surgeon{op}", {np.dtype(np.float32)})
 
 
+@pytest.mark.parametrize(
+    ("point_scale", "batch", "op"), [(None, 1, "Level"), (2, "n", "Level"), (1, 1, "Pyramid")]
+)
+def test_the_steps_behind_the_nms_go_into_it_if_they_are_the_same(point_scale, batch, op):
+    model = save(yolo_maps(batch=batch, point_scale=point_scale))
+    trtsurgeon.replace(model, "rewritten.onnx", end_to_end=True)
+    assert nms_of("rewritten.onnx", {"frames": frame(100, 70)[None]})[0] == f"Surgeon{op}Nms"
+
+
 @pytest.mark.parametrize("fp16", [False, True])
 def test_rtx_builds_it_for_an_open_batch(fp16):
     trtsurgeon.replace(save(yolo_maps(batch="n")), end_to_end=True)
     built = trtsurgeon.build(fp16=fp16, runtime="rtx", opt_shapes="frames:2x100x100x3")
-    nms = "SurgeonHalfPyramidNms" if fp16 else "SurgeonPyramidNms"
+    nms = "SurgeonHalfLevelNms" if fp16 else "SurgeonLevelNms"
     assert built.plugins == {"SurgeonLetterbox": 1, nms: 1}
 
 
 @pytest.mark.skipif(not FIELD.exists(), reason="needs the trained models")
-@pytest.mark.parametrize("name", ["yolo11", "yolo11_seg"])
-def test_a_trained_model(name):
+@pytest.mark.parametrize(
+    ("name", "op"), [("yolo11", "Level"), ("yolo11_pose", "Level"), ("yolo11_seg", "Pyramid")]
+)
+def test_a_trained_model(name, op):
     trtsurgeon.replace(FIELD / f"shapes/{name}.onnx", "rewritten.onnx", end_to_end=True)
     photo = min((FIELD / "shapes/data/detect/images/test").iterdir())
     feed = {"frames": np.asarray(Image.open(photo).convert("RGB"))[None]}
-    assert nms_of("rewritten.onnx", feed)[0] == "SurgeonPyramidNms"
+    assert nms_of("rewritten.onnx", feed)[0] == f"Surgeon{op}Nms"

@@ -125,8 +125,8 @@ def test_an_engine_that_cannot_take_the_networks_size_gets_each_frame_as_it_is(m
 
 
 def test_an_nms_that_counts_the_frames_pixels_gets_the_frame(driver):
-    make, flags = FAMILIES["yolox"]
-    model, pixels = EndToEnd(make(), **flags), frame(30, 45)
+    make, _ = FAMILIES["yolox"]
+    model, pixels = EndToEnd(make(), head="y=box,objectness,score:3"), frame(30, 45)
     execution = Execution(model)
     assert_same(*Detector(execution).detect(pixels), model.detect(pixels))
     assert execution.shapes == [(1, 30, 45, 3)]

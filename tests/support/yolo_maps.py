@@ -8,7 +8,8 @@ from tests.support.families import HEIGHT, NAMES, WIDTH, Layers
 FAULTS = ("corner cells", "reversed bins", "clipped", "scaled scores", "bins first", "level order")
 
 
-def yolo_maps(strides=(8, 16), bins=4, batch=1, expectation="Conv", fault=None):
+def yolo_maps(strides=(8, 16), bins=4, batch=1, expectation="Conv", fault=None, point_scale=None):
+    """With a `point_scale` it has two keypoints, and ultralytics' is 2."""
     layers, body = Layers(), ""
     cells = [np.indices((HEIGHT // n, WIDTH // n))[::-1].reshape(2, -1) for n in strides]
     anchors = sum(level.shape[1] for level in cells)
@@ -46,8 +47,18 @@ def yolo_maps(strides=(8, 16), bins=4, batch=1, expectation="Conv", fault=None):
         high = Add(cells, after) sum = Add(low, high) centres = Div(sum, two)
         sizes = Sub(high, low) joined = Concat<axis=1>(centres, sizes) boxes = Mul(joined, strides)
         chance = Sigmoid(logits) scores = {"Min" if fault == "clipped" else "Mul"}(chance, most)
-        output0 = Concat<axis=1>(boxes, scores)"""
+        output0 = Concat<axis=1>(boxes, scores{", points" if point_scale else ""}) """
     metadata = {"task": "detect", "names": dict(enumerate(NAMES)), "imgsz": [HEIGHT, WIDTH]}
-    return layers.model(
-        body, {"output0": f"{4 + len(NAMES)},{anchors}"}, batch, **metadata, stride=32, batch=1
-    )
+    width = 4 + len(NAMES)
+    if point_scale:
+        metadata, width = metadata | {"task": "pose", "kpt_shape": [2, 3]}, width + 6
+        layers.constants |= {"by_point": [0, 2, 3, -1], "xy_and_one": [2, 1], "six": [0, 6, -1]}
+        layers.constants |= {"scale": float(point_scale), "corners": np.hstack(cells) + 0.0}
+        maps = "".join(layers.columns(f"raw{n}", 6, 1, 0, n) for n in strides)
+        body = f"""{maps} raw = Concat<axis=2>({", ".join(f"raw{n}" for n in strides)})
+            each = Reshape(raw, by_point) steps, shown = Split<axis=2>(each, xy_and_one)
+            far = Mul(steps, scale) at = Add(far, corners) xy = Mul(at, strides)
+            seen = Sigmoid(shown) both = Concat<axis=2>(xy, seen) points = Reshape(both, six)
+            {body}"""
+    outputs = {"output0": f"{width},{anchors}"}
+    return layers.model(body, outputs, batch, **metadata, stride=32, batch=1)

@@ -24,6 +24,7 @@ from trtsurgeon.lowering.precision.half_operands import read_half_locations, rea
 from trtsurgeon.lowering.precision.quantized import prepare_quantization
 from trtsurgeon.lowering.shapes import fix_shapes, freeze_defaults
 from trtsurgeon.lowering.speed.early_gathers import gather_rows_first, skip_stacks
+from trtsurgeon.lowering.speed.frame_results import finish_in_nms
 from trtsurgeon.lowering.speed.head_decoding import decode_in_nms, read_half_levels
 from trtsurgeon.lowering.speed.level_top_k import join_level_top_ks
 from trtsurgeon.lowering.speed.parallel_convs import merge_parallel_convs
@@ -124,6 +125,7 @@ PASSES = (
     *BEFORE_HALF,
     use_half,
     decode_in_nms,
+    finish_in_nms,
     read_half_levels,
     cast_frames_once,
     scale_half_gemms,

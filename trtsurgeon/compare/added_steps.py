@@ -33,7 +33,7 @@ class AddedSteps:
         pipeline, selection = self.pipeline, self.pipeline.selection
         inner = inner if inner and inner.rows.head.fields == pipeline.head.fields else None
         raw = inner.rows.tensors if inner else self.raw
-        count = len(raw[pipeline.head.outputs[0]])
+        count = reference.image_count(raw, pipeline.head)
         images = [reference.candidates(raw, pipeline, image) for image in range(count)]
         picks = [self._near(rows.scores, 2 * margin) for rows in images]
         if inner:
@@ -59,7 +59,7 @@ class AddedSteps:
 
         table = finished(pipeline, picks)
         unclipped = finished(replace(pipeline, selection=replace(selection, clip=False)), picks)
-        unclipped.tensors[results.BOXES][..., 2:4] += selection.pixel_offset
+        unclipped.tensors[results.BOXES][..., 2:4] += self._pixel_offsets()
         own = Pool(
             table,
             np.full(count, selection.max_detections),
@@ -79,6 +79,12 @@ class AddedSteps:
             unclipped=unclipped,
             with_masks=with_masks if pipeline.has_masks else None,
         )
+
+    def _pixel_offsets(self) -> Array:
+        """What the NMS adds to a width and a height, in each frame's pixels: [images, 1, 2]."""
+        are_same = self.pipeline.overlaps_in_frame or not self.placements
+        gains = [(1, 1)] if are_same else [each.gain for each in self.placements or ()]
+        return np.asarray(self.pipeline.selection.pixel_offset / np.array(gains)[:, None])
 
     def _near(self, scores: Array, reach: float) -> Picks:
         """The scores that pass, or that would if they moved so far."""

@@ -115,7 +115,9 @@ class Evidence:
     def _limits(self, score: Origin) -> Iterator[Value]:
         for node in self._model.graph.walk():
             if node.is_op("NonMaxSuppression") and (limit := node.input(4)):
-                yield limit
+                ranked = self._tracer.trace(node.inputs[1])  # which may be ranks, and no scores
+                if ranked.shares(score) or self._tracer.has_probability(ranked):
+                    yield limit
             elif node.is_op("Greater", "GreaterOrEqual", "Less", "LessOrEqual"):
                 tested, limit = sorted(node.inputs, key=lambda value: value.scalar is not None)
                 origin = self._tracer.trace(tested)

@@ -71,9 +71,7 @@ class LevelNms(PluginOp):
         return [*found, (FLOAT32, points)] if self.keypoints else found
 
     def define(self, b: Builder, inputs: Sequence[Value]) -> Sequence[Value]:
-        placement, *maps = (b.cast(value, np.float32) for value in inputs)
-        levels = (_Level(self, b, maps, index).decode() for index in range(len(self.strides)))
-        corners, scores, *points = (b.concat(parts, 1) for parts in zip(*levels, strict=True))
+        corners, scores, *points = self.decode(b, inputs[1:])
         suppression = DetectionNms(
             self.max_output,
             self.score_threshold,
@@ -84,6 +82,25 @@ class LevelNms(PluginOp):
             pixel_offset=self.pixel_offset,
         )
         count, boxes, scores, classes, rows = suppression.define(b, [corners, scores])
+        boxes, *points = self.finish(b, inputs[0], count, boxes, rows, points)
+        return [count, boxes, scores, classes, rows, *points]
+
+    def decode(self, b: Builder, maps: Sequence[Value]) -> list[Value]:
+        """Corners [B, N, 4], scores [B, N, classes] and any keypoints [B, N, K, D]."""
+        floats = [b.cast(value, np.float32) for value in maps]
+        levels = (_Level(self, b, floats, index).decode() for index in range(len(self.strides)))
+        return [b.concat(parts, 1) for parts in zip(*levels, strict=True)]
+
+    def finish(
+        self,
+        b: Builder,
+        placement: Value,
+        count: Value,
+        boxes: Value,
+        rows: Value,
+        points: Sequence[Value],
+    ) -> list[Value]:
+        """The kept boxes, and those rows of any keypoints, in the frame's pixels."""
         places = b.cast(b.positions(b.shape(self.max_output)), np.int32)
         counts = b.unsqueeze(b.op("Less", places, count), 2, 3)
         corner, gain, frame = (b.slice(placement, 0, i, i + 2) for i in (0, 2, 4))
@@ -92,10 +109,10 @@ class LevelNms(PluginOp):
             """Of [B, M, so many points, width]."""
             xy = b.op("Div", b.op("Sub", b.slice(values, 3, 0, 2), corner), gain)
             xy = _within(b, xy, frame) if self.clip else xy
-            return b.where(counts, b.concat([xy, b.slice(values, 3, 2)][: width - 1], 3), 0)
+            whole = b.concat([xy, b.slice(values, 3, 2)], 3) if width == 3 else xy
+            return b.where(counts, whole, 0)
 
-        boxes = b.reshape(in_frame(b.reshape(boxes, 0, 0, 2, 2), 2), 0, 0, 4)
-        results = [count, boxes, scores, classes, rows]
+        results = [b.reshape(in_frame(b.reshape(boxes, 0, 0, 2, 2), 2), 0, 0, 4)]
         for every in points:
             shape = self.keypoints, self.keypoint_width
             spread = b.op("Tile", b.unsqueeze(rows, 2, 3), [1, 1, *shape])
@@ -116,7 +133,6 @@ class _Level(NamedTuple):
     number: int
 
     def decode(self) -> list[Value]:
-        """Corners [B, cells, 4], scores [B, cells, classes] and any keypoints [B, cells, K, D]."""
         op, b = self.op, self.b
         stride, cells = op.strides[self.number], cell_places(b, self._map(_SCORES, op.classes))
         anchor = np.array(op.anchor_sizes[2 * self.number :][:2], np.float32)

@@ -70,8 +70,8 @@ def _match(node: Node) -> tuple[ops.PyramidNms, list[Value]] | None:
         return None
     if any(value.dtype != np.float32 or value.rank != 3 for value in node.inputs):
         return None
-    maps, tables = _sources(node)
-    shapes = [_trial_shape(value) for value in maps]
+    maps, tables = smooth_sources(node.inputs)
+    shapes = [trial_shape(value) for value in maps]
     if len(maps) not in range(2, 2 * MOST_LEVELS + 1, 2) or not all(shapes):
         return None
     try:
@@ -86,16 +86,16 @@ def _match(node: Node) -> tuple[ops.PyramidNms, list[Value]] | None:
         inputs = [arrays[place] for place in order]
         b, values = scratch(*inputs)
         by_plugin = Probe(values, op.decode(b, values)).run(*inputs)
-        agrees = all(map(_is_close, by_plugin, decode(arrays)))
+        agrees = all(map(is_close, by_plugin, decode(arrays)))
     except ProbeFailed:
         return None
     return (op, [maps[place] for place in order]) if agrees else None
 
 
-def _sources(nms: Node) -> tuple[list[Value], list[Value]]:
-    """Where the smooth nodes before an NMS start: at maps, and at tables such as the anchors."""
+def smooth_sources(values: Sequence[Value]) -> tuple[list[Value], list[Value]]:
+    """Where the smooth nodes before these start: at maps, and at tables such as the anchors."""
     maps, tables = list[Value](), list[Value]()
-    seen, pending = set[Value](), list(nms.inputs)
+    seen, pending = set[Value](), list(values)
     while pending:
         value = pending.pop()
         if not value or value in seen or value.constant is not None or value.lengths is not None:
@@ -112,7 +112,7 @@ def _sources(nms: Node) -> tuple[list[Value], list[Value]]:
     return maps, tables
 
 
-def _trial_shape(value: Value) -> tuple[int, ...]:
+def trial_shape(value: Value) -> tuple[int, ...]:
     """Empty unless it is a map of one size."""
     images, *sizes = value.shape or (0,)
     lengths = [length for length in sizes if isinstance(length, int) and length]
@@ -121,18 +121,27 @@ def _trial_shape(value: Value) -> tuple[int, ...]:
     return images if isinstance(images, int) else _TRIAL_BATCH, *lengths
 
 
-def _decoding(node: Node, maps: list[Value], tables: list[Value]) -> Decode:
-    """From the maps to the corners and scores that the NMS sees, as in `PyramidNms.decode`."""
-    nms, model = ops.DetectionNms.of(node), node.graph.model
-    heads = list(dict.fromkeys(node.inputs))
-    probe = Probe([*maps, *tables], heads, open_lengths=True)
-    batches = ((value.shape or ())[0] for value in maps)
+def map_probe(inputs: Sequence[Value], tables: Sequence[Value], outputs: Sequence[Value]) -> Decode:
+    """Runs the nodes between them, on arrays of the trial's batch."""
+    probe = Probe([*inputs, *tables], outputs, open_lengths=True)
+    batches = (value.shape[0] for value in inputs if value.shape)
     symbols = {batch: _TRIAL_BATCH for batch in batches if isinstance(batch, str)}
+    model = next(value.producer for value in outputs if value.producer).graph.model
     contents = [np.asarray(model.content(table)) for table in tables]
 
+    def run(arrays: Sequence[Array]) -> list[Array]:
+        typed = (array.astype(value.dtype) for array, value in zip(arrays, inputs, strict=True))
+        return probe.run(*typed, *contents, symbols=symbols)
+
+    return run
+
+
+def _decoding(node: Node, maps: list[Value], tables: list[Value]) -> Decode:
+    """From the maps to the corners and scores that the NMS sees, as in `PyramidNms.decode`."""
+    nms, run = ops.DetectionNms.of(node), map_probe(maps, tables, list(dict.fromkeys(node.inputs)))
+
     def decode(arrays: Sequence[Array]) -> list[Array]:
-        typed = (array.astype(value.dtype) for array, value in zip(arrays, maps, strict=True))
-        found = probe.run(*typed, *contents, symbols=symbols)
+        found = run(arrays)
         boxes = found[0].swapaxes(1, 2) if nms.boxes_channels_first else found[0]
         scores = found[-1].swapaxes(1, 2) if nms.scores_channels_first else found[-1]
         first, second = boxes[..., :2], boxes[..., 2:4]
@@ -165,7 +174,7 @@ def _levels(shapes: list[tuple[int, ...]], decode: Decode) -> tuple[list[int], t
     return [*sides, *logits] if is_whole else [], tuple(strides)
 
 
-def _is_close(expected: Array, found: Array) -> bool:
+def is_close(expected: Array, found: Array) -> bool:
     return expected.shape == found.shape and bool(
         (np.abs(expected - found) <= _ROUNDING * np.abs(expected).max()).all()
     )
