@@ -15,7 +15,6 @@ from typing import Any
 import numpy as np
 
 from benchmarks.caching import make_unless_kept
-from trtsurgeon.builder.building import runtime_version
 from trtsurgeon.builder.stock import build_stock_engine
 from trtsurgeon.builder.timing_cache import TimingCache
 from trtsurgeon.runners.process import TensorRtProcess
@@ -62,7 +61,7 @@ def build_stock(
             process.call(build_stock_engine, model, engine, settings, timings)
             engine.with_suffix(".us").write_text(str((time.perf_counter() - start) * 1e6))
 
-        machine = process.call(runtime_version), str(find_gpu())
+        machine = process.version, str(find_gpu())
         make_unless_kept(engine, [digest(model), *machine, level, streams, cold], make)
 
 

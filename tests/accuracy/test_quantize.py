@@ -16,7 +16,7 @@ from tests.support.commands import folder_content
 from tests.support.field import FIELD
 from tests.support.graphs import parse, save
 from tests.support.tiles import tile_data, tile_model
-from trtsurgeon.accuracy.fallback import fewest_that_hold
+from trtsurgeon.accuracy.quantizer import fewest_that_hold
 from trtsurgeon.cli import main
 
 pytestmark = pytest.mark.heavy

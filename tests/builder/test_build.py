@@ -140,3 +140,16 @@ def test_a_crash_is_a_message():
         pytest.raises(trtsurgeon.BadInput, match="Segmentation"),
     ):
         process.call(crash)
+
+
+def test_a_child_serves_until_it_fails_and_then_starts_anew():
+    with TensorRtProcess("rtx") as process:
+        first = process.call(own_id)
+        assert (process.version[:2], process.call(own_id)) == ("1.", first)
+        with pytest.raises(trtsurgeon.BadInput):
+            process.call(crash)
+        assert process.call(own_id) != first
+
+
+def own_id(session):
+    return os.getpid()

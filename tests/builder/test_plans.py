@@ -3,7 +3,6 @@
 import importlib
 import json
 import logging
-from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -224,7 +223,7 @@ def gpu(monkeypatch):
     command = importlib.import_module("trtsurgeon.commands.build")
     state = SimpleNamespace(verdict="pass", maps=None, times={"chain": 200.0, "tensorrt": 500.0})
 
-    def call(function, request=None):
+    def call(process, function, request=None):
         if request is None:
             return "10.3.0"
         request.engine.write_text(request.settings.plan)
@@ -234,12 +233,12 @@ def gpu(monkeypatch):
         return SimpleNamespace(timing=SimpleNamespace(median_us=state.times[engine.read_text()]))
 
     with_gpu(monkeypatch, (8, 6))
-    for module in (command, engines):
-        process = nullcontext(SimpleNamespace(call=call))
-        monkeypatch.setattr(module, "TensorRtProcess", lambda runtime, process=process: process)
+    monkeypatch.setattr(engines.TensorRtProcess, "call", call)
     monkeypatch.setattr(command, "pick_runtime", lambda wanted: "tensorrt")
-    monkeypatch.setattr(command, "bench", bench)
-    monkeypatch.setattr(command, "compare", lambda *_, **__: SimpleNamespace(verdict=state.verdict))
+    monkeypatch.setitem(vars(trtsurgeon), "bench", bench)
+    monkeypatch.setitem(
+        vars(trtsurgeon), "compare", lambda *_, **__: SimpleNamespace(verdict=state.verdict)
+    )
     monkeypatch.setattr(command, "wrong_map", lambda *_: state.maps)
     monkeypatch.setenv("XDG_CACHE_HOME", str(Path("cache").absolute()))
     return state

@@ -5,7 +5,7 @@ from pathlib import Path
 import onnx
 
 from trtsurgeon import ops
-from trtsurgeon.builder.passes import PASSES
+from trtsurgeon.builder.passes import PASSES, lower
 from trtsurgeon.builder.targets import target_of
 from trtsurgeon.graph.storage import read_proto
 from trtsurgeon.lowering.job import Job
@@ -31,7 +31,4 @@ def job_for(model, target="rtx", **settings):
 
 def lowered(model, target="rtx", without=(), **settings):
     job = job_for(model, target, **settings)
-    for run in PASSES:
-        if run not in without:
-            run(job)
-    return job
+    return lower(job.model, job.settings, job.target, [p for p in PASSES if p not in without])

@@ -14,6 +14,7 @@ import numpy as np
 
 from trtsurgeon.graph import Graph, Node, Value
 from trtsurgeon.graph.evaluate import moved_inputs
+from trtsurgeon.graph.neighbours import reach
 from trtsurgeon.graph.quantization import BETWEEN, LAYERS
 from trtsurgeon.lowering.precision.half_region import is_dense
 from trtsurgeon.lowering.precision.int8_borders import gelu_behind, projections
@@ -139,17 +140,14 @@ def _fewest_channels(conv: Node) -> int:
 
 def _last_layers(ends: Iterable[Value]) -> set[Node]:
     """The dense layers that reach these tensors with no other one on the way."""
-    seen: set[Node] = set()
-    pending = list(ends)
-    while pending:
-        value = pending.pop()
-        node = value.producer
-        is_data = value.is_float or value.dtype is None  # as behind another vendor's NMS
-        if node is not None and is_data and node not in seen:
-            seen.add(node)
-            if not is_dense(node):
-                pending.extend(node.reads())
-    return set(filter(is_dense, seen))
+
+    def producers(values: Iterable[Value]) -> set[Node]:
+        """A value of no known type may be data, as behind another vendor's NMS."""
+        return {v.producer for v in values if v.producer and (v.is_float or v.dtype is None)}
+
+    last = producers(ends)
+    last |= reach(last, lambda node: () if is_dense(node) else producers(node.reads()))
+    return set(filter(is_dense, last))
 
 
 def _downstream(graph: Graph, starts: Iterable[Node]) -> set[Node]:

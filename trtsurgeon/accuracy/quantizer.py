@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left
 from collections import Counter
-from collections.abc import Collection, Sequence
-from fnmatch import fnmatchcase
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 import onnx
@@ -17,10 +17,10 @@ from trtsurgeon.accuracy.sensitivity import measure_sensitivity
 from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Model, Node, Tensors
 from trtsurgeon.graph.evaluate import moved_inputs
-from trtsurgeon.graph.quantization import LAYERS
+from trtsurgeon.graph.quantization import LAYERS, quantized_nodes
 from trtsurgeon.graph.raising import opset_of, raised
+from trtsurgeon.lowering.precision.half import is_named
 
-_QUANTIZED = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear", "ConvInteger")
 KEPT = "is named by --keep-float"
 
 
@@ -107,26 +107,34 @@ def _refuse_what_is_not_plain(model: Model, path: Path) -> None:
             f"{path} has been through `replace`, and `quantize` comes first. Quantize the original "
             "model, then run `trtsurgeon replace` on the result."
         )
-    for node in model.graph.walk():
-        if node.op in _QUANTIZED or node.op.startswith("QLinear"):
-            raise BadInput.of(
-                f"{path} is quantized already: node '{node.label}' is a {node.op}.",
-                "Name the float model, or go on with `trtsurgeon replace`.",
-                [node.label],
-            )
+    for node in quantized_nodes(model.graph):
+        raise BadInput.of(
+            f"{path} is quantized already: node '{node.label}' is a {node.op}.",
+            "Name the float model, or go on with `trtsurgeon replace`.",
+            [node.label],
+        )
 
 
 def _named(model: Model, patterns: Sequence[str]) -> set[Node]:
-    named: set[Node] = set()
     for pattern in patterns:
-        nodes = model.graph.walk()
-        found = {n for n in nodes if n.label == pattern or fnmatchcase(n.label, pattern)}
-        if not found:
+        if not any(is_named(node, [pattern]) for node in model.graph.walk()):
             raise BadInput(
                 f"--keep-float {pattern!r} matches no node. It takes names with * and ?."
             )
-        named |= found
-    return named
+    return {node for node in model.graph.walk() if is_named(node, patterns)}
+
+
+def fewest_that_hold(holds: Callable[[int], bool], most: int) -> int | None:
+    """A count up to `most` that holds, where one fewer does not. None if `most` does not either.
+
+    Each try takes a pass over the data, and few layers usually do, so it doubles and then halves.
+    """
+    failed, count = -1, 0
+    while not holds(count):
+        if count == most:
+            return None
+        failed, count = count, min(max(2 * count, 1), most)
+    return bisect_left(range(count), True, failed + 1, key=holds)
 
 
 def _nothing_to_quantize(path: Path, reasons: Sequence[str]) -> BadInput:

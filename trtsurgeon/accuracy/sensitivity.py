@@ -10,7 +10,7 @@ from onnx import GraphProto
 from trtsurgeon.accuracy.pairs import Ranges, pair, tensor_scales, weights_pair
 from trtsurgeon.accuracy.placement import Placement
 from trtsurgeon.graph import Array, Builder, Graph, Model, Node, Tensors, Value
-from trtsurgeon.ops.cpu import cpu_runner
+from trtsurgeon.ops.cpu import on_cpu
 from trtsurgeon.progress import log
 
 
@@ -26,9 +26,7 @@ def measure_sensitivity(
     The model is used up: it gets an input that says which layer rounds, so that one session serves.
     """
     graph = model.graph
-    switch = Value(model.new_name("rounded_layer"))
-    switch.dtype, switch.shape = np.dtype(np.int64), ()
-    graph.inputs.append(switch)
+    switch = graph.add_input("rounded_layer", np.int64)
     scales = tensor_scales(placement, ranges)
     for index, layer in enumerate(placement.layers):
         _make_switchable(layer, switch, index, scales[layer.inputs[0]])
@@ -36,17 +34,15 @@ def measure_sensitivity(
     graph.outputs.extend(node.output for node in head)
 
     errors, spread = np.zeros(len(placement.layers)), 0.0
-    with cpu_runner(model, "the model") as run:
-        for number, feed in enumerate(feeds):
-            exact = list(run(feed | {switch.name: np.array(-1, np.int64)}).values())
-            spread += sum(array.var(dtype=np.float64) * array.size for array in exact)
-            for index in range(len(errors)):
-                done = number * len(errors) + index
-                log.info("Trying each layer in INT8: %d of %d", done + 1, len(feeds) * len(errors))
-                found = run(feed | {switch.name: np.array(index, np.int64)}).values()
-                errors[index] += sum(
-                    np.square(a - b).sum() for a, b in zip(found, exact, strict=True)
-                )
+    run = on_cpu(model, "the model")
+    for number, feed in enumerate(feeds):
+        exact = list(run(feed | {switch.name: np.array(-1, np.int64)}).values())
+        spread += sum(array.var(dtype=np.float64) * array.size for array in exact)
+        for index in range(len(errors)):
+            done = number * len(errors) + index
+            log.info("Trying each layer in INT8: %d of %d", done + 1, len(feeds) * len(errors))
+            found = run(feed | {switch.name: np.array(index, np.int64)}).values()
+            errors[index] += sum(np.square(a - b).sum() for a, b in zip(found, exact, strict=True))
     return [float(share) for share in np.sqrt(errors / (spread or 1))]
 
 

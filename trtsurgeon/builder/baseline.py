@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from trtsurgeon import ops
-from trtsurgeon.builder.building import runtime_version
 from trtsurgeon.builder.engines import make_engine
 from trtsurgeon.builder.stock import build_stock_engine, has_fp16_flag
 from trtsurgeon.builder.timing_cache import TimingCache
@@ -21,7 +20,6 @@ from trtsurgeon.reshaping import Wanted, reshape
 from trtsurgeon.runners.process import TensorRtProcess
 from trtsurgeon.runners.raising import raise_if_old
 from trtsurgeon.runtime.loading import EngineInfo
-from trtsurgeon.runtime.machine import runtime_title
 from trtsurgeon.state import Snapshot
 
 
@@ -43,10 +41,8 @@ def make_baseline(
     if reshape(model, wanted):
         original = save(model, engine.with_suffix(".onnx"))[0]
     # The patterns name nodes of the rewritten model, and the original needs no library.
-    settings = replace(
-        info.build_settings(dynamic_inputs(model)), keep_fp32=(), embed_plugins=False
-    )
-    settings = replace(settings, plan="tensorrt", aux_streams=None)
+    settings = replace(info.build_settings(dynamic_inputs(model)), keep_fp32=(), plan="tensorrt")
+    settings = replace(settings, embed_plugins=False, aux_streams=None)
     what = "The original"
     pipeline = FramePipeline.read(info.metadata)
     if pipeline and END_TO_END_KEY not in model.metadata:
@@ -57,7 +53,7 @@ def make_baseline(
         settings = replace(settings, profiles=profiles)
 
     with TensorRtProcess(runtime) as process:
-        title = runtime_title(runtime, process.call(runtime_version))
+        title = process.title
         if not settings.fp16 or process.call(has_fp16_flag):
             log.info("Building the baseline with %s", title)
             cache = TimingCache.default(title)
@@ -65,5 +61,5 @@ def make_baseline(
                 log.warning("%s", warning)
             flag = ", with TensorRT's own FP16 flag" if settings.fp16 else ""
             return Baseline(engine, feed, f"{what}, untouched{flag}")
-    make_engine(model, Snapshot.of(files), settings, runtime, engine)
+        make_engine(model, Snapshot.of(files), settings, process, engine)
     return Baseline(engine, feed, f"{what}, through our FP16 pass, since {title} has no FP16 flag")

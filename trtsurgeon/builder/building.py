@@ -43,10 +43,6 @@ class Draft:
     config: Any
 
 
-def runtime_version(session: Session) -> str:
-    return session.version
-
-
 def build_engine(session: Session, request: BuildRequest) -> list[str]:
     """Returns warnings for the user."""
     if reason := why_it_cannot_build(session.runtime):

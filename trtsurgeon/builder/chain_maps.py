@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
 from trtsurgeon import ops
-from trtsurgeon.builder.engines import make_engine
+from trtsurgeon.builder.engines import trial_engine
 from trtsurgeon.builder.passes import BEFORE_HALF, lower
 from trtsurgeon.graph import Array, Model, Tensors
 from trtsurgeon.graph.walking import expose
 from trtsurgeon.inputs.generate import generate_inputs
 from trtsurgeon.lowering.precision.half import is_named
 from trtsurgeon.lowering.target import Target
-from trtsurgeon.ops.cpu import cpu_runner
+from trtsurgeon.ops.cpu import on_cpu
 from trtsurgeon.runners.child import run_engine
 from trtsurgeon.runners.process import TensorRtProcess
 from trtsurgeon.runtime.build_settings import BuildSettings
@@ -48,13 +46,11 @@ def wrong_map(
     feed = generate_inputs(reference, {name: p.opt for name, p in settings.profiles.items()}, 0)
     # To a model that takes pixels up to 255, the first is black, and its maps are mostly rounding.
     feeds = [feed, {name: _as_bytes(array) for name, array in feed.items()}]
-    with cpu_runner(reference, "the model") as run_reference:
-        wrong = [
-            [node for name, node in names.items() if not _is_close(expected[name], found[name])]
-            for expected, found in zip(
-                map(run_reference, feeds), run(candidate, feeds), strict=True
-            )
-        ]
+    runs = zip(map(on_cpu(reference, "the model"), feeds), run(candidate, feeds), strict=True)
+    wrong = [
+        [node for name, node in names.items() if not _is_close(expected[name], found[name])]
+        for expected, found in runs
+    ]
     return f"The result of node '{wrong[0][0]}' differs from onnxruntime's." if all(wrong) else None
 
 
@@ -86,10 +82,10 @@ def on_the_gpu(source: Snapshot, settings: BuildSettings, runtime: str) -> Run:
         nodes = model.graph.nodes  # a pattern may name only nodes past the cut
         kept = tuple(p for p in settings.keep_fp32 if any(is_named(node, [p]) for node in nodes))
         plain = replace(settings, embed_plugins=False, keep_fp32=kept)
-        with tempfile.TemporaryDirectory(prefix="trtsurgeon-") as folder:
-            engine = Path(folder, "maps.engine")
-            make_engine(model, source, plain, runtime, engine, timing_cache=False)
-            with TensorRtProcess(runtime) as process:
-                return [process.call(run_engine, EngineFile(engine), feed) for feed in feeds]
+        with (
+            trial_engine(model, source, plain, runtime, timing_cache=False) as engine,
+            TensorRtProcess(runtime) as process,
+        ):
+            return [process.call(run_engine, EngineFile(engine), feed) for feed in feeds]
 
     return run

@@ -13,7 +13,7 @@ import numpy as np
 
 import trtsurgeon
 from trtsurgeon import ops
-from trtsurgeon.builder.building import BuildRequest, build_engine, runtime_version
+from trtsurgeon.builder.building import BuildRequest, build_engine
 from trtsurgeon.builder.passes import lower
 from trtsurgeon.builder.targets import target_of
 from trtsurgeon.builder.timing_cache import TimingCache
@@ -51,16 +51,16 @@ def make_engine(
     model: Model,
     source: Snapshot,
     settings: BuildSettings,
-    runtime: str,
+    process: TensorRtProcess,
     engine: Path,
     timing_cache: TimingCache | bool = True,
 ) -> Made:
-    """`source` is what the model was read from. True stands for the user's default cache."""
-    with (
-        TensorRtProcess(runtime) as process,
-        tempfile.TemporaryDirectory(prefix="trtsurgeon-") as folder,
-    ):
-        version = process.call(runtime_version)
+    """`source` is what the model was read from. True stands for the user's default cache.
+
+    The process is ended afterwards, which frees the GPU's memory.
+    """
+    with process, tempfile.TemporaryDirectory(prefix="trtsurgeon-") as folder:
+        runtime, version = process.runtime, process.version
         target = target_of(runtime, version)
         if settings.embed_plugins and not target.embeds_plugins:
             raise MachineLacks(
@@ -130,13 +130,13 @@ def make_engine(
 
 @contextmanager
 def trial_engine(
-    model: Model, source: Path, settings: BuildSettings, runtime: str, timing_cache: bool = True
+    model: Model, source: Snapshot, settings: BuildSettings, runtime: str, timing_cache: bool = True
 ) -> Iterator[Path]:
     """One that lasts as long as the block. The model stays as it is."""
     copy = ops.open_model(to_proto(model), model.folder, inline=None)
     with tempfile.TemporaryDirectory(prefix="trtsurgeon-") as folder:
         engine = Path(folder, "trial.engine")
-        make_engine(copy, Snapshot.of([source]), settings, runtime, engine, timing_cache)
+        make_engine(copy, source, settings, TensorRtProcess(runtime), engine, timing_cache)
         yield engine
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from bisect import bisect_left
 from collections.abc import Callable
-from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,7 +13,7 @@ import onnx
 
 from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Model, Node, Value
-from trtsurgeon.graph.convert import element_type, to_proto
+from trtsurgeon.graph.convert import inferred_info, to_proto
 from trtsurgeon.runners.process import TensorRtProcess
 from trtsurgeon.runtime.session import Session
 
@@ -64,27 +63,12 @@ def _reason(error: Any) -> str:
     return words[1] if words else str(error.code().name) if text == "false" else text
 
 
-class Parser:
-    """TensorRT's parser in a child process, which is started again after a crash."""
-
-    def __init__(self, runtime: str, path: Path) -> None:
-        self._runtime, self._path = runtime, path
-        self._stack = ExitStack()
-        self._process: TensorRtProcess | None = None
-
-    def ask(self, model: bytes) -> list[ParserError] | None:
-        """None if it crashes."""
-        if self._process is None:
-            self._process = self._stack.enter_context(TensorRtProcess(self._runtime))
-        try:
-            return self._process.call(parse_errors, model, self._path)
-        except BadInput:
-            self.close()
-            return None
-
-    def close(self) -> None:
-        self._stack.close()
-        self._process = None
+def ask_parser(process: TensorRtProcess, path: Path, model: bytes) -> list[ParserError] | None:
+    """None if it crashes."""
+    try:
+        return process.call(parse_errors, model, path)
+    except BadInput:
+        return None
 
 
 def find_refused(model: Model, ask: Ask) -> ParserAnswer:
@@ -124,10 +108,8 @@ def _blamed(error: ParserError, nodes: list[Node]) -> tuple[Node | None, Node | 
     """The node in the main graph, and the one at fault, which may lie in its subgraphs."""
     indexed = nodes[error.index] if 0 <= error.index < len(nodes) else None
     if error.name and (indexed is None or indexed.name != error.name):
-        for owner in nodes:
-            for node in (owner, *(inner for body in owner.bodies for inner in body.walk())):
-                if node.name == error.name:
-                    return owner, node
+        named = ((owner, n) for owner in nodes for n in owner.walk() if n.name == error.name)
+        return next(named, (indexed, indexed))
     return indexed, indexed
 
 
@@ -148,10 +130,7 @@ def _without(
             nodes.append(node)
             proto.graph.node.append(entry)
     for value in dict.fromkeys(v for node in nodes for v in node.reads() if v in cut):
-        shape = [dim if isinstance(dim, int) else None for dim in value.shape or ()]
-        proto.graph.input.append(
-            onnx.helper.make_tensor_value_info(value.name, element_type(value.dtype), shape)
-        )
+        proto.graph.input.append(inferred_info(value))
     outputs = zip(model.graph.outputs, whole.graph.output, strict=True)
     proto.graph.output.extend(entry for value, entry in outputs if value not in cut)
     return proto, nodes

@@ -141,8 +141,9 @@ PASSES = (
 def lower(
     model: Model, settings: BuildSettings, target: Target, passes: Sequence[Pass] = PASSES
 ) -> Job:
-    """Change the model in memory into what this TensorRT is given."""
+    """Change the model in memory into what this TensorRT is given. Each pass finds it tidy."""
     job = Job(model, settings, target)
     for run in passes:
         run(job)
+        model.graph.tidy()
     return job

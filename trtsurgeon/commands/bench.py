@@ -123,9 +123,5 @@ def _feed(
 
 
 def _as_value(tensor: EngineTensor) -> Value:
-    value = Value(tensor.name)
-    value.dtype = np.dtype(tensor.dtype)
-    value.shape = tuple(
-        length if length >= 0 else f"axis {axis}" for axis, length in enumerate(tensor.shape)
-    )
-    return value
+    shape = (n if n >= 0 else f"axis {axis}" for axis, n in enumerate(tensor.shape))
+    return Value(tensor.name, tensor.dtype, tuple(shape))

@@ -8,8 +8,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import trtsurgeon
 from trtsurgeon import ops
-from trtsurgeon.builder.building import runtime_version
 from trtsurgeon.builder.chain_maps import on_the_gpu, wrong_map
 from trtsurgeon.builder.engines import Made, make_engine
 from trtsurgeon.builder.plans import (
@@ -24,15 +24,13 @@ from trtsurgeon.builder.plans import (
     time_against_half,
 )
 from trtsurgeon.builder.timing_cache import TimingCache
-from trtsurgeon.commands.bench import bench
-from trtsurgeon.commands.compare import compare
 from trtsurgeon.diagnose.obstacles import with_advice_on_replace
 from trtsurgeon.errors import BadInput
 from trtsurgeon.files import PathLike, check_output
 from trtsurgeon.graph import Model
 from trtsurgeon.graph.storage import files_of, read_proto
 from trtsurgeon.lowering.job import HalfReport
-from trtsurgeon.lowering.precision.unquantized import drop_quantization
+from trtsurgeon.lowering.precision.quantized import drop_quantization
 from trtsurgeon.lowering.profiles import ShapesLike, make_profiles
 from trtsurgeon.pipeline import FRAMES, FramePipeline
 from trtsurgeon.progress import log
@@ -40,7 +38,7 @@ from trtsurgeon.reshaping import fitting_size
 from trtsurgeon.runners.process import TensorRtProcess
 from trtsurgeon.runtime.build_settings import BuildSettings
 from trtsurgeon.runtime.class_names import save_names
-from trtsurgeon.runtime.machine import library_path, pick_runtime, runtime_title
+from trtsurgeon.runtime.machine import library_path, pick_runtime
 from trtsurgeon.runtime.tensors import Profile
 from trtsurgeon.state import Snapshot, State, last_state, recording_failure, state_if_readable
 
@@ -125,15 +123,17 @@ def build(
     settings, fitting = replace(settings, profiles=profiles), None
     if pipeline and opt_shapes:
         fitting = fitting_size(pipeline, opened.metadata, profiles[FRAMES].opt[1:3])
-    plans = _Plans(source, snapshot, pick_runtime(runtime), cache, opened)
-    is_fastest = choose_plan(plan, fp16, plans.runtime) == "fastest"
-    can_race = is_fastest and not lacks_chains()
+    process = TensorRtProcess(pick_runtime(runtime))
+    plans = _Plans(source, snapshot, process, cache, opened)
+    can_race = choose_plan(plan, fp16, process.runtime) == "fastest" and not lacks_chains()
     try:
-        if can_race and fp16:
-            memory = Memory.of(opened, settings, plans.tensorrt()) if cache else None
-            outcome = keep_fastest(settings, target, plans.steps, memory)
-        else:
-            outcome = Outcome(plans.make(settings, target))
+        with process:
+            if can_race and fp16:
+                memory = Memory.of(opened, settings, process.title) if cache else None
+                steps = Steps(plans.make, plans.fault, plans.time)
+                outcome = keep_fastest(settings, target, steps, memory)
+            else:
+                outcome = Outcome(plans.make(settings, target))
     except BadInput as error:
         raise with_advice_on_replace(error, source) from None
     made, note = outcome.made, outcome.made.note
@@ -175,45 +175,39 @@ class _Plans:
 
     source: Path
     snapshot: Snapshot
-    runtime: str
+    process: TensorRtProcess
     cache: TimingCache | bool
     unused: Model | None  # a build changes the model that it is given
-
-    @property
-    def steps(self) -> Steps:
-        return Steps(self.make, self.fault, self.time)
-
-    def tensorrt(self) -> str:
-        with TensorRtProcess(self.runtime) as process:
-            return runtime_title(self.runtime, process.call(runtime_version))
 
     def open(self) -> Model:
         model, self.unused = self.unused, None
         return model or ops.open_model(read_proto(self.source), self.source.parent, inline=None)
 
     def make(self, settings: BuildSettings, engine: Path) -> Made:
-        return make_engine(self.open(), self.snapshot, settings, self.runtime, engine, self.cache)
+        return make_engine(self.open(), self.snapshot, settings, self.process, engine, self.cache)
 
     def make_unquantized(self, settings: BuildSettings, engine: Path) -> Made:
         drop_quantization(model := self.open())
-        return make_engine(model, self.snapshot, settings, self.runtime, engine, self.cache)
+        return make_engine(model, self.snapshot, settings, self.process, engine, self.cache)
 
     def fault(self, made: Made, engine: Path) -> str | None:
         """Where `compare` finds nothing to judge by, the chain's own maps decide."""
         log.info("Checking the chain against onnxruntime")
-        verdict = "inconclusive"
+        verdict, runtime = "inconclusive", self.process.runtime
         with suppress(BadInput):
-            verdict = compare(self.source, engine, runtime=self.runtime, trust_engine=True).verdict
+            compared = trtsurgeon.compare(self.source, engine, runtime=runtime, trust_engine=True)
+            verdict = compared.verdict
         if verdict == "differ":
             return "Its results differ from onnxruntime's."
         if verdict == "pass":
             return None
         settings = made.note.build_settings()
-        run = on_the_gpu(self.snapshot, settings, self.runtime)
+        run = on_the_gpu(self.snapshot, settings, runtime)
         return wrong_map(self.open, settings, made.target, made.chain_ends, run)
 
     def time(self, engine: Path) -> float:
-        return bench(engine, runtime=self.runtime, trust_engine=True).timing.median_us
+        timed = trtsurgeon.bench(engine, runtime=self.process.runtime, trust_engine=True)
+        return timed.timing.median_us
 
 
 def _model_and_origin(model: PathLike | None) -> tuple[Path, Snapshot | None]:

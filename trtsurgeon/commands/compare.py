@@ -12,7 +12,6 @@ from typing import Any
 from typing_extensions import Unpack
 
 from trtsurgeon.compare.conforming import common_precision, like_reference
-from trtsurgeon.compare.polygraphy_func import CompareFunc
 from trtsurgeon.compare.reference import Reference
 from trtsurgeon.compare.results import Case, Detections, Verdict
 from trtsurgeon.compare.tolerance import Tolerance
@@ -207,7 +206,7 @@ def compare(
             preparation=preparation.describe() if preparation else None,
         )
         if inputs_file is not None:
-            polygraphy_files.write_inputs(inputs_file, feeds)
+            polygraphy_files.write_json(inputs_file, feeds)
         if outputs_file is not None:
             polygraphy_files.write_results(outputs_file, outputs)
         if pages:
@@ -235,6 +234,8 @@ def compare_func(
     runners got, such as the data loader; without them no close call can be shown, and none is
     excused. An output that is inconclusive does not pass.
     """
+    from trtsurgeon.compare.polygraphy_func import CompareFunc  # slow to import
+
     tolerance = Tolerance(precision, atol, rtol, box_tol, score_tol, mask_iou, min_score)
     require_file(Path(reference), "the original ONNX model")
     return CompareFunc(Path(reference), inputs, tolerance, Overrides.parse(head, box_format))

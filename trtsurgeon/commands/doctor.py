@@ -10,7 +10,6 @@ import trtsurgeon
 from trtsurgeon.builder.targets import target_of
 from trtsurgeon.diagnose.self_test import Trial, run_trials
 from trtsurgeon.errors import SurgeonError
-from trtsurgeon.runners.child import check_installation
 from trtsurgeon.runners.process import TensorRtProcess
 from trtsurgeon.runtime import machine, packages
 from trtsurgeon.runtime.architectures import compiled_for, compiled_with
@@ -75,7 +74,7 @@ def _check(runtime: str) -> RuntimeCheck:
     cannot_run = machine.why_it_cannot_run(runtime)
     try:
         with TensorRtProcess(runtime) as process:
-            version = process.call(check_installation)
+            version = process.version
     except SurgeonError as error:
         return RuntimeCheck(runtime, None, str(error), str(error))
     return RuntimeCheck(runtime, version, machine.why_it_cannot_build(runtime), cannot_run)

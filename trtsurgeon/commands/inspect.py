@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from contextlib import closing
+from contextlib import ExitStack
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import onnx
 
 from trtsurgeon import ops
-from trtsurgeon.builder.parsing import Parser, find_refused
+from trtsurgeon.builder.parsing import ask_parser, find_refused
 from trtsurgeon.builder.passes import BEFORE_HALF, lower
 from trtsurgeon.builder.targets import ANY_TENSORRT, target_of
 from trtsurgeon.diagnose import obstacles
@@ -25,13 +26,12 @@ from trtsurgeon.graph.storage import read_proto
 from trtsurgeon.inputs.input_files import given_inputs
 from trtsurgeon.lowering.job import Obstacle
 from trtsurgeon.lowering.precision.half import to_half
-from trtsurgeon.lowering.target import Target
 from trtsurgeon.pipeline import Pipeline
 from trtsurgeon.progress import log
 from trtsurgeon.rules.base import Kept, Replaced
 from trtsurgeon.rules.driver import ANCHORS, rewrite
 from trtsurgeon.rules.padding.remaining import inner_data_dependence
-from trtsurgeon.runners.child import check_installation, describe_engine
+from trtsurgeon.runners.child import describe_engine
 from trtsurgeon.runners.process import TensorRtProcess
 from trtsurgeon.runners.raising import raise_if_old
 from trtsurgeon.runtime import machine
@@ -41,6 +41,7 @@ from trtsurgeon.runtime.engine_files import find_engine, model_of
 from trtsurgeon.runtime.loading import has_engine_header, is_engine
 from trtsurgeon.runtime.note import EngineNote
 from trtsurgeon.runtime.tensors import EngineTensor, Profile
+from trtsurgeon.state import Snapshot
 
 
 @dataclass(frozen=True)
@@ -120,17 +121,25 @@ def _inspect_model(
     waiting = list(obstacles.data_dependent(model, report))
 
     not_checked: list[str] = []
-    chosen, target = _find_parser(runtime, not_checked)
-    found += lower(model, BuildSettings(fp16=True), target, BEFORE_HALF).obstacles
-    if chosen is not None:
-        found += _ask_parser(model, path, chosen, not_checked)
+    with ExitStack() as stack:
+        try:
+            process = stack.enter_context(TensorRtProcess(machine.pick_runtime(runtime)))
+            chosen, target = process.runtime, target_of(process.runtime, process.version)
+            if reason := machine.why_it_cannot_build(chosen):
+                raise MachineLacks(reason)
+        except MachineLacks as error:
+            not_checked.append(f"Unsupported ops: no parser was asked. {error}")
+            chosen, target = None, ANY_TENSORRT
+        found += lower(model, BuildSettings(fp16=True), target, BEFORE_HALF).obstacles
+        if chosen is not None:
+            found += _ask_parser(model, path, process, not_checked)
     if chosen is not None and not target.inner_data_dependence and inner_data_dependence(model):
         if any(obstacle.effect == "stops" for obstacle in found):
             not_checked.append(
                 f"Whether {target.title} builds the lengths that depend on the data."
             )
         else:
-            found += obstacles.refused_by_builder(model, path, chosen)
+            found += obstacles.refused_by_builder(model, Snapshot.of([path]), chosen)
     found += waiting
 
     staged = None if feeds is None else to_proto(model)
@@ -163,23 +172,11 @@ def _reopened(proto: onnx.ModelProto, path: Path) -> Model:
     return ops.open_model(proto, path.parent, inline=None)
 
 
-def _find_parser(runtime: str | None, not_checked: list[str]) -> tuple[str | None, Target]:
-    try:
-        chosen = machine.pick_runtime(runtime)
-        with TensorRtProcess(chosen) as process:
-            version = process.call(check_installation)
-        if reason := machine.why_it_cannot_build(chosen):
-            raise MachineLacks(reason)
-    except MachineLacks as error:
-        not_checked.append(f"Unsupported ops: no parser was asked. {error}")
-        return None, ANY_TENSORRT
-    return chosen, target_of(chosen, version)
-
-
-def _ask_parser(model: Model, path: Path, runtime: str, not_checked: list[str]) -> list[Obstacle]:
+def _ask_parser(
+    model: Model, path: Path, process: TensorRtProcess, not_checked: list[str]
+) -> list[Obstacle]:
     log.info("Asking TensorRT's parser")
-    with closing(Parser(runtime, path)) as parser:
-        answer = find_refused(model, parser.ask)
+    answer = find_refused(model, partial(ask_parser, process, path))
     if answer.unchecked:
         not_checked.append(
             f"Unsupported ops among {answer.unchecked} nodes that follow what the parser refuses. "

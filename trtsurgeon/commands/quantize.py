@@ -12,11 +12,10 @@ from typing_extensions import Unpack
 from trtsurgeon.accuracy.calibration import METHODS
 from trtsurgeon.accuracy.data_files import read_dataset
 from trtsurgeon.accuracy.detectors import on_cpu, onnx_detector
-from trtsurgeon.accuracy.fallback import fewest_that_hold
 from trtsurgeon.accuracy.measuring import Trial, changes, check_baseline, check_limit
 from trtsurgeon.accuracy.pairs import OPSET
 from trtsurgeon.accuracy.photos import Photos
-from trtsurgeon.accuracy.quantizer import Quantizer
+from trtsurgeon.accuracy.quantizer import Quantizer, fewest_that_hold
 from trtsurgeon.errors import BadInput
 from trtsurgeon.files import PathLike, check_output, taking_turns
 from trtsurgeon.graph.raising import opset_of

@@ -39,9 +39,9 @@ class AddedSteps:
         if inner:
             places = [each.anchors + n * inner.rows.capacity for n, each in enumerate(picks)]
             picks = [p.at(np.isin(n, inner.rows.rows)) for p, n in zip(picks, places, strict=True)]
+        placements: Sequence[Placement | None] = self.placements or [None] * count
 
         def finished(steps: Pipeline, picks: Sequence[Picks], with_masks: bool = False) -> Table:
-            placements: Sequence[Placement | None] = self.placements or [None] * count
             found = [
                 reference.finish(rows, some, steps, placement, with_masks)
                 for rows, some, placement in zip(images, picks, placements, strict=True)
@@ -59,7 +59,9 @@ class AddedSteps:
 
         table = finished(pipeline, picks)
         unclipped = finished(replace(pipeline, selection=replace(selection, clip=False)), picks)
-        unclipped.tensors[results.BOXES][..., 2:4] += self._pixel_offsets()
+        for boxes, placement in zip(unclipped.tensors[results.BOXES], placements, strict=True):
+            gain = 1 if pipeline.overlaps_in_frame or placement is None else placement.gain
+            boxes[:, 2:4] += np.divide(selection.pixel_offset, gain)
         own = Pool(
             table,
             np.full(count, selection.max_detections),
@@ -79,12 +81,6 @@ class AddedSteps:
             unclipped=unclipped,
             with_masks=with_masks if pipeline.has_masks else None,
         )
-
-    def _pixel_offsets(self) -> Array:
-        """What the NMS adds to a width and a height, in each frame's pixels: [images, 1, 2]."""
-        are_same = self.pipeline.overlaps_in_frame or not self.placements
-        gains = [(1, 1)] if are_same else [each.gain for each in self.placements or ()]
-        return np.asarray(self.pipeline.selection.pixel_offset / np.array(gains)[:, None])
 
     def _near(self, scores: Array, reach: float) -> Picks:
         """The scores that pass, or that would if they moved so far."""

@@ -9,10 +9,11 @@ import numpy as np
 from trtsurgeon.compare.padding import trim
 from trtsurgeon.compare.tolerance import DEFAULTS
 from trtsurgeon.graph import Array, Model, Tensors
+from trtsurgeon.graph.quantization import quantized_nodes
 from trtsurgeon.ops.counts import read_counts
 from trtsurgeon.pipeline.results import COUNT, MASKS, as_booleans
 from trtsurgeon.pipeline.steps import END_TO_END_KEY
-from trtsurgeon.runners.candidates import Candidate, is_quantized, precision_of
+from trtsurgeon.runners.candidates import Candidate, precision_of
 from trtsurgeon.runners.child import without_zero_rows
 
 _ONE = np.float16(1).view(np.uint16)
@@ -73,7 +74,7 @@ def common_precision(reference: Model, candidate: Candidate) -> str:
     """The coarser of the two sides'."""
     precisions = {precision_of(reference), candidate.precision}
     # Two Q/DQ models agree closely only in the same arithmetic. Any other flips some steps.
-    is_alike = candidate.is_quantized and is_quantized(reference) and precisions == {"fp32"}
-    if (candidate.is_quantized or is_quantized(reference)) and not is_alike:
+    quantized = [candidate.is_quantized, bool(quantized_nodes(reference.graph))]
+    if any(quantized) and not (all(quantized) and precisions == {"fp32"}):
         return "int8"
     return max(precisions, key=list(DEFAULTS).index)

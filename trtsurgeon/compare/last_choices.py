@@ -18,7 +18,7 @@ from trtsurgeon.graph.walking import nodes_behind
 from trtsurgeon.heads.tracing import SELECTING, Tracer
 from trtsurgeon.lowering.precision.half_region import is_dense
 from trtsurgeon.ops.cpu import on_cpu
-from trtsurgeon.ops.excerpt import excerpt, scalar_input
+from trtsurgeon.ops.excerpt import excerpt
 
 _RANKING = (*SELECTING, "ArgMax")
 _COMPARING = ("Greater", "GreaterOrEqual", "Less", "LessOrEqual")
@@ -72,7 +72,7 @@ class LastChoices:
         """What gives the `outputs` under a change. `tensors` holds the `inputs`."""
         feed = {value.name: tensors[value.name] for value in self.inputs}
         model = excerpt(self._model, self._nodes, feed, self.outputs)
-        knobs = {field.name: scalar_input(model, field.name) for field in fields(Change)}
+        knobs = {f.name: model.graph.add_input(f.name, np.float32) for f in fields(Change)}
         scores = {value.name for value in self.compared_scores()}
         for node in list(model.graph.walk()):
             _add_knobs(node, knobs, scores)

@@ -13,7 +13,6 @@ import numpy as np
 from trtsurgeon.compare.tolerance import DEFAULTS
 from trtsurgeon.graph import Builder, Model, Node, Value
 from trtsurgeon.lowering.precision.half_region import is_dense
-from trtsurgeon.ops.excerpt import scalar_input
 
 _INEXACT = ("Exp", "Log", "Sigmoid", "Softmax", "Tanh", "Pow", "Resize", "RoiAlign")
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div")
@@ -30,7 +29,7 @@ def add_noise(model: Model, precision: str) -> Value | None:
     graph = model.graph
     graph.tidy()
     varying = set(graph.fed_inputs)
-    strength = scalar_input(model, "noise")
+    strength = graph.add_input("noise", np.float32)
     noisy: list[tuple[Value, float, bool]] = []
     for node in graph.walk():
         if not node.is_op("Shape") and not varying.isdisjoint(node.reads()):

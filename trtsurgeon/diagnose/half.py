@@ -44,9 +44,7 @@ def overflows(model: Model, labels: Collection[str], feeds: Iterable[Tensors]) -
 
 def simulate_half(model: Model, labels: Sequence[str]) -> Callable[[Collection[str]], Candidate]:
     """A function from the nodes to keep in FP32 to a candidate. The model is used up."""
-    switches = Value(model.new_name("in_half"))
-    switches.dtype, switches.shape = np.dtype(np.bool_), (len(labels),)
-    model.graph.inputs.append(switches)
+    switches = model.graph.add_input("in_half", np.bool_, (len(labels),))
     places = {label: place for place, label in enumerate(labels)}
     for node in model.graph.walk():
         if node.label not in places:

@@ -26,6 +26,7 @@ from trtsurgeon.pipeline.steps import END_TO_END_KEY
 from trtsurgeon.progress import log
 from trtsurgeon.runners.candidates import Candidate, engine_candidate, onnx_candidate
 from trtsurgeon.runtime.loading import EngineFile
+from trtsurgeon.state import Snapshot
 
 _TRY_ANOTHER = "Build with another --optimization-level, or another TensorRT."
 _SKIP_IT = "--skip with the kind that `replace` lists for that op"
@@ -156,7 +157,7 @@ def run_probes(model: Model, recipe: Recipe, feed: Tensors) -> Tensors:
     """Build the model as the recipe's engine was built, and run it."""
     settings, runtime = replace(recipe.settings, embed_plugins=False), recipe.note.runtime
     with (
-        trial_engine(model, recipe.model, settings, runtime) as engine,
+        trial_engine(model, Snapshot.of([recipe.model]), settings, runtime) as engine,
         engine_candidate(EngineFile(engine), runtime) as side,
     ):
         return side.run(feed)

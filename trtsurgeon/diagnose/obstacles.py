@@ -25,6 +25,7 @@ from trtsurgeon.rules.padding import DATA_DEPENDENT
 from trtsurgeon.rules.padding.remaining import inner_data_dependence, why_not_static
 from trtsurgeon.rules.standard import fit_for_migration
 from trtsurgeon.runtime.build_settings import BuildSettings
+from trtsurgeon.state import Snapshot
 
 EVERY_KIND = Policy(frozenset(KINDS), everything=False)
 
@@ -122,7 +123,7 @@ def data_dependent(model: Model, report: Report) -> Iterator[Obstacle]:
         yield Obstacle("data-dependent", "slows", node.label, problem, cure)
 
 
-def refused_by_builder(model: Model, source: Path, runtime: str) -> Iterator[Obstacle]:
+def refused_by_builder(model: Model, source: Snapshot, runtime: str) -> Iterator[Obstacle]:
     """For a builder that takes some data-dependent lengths in mid-graph, and asserts on others."""
     first = inner_data_dependence(model)[0]
     try:

@@ -81,8 +81,8 @@ class Builder:
 
     def weights(self, content: Array) -> Value:
         """An initializer, which unlike a constant is not kept at hand for analysis."""
-        value = Value(self.graph.model.new_name(f"{self._stem}/weights"))
-        value.dtype, value.shape = content.dtype, content.shape
+        name = self.graph.model.new_name(f"{self._stem}/weights")
+        value = Value(name, content.dtype, content.shape)
         value.initializer = numpy_helper.from_array(content, value.name)
         self.graph.initializers.append(value)
         return value
@@ -209,10 +209,8 @@ class Builder:
         model = self.graph.model
         body = Graph(model, GraphProto(name=model.new_name("each_row")))
         for dtype in (np.int64, np.bool_):
-            value = Value(model.new_name(f"{body.proto.name}_input"))
-            value.dtype, value.shape = np.dtype(dtype), ()
+            value = body.add_input(f"{body.proto.name}_input", dtype)
             value.declared = value_info(value)
-            body.inputs.append(value)
         index, running = body.inputs
         inner = Builder(body, self._stem)
         results = compute(inner, *(inner.take(tensor, 0, index) for tensor in tensors))

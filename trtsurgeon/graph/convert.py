@@ -155,11 +155,15 @@ def numpy_type(element: int) -> DType | None:
     return helper.tensor_dtype_to_np_dtype(element) if known else None
 
 
+def inferred_info(value: Value) -> onnx.ValueInfoProto:
+    """Without our symbols, which mean nothing outside this process."""
+    shape = value.shape and [dim if isinstance(dim, int) else None for dim in value.shape]
+    return helper.make_tensor_value_info(value.name, element_type(value.dtype), shape)
+
+
 def value_info(value: Value) -> onnx.ValueInfoProto:
     if value.declared is None:
-        # Our symbols mean nothing outside this process.
-        shape = value.shape and [dim if isinstance(dim, int) else None for dim in value.shape]
-        return helper.make_tensor_value_info(value.name, element_type(value.dtype), shape)
+        return inferred_info(value)
     info = onnx.ValueInfoProto()
     info.CopyFrom(value.declared)
     info.name = value.name

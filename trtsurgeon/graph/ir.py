@@ -37,8 +37,8 @@ class Value(gs.Variable):  # type: ignore[misc]
     dtype: DType | None
     shape: Shape | None
 
-    def __init__(self, name: str) -> None:
-        super().__init__(name)
+    def __init__(self, name: str, dtype: npt.DTypeLike | None = None, shape: Shape | None = None):
+        super().__init__(name, None if dtype is None else np.dtype(dtype), shape)
         self.declared: onnx.ValueInfoProto | None = None
         self.initializer: onnx.TensorProto | None = None
         self.constant: Array | None = None  # its content, if that is fixed and not large
@@ -203,6 +203,10 @@ class Graph:
     def fed_inputs(self) -> list[Value]:
         return [value for value in self.inputs if value.initializer is None]
 
+    def add_input(self, stem: str, dtype: npt.DTypeLike, shape: Shape = ()) -> Value:
+        self.inputs.append(Value(self.model.new_name(stem), dtype, shape))
+        return self.inputs[-1]
+
     def walk(self) -> Iterator[Node]:
         """Every node, those of subgraphs included. Nodes added meanwhile are not visited."""
         for node in list(self.nodes):
@@ -212,16 +216,27 @@ class Graph:
         for node in self.nodes:
             for body in node.bodies:
                 body.tidy()
-        live = set(self._in_order([self.sink]))
-        for node in self.nodes:
-            if node not in live:
-                _disconnect(node)
-        self.nodes = self._in_order(node for node in self.nodes if node in live)
+        if not self._is_tidy():
+            live = set(self._in_order([self.sink]))
+            for node in self.nodes:
+                if node not in live:
+                    _disconnect(node)
+            self.nodes = self._in_order(node for node in self.nodes if node in live)
         self.initializers = [
             value
             for value in self.initializers
             if value.outputs or value in self.spare or value in self.inputs
         ]
+
+    def _is_tidy(self) -> bool:
+        """Most calls find it so, and this takes a fifth of the time of sorting."""
+        needed = set(self.outputs)
+        for node in reversed(self.nodes):
+            if needed.isdisjoint(node.outputs):
+                return False
+            needed.difference_update(node.outputs)
+            needed.update(node.reads() if node.bodies else filter(None, node.inputs))
+        return not any(value.producer and value.producer.graph is self for value in needed)
 
     def _in_order(self, roots: Iterable[Node]) -> list[Node]:
         """The roots and what they need in this graph, producers first."""

@@ -84,10 +84,7 @@ def scratch(*arrays: Array) -> tuple[Builder, list[Value]]:
     proto = helper.make_model(onnx.GraphProto(), opset_imports=[helper.make_opsetid("", 18)])
     graph: Graph = Model(proto, Path()).graph
     for array in arrays:
-        value = Value(graph.model.new_name("input"))
-        value.dtype, value.shape = (
-            array.dtype,
-            tuple(graph.model.symbols.fresh() for _ in array.shape),
+        graph.add_input(
+            "input", array.dtype, tuple(graph.model.symbols.fresh() for _ in array.shape)
         )
-        graph.inputs.append(value)
     return Builder(graph), graph.inputs

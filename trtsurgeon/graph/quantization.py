@@ -6,7 +6,9 @@ import numpy as np
 
 from trtsurgeon.graph.evaluate import MOVES
 from trtsurgeon.graph.ir import Graph, Node, Value
+from trtsurgeon.graph.neighbours import float_readers, reach
 
+_INTEGER_OPS = ("ConvInteger", "MatMulInteger", "DynamicQuantizeLinear", "QGemm")
 LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 # What may stand between a quantized layer and the next QuantizeLinear.
 BETWEEN = MOVES | {
@@ -16,10 +18,20 @@ BETWEEN = MOVES | {
 }
 
 
+def is_integer_op(node: Node) -> bool:
+    """It computes on quantized numbers, or finds their scale, in place of a Q/DQ pair."""
+    return node.op.startswith("QLinear") or node.op in _INTEGER_OPS
+
+
+def quantized_nodes(graph: Graph) -> list[Node]:
+    pairs = ("QuantizeLinear", "DequantizeLinear")
+    return [node for node in graph.walk() if node.op in pairs or is_integer_op(node)]
+
+
 def has_int8(graph: Graph) -> bool:
-    return any(
-        node.is_op("DequantizeLinear") and node.inputs[0].dtype == np.int8 for node in graph.walk()
-    )
+    """Whether some are quantized to bytes, and not only to FP8 or to four bits."""
+    values = (value for node in quantized_nodes(graph) for value in (*node.inputs, *node.outputs))
+    return any(value.dtype in (np.int8, np.uint8) for value in values)
 
 
 def is_dequantized(value: Value) -> bool:
@@ -50,13 +62,7 @@ def _leaves_in_half(node: Node) -> bool:
 
 
 def _reaches_quantization(node: Node) -> bool:
-    seen, pending = {node}, [node]
-    while pending:
-        outputs = (value for value in pending.pop().outputs if value.is_float)
-        for reader in (reader for value in outputs for reader in value.consumers):
-            if reader.is_op("QuantizeLinear"):
-                return True
-            if reader.kind in BETWEEN and reader not in seen:
-                seen.add(reader)
-                pending.append(reader)
-    return False
+    def readers(source: Node) -> list[Node]:
+        return float_readers(source) if source.kind in BETWEEN else []
+
+    return any(reader.is_op("QuantizeLinear") for reader in reach([node], readers))

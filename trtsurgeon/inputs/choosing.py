@@ -7,13 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trtsurgeon.errors import BadInput
-from trtsurgeon.graph import Model, Tensors
+from trtsurgeon.graph import Model, Tensors, Value
 from trtsurgeon.heads import read_heads
 from trtsurgeon.heads.choices import Choices, first_flag
 from trtsurgeon.heads.preparing import check_told
 from trtsurgeon.inputs.drawn import Guess, drawn_samples
-from trtsurgeon.inputs.frames import photo_frames, tensor_frames
+from trtsurgeon.inputs.frames import given_frames, photo_frames
 from trtsurgeon.inputs.image_inputs import find_image_inputs
+from trtsurgeon.inputs.input_files import given_inputs
 from trtsurgeon.inputs.samples import (
     Inputs,
     Picture,
@@ -22,7 +23,7 @@ from trtsurgeon.inputs.samples import (
     image_samples,
     tensor_samples,
 )
-from trtsurgeon.lowering.profiles import ShapesLike
+from trtsurgeon.lowering.profiles import ShapesLike, checked_shapes
 from trtsurgeon.pipeline import FRAMES, FramePipeline, Pipeline
 from trtsurgeon.runtime.tensors import Lengths, Profile
 
@@ -84,13 +85,13 @@ class Source:
                 "--inputs and --shapes."
             )
         shape = next(value.shape for value in model.graph.inputs if value.name == image)
-        given = self.inputs, self.shapes, self.usual, self.seed
-        arrays = tensor_frames(pipeline, shape[0] if shape else "batch", *given)
+        frames = Value(FRAMES, "uint8", (shape[0] if shape else "batch", "height", "width", 3))
         if self.inputs is not None:
-            return arrays
-        batch, height, width, _ = next(arrays).feed[FRAMES].shape
-        if not self.shapes and FRAMES not in self.usual:  # so that it is resized and padded
-            height, width = pipeline.preparation.height, pipeline.preparation.width * 4 // 3
+            return given_frames(pipeline, given_inputs(self.inputs, self.shapes, [frames]))
+        sizes = self.usual | checked_shapes(self.shapes, "--shapes", [frames])
+        batch = shape[0] if shape and isinstance(shape[0], int) else 1
+        wide = pipeline.preparation.height, pipeline.preparation.width * 4 // 3  # so it is padded
+        batch, height, width, _ = sizes.get(FRAMES, (batch, *wide, 3))
 
         def prepare(photos: Sequence[Path | Picture]) -> Iterator[Sample]:
             return photo_frames(photos, pipeline, batch, None if self.shapes else self.profile)

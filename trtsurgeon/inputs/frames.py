@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
-from onnx import TensorProto, helper
 
-from trtsurgeon import ops
-from trtsurgeon.graph import Array, Dim
-from trtsurgeon.inputs.samples import Inputs, Picture, Sample, as_picture, tensor_samples, title_of
-from trtsurgeon.lowering.profiles import ShapesLike
+from trtsurgeon.graph import Array, Tensors
+from trtsurgeon.inputs.samples import Picture, Sample, as_picture, title_of
 from trtsurgeon.pipeline import FRAMES, FramePipeline
 from trtsurgeon.pipeline.preparation import place
 from trtsurgeon.pipeline.resizing import resize
 from trtsurgeon.progress import log
 from trtsurgeon.runtime.frames import describe_range, takes_frame
-from trtsurgeon.runtime.tensors import Lengths, Profile
+from trtsurgeon.runtime.tensors import Profile
 
 
 def photo_frames(
@@ -44,21 +40,12 @@ def photo_frames(
         )
 
 
-def tensor_frames(
-    pipeline: FramePipeline,
-    batch: Dim,
-    inputs: Inputs,
-    shapes: ShapesLike,
-    usual: dict[str, Lengths],
-    seed: int,
-) -> Iterator[Sample]:
-    """Given as arrays, or generated."""
-    frames = helper.make_tensor_value_info(FRAMES, TensorProto.UINT8, [batch, "h", "w", 3])
-    interface = helper.make_model(helper.make_graph([], FRAMES, [frames], [frames]))
-    for sample in tensor_samples(ops.open_model(interface, Path()), inputs, shapes, usual, seed):
-        in_rgb = pipeline.reordered(sample.feed[FRAMES])
+def given_frames(pipeline: FramePipeline, feeds: Mapping[str, Tensors]) -> Iterator[Sample]:
+    """Those that came as arrays, by title."""
+    for title, feed in feeds.items():
+        in_rgb = pipeline.reordered(feed[FRAMES])
         pictures = (_picture(f"{FRAMES}[{i}]", frame, pipeline) for i, frame in enumerate(in_rgb))
-        yield replace(sample, pictures=tuple(pictures))
+        yield Sample(title, feed, tuple(pictures))
 
 
 def _picture(title: str, pixels: Array, pipeline: FramePipeline) -> Picture:

@@ -2,27 +2,25 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 
 from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Array, Model, Node, Value
+from trtsurgeon.graph.neighbours import reach
 from trtsurgeon.lowering.precision.half_region import is_dense
 from trtsurgeon.lowering.profiles import typical_shape
 from trtsurgeon.runtime.tensors import Lengths
 
 _OPEN_LENGTH = 256
 _CANVAS = 640.0
-_NMS_ROLES = ("boxes", "scores", "limit", "iou", "threshold")
-
-
-@dataclass(frozen=True)
-class _Use:
-    role: str
-    node: Node
+_ROLES = {
+    "NonMaxSuppression": ("boxes", "scores", "limit", "iou", "threshold"),
+    "RoiAlign": ("", "rois", "images"),
+}
 
 
 @cache
@@ -50,32 +48,27 @@ def generate_inputs(model: Model, shapes: Mapping[str, Lengths], seed: int) -> d
     feed = {}
     for value in inputs:
         shape = shapes.get(value.name) or tuple(lengths[dim] for dim in value.shape or ())
-        roles = {use.role: use.node for use in uses.get(value, ())}
-        feed[value.name] = np.asarray(_draw(random, value, shape, roles, lengths), value.dtype)
+        feed[value.name] = np.asarray(
+            _draw(random, value, shape, uses[value], lengths), value.dtype
+        )
     return feed
 
 
-def _uses(model: Model) -> dict[Value, list[_Use]]:
+def _uses(model: Model) -> dict[Value, dict[str, Node]]:
     """For each value, the NMS and RoiAlign operands that it flows into short of a dense layer."""
-    uses: dict[Value, list[_Use]] = {}
+    uses: dict[Value, dict[str, Node]] = defaultdict(dict)
     for node in model.graph.walk():
-        roles = {"NonMaxSuppression": _NMS_ROLES, "RoiAlign": ("", "rois", "images")}.get(
-            node.kind, ()
-        )
-        for role, operand in zip(roles, node.inputs, strict=False):
-            seen, pending = {operand}, [operand] if role else []
-            while pending:
-                value = pending.pop()
-                uses.setdefault(value, []).append(_Use(role, node))
-                source = value.producer
-                if (
-                    source
-                    and not is_dense(source)
-                    and not source.is_op("Shape", "NonZero", "NonMaxSuppression")
-                ):
-                    pending.extend(set(source.reads()) - seen)
-                    seen.update(pending)
+        for role, operand in zip(_ROLES.get(node.kind, ()), node.inputs, strict=False):
+            for value in {operand} | reach([operand], _sources) if role else ():
+                uses[value][role] = node
     return uses
+
+
+def _sources(value: Value) -> list[Value]:
+    node = value.producer
+    if node is None or is_dense(node) or node.is_op("Shape", "NonZero", "NonMaxSuppression"):
+        return []
+    return node.reads()
 
 
 def _draw(

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from polygraphy.json import from_json
 
 from trtsurgeon.errors import BadInput, SurgeonError
 from trtsurgeon.files import PathLike, require_file
@@ -78,6 +77,8 @@ def _read(path: Path) -> list[Mapping[str, Any]]:
                     "Save the inputs with numpy.savez(path, name=tensor.numpy())."
                 )
             return [dict(archive)]
+    from polygraphy.json import from_json  # slow to import
+
     # json detects the encoding; Polygraphy decodes the arrays.
     sets = from_json(json.dumps(json.loads(path.read_bytes())))
     return [dict(arrays) for arrays in ([sets] if isinstance(sets, Mapping) else sets)]

@@ -1,4 +1,7 @@
-"""Polygraphy's results, as its --save-outputs writes them and --load-outputs reads them."""
+"""Polygraphy's results, as its --save-outputs writes them and --load-outputs reads them.
+
+It is slow to import, and so is imported only for such a file.
+"""
 
 from __future__ import annotations
 
@@ -7,9 +10,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from polygraphy.comparator import IterationResult, RunResults
-from polygraphy.json import to_json
-from polygraphy.logger import G_LOGGER
 
 from trtsurgeon.errors import BadInput
 from trtsurgeon.files import atomic_write
@@ -28,6 +28,9 @@ def as_tensors(iteration: Any) -> Tensors:
 
 def read_results(path: Path, runner: str | None) -> list[Tensors]:
     """One runner's outputs in each iteration."""
+    from polygraphy.comparator import RunResults
+    from polygraphy.logger import G_LOGGER
+
     try:
         with G_LOGGER.verbosity(G_LOGGER.CRITICAL + 1):  # it logs to standard output
             results = RunResults.concat(RunResults.load_streaming(str(path)))
@@ -48,17 +51,18 @@ def read_results(path: Path, runner: str | None) -> list[Tensors]:
 
 def write_results(path: Path, sides: Sequence[Sequence[Mapping[str, Array]]]) -> None:
     """`sides` has the reference's and the candidate's outputs for each set of inputs."""
+    from polygraphy.comparator import IterationResult, RunResults
+
     results = RunResults()
     for place, runner in enumerate(_OUR_RUNNERS):
         runs = [IterationResult(dict(both[place]), runner_name=runner) for both in sides]
         results.append((runner, runs))
-    _write(path, results)
+    write_json(path, results)
 
 
-def write_inputs(path: Path, feeds: Sequence[Tensors]) -> None:
-    _write(path, list(feeds))
+def write_json(path: Path, content: object) -> None:
+    """Such as a list of inputs."""
+    from polygraphy.json import to_json
 
-
-def _write(path: Path, content: object) -> None:
     with atomic_write(path) as file:
         file.write(to_json(content).encode())

@@ -24,7 +24,6 @@ def trim_as_integers(job: Job) -> None:
         inputs = [_recast(b, v, np.int32) if n else v for v, n in zip(padded, narrow, strict=True)]
         for old, new in zip(node.outputs, b.copy(node, [*inputs, count]).outputs, strict=True):
             b.replace(old, _recast(b, new, old.dtype))
-    job.model.graph.tidy()
 
 
 def _recast(b: Builder, value: Value, dtype: DType | type | None) -> Value:
@@ -47,7 +46,6 @@ def sum_in_parallel(job: Job) -> None:
         shape, axis = node.inputs[0].shape, node.inputs[1].scalar
         if shape and axis is not None and isinstance(length := shape[int(axis)], int) and length:
             _sum_by_doubling(node, int(axis) % len(shape), length)
-    job.model.graph.tidy()
 
 
 def _sum_by_doubling(node: Node, axis: int, length: int) -> None:
@@ -79,7 +77,6 @@ def scale_half_gemms(job: Job) -> None:
         if alpha != 1:
             product = b.op("Mul", b.copy(node, node.inputs[:2]).output, alpha)
             b.replace(node.output, b.op("Add", product, offsets) if offsets else product)
-    job.model.graph.tidy()
 
 
 def normalize_in_fp32(job: Job) -> None:
@@ -93,4 +90,3 @@ def normalize_in_fp32(job: Job) -> None:
             for old, new in zip(node.outputs, wide.outputs, strict=True):
                 if old:
                     b.replace(old, b.cast(new, old.dtype))
-    job.model.graph.tidy()

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import onnxruntime
 
 from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Array, Model, Tensors
@@ -24,6 +23,8 @@ def on_cpu(
     model: Model, title: str, threads: int = 0, cure: str = "Pass valid inputs with --inputs"
 ) -> Run:
     """Plugin nodes run as their definitions, which this puts in their place."""
+    import onnxruntime  # slow to import
+
     options = literal_options()
     options.intra_op_num_threads = threads  # 0 takes every core
     expand(plugin_nodes(model))

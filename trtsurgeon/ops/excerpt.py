@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import numpy as np
 import onnx
 from onnx import helper
 
@@ -35,10 +34,3 @@ def excerpt(model: Model, nodes: Sequence[Node], feed: Tensors, outputs: Sequenc
         for value in outputs
     )
     return open_model(proto, model.folder)
-
-
-def scalar_input(model: Model, stem: str) -> Value:
-    value = Value(model.new_name(stem))
-    value.dtype, value.shape = np.dtype(np.float32), ()
-    model.graph.inputs.append(value)
-    return value

@@ -12,17 +12,16 @@ import numpy as np
 from trtsurgeon import ops
 from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Array, Model, Tensors
+from trtsurgeon.graph.quantization import quantized_nodes
 from trtsurgeon.graph.storage import read_proto
 from trtsurgeon.heads.assembly import computes_in_half
-from trtsurgeon.ops.cpu import Run, cpu_runner
+from trtsurgeon.ops.cpu import Run, on_cpu
 from trtsurgeon.pipeline.results import MASKS
 from trtsurgeon.pipeline.steps import END_TO_END_KEY
 from trtsurgeon.runners.child import open_engine, run_engine
 from trtsurgeon.runners.process import TensorRtProcess
 from trtsurgeon.runtime.loading import EngineFile, EngineInfo
 from trtsurgeon.runtime.tensors import Lengths
-
-_QUANTIZED = ("QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear")
 
 
 @dataclass(frozen=True)
@@ -45,16 +44,11 @@ def precision_of(model: Model) -> str:
     return "fp16" if computes_in_half(model) else "fp32"
 
 
-def is_quantized(model: Model) -> bool:
-    return any(node.is_op(*_QUANTIZED) for node in model.graph.walk())
-
-
 @contextmanager
 def onnx_candidate(path: Path) -> Iterator[Candidate]:
     model = ops.open_model(read_proto(path), path.parent, inline=ops.OPS)
-    precision = precision_of(model)
-    with cpu_runner(model, str(path)) as run:
-        yield Candidate(run, precision, model.metadata, is_quantized=is_quantized(model))
+    precision, is_quantized = precision_of(model), bool(quantized_nodes(model.graph))
+    yield Candidate(on_cpu(model, str(path)), precision, model.metadata, is_quantized=is_quantized)
 
 
 @contextmanager

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import cache
 from typing import TYPE_CHECKING
 
-from trtsurgeon.errors import BadInput, MachineLacks
+from trtsurgeon.errors import BadInput
 from trtsurgeon.runtime.loading import (
     EngineFile,
     EngineInfo,
@@ -20,18 +20,6 @@ from trtsurgeon.runtime.tensors import Lengths
 if TYPE_CHECKING:  # a process that runs no engine starts faster without numpy
     from trtsurgeon.pipeline.arrays import Array, Tensors
     from trtsurgeon.runtime.gpu_runner import GpuRunner
-
-
-def check_installation(session: Session) -> str:
-    """TensorRT's version, once our library has loaded."""
-    try:
-        session.load_plugins()
-    except OSError as error:
-        raise MachineLacks(
-            f"The plugin library does not load: {error}. "
-            "In trtsurgeon's sources, run `pip install .` on this machine."
-        ) from error
-    return session.version
 
 
 _loaded = cache(load_engine)

@@ -12,13 +12,15 @@ import threading
 import traceback
 from collections import deque
 from collections.abc import Callable
+from functools import cached_property
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import Concatenate, ParamSpec, TypeVar, cast
+from typing import IO, Concatenate, ParamSpec, TypeVar, cast
 
 from trtsurgeon.errors import BadInput, MachineLacks, SurgeonError
 from trtsurgeon.progress import log
 from trtsurgeon.runtime.loading import EngineFile
+from trtsurgeon.runtime.machine import runtime_title
 from trtsurgeon.runtime.session import Session, session_of
 
 Arguments = ParamSpec("Arguments")
@@ -32,31 +34,28 @@ _START = (
 
 
 class TensorRtProcess:
+    """The child starts with the first call, and anew after a failure or after the `with` block."""
+
     def __init__(self, runtime: str) -> None:
         self.runtime = runtime
-        parent_end, child_end = socket.socketpair()
-        with child_end:
-            self._child = subprocess.Popen(
-                [sys.executable, "-c", _START, str(child_end.fileno()), *sys.path],
-                pass_fds=[child_end.fileno()],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.STDOUT,
-            )
-        self._connection = Connection(parent_end.detach())
-        self._last_lines: deque[str] = deque(maxlen=8)
-        self._reader = threading.Thread(target=self._read_output, daemon=True)
-        self._reader.start()
+        self._child: subprocess.Popen[bytes] | None = None
 
     def __enter__(self) -> TensorRtProcess:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._child.kill()
-        self._wait()
-        self._connection.close()
-        assert self._child.stdin is not None
-        self._child.stdin.close()
+        if self._child is not None:
+            self._child.kill()
+            self._wait()
+
+    @cached_property
+    def version(self) -> str:
+        """TensorRT's, once our library has loaded."""
+        return self.call(_checked_version)
+
+    @property
+    def title(self) -> str:
+        return runtime_title(self.runtime, self.version)
 
     def call(
         self,
@@ -65,10 +64,11 @@ class TensorRtProcess:
         **kwargs: Arguments.kwargs,
     ) -> Result:
         """Run a module-level function in the child, which passes it the session."""
+        if self._child is None:
+            self._start()
         try:
-            self._connection.send(
-                (self.runtime, log.isEnabledFor(logging.DEBUG), function, args, kwargs)
-            )
+            is_verbose = log.isEnabledFor(logging.DEBUG)
+            self._connection.send((self.runtime, is_verbose, function, args, kwargs))
             result, error = self._connection.recv()
         except (EOFError, OSError):
             engines = [arg.path for arg in args if isinstance(arg, EngineFile)]
@@ -84,9 +84,23 @@ class TensorRtProcess:
             raise error
         return cast(Result, result)
 
-    def _read_output(self) -> None:
-        assert self._child.stdout is not None
-        with self._child.stdout as output:
+    def _start(self) -> None:
+        parent_end, child_end = socket.socketpair()
+        with child_end:
+            self._child = subprocess.Popen(
+                [sys.executable, "-c", _START, str(child_end.fileno()), *sys.path],
+                pass_fds=[child_end.fileno()],
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+            )
+        self._connection = Connection(parent_end.detach())
+        self._last_lines: deque[str] = deque(maxlen=8)
+        self._reader = threading.Thread(target=self._read, args=[self._child.stdout], daemon=True)
+        self._reader.start()
+
+    def _read(self, output: IO[bytes]) -> None:
+        with output:
             for raw in output:
                 line = raw.decode(errors="replace").rstrip()
                 if line.startswith(PROGRESS):
@@ -96,8 +110,12 @@ class TensorRtProcess:
                 log.debug("%s", line)
 
     def _wait(self) -> int:
+        assert self._child is not None and self._child.stdin is not None
         status = self._child.wait()
         self._reader.join()
+        self._connection.close()
+        self._child.stdin.close()
+        self._child = None
         return status
 
     def _crash(self, engine: Path | None = None) -> SurgeonError:
@@ -112,6 +130,17 @@ class TensorRtProcess:
         )
         summary = f"TensorRT crashed on {engine or 'this model'} ({how}). Your files are unchanged."
         return BadInput("\n".join([f"{summary} {cure}", *self._last_lines]))
+
+
+def _checked_version(session: Session) -> str:
+    try:
+        session.load_plugins()
+    except OSError as error:
+        raise MachineLacks(
+            f"The plugin library does not load: {error}. "
+            "In trtsurgeon's sources, run `pip install .` on this machine."
+        ) from error
+    return session.version
 
 
 def _leave_with_the_parent() -> None:

@@ -9,10 +9,10 @@ import onnx
 
 from trtsurgeon import ops
 from trtsurgeon.errors import BadInput
-from trtsurgeon.graph import Tensors
+from trtsurgeon.graph import Array
 from trtsurgeon.graph.raising import EXPORT_AGAIN, RAISED_OPSET, opset_of, raised
 from trtsurgeon.inputs.generate import generate_inputs
-from trtsurgeon.ops.cpu import cpu_runner
+from trtsurgeon.ops.cpu import on_cpu
 from trtsurgeon.progress import log
 from trtsurgeon.rules.migration import needed_opset
 
@@ -44,8 +44,7 @@ def _check(old: onnx.ModelProto, new: onnx.ModelProto, path: Path) -> None:
     model = ops.open_model(old, path.parent)
     try:
         feed = generate_inputs(model, {}, seed=0)
-        with cpu_runner(model, str(path)) as run:
-            expected = run(feed)
+        expected = on_cpu(model, str(path))(feed)
     except BadInput as error:
         log.warning(
             "%s is raised to opset %d unchecked, since it does not run on generated inputs. "
@@ -55,20 +54,14 @@ def _check(old: onnx.ModelProto, new: onnx.ModelProto, path: Path) -> None:
         )
         log.debug("%s", error)
         return
-    with cpu_runner(ops.open_model(new, path.parent), f"{path} at opset {RAISED_OPSET}") as run:
-        changed = _changed(expected, run(feed))
-    if changed is not None:
-        cause = f"Raising {path} to opset {RAISED_OPSET} would change its output '{changed}'."
-        raise BadInput.of(cause, EXPORT_AGAIN)
-
-
-def _changed(expected: Tensors, found: Tensors) -> str | None:
+    found = on_cpu(ops.open_model(new, path.parent), f"{path} at opset {RAISED_OPSET}")(feed)
     for name, array in expected.items():
-        other = found[name]
-        if array.shape != other.shape or not (
-            np.allclose(other, array, _TOLERANCE, _TOLERANCE, equal_nan=True)
-            if array.dtype.kind == "f"
-            else np.array_equal(other, array)
-        ):
-            return name
-    return None
+        if not _is_close(array, found[name]):
+            cause = f"Raising {path} to opset {RAISED_OPSET} would change its output '{name}'."
+            raise BadInput.of(cause, EXPORT_AGAIN)
+
+
+def _is_close(expected: Array, found: Array) -> bool:
+    if expected.shape != found.shape or expected.dtype.kind != "f":
+        return np.array_equal(expected, found)
+    return np.allclose(found, expected, _TOLERANCE, _TOLERANCE, equal_nan=True)

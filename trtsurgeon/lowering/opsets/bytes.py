@@ -44,7 +44,6 @@ def widen_bytes(job: Job) -> None:
             is_plain_output = node.is_op("Cast") and node.inputs[0].is_float
             if graph.sink in old.consumers and not is_plain_output:
                 b.replace(old, b.op("Cast", new, to=TensorProto.UINT8), [graph.sink])
-    graph.tidy()
 
 
 def _is_bytes(value: Value) -> bool:

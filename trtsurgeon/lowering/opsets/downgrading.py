@@ -29,7 +29,6 @@ def expand_missing_ops(job: Job) -> None:
             node.op not in OLDER_SPELLINGS and any(_later(node, model.opset, ceiling))
         ):
             pending.extend(expand_definition(node) or ())
-    model.graph.tidy()
 
 
 def lower_opset(job: Job) -> None:

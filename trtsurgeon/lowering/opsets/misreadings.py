@@ -37,7 +37,6 @@ def avoid_misreadings(job: Job) -> None:
         elif node.is_op("RNN", "GRU", "LSTM") and node.attrs.get("layout"):
             problem = f"TensorRT has no {node.op} with the batch first (layout = 1)."
             job.refuse(node.label, problem, "Export the model with the sequence first.")
-    job.model.graph.tidy()
 
 
 def _slice_the_shape(node: Node) -> None:

@@ -30,7 +30,6 @@ def respell_powers(job: Job) -> None:
                 "TensorRT cannot raise integers to a float power exactly.",
                 "Cast the base to float before the power, and export the model again.",
             )
-    job.model.graph.tidy()
 
 
 def _is_whole(value: Value) -> bool:

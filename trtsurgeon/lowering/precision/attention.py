@@ -85,7 +85,6 @@ def limit_masks(job: Job) -> None:
         if key not in limited:
             limited[key] = _limited(Builder.replacing(node), node.inputs[index])
         node.inputs[index] = limited[key]
-    job.model.graph.tidy()
 
 
 def _limited(b: Builder, mask: Value) -> Value:

@@ -85,14 +85,11 @@ def _convert(nodes: list[Node]) -> None:
         for index, single in enumerate(followers):
             if single.dtype == np.float32:
                 # Readers that stay FP32, and the model's outputs, keep the tensor that they had.
-                node.outputs[index] = half = halves[single, None] = _new_half(node.graph, single)
+                half = Value(
+                    node.graph.model.new_name(f"{single.name}_half"), np.float16, single.shape
+                )
+                node.outputs[index] = halves[single, None] = half
                 b.node("Cast", [half], to=element_type(np.float32)).outputs[0] = single
-
-
-def _new_half(graph: Graph, like: Value) -> Value:
-    half = Value(graph.model.new_name(f"{like.name}_half"))
-    half.dtype, half.shape = np.dtype(np.float16), like.shape
-    return half
 
 
 def _as_half(b: Builder, value: Value) -> Value:

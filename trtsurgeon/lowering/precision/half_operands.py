@@ -42,4 +42,3 @@ def read_half_locations(job: Job) -> None:
             node.op = ops.HalfDeformableAttention.op_type
             node.inputs[1] = Builder.replacing(node).reshape(locations, -1, *shape)
             node.inputs[2] = weights
-    job.model.graph.tidy()

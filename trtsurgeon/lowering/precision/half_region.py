@@ -14,6 +14,7 @@ import numpy as np
 from trtsurgeon import ops
 from trtsurgeon.graph import Node, Value
 from trtsurgeon.graph.evaluate import MOVES
+from trtsurgeon.graph.neighbours import float_sources, reach
 from trtsurgeon.graph.quantization import LAYERS, is_dequantized, is_quantized_layer
 
 _ACTIVATIONS = {
@@ -136,12 +137,7 @@ def _ends_in_tanh(node: Node, room: int = 5) -> bool:
 
 def _sampling_positions(nodes: Sequence[Node]) -> set[Node]:
     """What lies between the dense layers and a grid of positions to sample at."""
-    found: set[Node] = set()
     samplers = "GridSample", ops.DeformableAttention.kind()
-    pending = [node.inputs[1] for node in nodes if node.is_op(*samplers)]
-    while pending:
-        node = pending.pop().producer
-        if node is not None and node not in found and not is_dense(node):
-            found.add(node)
-            pending.extend(value for value in node.inputs if value.is_float)
-    return found
+    grids = {grid for n in nodes if n.is_op(*samplers) and (grid := n.inputs[1].producer)}
+    behind = grids | reach(grids, lambda node: [] if is_dense(node) else float_sources(node))
+    return {node for node in behind if not is_dense(node)}

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 
 from trtsurgeon.graph import Graph, Node, Value
 from trtsurgeon.graph.evaluate import MOVES, RESHAPES
-from trtsurgeon.graph.neighbours import reach
+from trtsurgeon.graph.neighbours import float_readers, float_sources, reach
 from trtsurgeon.graph.quantization import LAYERS, is_quantized_layer
 from trtsurgeon.lowering.precision.attention import find_attention, is_product
 
@@ -23,30 +23,30 @@ _IN_GELU = (*_GELU_CORES, *RESHAPES, "Add", "Mul", "Div", "Pow", "Dropout")
 def projections(graph: Graph) -> set[Node]:
     """The layers that give an attention its queries, keys and values, or read its result."""
     products = [node for block in _attention_blocks(graph) for node in block if _multiplies(node)]
-    around = _nearest(products, _float_sources) | _nearest(products, _float_readers)
+    around = _nearest(products, float_sources) | _nearest(products, float_readers)
     return {node for node in around if node.is_op(*LAYERS)} - set(products)
 
 
 def gelu_behind(layer: Node) -> tuple[set[Node], set[Node]]:
     """The bias and the GELU behind a matrix product, in any spelling, and what reads them."""
     inside = {layer}
-    pending = _float_readers(layer) if layer.is_op("MatMul", "Gemm") else []
+    pending = float_readers(layer) if layer.is_op("MatMul", "Gemm") else []
     while pending:
         node = pending.pop()
         sources = {v.producer for v in node.inputs if v.is_float and not _is_constant(v)}
         if node not in inside and node.is_op(*_IN_GELU) and sources <= inside:
             inside.add(node)
-            pending += _float_readers(node)
+            pending += float_readers(node)
     if not any(node.is_op(*_GELU_CORES) for node in inside):
         return set(), set()
-    return inside - {layer}, {reader for node in inside for reader in _float_readers(node)} - inside
+    return inside - {layer}, {reader for node in inside for reader in float_readers(node)} - inside
 
 
 def fp32_beside_int8(graph: Graph) -> set[Node]:
     """The nodes that would make such a border if they were half."""
     found: set[Node] = set()
     for block in _attention_blocks(graph):
-        readers = _nearest([node for node in block if _multiplies(node)], _float_readers)
+        readers = _nearest([node for node in block if _multiplies(node)], float_readers)
         if any(node.is_op("QuantizeLinear") for node in readers):
             found |= block | {node for node in readers if node.kind in _AROUND_ATTENTION}
     for layer in filter(is_quantized_layer, graph.walk()):
@@ -75,12 +75,3 @@ def _nearest(starts: list[Node], neighbours: Callable[[Node], list[Node]]) -> se
         starts,
         lambda node: neighbours(node) if node in starts or node.kind in _AROUND_ATTENTION else [],
     )
-
-
-def _float_sources(node: Node) -> list[Node]:
-    return [value.producer for value in node.inputs if value.is_float and value.producer]
-
-
-def _float_readers(node: Node) -> list[Node]:
-    readers = (reader for value in node.outputs if value.is_float for reader in value.consumers)
-    return [reader for reader in readers if not reader.is_op("Shape", "Size")]

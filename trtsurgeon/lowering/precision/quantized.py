@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from trtsurgeon.graph import Array, Builder, Node
+from trtsurgeon.graph import Array, Builder, Model, Node
+from trtsurgeon.graph.inference import analyse
+from trtsurgeon.graph.quantization import is_integer_op
 from trtsurgeon.lowering.job import Job
 
-_INTEGER_OPS = ("ConvInteger", "MatMulInteger", "DynamicQuantizeLinear", "QGemm")
 _CURE = (
     "Quantize the float model again, as symmetric int8 Q/DQ, which `trtsurgeon quantize` writes. "
     "For onnxruntime's quantize_static, that is: "
@@ -19,13 +20,23 @@ _CURE = (
 
 def prepare_quantization(job: Job) -> None:
     for node in job.model.graph.walk():
-        if node.op.startswith("QLinear") or node.op in _INTEGER_OPS:
+        if is_integer_op(node):
             job.refuse(
                 node.label, f"TensorRT has no {node.op}, and takes INT8 as Q/DQ nodes.", _CURE
             )
         elif node.is_op("QuantizeLinear", "DequantizeLinear") and not _fold_bias(node):
             _prepare(job, node)
-    job.model.graph.tidy()
+
+
+def drop_quantization(model: Model) -> None:
+    """To show how fast its layers are in half."""
+    for node in (node for node in model.graph.walk() if node.is_op("DequantizeLinear")):
+        b = Builder.replacing(node)
+        if rounding := node.inputs[0].made_by("QuantizeLinear"):
+            b.replace(node.output, rounding.inputs[0])
+        elif (weights := dequantized(node)) is not None:
+            b.replace(node.output, b.weights(weights))
+    analyse(model.graph)
 
 
 def dequantized(node: Node) -> Array | None:

@@ -16,13 +16,11 @@ _ELEMENTWISE = ("Add", "Sub", "Mul", "Div", "Relu", "Sigmoid")
 
 
 def skip_stacks(job: Job) -> None:
-    graph = job.model.graph
-    for node in list(graph.nodes):
+    for node in list(job.model.graph.nodes):
         if node.is_op("Gather") and (layer := _layer_taken(node)):
             unused = _work_for(node.output) - _work_for(layer)
             if not any(is_named(each, job.settings.keep_fp32) for each in unused):
                 Builder.replacing(node).replace(node.output, layer)
-    graph.tidy()
 
 
 def _work_for(value: Value) -> set[Node]:
@@ -45,15 +43,13 @@ def _layer_taken(gather: Node) -> Value | None:
 
 
 def gather_rows_first(job: Job) -> None:
-    graph = job.model.graph
-    for node in list(graph.nodes):
+    for node in list(job.model.graph.nodes):
         if rows := _rows_taken(node):
             steps = _steps_to(node.inputs[0], node.inputs[0])
             is_kept = is_named(node, job.settings.keep_fp32)
             if any(step.is_op("MatMul") for step in steps) and not is_kept:
                 b = Builder.replacing(node)
                 b.replace(node.output, _on_rows(b, node.inputs[0], rows, steps))
-    graph.tidy()
 
 
 def _rows_taken(gather: Node) -> Value | None:

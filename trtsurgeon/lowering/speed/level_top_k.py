@@ -64,7 +64,6 @@ def _is_worth_joining(levels: list[_Level]) -> bool:
 
 def _top_ks_by_stage(graph: Graph) -> Iterator[tuple[Node, int]]:
     """Each with the most TopKs on a path to it. Those of one stage cannot feed each other."""
-    graph.tidy()
     stages: dict[Value, int] = {}
     for node in graph.nodes:
         stage = max((stages.get(value, 0) for value in node.reads()), default=0)

@@ -36,8 +36,7 @@ class _Branch:
 
 
 def merge_parallel_convs(job: Job) -> None:
-    graph = job.model.graph
-    for node in graph.walk():
+    for node in job.model.graph.walk():
         if not node.is_op("Add") or not all(value.made_by("Conv") for value in node.inputs):
             continue  # before any weights are read: most of these are residuals
         found = sorted(filter(None, map(_branch, node.inputs)), key=lambda one: one.weights.size)
@@ -55,7 +54,6 @@ def merge_parallel_convs(job: Job) -> None:
         merged.name = large.node.label
         job.merged[merged] = 1 + job.merged[small.node] + job.merged[large.node]
         b.replace(node.output, merged.output)
-    graph.tidy()
 
 
 def _branch(value: Value) -> _Branch | None:

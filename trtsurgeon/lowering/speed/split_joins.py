@@ -10,12 +10,10 @@ from trtsurgeon.lowering.job import Job
 
 
 def rejoin_splits(job: Job) -> None:
-    graph = job.model.graph
-    for node in graph.walk():
+    for node in job.model.graph.walk():
         if node.is_op("Concat") and len(inputs := _rejoined(node)) < len(node.inputs):
             node.inputs.clear()
             node.inputs.extend(inputs)
-    graph.tidy()
 
 
 def _rejoined(concat: Node) -> list[Value]:

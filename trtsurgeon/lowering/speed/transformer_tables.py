@@ -40,10 +40,9 @@ def fold_antialiased_tables(job: Job) -> None:
 
 
 def _fold(job: Job) -> None:
-    graph = job.model.graph
     # Each with the weights behind it that are too large for the analysis to have read.
     tables: dict[Value, list[Value]] = {}
-    for node in graph.nodes:
+    for node in job.model.graph.nodes:
         unknown = [value for value in node.inputs if value and value.constant is None]
         if _may_fold(job, node) and all(v in tables or _is_weight(job, v) for v in unknown):
             behind = {weight: None for value in unknown for weight in tables.get(value, [value])}
@@ -66,7 +65,6 @@ def _fold(job: Job) -> None:
         assert value.producer is not None
         b = Builder.replacing(value.producer)
         b.replace(value, b.constant(content))
-    graph.tidy()
 
 
 def _may_fold(job: Job, node: Node) -> bool:
@@ -102,7 +100,6 @@ def drop_idle_masks(job: Job) -> None:
                 content = job.model.content(mask)
                 if content is not None and not content.any():
                     _skip(node, logits)
-    job.model.graph.tidy()
 
 
 def _hides_no_row(attention: Attention) -> bool:

@@ -19,7 +19,6 @@ def spell_out_cubic_sampling(job: Job) -> None:
         if node.is_op("GridSample") and node.attrs.get("mode") == "bicubic":
             b = Builder.replacing(node)
             b.replace(node.output, b.cast(_sample(b, node), node.output.dtype))
-    job.model.graph.tidy()
 
 
 def _sample(b: Builder, node: Node) -> Value:

@@ -25,7 +25,6 @@ def add_fences(job: Job) -> None:
     if job.target.strongly_typed:
         return
     model, graph = job.model, job.model.graph
-    graph.tidy()
     has_halves = any(value.dtype == np.float16 for node in graph.nodes for value in node.outputs)
     # A model without plugins must give an engine that loads without our library.
     if not has_halves or not ops.plugin_nodes(model):
@@ -39,7 +38,6 @@ def add_fences(job: Job) -> None:
             (same,) = FENCE.add(b, b.unsqueeze(value, 0) if value.shape == () else value)
             for reader in readers:
                 reader.rewire(value, same)
-    graph.tidy()
 
 
 def _numbers_from_shapes(graph: Graph) -> dict[Value, list[Node]]:

@@ -37,7 +37,6 @@ def spell_out_layer_norms(job: Job) -> None:
         deviation = b.op("Sqrt", b.op("Add", variance, node.attrs.get("epsilon", 1e-5)))
         y = b.op("Mul", b.cast(b.op("Div", centred, deviation), node.output.dtype), node.inputs[1])
         b.replace(node.output, b.op("Add", y, node.inputs[2]) if node.input(2) else y)
-    job.model.graph.tidy()
 
 
 def quantize_weights_in_graph(job: Job) -> None:
@@ -52,7 +51,6 @@ def quantize_weights_in_graph(job: Job) -> None:
             node.inputs[0] = b.op(
                 "QuantizeLinear", b.weights(weights), *node.inputs[1:], **node.attrs
             )
-    job.model.graph.tidy()
 
 
 def cast_frames_once(job: Job) -> None:
@@ -64,7 +62,6 @@ def cast_frames_once(job: Job) -> None:
         if cast and cast.inputs[0].dtype == np.uint8 and cast.output.dtype == np.float16:
             node.op = ops.LetterboxToHalf.op_type
             node.inputs[0] = Builder.replacing(node).cast(cast.inputs[0], np.float32)
-    job.model.graph.tidy()
 
 
 def zero_hidden_rows(job: Job) -> None:
@@ -83,7 +80,6 @@ def zero_hidden_rows(job: Job) -> None:
                     continue
                 if node.output.rank == softmax.output.rank and (hidden := _hidden_rows(b, mask)):
                     b.replace(guard.output, b.op("Or", guard.output, hidden), readers)
-    job.model.graph.tidy()
 
 
 def _hidden_rows(b: Builder, mask: Value) -> Value | None:
@@ -112,7 +108,6 @@ def gemms_to_convolutions(job: Job) -> None:
     for node in graph.walk():
         if node.is_op("Gemm") and node in on_rois:
             _as_convolution(node)
-    graph.tidy()
 
 
 def _as_convolution(gemm: Node) -> None:

@@ -21,7 +21,6 @@ def free_transformers(job: Job) -> None:
     # It may fuse an If or a Loop with all around it, and so with any FP32 arithmetic inside.
     if job.target.strongly_typed or any(node.bodies for node in graph.nodes):
         return
-    graph.tidy()
     seen: set[Node] = set()
     for start in list(graph.nodes):
         if start in seen or not start.is_op("LayerNormalization") or not _is_half(start):
@@ -39,7 +38,6 @@ def free_transformers(job: Job) -> None:
             for cast in exits:
                 (cast.inputs[0],) = FENCE.add(Builder.replacing(cast), cast.inputs[0])
             job.half_regions |= dict.fromkeys((node.name for node in region), _borders(region))
-    graph.tidy()
 
 
 def _narrows_an_input(node: Node) -> bool:
