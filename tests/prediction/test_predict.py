@@ -52,6 +52,12 @@ def test_an_export_that_does_not_describe_itself_takes_the_flags_of_replace():
     assert "--resize cannot change" in cli(f"predict {rewritten} photos --resize stretch", 2)
 
 
+def test_a_model_with_an_added_nms_keeps_its_settings(engine_of):
+    flags = {"score_threshold": 0.4, "iou_threshold": 0.2, "max_detections": 5, "best_class": False}
+    added = trtsurgeon.replace(save(ultralytics(), "model.onnx"), add_nms=True, **flags).output
+    assert_all_same(predict(added, pictures(3)), engine_of(**flags).detect(pictures(3)))
+
+
 def test_sources_of_every_kind_at_once(engine):
     videos = [write_video(f"{n}.mp4", pictures(5 + n, seed=n)) for n in range(6)]
     found = list(predict(engine, [photos(), *videos, iter(pictures(7))]))
@@ -110,6 +116,8 @@ def test_classes_by_name_or_number(engine, classes):
     [
         ("coco.names", "traffic light\nno\nété\n"),
         ("names.txt", "\ufefftraffic light \r\nno\r\nété\r\n\r\n"),
+        ("spaced.txt", "\ntraffic light\n\nno\n\nété"),
+        ("gap.txt", "traffic light\n\nété"),
         ("labels.txt", "0: traffic light\n1: no\n2: été"),
         ("data.yaml", "val: images\nnames: {1: no, 0: traffic light, 2: été}"),
         ("names.json", '["traffic light", "no", "été"]'),
@@ -120,6 +128,12 @@ def test_names_from_a_file(engine, name, content):
     Path(name).write_text(content, "utf-8")
     (found,) = predict(engine, pictures(1), names=name, classes="traffic_light,été")
     assert set(zip(found.classes, found.names, strict=True)) == {(0, "traffic light"), (2, "été")}
+
+
+def test_a_blank_line_is_refused_where_the_classes_cannot_be_counted():
+    Path("names.txt").write_text("cat\n\nbird")
+    with pytest.raises(BadInput, match="Line 2 of --names is blank"):
+        predict(save(ultralytics(final=True), "model.onnx"), pictures(1), names="names.txt")
 
 
 @pytest.mark.parametrize(

@@ -83,8 +83,7 @@ def onnx_detector(path: Path, choices: Choices) -> Detector:
         return replace(detector(inside), takes_frames=True, fixed=inside.selection)
     model = standard_model(path, raise_old=True)
     if added := Pipeline.read(model.metadata):
-        model = _cut(model, added)
-        told = _as_read(added.head, declared_shapes(model), choices)
+        told = undo_added_nms(model, added, choices)
         return _behind_added_nms(detector(plan(model, told, trial_picture(), True)), added)
     raw = detector(plan(model, choices, trial_picture(), validation=True))
     if raw.pipeline.head.selection == "nms":
@@ -122,8 +121,8 @@ def _class_numbers(pipeline: FramePipeline, model: Model | None) -> tuple[int, .
     return tuple(number for number in range(scores.width) if number != head.background)
 
 
-def _cut(model: Model, added: Pipeline) -> Model:
-    """As it was before --add-nms."""
+def undo_added_nms(model: Model, added: Pipeline, choices: Choices) -> Choices:
+    """Makes the model end as it did before --add-nms. Returns the flags that read it so."""
     values = {value.name: value for node in model.graph.nodes for value in node.outputs}
     names = dict.fromkeys(added.head.outputs)
     if not values.keys() >= names.keys():
@@ -132,9 +131,9 @@ def _cut(model: Model, added: Pipeline) -> Model:
             REPLACE_AGAIN,
         )
     model.graph.outputs.clear()
-    model.graph.outputs.extend(values[name] for name in names)
+    model.graph.outputs.extend([values[name] for name in names])  # it reads them twice
     model.graph.tidy()
-    return model
+    return _as_read(added.head, declared_shapes(model), choices)
 
 
 def _as_read(head: Head, shapes: Mapping[str, Sequence[int]], choices: Choices) -> Choices:

@@ -22,10 +22,12 @@ def read_names(path: Path) -> list[str]:
 
 
 def _from_text(path: Path) -> list[str]:
-    """Lines may begin with their class's number, as in `0: person`."""
-    lines = list(lines_of(path))
-    numbered = [re.fullmatch(rf"{n}[\s:,;]+(.+)", line) for n, (_, line) in enumerate(lines)]
-    return [match[1] for match in numbered if match] if all(numbered) else [t for _, t in lines]
+    """Lines may begin with their class's number, as in `0: person`. Blank ones between are kept."""
+    lines = dict(lines_of(path))
+    numbered = [re.fullmatch(rf"{n}[\s:,;]+(.+)", line) for n, line in enumerate(lines.values())]
+    if all(numbered):
+        return [match[1] for match in numbered if match]
+    return [lines.get(number, "") for number in range(1, max(lines) + 1)]
 
 
 def _from_json(path: Path) -> list[str]:

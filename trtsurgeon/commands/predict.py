@@ -118,31 +118,14 @@ def _engine(
             f"{path} is an ONNX model, which runs on the CPU. Leave out --device and --runtime, "
             "or make an engine with `trtsurgeon replace --end-to-end` and `trtsurgeon build`."
         )
-    with tempfile.TemporaryDirectory(prefix="trtsurgeon-") as folder:
-        taking_frames = _end_to_end(path, Path(folder), score_threshold, options)
-        return stack.enter_context(Engine(taking_frames))
+    from trtsurgeon.accuracy.exports import takes_frames, write_end_to_end  # and with it ONNX
 
-
-def _end_to_end(
-    path: Path, folder: Path, score_threshold: float | None, options: ModelOptions
-) -> Path:
-    """The model, or else a copy with the steps around it. Only here is ONNX loaded."""
-    from trtsurgeon.graph.storage import read_proto, save
-    from trtsurgeon.heads.assembly import add_pipeline
-    from trtsurgeon.heads.choices import Choices, ModelOptions
-    from trtsurgeon.heads.planning import plan
-    from trtsurgeon.inputs.generate import trial_picture
-    from trtsurgeon.rules.standard import standard_model
-
-    if FramePipeline.read({entry.key: entry.value for entry in read_proto(path).metadata_props}):
+    if takes_frames(path):
         _refuse_options(options)
-        return path
-    choices = Choices.of(options, ModelOptions, score_threshold=score_threshold)
-    pipeline = plan(standard_model(path, raise_old=True), choices, trial_picture())
-    model = standard_model(path, raise_old=True)
-    add_pipeline(model, pipeline)
-    save(model, folder / path.name)
-    return folder / path.name
+        return stack.enter_context(Engine(path))
+    with tempfile.TemporaryDirectory(prefix="trtsurgeon-") as folder:
+        write_end_to_end(path, copy := Path(folder, path.name), score_threshold, options)
+        return stack.enter_context(Engine(copy))
 
 
 def _refuse_options(options: Mapping[str, object]) -> None:

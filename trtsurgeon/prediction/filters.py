@@ -58,12 +58,19 @@ def _threshold(asked: float | None, own: float) -> np.float32 | None:
 
 def _class_count(head: Head) -> int | None:
     scores = head.field("score")
-    return None if scores is None or head.field("class") else scores.width
+    return head.class_count if scores is None or head.field("class") else scores.width
 
 
 def _renamed(head: Head, names: Sequence[str]) -> Head:
-    """Lists differ on whether they name a background class."""
+    """Lists differ on whether they name a background class, and on what a blank line means."""
     listed, count = list(names), _class_count(head)
+    if "" in listed and count is None:
+        raise BadInput(
+            f"Line {listed.index('') + 1} of --names is blank, which may or may not stand for a "
+            "class. Remove it, or write a name there."
+        )
+    if len(listed) != count:
+        listed = list(filter(None, listed))
     if head.background is not None and count == len(listed) + 1:
         listed.insert(head.background, "background")
     if count not in (None, len(listed)):
@@ -71,7 +78,7 @@ def _renamed(head: Head, names: Sequence[str]) -> Head:
             f"--names gives {len(listed)} names, and the model has {count} classes. Give one name "
             "on each line, in the order of the classes, with no heading."
         )
-    return replace(head, class_names=tuple(listed))
+    return replace(head, class_names=tuple(name or str(n) for n, name in enumerate(listed)))
 
 
 def _numbers(classes: str | int | Iterable[str | int], head: Head) -> Iterator[int]:
