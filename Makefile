@@ -30,6 +30,9 @@ demo: $(INSTALLED)
 	cd build/demo && $(PYTHON) -m trtsurgeon replace model.onnx
 	cd build/demo && $(PYTHON) -m trtsurgeon build --fp16
 	cd build/demo && $(PYTHON) -m trtsurgeon compare
+	cd build/demo && $(PYTHON) ../../samples/discs.py discs.onnx discs.png
+	cd build/demo && $(PYTHON) -m trtsurgeon predict discs.onnx discs.png --resize letterbox --pixel-max 1 --save drawn
+	@echo "The boxes are drawn in build/demo/drawn/discs.png"
 
 format: $(INSTALLED)
 	$(PYTHON) -m ruff format .

@@ -2,13 +2,16 @@
 
 import os
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
-from tests.support.graphs import ROOT
+import trtsurgeon
+from tests.support.graphs import ROOT, save
 
 pytestmark = pytest.mark.heavy
 
@@ -25,3 +28,13 @@ def test_walk_through(block):
         ["bash", "-ec", block], env=os.environ | {"SAMPLES": str(SAMPLES), "PATH": path}, check=True
     )
     assert Path("model.engine").stat().st_size > 0
+
+
+def test_the_demo_finds_each_disc():
+    sample = runpy.run_path(SAMPLES / "discs.py")
+    path, picture = save(sample["make_model"](), "discs.onnx"), sample["make_picture"](zoom=1)
+    (found,) = trtsurgeon.predict(path, picture, resize="letterbox", pixel_max=1)
+    discs, found = sample["DISCS"], found[found.boxes[:, 0].argsort()]
+    expected = sorted([x - r, y - r, x + r + 1, y + r + 1] for x, y, r, _ in discs)
+    np.testing.assert_allclose(found.boxes, expected, atol=1)
+    assert sorted(found.names) == sorted(disc[3].replace("lime", "green") for disc in discs)

@@ -3,10 +3,15 @@
 import base64
 import json
 import signal
+import socket
+import subprocess
+import sys
 import time
 import tracemalloc
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from itertools import islice, pairwise, repeat
 from pathlib import Path
+from threading import Thread
 
 import pytest
 
@@ -17,6 +22,7 @@ from tests.support.families import frame
 from tests.support.frames import assert_same
 from tests.support.videos import Camera, packet_places, pictures, read_video, write_video
 from trtsurgeon import BadInput, Engine, predict
+from trtsurgeon.sources import decoding
 
 PASSWORD = "hunter2"
 
@@ -53,7 +59,7 @@ def test_a_loop_in_python_is_told_at_its_end(engine):
 def test_a_run_that_reads_nothing_keeps_earlier_results(engine):
     Path("b.jpg").touch(), Path("out.csv").write_text("earlier")
     with pytest.raises(BadInput, match=r"No frame could be read\. b\.jpg"):
-        predict(engine, "b.jpg", "out.csv").finish()
+        predict(engine, ["b.jpg"] * 2, "out.csv").finish()
     assert Path("out.csv").read_text() == "earlier"
 
 
@@ -110,9 +116,29 @@ def test_a_camera_that_stays_away_is_given_up(engine, camera):
     assert result.faults[-1].message.startswith(f"Gave up on {camera.name} after 0.3 s")
 
 
+def test_one_that_says_nothing(engine, monkeypatch):
+    monkeypatch.setattr(decoding, "_TIMEOUTS", (0.2, 0.2))
+    with (
+        socket.create_server(("127.0.0.1", 0)) as server,
+        pytest.raises(BadInput, match="no answer"),
+    ):
+        next(predict(engine, f"rtsp://127.0.0.1:{server.getsockname()[1]}/live"))
+
+
+def test_a_file_on_a_web_server_is_read_once_and_whole(engine):
+    write_video("a.mp4", pictures(60), muxing={"movflags": "faststart"})
+    with ThreadingHTTPServer(("127.0.0.1", 0), SimpleHTTPRequestHandler) as server:
+        Thread(target=server.serve_forever, args=[0.01]).start()
+        try:
+            found = list(predict(engine, f"http://127.0.0.1:{server.server_port}/a.mp4"))
+        finally:
+            server.shutdown()
+    assert [(each.frame, each.time) for each in found] == [(n, n / 25) for n in range(60)]
+
+
 def test_a_wrong_password_is_not_tried_again_or_shown(model_of, camera):
     printed = cli(f"predict {model_of()} {camera.url.replace('2@', '3@')} -v", 2)
-    assert "401" in printed
+    assert printed.count("401 Unauthorized") == 1
     assert "hunter" not in printed
 
 
@@ -142,6 +168,15 @@ def test_a_full_disk_leaves_whole_lines_and_a_video_that_plays(model_of, flags):
         assert json.loads(Path("out.json").read_text())[0]["image_id"] == "a#0"
     else:
         assert 25 <= len(read_video("out/a.mp4")) < 300
+
+
+@pytest.mark.heavy
+def test_a_program_that_ends_in_mid_run_leaves_a_video_that_plays(model_of):
+    write_video("a.mp4", pictures(100))
+    script = f"import trtsurgeon as t; next(run := t.predict('{model_of()}', 'a.mp4', save='out'))"
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=60)
+    assert (done.returncode, done.stderr) == (0, b"")
+    assert read_video("out/a.mp4")
 
 
 def test_memory_is_flat(engine, monkeypatch):

@@ -22,6 +22,7 @@ from trtsurgeon.runtime.engine import Engine
 from trtsurgeon.runtime.frames import Order, needs_reversing
 from trtsurgeon.runtime.loading import is_engine
 from trtsurgeon.sources.finding import find_sources, without_password
+from trtsurgeon.sources.frames import Faults
 from trtsurgeon.sources.reading import Reading
 
 if TYPE_CHECKING:
@@ -90,7 +91,7 @@ def predict(
         tiling = _tiling(pipeline, tile, tile_size, tile_overlap)
         bgr_arrays = pipeline.bgr_frames != needs_reversing(order, pipeline.bgr_frames)
         gpu = None if outputs.save or images or tiling else engine.device  # those need the pixels
-        reading = Reading(every, bgr_arrays, gpu, reconnect)
+        reading = Reading(every, bgr_arrays, gpu, reconnect, Faults(has_one_source=len(found) == 1))
         job = Job(engine, found, reading, keep, tiling, outputs, images)
         return Predictions(job, stack.pop_all().close)
 

@@ -7,7 +7,7 @@ import warnings
 import weakref
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, groupby
@@ -123,7 +123,8 @@ class Predictions(Iterator[Prediction]):
 
 
 def _drop(batches: Generator[list[Prediction]], outputs: Outputs, tally: _Tally) -> None:
-    batches.close()
+    with suppress(RuntimeError):  # as Python exits, its thread pools refuse further work
+        batches.close()
     if outputs.paths and not tally.start:
         message = f"{outputs.paths[0]} was not written. Loop over `predict`, or call `.finish()`."
         warnings.warn(message, RuntimeWarning, stacklevel=1)
@@ -138,11 +139,11 @@ def _run(
         written = Ahead(_written(job, feed, tally), _BATCHES_AHEAD)
         stack.callback(written.close)
         stack.callback(feed.stop)  # first, since the others may be waiting for a frame
-        due = 0.0
+        due, streams = 0.0, [source for source in job.sources if source.kind != "photo"]
         for batch in written:
             if tally.seconds >= due:
                 due = tally.seconds + _PROGRESS_PERIOD
-                _show_progress(job, tally)
+                _show_progress(job, streams, tally)
             yield batch
 
 
@@ -179,9 +180,10 @@ def _written(job: Job, feed: Feed, tally: _Tally) -> Generator[list[Prediction]]
         raise BadInput(f"No frame could be read. {faults[0].message}")
 
 
-def _show_progress(job: Job, tally: _Tally) -> None:
-    every, lengths = job.reading.every, [source.length for source in job.sources]
-    total = 0 if None in lengths else sum(-(-length // every) for length in filter(None, lengths))
+def _show_progress(job: Job, streams: Sequence[Source], tally: _Tally) -> None:
+    every, lengths = job.reading.every, [source.length for source in streams]
+    total = len(job.sources) - len(streams) + sum(-(-n // every) for n in filter(None, lengths))
+    total = 0 if None in lengths else total
     count = "" if total else f"{tally.frames} frames, "
     rate = tally.frames / tally.seconds
     log.info("%s%.0f frames/s", count, rate, extra={"steps": (tally.frames, total)})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Generator, Iterator, Sequence
 from fractions import Fraction
 from pathlib import Path
@@ -18,6 +19,7 @@ from trtsurgeon.sources.frames import USUAL_RATE
 
 Decoded = av.VideoFrame | None  # None stands for a damaged one
 _TIMEOUTS = 10, 5  # seconds to connect, and to wait for a packet
+_SILENCE = "no answer in time"
 _AS_NV12 = ("yuv420p", "yuvj420p")
 _WITH_DURATION = {"mov", "matroska", "avi"}  # other formats' is a guess
 
@@ -67,7 +69,7 @@ class Video:
                 if stream is self.stream and packet.size:
                     yield packet
         except av.FFmpegError as error:
-            self.problem = _reason(error)
+            self.problem = _SILENCE if isinstance(error, av.error.ExitError) else error.strerror
         else:
             self.problem = self._shortfall(ends)
 
@@ -126,6 +128,7 @@ def _opened(address: Path | str, hardware: HWAccel | None) -> InputContainer:
         kind = "v4l2"
     else:
         timeouts = _TIMEOUTS
+    deadline = time.monotonic() + _TIMEOUTS[0]
     try:
         return av.open(
             address,
@@ -137,9 +140,5 @@ def _opened(address: Path | str, hardware: HWAccel | None) -> InputContainer:
             hwaccel=hardware,
         )
     except av.FFmpegError as error:
-        reason = _reason(error)
+        reason = _SILENCE if timeouts and time.monotonic() > deadline else error.strerror
     raise Unreadable(reason)  # here, it does not keep FFmpeg's error as its context
-
-
-def _reason(error: av.FFmpegError) -> str:
-    return "no answer in time" if isinstance(error, av.error.ExitError) else str(error.strerror)

@@ -124,8 +124,7 @@ def _among(place: Path, entries: Iterable[Path]) -> list[Source]:
 
 def _file(path: Path, is_photo: bool) -> Source:
     name = os.fsencode(path).decode(errors="backslashreplace")  # JSON holds Unicode alone
-    kind, length = ("photo", 1) if is_photo else ("video", None)
-    return Source(kind, path, name, PurePath(path.stem), length)  # type: ignore[arg-type]
+    return Source("photo" if is_photo else "video", path, name, PurePath(path.stem))
 
 
 def _camera(address: str) -> Source:

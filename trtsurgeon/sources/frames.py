@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
+from trtsurgeon.errors import BadInput
 from trtsurgeon.pipeline.arrays import Array
 from trtsurgeon.progress import log
 
@@ -56,8 +57,8 @@ class Fault:
 class Faults:
     """One for each source, so that a noisy camera fills neither the terminal nor the memory."""
 
-    def __init__(self) -> None:
-        self._lock = threading.Lock()
+    def __init__(self, has_one_source: bool = False) -> None:
+        self._has_one_source, self._lock = has_one_source, threading.Lock()
         self._faults: dict[tuple[str, bool], Fault] = {}
 
     def add(self, source: Source, message: str, is_final: bool = False) -> None:
@@ -68,6 +69,12 @@ class Faults:
             else:
                 self._faults[key] = Fault(source.name, message)
                 log.warning("%s", message)
+
+    def add_unreadable(self, source: Source, message: str) -> None:
+        """With no other source to go on with, that is an error."""
+        if self._has_one_source:
+            raise BadInput(message) from None
+        self.add(source, message, is_final=True)
 
     def listed(self) -> tuple[Fault, ...]:
         with self._lock:

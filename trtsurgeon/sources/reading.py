@@ -60,9 +60,9 @@ def _read_photo(photo: Source, faults: Faults) -> Frame | None:
             content = file.read()
         return Frame(photo, 0, None, decode_image(content, photo.name))
     except OSError as error:
-        faults.add(photo, f"{photo.name} cannot be read: {error.strerror}.")
+        faults.add_unreadable(photo, f"{photo.name} cannot be read: {error.strerror}.")
     except BadInput as error:
-        faults.add(photo, str(error))
+        faults.add_unreadable(photo, str(error))
     return None
 
 

@@ -32,8 +32,9 @@ def read_video(source: Source, reading: Reading, at_once: int) -> Chunks:
     try:
         video = open_video(source.address, threads, reading.gpu)
     except Unreadable as error:
-        message = f"{source.name} cannot be read as a photo or a video ({error}). Leave it out."
-        reading.faults.add(source, message, is_final=True)
+        cure = "Save it again, or leave it out."
+        message = f"{source.name} cannot be read as a photo or a video ({error}). {cure}"
+        reading.faults.add_unreadable(source, message)
         return
     with closing(video), closing(_decoded(source, video, reading.gpu, at_once)) as decoded:
         yield from _whole(source, reading, video, decoded)
@@ -59,7 +60,7 @@ def read_camera(source: Source, reading: Reading) -> Chunks:
         video: Video | None = _connect(source, reading)
     except Unreadable as error:
         cure = "Check its address and any password, and that it is switched on."
-        reading.faults.add(source, f"{source.name} cannot be opened ({error}). {cure}", True)
+        reading.faults.add_unreadable(source, f"{source.name} cannot be opened ({error}). {cure}")
         return
     numbering, pauses = _Numbering(source, reading), _pauses(reading)
     while video:
