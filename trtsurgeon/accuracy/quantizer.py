@@ -70,7 +70,7 @@ class Quantizer:
         model.graph.outputs.extend(placement.sources)
         # With fewer layers in INT8, what a join gives can need a range of its own.
         joins = [([v.name for v in moved_inputs(n)], n.outputs) for n in placement.joins[::-1]]
-        ranges = take_ranges(model, [value.name for value in placement.sources], batches, method)
+        ranges = take_ranges(model, batches, method)
         for inputs, outputs in joins:
             ranges |= {value.name: max(ranges[name] for name in inputs) for value in outputs}
         self._ranges = ranges

@@ -71,16 +71,14 @@ def _add_faint_classes(
     if errors.max() > 1:
         at = np.unravel_index(errors.argmax(), errors.shape)
         why = f"the best score of class {at[1]} is {other[at]:.3g}, not {own[at]:.3g}"
-        findings.outputs = [
-            o.failing(why) if o.name == field.output else o for o in findings.outputs
-        ]
+        place = expected.head.outputs.index(field.output)
+        findings.outputs[place] = findings.outputs[place].failing(why)
 
 
 def _result(name: str, pairing: Pairing, excess: Array) -> OutputResult:
     expected, found, is_scoring = pairing.expected, pairing.found, ~pairing.faint[0]
-    errors = {
-        f: each for f, each in zip(expected.head.fields, excess.T, strict=True) if f.output == name
-    }
+    columns = zip(expected.head.fields, excess.T, strict=True)
+    errors = {field: each for field, each in columns if field.output == name}
     gaps = [
         distance(expected.columns(field), found.columns(field))[
             slice(None) if field.role in _SCORES else is_scoring | (each > 1)

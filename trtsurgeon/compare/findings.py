@@ -85,6 +85,14 @@ class Pairing:
         groups = self.expected.take(self.pairs.rows[counts]).grouped(other[counts] - own[counts])
         return {name: float(changes.mean()) for name, changes in groups}
 
+    def fates(self, side: int, stray: str) -> Array:
+        """Of one side's rows: "matched", "rounding" for a close call, or the word `stray`."""
+        fates = np.full(len(self.faint[side]), "rounding", object)
+        paired = self.pairs.others if side else self.pairs.rows
+        fates[paired] = np.where(self.pairs.worst <= 1, "matched", stray)
+        fates[[row for row, ruling in self.alone[side].items() if not ruling.excess <= 1]] = stray
+        return fates
+
     def _scores(self) -> tuple[Array, Array]:
         own, other = self.expected.confidence, self.found.confidence
         if own is None or other is None:

@@ -145,9 +145,8 @@ class _Outcome:
 
     def _other_classes(self, row: int) -> Array:
         is_same = (self._corners == self._corners[row]).all(1) & (self._images == self._images[row])
-        return np.flatnonzero(
-            is_same & (self._classes != self._classes[row]) & self.pool.best_class
-        )
+        is_rival = is_same & (self._classes != self._classes[row])
+        return np.flatnonzero(is_rival & self.pool.best_class)
 
     def _suppressors(self) -> Array:
         if self.pool.is_fast:

@@ -74,10 +74,8 @@ def draw(pictures: Sequence[Picture], findings: Findings) -> list[Figure]:
     for pairing in heads:
         shown: Sequence[Picture | None] = [None]
         if pairing not in lists:
-            count = max(
-                len(pictures), len(pairing.expected.lengths()), len(pairing.found.lengths())
-            )
-            shown = pictures if count == len(pictures) else [None] * count
+            used = max(len(side.lengths()) for side in (pairing.expected, pairing.found))
+            shown = pictures if used <= len(pictures) else [None] * used
         elif len(pictures) in (1, len(lists)):  # torchvision gives each image outputs of its own
             shown = [pictures[lists.index(pairing) % len(pictures)]]
         stray = "rounding" if findings.is_rounding else "unmatched"
@@ -93,19 +91,12 @@ def _figure(pairing: Pairing, image: int, picture: Picture | None, stray: str) -
     head, tables = pairing.found.head, (pairing.expected, pairing.found)
     is_normalized = tables[0 if pairing.detections.reference else 1].is_normalized
     width, height = picture.pixels.shape[1::-1] if picture else (1000, 1000)
+    scale = np.array((width, height) if is_normalized else (1, 1))
     detections, shown = list[Detection](), []
-    for side, table in enumerate(tables):
-        fates = np.full(len(table), "rounding", object)
-        fates[pairing.pairs[side]] = np.where(pairing.pairs.worst <= 1, "matched", stray)
-        fates[[row for row, ruling in pairing.alone[side].items() if not ruling.excess <= 1]] = (
-            stray
-        )
-        is_shown = (table.images == image) & ~pairing.faint[side]
-        shown.append(table.take(is_shown))
-        scale = np.array((width, height) if is_normalized else (1, 1))
-        detections += _detections(
-            ("reference", "candidate")[side], shown[-1], fates[is_shown], scale
-        )
+    for side, name in enumerate(("reference", "candidate")):
+        is_shown = (tables[side].images == image) & ~pairing.faint[side]
+        shown.append(tables[side].take(is_shown))
+        detections += _detections(name, shown[side], pairing.fates(side, stray)[is_shown], scale)
     box = head.field("box")
     assert box is not None
     caption = (
@@ -152,9 +143,8 @@ def _masks(picture: Picture, expected: Table, found: Table) -> str | None:
     if field is None:
         return None
     plane = found.tensors[field.output].shape[-2:]
-    if found.whole(field).shape[1] != np.prod(plane) or not (
-        picture.placement or plane == picture.pixels.shape[:2]
-    ):
+    covers_it = picture.placement or plane == picture.pixels.shape[:2]
+    if not covers_it or found.whole(field).shape[1] != np.prod(plane):
         return None
     own, other = (side.columns(field).reshape(-1, *plane) > _VISIBLE for side in (expected, found))
     overlay = np.zeros((*plane, 4), np.uint8)
