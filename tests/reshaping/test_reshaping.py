@@ -146,6 +146,11 @@ def test_what_is_not_understood_is_refused_by_name(make, flags, message, tmp_pat
     assert not (tmp_path / "model.surgeon.onnx").exists()
 
 
+def test_a_grid_of_one_cell_is_not_continued():
+    with pytest.raises(trtsurgeon.BadInput, match="one cell"):
+        trtsurgeon.replace(save(sized.yolov5(Net(1, 8, 32))), input_size=32)
+
+
 def test_a_size_that_does_not_fit_names_one_that_does():
     path = save(sized.yolo11(Net(1, 48, 48)))
     with pytest.raises(trtsurgeon.BadInput, match=r"Use --input-size 40x64\."):

@@ -8,11 +8,12 @@ from contextlib import contextmanager
 
 from onnx import helper
 
-from trtsurgeon.errors import BadInput
+from trtsurgeon.errors import REPLACE_AGAIN, BadInput
 from trtsurgeon.graph import Builder, Dim, Model, Node, Value
 from trtsurgeon.graph.convert import element_type, read_type
 from trtsurgeon.graph.folding import fold
 from trtsurgeon.graph.inference import analyse
+from trtsurgeon.ops import DOMAIN
 from trtsurgeon.pipeline.steps import END_TO_END_KEY
 from trtsurgeon.reshaping.assignments import join_assignments
 from trtsurgeon.reshaping.axes import OPEN, Factor, Misfit, NotUnderstood, new_length
@@ -226,9 +227,11 @@ def _naming(walk: Walk, node: Node | None) -> Iterator[None]:
 
 def _refusal(walk: Walk, reason: str, *nodes: Node) -> BadInput:
     what, flag = ("size", "--input-size") if walk.sides else ("batch", "--batch")
+    cure = f"Leave out {flag}, or export the model with the {what} that you need."
+    is_rewritten = any(entry.domain == DOMAIN for entry in walk.model.proto.opset_import)
     return BadInput.of(
         f"The model's {what} cannot be changed. {reason}.",
-        f"Leave out {flag}, or export the model with the {what} that you need.",
+        REPLACE_AGAIN if is_rewritten else cure,
         [node.label for node in nodes],
     )
 

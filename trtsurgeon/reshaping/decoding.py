@@ -40,6 +40,9 @@ class Decoding:
 
     @classmethod
     def of(cls, walk: Walk, end: Value) -> Decoding:
+        has_grids = walk.meaning(walk.layouts).follows
+        if has_grids and any(level.old == 1 < level.new for level in walk.levels.values()):
+            raise NotUnderstood("decodes a map of one cell, which does not show its grid")
         random = np.random.default_rng(0)
         maps = {
             value: random.uniform(0.5, 1, value.static_shape).astype(value.dtype)
@@ -128,8 +131,6 @@ def _scales(walk: Walk, end: Value, grid: Array) -> Array:
     scales = np.full([old_length(layout[place]) for place in plain], np.nan)
     for place, factor in factors.items():
         side = walk.sides[factor.kind]
-        if factor.old == 1:
-            raise NotUnderstood("has a map of one cell, which does not show its grid")
         steps = np.abs(np.diff(first, axis=place))
         steps = np.median(steps, [at for at in range(first.ndim) if at >= len(plain)])
         is_share, in_pixels = (
@@ -158,7 +159,7 @@ def _first_level(grid: Array, layout: Layout) -> tuple[Array, dict[int, Factor]]
         if factor.kind == "joined":
             grid = grid[..., : old_length(factor.parts[0]), :].reshape(*rest, -1)
             pending[:0] = factor.parts[0]
-        elif factor.kind in ("y", "x"):
+        elif factor.kind in ("y", "x") and factor.old > 1:
             factors[len(rest)] = factor
     return grid, factors
 

@@ -7,7 +7,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from trtsurgeon.graph import Array, Builder, Node
+from trtsurgeon.graph import Array, Builder, Node, Value
 from trtsurgeon.graph.builder import INT64_MAX
 from trtsurgeon.graph.matching import slice_ranges
 from trtsurgeon.reshaping.axes import (
@@ -51,16 +51,24 @@ def reshape(walk: Walk, node: Node) -> list[Layout]:
         return [tuple(axis for place, axis in enumerate(source) if place not in dropped)]
     layout = regrouped(source, shape)
     lengths = [max(new_length(axis), OPEN) for axis in layout]
-    # Inference cannot tell the batch again once it has shared an axis, so it is read off the image.
+    # Inference cannot tell an open batch again once it has shared an axis, so it is read anew.
     is_recovered = OPEN in map(new_length, layout) and OPEN not in map(new_length, source)
+    holder = _with_batch_alone(walk, node.inputs[0]) if is_recovered else None
 
     def edit(b: Builder) -> None:
         node.op, node.attrs = "Reshape", {}
         node.keep_inputs(1)
-        node.inputs.append(walk.shape_operand(b, lengths) if is_recovered else b.shape(*lengths))
+        node.inputs.append(walk.shape_operand(b, lengths, holder) if holder else b.shape(*lengths))
 
     walk.edits.append((node, edit))
     return [layout]
+
+
+def _with_batch_alone(walk: Walk, value: Value) -> Value:
+    """The nearest that it comes from. A Shape of the image would cost the chain its letterbox."""
+    while value.producer and new_length(walk.layouts[value][0]) != OPEN:
+        value = next(read for read in value.producer.inputs if read in walk.layouts)
+    return value
 
 
 def unsqueeze(walk: Walk, node: Node) -> list[Layout]:

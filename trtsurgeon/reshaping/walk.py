@@ -93,9 +93,9 @@ class Walk:
     def set_attribute(self, node: Node, name: str, numbers: Sequence[int]) -> None:
         self.edits.append((node, lambda _: node.attrs.update({name: list(numbers)})))
 
-    def shape_operand(self, b: Builder, lengths: Sequence[int]) -> Value:
-        """With the image's own batch for an open one."""
-        return b.shape(*(b.length(self.image, 0) if n == OPEN else n for n in lengths))
+    def shape_operand(self, b: Builder, lengths: Sequence[int], like: Value | None = None) -> Value:
+        """An open batch is the first length of `like`, or of the image."""
+        return b.shape(*(b.length(like or self.image, 0) if n == OPEN else n for n in lengths))
 
     def align(self, node: Node, operands: dict[int, Layout], spreads: bool = False) -> None:
         """Fit each operand to the layout given for it. With `spreads`, none is broadcast."""

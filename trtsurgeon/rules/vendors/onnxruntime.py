@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import partial
 
 from trtsurgeon.graph import Builder, Node, Value
@@ -11,6 +12,7 @@ from trtsurgeon.rules.base import Refusal
 from trtsurgeon.rules.vendors.reading import Plan, Reader, flag, float_inputs, number, numbers
 
 _ANY_RANK = tuple(range(9))
+_BLOCKED = "com.microsoft.nchwc"
 _LAYER_NORM_OPSET = 17
 # The attributes of each activation that can be fused, in the order of `activation_params`.
 _ACTIVATIONS = {
@@ -122,11 +124,14 @@ def _skip_layer_norm(node: Node) -> Plan:
     return Plan("LayerNormalization", emit)
 
 
-def _blocked(node: Node) -> Plan:
-    raise Refusal(
-        "onnxruntime laid its weights out for one CPU. Start from the model that it was given, or "
-        "save that with ORT_ENABLE_EXTENDED"
-    )
+def _unless_blocked(read: Callable[[Node], Plan], node: Node) -> Plan:
+    """No shape is known behind a node in a blocked layout, so all give that reason."""
+    if any(other.domain == _BLOCKED for other in node.graph.nodes):
+        raise Refusal(
+            "onnxruntime laid the model's weights out for one CPU. Start from the model that it "
+            "was given, or save that with ORT_ENABLE_EXTENDED"
+        )
+    return read(node)
 
 
 _FUSED = {
@@ -139,6 +144,9 @@ _FUSED = {
     "BiasGelu": Reader(_gelu),
     "FastGelu": Reader(partial(_gelu, is_fast=True)),
     "SkipLayerNormalization": Reader(_skip_layer_norm, outputs=4, opset=_LAYER_NORM_OPSET),
-    "nchwc.Conv": Reader(_blocked),
+    "nchwc.Conv": Reader(_fused_conv),
 }
-READERS = {f"com.microsoft.{op}": reader for op, reader in _FUSED.items()}
+READERS = {
+    f"com.microsoft.{op}": replace(reader, read=partial(_unless_blocked, reader.read))
+    for op, reader in _FUSED.items()
+}
