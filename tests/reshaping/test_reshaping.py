@@ -60,6 +60,15 @@ def spread_priors(net):
     return net.model(net.Concat(moved, net.Mul(net.cut(rows, 2, 2, 4), sides), axis=2))
 
 
+def shares_in_two_outputs(net):
+    shares = net.Div(sized.decoded(net)[0], np.array([net.width, net.height] * 2, float))
+    return net.model(net.ReduceMax(shares, axes=[1]), net.Transpose(shares, perm=[0, 2, 1]))
+
+
+def halving_a_tiny_map(net):
+    return net.model(net.MaxPool("images", kernel_shape=[2, 2], strides=[2, 2]))
+
+
 def clipped(net):
     corners, _ = sized.decoded(net)
     return net.model(net.Clip(corners, 0.0, float(net.width)))
@@ -71,6 +80,8 @@ def clipped(net):
         (spread_priors, (1, 36, 44), (1, 52, 64)),
         (sized.ssd, (1, 36, 44), (1, 52, 64)),
         (clipped, (1, 48, 48), (1, 32, 32)),
+        (shares_in_two_outputs, (1, 32, 32), (1, 48, 64)),
+        (halving_a_tiny_map, (1, 2, 2), (1, 8, 6)),
     ],
 )
 def test_sides_that_no_stride_divides_and_limits(make, old, new):
@@ -118,6 +129,10 @@ def column_by_subtraction(net):
     return net.model(net.Sub(places, net.Mul(net.Div(places, columns), columns)))
 
 
+def clipped_shares(net):
+    return net.model(net.Clip(net.Div(sized.decoded(net)[0], 48.0), 0.0, 1.0))
+
+
 SIZE, BATCH = {"input_size": (32, 64)}, {"batch": 2}
 
 
@@ -130,6 +145,7 @@ SIZE, BATCH = {"input_size": (32, 64)}, {"batch": 2}
         (with_middle(over_the_batch), BATCH, "ReduceMean .* would mix the images"),
         (with_middle(lambda net, x, *_: net.CumSum(x, 3)), SIZE, "CumSum .* not followed"),
         (clipped, SIZE, "Clip .* 48, which may be the height or the width"),
+        (clipped_shares, SIZE, "Clip .* at 1, which is no side"),
         (shares_without_a_grid, SIZE, "Div .* 48, which may be computed from the size"),
         (priors_as_an_output, SIZE, "'y1' is a constant"),
         (priors_as_an_output, BATCH, "'y1' has no axis for the batch"),
@@ -234,7 +250,7 @@ def test_it_is_still_chained_and_decoded_inside_the_nms(batch):
     frames = replace(frames, min=(1, 1, 1, 3)) if batch == "any" else frames
     job = lowered(path, fp16=True, plan="chain", profiles={"frames": frames})
     kinds = {node.op for node in job.model.graph.nodes}
-    assert {"SurgeonChain", "SurgeonHalfPyramidNms"} <= kinds and "Conv" not in kinds
+    assert {"SurgeonChain", "SurgeonHalfLevelNms"} <= kinds and "Conv" not in kinds
 
 
 @pytest.mark.parametrize(

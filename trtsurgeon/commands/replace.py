@@ -22,6 +22,7 @@ from trtsurgeon.heads.for_nms import plan_nms
 from trtsurgeon.heads.planning import library_size, plan
 from trtsurgeon.inputs.generate import trial_picture
 from trtsurgeon.pipeline import Pipeline
+from trtsurgeon.pipeline.steps import END_TO_END_KEY
 from trtsurgeon.progress import log
 from trtsurgeon.reshaping import Wanted, has_open_size, reshape
 from trtsurgeon.rules.base import Kept, Policy, Replaced
@@ -160,6 +161,8 @@ def replace(
 
 
 def _reshape(model: Model, wanted: Wanted, source: Path, end_to_end: bool) -> bool:
+    if wanted and END_TO_END_KEY in model.metadata:
+        raise BadInput.of("The model is end-to-end already.", "Start from the original model.")
     if end_to_end and wanted.batch is None and (not wanted or has_open_size(model)):
         return False  # the letterbox gives an open size its lengths
     is_changed = reshape(model, wanted)

@@ -5,12 +5,12 @@ Running the decoding also shows the boxes' unit. Normalized ones are rescaled to
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
-from trtsurgeon.graph import Array, Builder, Value
+from trtsurgeon.graph import Array, Builder, Node, Value
 from trtsurgeon.graph.evaluate import ELEMENTWISE, MOVES
 from trtsurgeon.graph.probing import Probe, ProbeFailed
 from trtsurgeon.reshaping.axes import (
@@ -75,7 +75,7 @@ class Decoding:
     def rescale(self) -> None:
         if (self.scales != 1).any():
             assert self.end.producer is not None
-            b, readers = Builder.replacing(self.end.producer), self.end.consumers
+            b, readers = Builder.replacing(self.end.producer), _last_readers(self.walk, self.end)
             b.replace(self.end, b.op("Mul", self.end, self.scales.astype(self.end.dtype)), readers)
 
 
@@ -83,11 +83,13 @@ def ends(walk: Walk) -> Iterator[Value]:
     """The outputs that have all cells, and the coordinates that cells are selected from."""
     sink = walk.model.graph.sink
     for value in walk.layouts:
-        readers = (node for node in value.consumers if node is not sink)
-        is_last = any(walk.layouts.keys().isdisjoint(node.outputs) for node in readers)
-        is_end = sink in value.consumers or (is_last and walk.meanings[value].follows)
-        if is_end and value.producer:
+        readers = _last_readers(walk, value)
+        if value.producer and (sink in readers or (readers and walk.meanings[value].follows)):
             yield value
+
+
+def _last_readers(walk: Walk, value: Value) -> list[Node]:
+    return [node for node in value.consumers if walk.layouts.keys().isdisjoint(node.outputs)]
 
 
 def _sources(walk: Walk, end: Value) -> list[Value]:
@@ -166,8 +168,7 @@ def _first_level(grid: Array, layout: Layout) -> tuple[Array, dict[int, Factor]]
 
 def _box_columns(scales: Array) -> Array:
     """A width and a height rise with no cell, and go with the two columns before them."""
-    varying: Sequence[int] = [at for at in range(scales.ndim) if scales.shape[at] >= 4]
-    for place in reversed(varying):
+    for place in reversed([at for at in range(scales.ndim) if scales.shape[at] >= 4]):
         rows = np.moveaxis(scales, place, -1).reshape(-1, scales.shape[place])
         row = rows[0].copy()
         if not np.isnan(row[:2]).any() and all(np.array_equal(r, row, True) for r in rows):

@@ -166,7 +166,7 @@ def window(walk: Walk, node: Node) -> list[Layout]:
     if "output_shape" in attrs and walk.sides:
         raise NotUnderstood("has a fixed output_shape")
     is_whole = kernel == [old_length(axis) for axis in source[2:]] and not (any(pads) or is_same)
-    if is_pool and is_whole and walk.sides:
+    if is_pool and is_whole and walk.sides and max(kernel) > 2:  # or it only halves a tiny map
         walk.set_attribute(node, "kernel_shape", [new_length(axis) for axis in source[2:]])
         return [(*source[:2], *result[2:])]
 

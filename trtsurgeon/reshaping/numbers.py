@@ -22,6 +22,7 @@ from trtsurgeon.reshaping.walk import Walk
 
 _MOST_NUMBERS = 4  # one for each column of a box
 _FEWEST_CELLS = 300  # fewer may equal a stride, a number of channels or 255 by chance
+_FAR = 4  # a limit of so many times the picture only guards against overflow
 _SCALING, _LIMITING = ("Mul", "Div"), ("Clip", "Min")
 
 Change = tuple[float, float]  # a number at the old size, and at the new
@@ -33,27 +34,30 @@ def follow_numbers(walk: Walk, node: Node) -> None:
         numbers = walk.content(value) if value and (value.size or 0) <= _MOST_NUMBERS else None
         if numbers is None or numbers.dtype.kind not in "fiu" or not numbers.size:
             continue
-        followed = _followed(numbers, _changes(walk, node, numbers, is_divisor=index == 1))
+        followed = _followed(numbers, _changes(walk, node, index, numbers))
         if not np.array_equal(followed, numbers, equal_nan=True):
             walk.set_operand(node, index, followed)
             walk.moves_boxes |= any(each in walk.layouts for each in node.inputs)
 
 
-def _changes(walk: Walk, node: Node, numbers: Array, is_divisor: bool) -> list[Change]:
+def _changes(walk: Walk, node: Node, index: int, numbers: Array) -> list[Change]:
     """What the numbers may stand for, where the other operand shows that."""
     meaning = walk.meaning(node.inputs)
     axes = [axis for axis in walk.layouts.get(node.inputs[0], ()) if varies(axis)]
-    if meaning.follows and any(value in walk.layouts for value in node.inputs):
-        if node.is_op(*_SCALING):
-            return []  # they stay in the old unit until the decoding ends
-        if node.is_op(*_LIMITING) and (numbers == 1).any():
-            raise NotUnderstood("clips boxes to the picture before their unit is known")
+    has_cells = any(value in walk.layouts for value in node.inputs)
+    if meaning.follows and has_cells and node.is_op(*_SCALING):
+        return []  # they stay in the old unit until the decoding ends
     old, new = map(max, *((side.old, side.new) for side in walk.sides.values()))
     longest = _with_reciprocals([(old, new)])
     if node.is_op(*_SCALING) and _matches(numbers.max(), longest) and _feeds_only_nms(node):
         return longest  # it keeps the classes' boxes apart
     sides = _of_sides(walk, meaning.follows or walk.sides, node)
-    if meaning.counted and node.is_op("Div", "Mod") and is_divisor and numbers.size == 1:
+    if meaning.follows and (node.is_op("Min") or (node.is_op("Clip") and index == 2)):
+        # Once the decoding has ended, 1 is the edge of the new size too.
+        _check_limits(
+            numbers, sides if has_cells else [*sides, (1, 1)], beyond=_FAR * max(old, new)
+        )
+    if meaning.counted and node.is_op("Div", "Mod") and index == 1 and numbers.size == 1:
         parts = (_part(axis, numbers.item(), node.is_op("Mod")) for axis in meaning.counts)
         walk.meanings[node.output] = replace(meaning, counts=frozenset(filter(varies, parts)))
         lengths = _of_axes(meaning.counts)
@@ -67,6 +71,12 @@ def _changes(walk: Walk, node: Node, numbers: Array, is_divisor: bool) -> list[C
     if node.is_op(*_SCALING, *_LIMITING) and all(_matches(n, suspects) for n in numbers.flat):
         _refuse_changing(numbers, suspects)
     return []
+
+
+def _check_limits(numbers: Array, edges: list[Change], beyond: float) -> None:
+    for number in numbers.flat:
+        if number < beyond and not _matches(number, edges):
+            raise NotUnderstood(f"clips coordinates at {number:g}, which is no side of the picture")
 
 
 def _part(axis: Axis, divisor: float, is_remainder: bool) -> Axis:
