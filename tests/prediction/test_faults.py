@@ -68,7 +68,7 @@ def test_a_damaged_packet_costs_its_frame_alone(engine):
     place, size = packet_places("a.mp4")[5]
     with Path("a.mp4").open("r+b") as file:
         file.seek(place), file.write(b"\xff" * size)
-    with pytest.warns(RuntimeWarning, match="a.mp4 is damaged near frame 5"):
+    with pytest.warns(RuntimeWarning, match="a.mp4 is damaged at frame 5"):
         found = list(predict(engine, "a.mp4"))
     assert [each.frame for each in found] == [*range(5), *range(6, 12)]
     for each in found:
@@ -184,8 +184,10 @@ def test_memory_is_flat(engine, monkeypatch):
     monkeypatch.setattr(Engine, "detect", lambda _, frames, order: [found[:2]] * len(frames))
     tracemalloc.start()
     try:
-        for each in predict(engine, repeat(frame(8, 8), 3001), "out.jsonl"):
-            sizes += [tracemalloc.get_traced_memory()[0]] * (each.frame in (500, 3000))
+        for each in predict(engine, repeat(frame(8, 8), 3100), "out.jsonl"):
+            if each.frame in (500, 3000):
+                time.sleep(0.2)  # so that the queues are full both times
+                sizes.append(tracemalloc.get_traced_memory()[0])
     finally:
         tracemalloc.stop()
     assert sizes[1] - sizes[0] < 2500 * 24  # less than one small object for each frame

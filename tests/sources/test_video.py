@@ -103,6 +103,19 @@ def test_containers(name, codec):
     assert faults == []
 
 
+@pytest.mark.parametrize("threads", [1, 4])
+@pytest.mark.parametrize("packet", [0, 5, 20, 26, 29])
+def test_after_damage_every_frame_keeps_its_place(packet, threads):
+    place, size = packet_places(write_video("a.mp4", pictures(30), options={"g": "10"}))[packet]
+    with Path("a.mp4").open("r+b") as file:
+        file.seek(place), file.write(b"\xff" * size)
+    with closing(Video(Path("a.mp4"), threads)) as video:
+        frames, ticks = list(video.frames()), 1 / (RATE * video.stream.time_base)
+    assert len(frames) == 30
+    assert 1 <= frames.count(None) <= 10
+    assert all(frame.pts == number * ticks for number, frame in enumerate(frames) if frame)
+
+
 @pytest.mark.parametrize("into_packet", [0, 9])
 @pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])
 def test_a_file_that_is_cut_short_is_read_as_far_as_it_goes(name, into_packet):

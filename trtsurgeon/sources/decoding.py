@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterator
+from contextlib import suppress
 from fractions import Fraction
 from pathlib import Path
 from typing import Any
@@ -16,6 +17,7 @@ from trtsurgeon.progress import log
 from trtsurgeon.runtime import cuda
 from trtsurgeon.sources.finding import WEBCAM
 from trtsurgeon.sources.frames import USUAL_RATE
+from trtsurgeon.sources.losses import Losses
 
 Decoded = av.VideoFrame | None  # None stands for a damaged one
 _TIMEOUTS = 10, 5  # seconds to connect, and to wait for a packet
@@ -31,9 +33,10 @@ class Unreadable(Exception):
 class Video:
     def __init__(self, address: Path | str, threads: int, hardware: HWAccel | None = None) -> None:
         self._container = _opened(address, hardware)
+        self._kind = self._container.format.name.partition(",")[0]
         stream = self._container.streams.best("video")
         # FFmpeg would take a text file as a video of its scrolling by.
-        if not isinstance(stream, av.VideoStream) or self._container.format.name == "tty":
+        if not isinstance(stream, av.VideoStream) or self._kind == "tty":
             self.close()
             raise Unreadable("it holds no video")
         if stream.codec_context is None:
@@ -43,6 +46,7 @@ class Video:
         self.codec.thread_type = "AUTO"
         self.codec.thread_count = 1 if self.codec.is_hwaccel else threads
         self.problem: str | None = None  # why the packets ended early
+        self._losses = Losses(float(1 / self.rate / (stream.time_base or 1)))
 
     def close(self) -> None:
         self._container.close()
@@ -73,19 +77,33 @@ class Video:
         else:
             self.problem = self._shortfall(ends)
 
-    def decode(self, packet: av.Packet[Any] | None) -> Sequence[Decoded]:
+    def decode(self, packet: av.Packet[Any] | None) -> list[Decoded]:
         """None asks for the frames that the decoder still holds."""
-        if packet is not None and packet.is_corrupt:
-            return [None]
-        try:
-            frames = self.codec.decode(packet)
-        except av.FFmpegError:
-            return [None]
-        return [None if frame.is_corrupt else frame for frame in frames]
+        losses, decoded = self._losses, list[Decoded]()
+        if (
+            packet is not None
+            and packet.pts is not None
+            and not packet.is_discard
+            and self._kind != "avi"
+        ):
+            losses.expect(packet.pts)  # in an AVI, FFmpeg only guesses it
+        frames = None
+        if packet is None or not packet.is_corrupt:
+            with suppress(av.FFmpegError):
+                frames = self.codec.decode(packet)
+        if frames is None:
+            decoded += [None] * losses.at_error()
+        for frame in frames or ():
+            if frame.pts is not None:
+                if losses.is_late(frame.pts):
+                    continue
+                decoded += [None] * losses.before(frame.pts)
+            decoded.append(None if frame.is_corrupt else frame)
+        return decoded + [None] * (losses.at_end() if packet is None else 0)
 
     def _shortfall(self, ends: dict[Any, int]) -> str | None:
         """A file that is cut between two packets ends with no error."""
-        if self._container.format.name.partition(",")[0] not in _WITH_DURATION:
+        if self._kind not in _WITH_DURATION:
             return None
         if self.stream.duration:
             tick = float(self.stream.time_base or 0)

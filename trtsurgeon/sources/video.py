@@ -20,7 +20,8 @@ from trtsurgeon.sources.upright import Upright
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 5  # seconds between attempts to reconnect
 _MOST_LAG = 10  # seconds that a camera's clock may fall behind
-_MOST_THREADS = 16  # that FFmpeg's decoders gain from
+# Of a software decoder. Damage among a file's last packets costs a frame for each.
+_MOST_THREADS = 4
 _MOST_SESSIONS = 4
 # For the frames that sessions decode ahead. They gain most with room for a whole GOP each.
 _SHARE_OF_MEMORY, _MOST_AHEAD = 1 / 16, 300
@@ -103,7 +104,7 @@ class _Numbering:
         for frame in decoded:
             number, self.count, seconds = self.count, self.count + 1, clock.advance(frame)
             if frame is None:
-                message = f"{source.name} is damaged near frame {number}, which was skipped."
+                message = f"{source.name} is damaged at frame {number}, which was skipped."
                 self._reading.faults.add(source, message)
             elif number % self._reading.every == 0:
                 if upright is None:
