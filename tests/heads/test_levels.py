@@ -125,6 +125,26 @@ def test_a_heatmap_that_the_graph_has_masked_to_its_peaks():
     np.testing.assert_equal(found.boxes, expected.boxes)
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "verdict"), [(-0.002, 0.002, "pass"), (-0.002, 0, "pass"), (-1, 0, "differ")]
+)
+def test_compare_lets_a_peak_move_to_a_neighbour_that_is_nearly_as_high(before, after, verdict):
+    def with_neighbour(lead):
+        model = undecoded(heads.CENTERNET, strides=[4])
+        (plant,) = (each for each in model.graph.initializer if each.name == "m0_4_plant")
+        values = onnx.numpy_helper.to_array(plant).copy()
+        values[2, 3, 4], values[0, 9, 9] = values[2, 2, 3] + lead, 12
+        plant.CopyFrom(onnx.numpy_helper.from_array(values, plant.name))
+        return model
+
+    EndToEnd(with_neighbour(after), library="centernet", pixel_max=1)
+    save(with_neighbour(before), "original.onnx")
+    files = "original.onnx", "model.surgeon.onnx"
+    assert (
+        trtsurgeon.compare(*files, images=photos([(64, 96)]), precision="fp16").verdict == verdict
+    )
+
+
 def test_where_one_library_fits_it_is_taken():
     result = trtsurgeon.replace(save(RESPONSIVE["yunet"]()), end_to_end=True)
     assert result.pipeline["Defaults"] == "YuNet"

@@ -16,6 +16,7 @@ from tests.support.families import ANCHORS, FAMILIES, HEIGHT, WIDTH, Layers, fra
 from tests.support.field import FIELD
 from tests.support.frames import EndToEnd, photos
 from tests.support.graphs import Surgery, f32, save
+from tests.support.yolo_maps import yolo_maps
 from trtsurgeon.accuracy.detectors import onnx_detector
 from trtsurgeon.heads.choices import Choices
 from trtsurgeon.pipeline import BOX_FORMATS
@@ -42,6 +43,17 @@ def mapped(model, gains=1.0, offsets=0.0, width=7):
 def padded(model, top, bottom):
     pads = [0, 0, top, 0, 0, 0, bottom, 0]
     return before(model, [1, 3, HEIGHT - top - bottom, WIDTH], "IMAGE = Pad(X, pads)", pads=pads)
+
+
+@pytest.mark.parametrize(
+    ("step", "numbers", "seen"),
+    [("Add", [2, 0, 0, 0], "a box around"), ("Mul", [1, 1, 1.1, 1.1], "a box whose sides")],
+)
+def test_a_small_edit_to_a_known_librarys_boxes_is_seen(step, numbers, seen):
+    edit = np.reshape([*numbers, *[int(step == "Mul")] * 3], (7, 1)).astype(float)
+    model = after(yolo_maps(), "float[1,7,120] Y", f"Y = {step}(RAW, edit)", edit=edit)
+    with pytest.raises(trtsurgeon.BadInput, match=f"{seen}.*scale, shift or reorder"):
+        EndToEnd(model)
 
 
 @pytest.mark.parametrize("coding", CODINGS)

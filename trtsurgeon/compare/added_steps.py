@@ -30,7 +30,8 @@ class AddedSteps:
 
     def pool(self, inner: Pool | None, margin: float) -> Pool:
         """`inner` is that of the network's own selection, where its head has final rows."""
-        pipeline, selection = self.pipeline, self.pipeline.selection
+        pipeline, squares = reference.peaks_as_nms(self.pipeline)
+        selection = pipeline.selection
         inner = inner if inner and inner.rows.head.fields == pipeline.head.fields else None
         raw = inner.rows.tensors if inner else self.raw
         count = reference.image_count(raw, pipeline.head)
@@ -62,6 +63,9 @@ class AddedSteps:
         for boxes, placement in zip(unclipped.tensors[results.BOXES], placements, strict=True):
             gain = 1 if pipeline.overlaps_in_frame or placement is None else placement.gain
             boxes[:, 2:4] += np.divide(selection.pixel_offset, gain)
+        if squares is not None:
+            for boxes, each in zip(unclipped.tensors[results.BOXES], picks, strict=True):
+                boxes[: len(each.anchors)] = squares[each.anchors]
         own = Pool(
             table,
             np.full(count, selection.max_detections),

@@ -16,6 +16,7 @@ import numpy as np
 
 from trtsurgeon.graph import Array, Graph, Model, Node, Tensors, Value
 from trtsurgeon.graph.probing import ProbeFailed
+from trtsurgeon.graph.walking import nodes_behind
 from trtsurgeon.heads.network_inputs import NetworkInputs
 from trtsurgeon.heads.pieces import data_reads, piece
 from trtsurgeon.heads.stem import Stem
@@ -30,6 +31,7 @@ _NEUTRAL, _RAISED = 0.02, 4  # the first still passes an export's own score thre
 _BACKGROUND = (-12, -4)
 _FEWEST_CELLS = 4  # along a side
 _SLACK = 0.75  # in cells: an anchor is at a cell's centre or at its corner
+_EXACT = 0.05  # in cells; the neutral level itself moves a box by 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,15 +46,39 @@ class Anchor:
 class Anchors:
     size: Preparation
     anchors: Sequence[Anchor]
-    slack: Array  # x and y, in the input's pixels
+    stride: Array  # x and y, in the input's pixels
+    is_cut_short: Array  # then the stride is only estimated
+    spans: Sequence[int]  # in cells, of a box with level bins. Empty where its sides have none
+
+    @property
+    def slack(self) -> Array:
+        return np.asarray(self.stride * (_SLACK + self.is_cut_short))
+
+    def inexact_box(self, head: Head, in_shares: bool) -> str | None:
+        """For a library in which a neutral box is centred on its cell, and sized by its bins."""
+        if self.is_cut_short.any():
+            return None
+        for anchor in (anchor for anchor in self.anchors if anchor.is_neutral):
+            centre, edges = self._box(anchor, head, in_shares)
+            if self._is_clipped(edges).any():
+                continue
+            if (np.abs(centre - anchor.place) > _EXACT * self.stride).any():
+                return _in_words(anchor, "a box around", centre)
+            sides = edges[1] - edges[0]
+            errors = (np.abs(sides / self.stride - span).max() for span in self.spans)
+            if not head.field("angle") and min(errors, default=0) > _EXACT:
+                return _in_words(anchor, "a box whose sides are", sides)
+        return None
+
+    def _is_clipped(self, edges: Array) -> Array:
+        sides = np.array([self.size.width, self.size.height])
+        return np.asarray((np.abs(edges - [0 * sides, sides, sides - 1]) < 0.01).any(0))
 
     def misplaced_box(self, head: Head, in_shares: bool) -> str | None:
         """The first that lies away from its cell under this reading, in words."""
-        sides = np.array([self.size.width, self.size.height])
         for anchor in self.anchors:
             centre, edges = self._box(anchor, head, in_shares)
-            is_clipped = (np.abs(edges - [0 * sides, sides, sides - 1]) < 0.01).any(0)
-            error = np.where(is_clipped, 0, centre - anchor.place)
+            error = np.where(self._is_clipped(edges), 0, centre - anchor.place)
             if ((np.abs(error) if anchor.is_neutral else -error) > self.slack).any():
                 return _in_words(anchor, "a box around", centre)
         return None
@@ -150,8 +176,9 @@ def probe_anchors(
     except ProbeFailed:
         return None
     stride = np.abs(view.in_input(1 / cells) - view.in_input(0 * cells))
-    is_cut_short = np.array(view.sides) % cells > 0  # then the stride is only estimated
-    probed = Anchors(preparation, anchors, stride * (_SLACK + is_cut_short))
+    has_bins = any(node.is_op("Softmax") for node in nodes_behind(graph, outputs, maps))
+    spans = [channels // 4 - 1 for channels, _, _ in maps.values()] if has_bins else []
+    probed = Anchors(preparation, anchors, stride, np.array(view.sides) % cells > 0, spans)
     return probed if probed.form_a_grid(head) else None
 
 

@@ -18,6 +18,7 @@ from trtsurgeon.pipeline.suppression import iou
 
 _LAYERS_PADDING = 4  # in pixels: TensorFlow pads for its first layer in a node of its own
 _MOST_BOXES, _CONVINCING, _BY_CHANCE = 12, 4, 1  # of the best, found again in a mirror image
+_CENTRED = ("ultralytics", "YOLOv5", "YOLOv7")  # libraries whose anchors are the cells' centres
 _UNMOVED = "Export it without that: a frame of any size is fitted to the network anyway."
 _UNEDITED = "Export it without the steps that scale, shift or reorder its coordinates."
 
@@ -54,6 +55,8 @@ def check_places(
     if problem and not anchors.misplaced_box(head, not pipeline.in_shares):
         units = "pixels" if pipeline.in_shares else "shares"
         raise refusal(head, problem, f"Use --box-units {units}.")
+    if pipeline.library in _CENTRED:
+        problem = problem or anchors.inexact_box(head, pipeline.in_shares)
     if problem := problem or anchors.misplaced_keypoint(pipeline):
         if is_moved:
             raise refusal(head, f"{moves}. {problem}", _UNMOVED)

@@ -108,6 +108,12 @@ class Levels:
     def image_count(self, outputs: Mapping[str, Array]) -> int:
         return int(outputs[self.outputs[0]].size // self.image_values)
 
+    def cell_squares(self) -> Array:
+        """For each anchor, corners that overlap those of its cell's eight neighbours alone."""
+        return np.vstack(
+            [np.hstack([_cells(at), _cells(at) + 2]) * at.stride for at in self.levels]
+        )
+
     def read(
         self, outputs: Mapping[str, Array], image: int, level: Level, plane: Plane, width: int
     ) -> Array:
@@ -140,7 +146,7 @@ class Levels:
         scores = scores * read(level.objectness, 1) if level.objectness else scores
         scores = np.where(is_peak, np.sqrt(scores) if coding.root else scores, np.float32(0))
 
-        cells = np.indices((level.rows, level.columns), np.float32)[::-1].reshape(2, -1).T
+        cells = _cells(level)
         sides = np.stack([read(plane, coding.bins) for plane in level.box], 1)
         if coding.bins > 1:
             sides = softmax(sides) * np.arange(coding.bins, dtype=np.float32)
@@ -160,6 +166,11 @@ class Levels:
                 points[..., :2] = cells[:, None] * level.stride + steps
             points[..., 2:] = sigmoid(points[..., 2:])
         return Decoded(corners.reshape(-1, 4), scores, points)
+
+
+def _cells(level: Level) -> Array:
+    """The column and the row of each."""
+    return np.indices((level.rows, level.columns), np.float32)[::-1].reshape(2, -1).T
 
 
 def _corner_and_size(

@@ -6,7 +6,7 @@ For one image they are `candidates`, then `select`, then `finish`. `detections` 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -123,6 +123,21 @@ def select(rows: Candidates, pipeline: Pipeline, placement: Placement | None = N
         fast=selection.suppression == "fast",
     )
     return picks.at(kept)
+
+
+def peaks_as_nms(pipeline: Pipeline) -> tuple[Pipeline, Array | None]:
+    """Picking a heatmap's peaks is a fast NMS among the cells' squares, which come with it.
+
+    Any other pipeline stays as it is.
+    """
+    levels = pipeline.head.levels
+    if levels is None or not levels.coding.peaks:
+        return pipeline, None
+    head = replace(
+        pipeline.head, levels=replace(levels, coding=replace(levels.coding, peaks=False))
+    )
+    selection = replace(pipeline.selection, suppression="fast", iou_threshold=0)
+    return replace(pipeline, head=head, selection=selection), levels.cell_squares()
 
 
 def nms_geometry(
