@@ -1,6 +1,9 @@
 """Heads that the graph leaves undecoded. The right boxes are worked out by hand."""
 
 import json
+import re
+from contextlib import contextmanager
+from itertools import product
 
 import numpy as np
 import onnx
@@ -10,9 +13,10 @@ from hypothesis import strategies as st
 
 import trtsurgeon
 from tests.support import level_heads as heads
+from tests.support.edits import after
 from tests.support.families import HEIGHT, WIDTH, frame
 from tests.support.field import FIELD
-from tests.support.frames import EndToEnd, photos, plainly
+from tests.support.frames import EndToEnd, assert_as_predicted, photos, plainly
 from tests.support.graphs import save
 from tests.support.level_heads import RESPONSIVE, undecoded
 from tests.support.lowering import lowered
@@ -28,7 +32,16 @@ IN_BOX = np.arange(10).reshape(5, 2)[:, ::-1] / 8 * [16, 8] + [5, 7]
 POSE = heads.values(*[0.5, -0.25, 0] * 5)
 YOLOX = [heads.values(0.25, 0.5, np.log(2), 0), heads.scores(), heads.scores(3)]
 SOME_ANCHORS = ",".join(map(str, range(10, 28)))
+ROTATED = [heads.bins(16, 1, 1, 1, 1), heads.values(*[-12] * 15, usual=-12), heads.values(0)]
 V5 = {"anchors": 3}
+
+
+@contextmanager
+def planting(model, name):
+    (plant,) = (each for each in model.graph.initializer if each.name == name)
+    values = onnx.numpy_helper.to_array(plant).copy()
+    yield values
+    plant.CopyFrom(onnx.numpy_helper.from_array(values, name))
 
 
 def detect(model, **flags):
@@ -80,6 +93,27 @@ def test_yolov7_needs_its_anchors_and_ignores_a_lone_class():
     np.testing.assert_allclose([*found.boxes[0], *found.scores], [46, 29.5, 66, 50.5, 0.9], 1e-6)
 
 
+def test_anchors_that_disagree_on_an_object_are_refused():
+    """Four cells see an object of 24x24 at their common corner, with all three anchors."""
+    model, sizes = undecoded(heads.YOLOV5, **V5), np.reshape(range(10, 28), (3, 3, 2))
+    with planting(model, "m0_8_plant") as values:
+        for anchor, x, y in product(range(3), (4, 5), (2, 3)):
+            chances = np.array([5.5 - x, 3.5 - y, *np.sqrt(24 / sizes[0, anchor])]) / 2
+            values[7 * anchor :][:7, y, x] = [*np.log(chances / (1 - chances)), 14, 14, 0]
+    found = detect(model, library="yolov5", anchors=SOME_ANCHORS)
+    np.testing.assert_allclose(found.boxes[0], [28, 12, 52, 36], atol=1e-3)
+    with pytest.raises(trtsurgeon.BadInput, match=r"different sizes.*--anchors"):
+        detect(model, library="yolov5")
+
+
+def test_scores_that_the_graph_computes_from_two_sigmoids():
+    """As PicoDet's second version does."""
+    model = undecoded([heads.scores(3, False), heads.NANODET[1]], strides=[16])
+    body = """one = Sigmoid(RAW) both = Mul(one, one) safe = Add(both, tiny) Y = Sqrt(safe)"""
+    found = detect(after(model, "float[1,3,4,6] Y", body, tiny=1e-9), library="picodet")
+    np.testing.assert_allclose([*found.boxes[0], *found.scores], [40, 24, 88, 56, 0.9], 1e-5)
+
+
 @pytest.mark.parametrize("library", RESPONSIVE)
 def test_the_rewritten_model_passes_compare(library):
     model = EndToEnd(RESPONSIVE[library](batch="n"), library=library, score_threshold=0.3)
@@ -126,19 +160,18 @@ def test_a_heatmap_that_the_graph_has_masked_to_its_peaks():
 
 
 @pytest.mark.parametrize(
-    ("before", "after", "verdict"), [(-0.002, 0.002, "pass"), (-0.002, 0, "pass"), (-1, 0, "differ")]
+    ("lead", "new_lead", "verdict"),
+    [(-0.002, 0.002, "pass"), (-0.002, 0, "pass"), (-1, 0, "differ")],
 )
-def test_compare_lets_a_peak_move_to_a_neighbour_that_is_nearly_as_high(before, after, verdict):
+def test_compare_lets_a_peak_move_to_a_neighbour_that_is_nearly_as_high(lead, new_lead, verdict):
     def with_neighbour(lead):
         model = undecoded(heads.CENTERNET, strides=[4])
-        (plant,) = (each for each in model.graph.initializer if each.name == "m0_4_plant")
-        values = onnx.numpy_helper.to_array(plant).copy()
-        values[2, 3, 4], values[0, 9, 9] = values[2, 2, 3] + lead, 12
-        plant.CopyFrom(onnx.numpy_helper.from_array(values, plant.name))
+        with planting(model, "m0_4_plant") as values:
+            values[2, 3, 4], values[0, 9, 9] = values[2, 2, 3] + lead, 12
         return model
 
-    EndToEnd(with_neighbour(after), library="centernet", pixel_max=1)
-    save(with_neighbour(before), "original.onnx")
+    EndToEnd(with_neighbour(new_lead), library="centernet", pixel_max=1)
+    save(with_neighbour(lead), "original.onnx")
     files = "original.onnx", "model.surgeon.onnx"
     assert (
         trtsurgeon.compare(*files, images=photos([(64, 96)]), precision="fp16").verdict == verdict
@@ -157,6 +190,10 @@ def test_where_one_library_fits_it_is_taken():
         (heads.NANODET, {}, {}, "--library nanodet or --library nanodet-plus or --library picodet"),
         (heads.CENTERFACE[:3], {"strides": [4]}, {}, "--library centernet or --library centerface"),
         ([heads.scores(3), heads.values(1, 1, 1, 1)], {}, {}, "made the model: --library ultralytics"),
+        (heads.YUNET[:3], {}, {}, "--library yolox or --library yunet"),
+        ([heads.scores(3), heads.bins(17, 1, 1, 1, 1)], {}, {}, "made the model: --library nanodet"),
+        (ROTATED, {"task": "obb"}, {}, "any known library"),
+        (ROTATED, {}, {}, "keypoints lie far from their boxes"),
         (heads.SCRFD, {"anchors": 2}, {"library": "yunet"}, "not fit --library yunet.*--library scrfd"),
         ([*heads.YOLOV8, heads.values(*range(32))], {}, {}, "3, 32, 64 channels.*any known library"),
         ([heads.scores(3), heads.values(*[90] * 4, usual=90)], {}, {"library": "ultralytics"}, "sides of"),
@@ -168,6 +205,11 @@ def test_where_one_library_fits_it_is_taken():
 def test_what_is_not_certain_is_refused(maps, export, flags, message):
     with pytest.raises(trtsurgeon.BadInput, match=message):
         trtsurgeon.replace(save(undecoded(maps, unit=1, **export)), end_to_end=True, **flags)
+
+
+def test_add_nms_points_to_end_to_end():
+    with pytest.raises(trtsurgeon.BadInput, match=r"not decoded.*--end-to-end"):
+        trtsurgeon.replace(save(RESPONSIVE["scrfd"]()), add_nms=True)
 
 
 def test_the_help_lists_every_library():
@@ -216,3 +258,17 @@ def test_a_trained_model_gives_what_its_library_gives(name):
 def test_a_trained_model_shows_a_wrong_offset():
     with pytest.raises(trtsurgeon.BadInput, match=r"half a cell off.*--library nanodet or"):
         EndToEnd(FIELD / "levels/nanodet_m_320.onnx", library="nanodet-plus")
+
+
+@pytest.mark.heavy
+@pytest.mark.skipif(not FIELD.is_dir(), reason="The trained models are not at hand.")
+@pytest.mark.parametrize("name", ["yolo11", "yolo11_pose"])
+def test_a_trained_yolo_that_is_cut_before_its_decoding(name):
+    model = onnx.shape_inference.infer_shapes(onnx.load(FIELD / f"shapes/{name}.onnx"))
+    last = re.compile(r"/model\.23/cv\d\.\d/cv\d\.\d\.2/Conv_output_0")
+    maps = [value.name for value in model.graph.value_info if last.fullmatch(value.name)]
+    cut = EndToEnd(onnx.utils.Extractor(model).extract_model(["images"], maps))
+    predictions = np.load(FIELD / f"shapes/{name}.expected.npz")
+    for photo in sorted((FIELD / "shapes/data/detect/images/test").iterdir())[:4]:
+        found = cut.detect(read_image(photo))
+        assert_as_predicted(found, predictions, photo.stem, pixels=0.75, score=0.01)

@@ -13,8 +13,11 @@ from tests.support.edits import after, with_metadata
 from tests.support.families import ANCHORS, HEIGHT, PLAIN_PIXELS, WIDTH, Layers, frame
 from tests.support.frames import EndToEnd, photos, plainly
 from tests.support.graphs import f32, run, save
+from trtsurgeon.heads import read_heads
+from trtsurgeon.heads.evidence import Evidence
 from trtsurgeon.heads.libraries import LIBRARIES
 from trtsurgeon.pipeline import reference
+from trtsurgeon.rules.standard import standard_model
 
 PIXELS = frame(120, 90)
 LETTERBOX = {"resize": "letterbox", "pixel_max": 1}
@@ -66,6 +69,28 @@ def test_a_library_gives_its_preparation_and_thresholds(make, library, frames, r
 def test_a_library_of_another_kind_is_refused(make, library):
     with pytest.raises(trtsurgeon.BadInput, match=f"unlike those of {LIBRARIES[library].name}"):
         trtsurgeon.replace(save(make()), end_to_end=True, library=library)
+
+
+def with_nodes(model, body, **constants):
+    """The nodes make a further output, MORE."""
+    outputs = f"float[1,{ANCHORS},5] Y, float[] MORE"
+    return after(model, outputs, f"Y = Identity(RAW) {body}", **constants)
+
+
+def test_a_deim_with_a_vit_takes_normalized_pixels():
+    body = "MORE = Conv<strides=[16,16]>(picture, patches)"
+    model = with_nodes(families.detr(True), body, picture=np.zeros((1, 3, 16, 16)), patches=np.ones((4, 3, 16, 16)))  # fmt: skip
+    assert "mean 0.485" in EndToEnd(model, library="deim", head="MORE=values").result.pipeline["Frames"]  # fmt: skip
+    assert "mean" not in EndToEnd(families.detr(True), library="deim").result.pipeline["Frames"]
+
+
+@pytest.mark.parametrize(("queries", "limit"), [((500, 300), 100), ((300, 300), None)])
+def test_a_detr_whose_encoder_samples_too_keeps_100(queries, limit):
+    grids = {f"grid{n}": np.zeros((1, count, 1, 2)) for n, count in enumerate(queries)}
+    body = "a = GridSample(map, grid0) b = GridSample(map, grid1) MORE = Concat<axis=2>(a, b)"
+    model = with_nodes(families.detr(True), body, map=np.zeros((1, 1, 2, 2)), **grids)
+    opened = standard_model(save(model))
+    assert Evidence(opened).detr_limit(read_heads(opened)[0]) == limit
 
 
 def test_boxes_with_an_axis_for_the_classes_are_read_beside_the_scores():
@@ -134,7 +159,7 @@ def two_heads():
 
 
 def test_of_a_training_head_and_a_main_one_the_main_one_is_taken(caplog):
-    assert EndToEnd(two_heads(), **LETTERBOX).pipeline.head.outputs == ["main"]
+    assert EndToEnd(two_heads(), library="yolov9").pipeline.head.outputs == ["main"]
     assert "add --head main=values" in caplog.text
     assert trtsurgeon.compare(images=photos()).verdict == "pass"
     assert EndToEnd(two_heads(), head="main=values", **LETTERBOX).pipeline.head.outputs == ["aux"]

@@ -13,7 +13,7 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 FILE = click.Path(path_type=Path)
 # Those of heads/libraries.py, which --help should not wait for.
 LIBRARY_NAMES = (
-    *("ultralytics", "yolov5", "yolov5-face", "yolov7", "yolox", "darknet", "ppyoloe"),
+    *("ultralytics", "yolov5", "yolov5-face", "yolov7", "yolov9", "yolox", "darknet", "ppyoloe"),
     *("ppyoloe-legacy", "nanodet", "nanodet-plus", "picodet", "centernet", "scrfd", "yunet"),
     *("centerface", "ultraface", "detr", "deformable-detr", "rtdetr", "dfine", "deim", "rf-detr"),
 )

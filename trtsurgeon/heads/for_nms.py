@@ -19,6 +19,7 @@ from trtsurgeon.heads.correcting import (
 )
 from trtsurgeon.heads.evidence import Evidence
 from trtsurgeon.heads.fitting import fit_head
+from trtsurgeon.heads.level_maps import trace_maps
 from trtsurgeon.heads.libraries import library_of
 from trtsurgeon.heads.metadata import Declared
 from trtsurgeon.heads.network_inputs import settle_inputs
@@ -51,6 +52,8 @@ def plan_nms(model: Model, choices: Choices, picture: Array) -> Pipeline:
     if choices.box_coding and choices.box_format:
         raise BadInput("--box-coding and --box-format say the same. Leave out one of the two.")
     choices = replace(choices, box_format=choices.box_format or _CODINGS.get(choices.box_coding))
+    if len(heads) != 1 and not (choices.head or choices.layout) and _has_levels(model):
+        raise BadInput.of("The outputs are maps of several levels, and not decoded.", _END_TO_END)
     choices = without_training_heads(heads, choices)
     if heads and not choices.head:
         _check_kind(heads[0], choices)
@@ -79,6 +82,11 @@ def plan_nms(model: Model, choices: Choices, picture: Array) -> Pipeline:
     selection = choose_selection(model, head, _DEFAULTS, choices)
     selection = above_own_threshold(head, selection, evidence, choices)
     return Pipeline(None, None, with_class_count(head, selection, evidence, trial), selection)
+
+
+def _has_levels(model: Model) -> bool:
+    traced = trace_maps(model.graph.outputs)
+    return traced is not None and len({run.cells for run in traced.runs}) > 1
 
 
 def _run(model: Model, head: Head, picture: Array) -> Trial | None:

@@ -46,8 +46,8 @@ def read_level_heads(
     fitting = {
         name: (layout, found)
         for name, library in LIBRARIES.items()
-        for layout in library.layouts[::-1]
-        if (found := list(readings(layout, traced, names, size)))
+        for layout in library.layouts
+        if (found := [r for r in readings(layout, traced, names, size) if _suits(r, declared)])
     }
     by_stride = runs_by_stride(traced.runs, size)
     name = choices.library and named_library(choices.library, len(by_stride))
@@ -55,9 +55,10 @@ def read_level_heads(
     is_read = coding not in (None, "encoded")
     if name not in fitting and (is_read or (not fitting and len(by_stride) < 2)):
         return None
-    if name is None:
-        telling = [each for each, (layout, _) in fitting.items() if not layout.is_common]
-        name = "ultralytics" if declared.task else telling[0] if len(telling) == 1 else None
+    if name is None and declared.task:
+        name = "ultralytics"
+    elif name is None and len(fitting) == 1:
+        name = next((each for each, (layout, _) in fitting.items() if not layout.is_common), None)
     if name is None or name not in fitting:
         raise _unknown(by_stride, fitting, choices.library)
     if idle := choices.given_of(_FOR_DECODED):
@@ -68,6 +69,11 @@ def read_level_heads(
     layout, found = fitting[name]
     others = _cure(each for each in fitting if each != name)
     return LevelHeads(name, [_head(_anchored(f, layout, choices), declared) for f in found], others)
+
+
+def _suits(levels: Levels, declared: Declared) -> bool:
+    """A rotated head's angle and 15 classes are as wide as one class and five keypoints."""
+    return declared.task is None or (declared.task == "pose") == bool(levels.keypoints)
 
 
 def _unknown(

@@ -54,7 +54,7 @@ def tried_head(heads: Sequence[Head], trial: Trial, size: tuple[int, int], cure:
 
 
 def _doubts(levels: Levels, outputs: Tensors, size: tuple[int, int]) -> _Doubts:
-    boxes, scores, _ = levels.decode(outputs, 0, size)
+    boxes, scores, keypoints = levels.decode(outputs, 0, size)
     best = np.argsort(-scores.max(1))[:_BEST]
     side = np.median(boxes[best, 2:] - boxes[best, :2])
     is_bounded = levels.coding.bins > 1 or levels.coding.box == "squashed"
@@ -67,12 +67,22 @@ def _doubts(levels: Levels, outputs: Tensors, size: tuple[int, int]) -> _Doubts:
         problem = "its logits lie from 0 to 1, as if they were scores already"
     elif not is_bounded and not 0 < side < _LARGEST_BOX * max(size):
         problem = f"its best boxes have sides of {side:.3g} pixels"
+    elif keypoints is not None and _are_astray(keypoints[best], boxes[best], levels):
+        problem = "its keypoints lie far from their boxes"
     stored = np.vstack(
         [np.hstack([levels.read(outputs, 0, at, p, 1) for p in at.box]) for at in levels.levels]
     )
     steps, sizes = np.median(np.abs(stored[best]).reshape(-1, 2, 2), (0, 2))
     is_centred = levels.coding.box in ("size", "log-size")
     return _Doubts(problem, np.median(chances) > _SILENT, is_centred and steps > 2 * sizes)
+
+
+def _are_astray(keypoints: Array, boxes: Array, levels: Levels) -> bool:
+    """Whether a box's usual keypoint is further from it than half its size and a coarse cell."""
+    middles = np.median(keypoints[..., :2], 1)
+    beyond = np.maximum(boxes[:, :2] - middles, middles - boxes[:, 2:]).max(1)
+    room = (boxes[:, 2:] - boxes[:, :2]).max(1) / 2 + levels.levels[-1].stride
+    return bool(np.median(beyond - room) > 0)
 
 
 class _Found(NamedTuple):

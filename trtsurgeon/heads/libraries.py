@@ -64,7 +64,12 @@ _NANODET = Library(
     },
     {"score_threshold": 0.05},
     layouts=(
-        LevelLayout(Coding("distances", 0.5, bounds="clipped"), ("score", "box"), (8, 11, 17)),
+        LevelLayout(
+            Coding("distances", 0.5, bounds="clipped"),
+            ("score", "box"),
+            (8, 11, 17),
+            is_common=True,
+        ),
     ),
 )
 _PPYOLOE = Library(
@@ -83,7 +88,7 @@ LIBRARIES: Mapping[str, Library] = {
                 Coding("distances", 0.5, keypoint_width=3, keypoint_scale=2),
                 ("box", "score"),
                 bins=(16,),
-                keypoints=(5, 17, 21),
+                keypoints=range(2, 256),
             ),
             LevelLayout(Coding("distances", 0.5), ("box", "score"), is_common=True),
         ),
@@ -121,6 +126,13 @@ LIBRARIES: Mapping[str, Library] = {
         {"iou_threshold": 0.65, **_EVERY_CLASS},
         in_shares=False,
         layouts=(replace(_YOLOV5_MAPS, ignores_lone_class=True),),  # its models' anchors differ
+    ),
+    "yolov9": Library(
+        "YOLOv9",
+        Selection(0.25, 0.45, 1000, clip=True),
+        _LETTERBOXED,
+        {"iou_threshold": 0.7, "max_detections": 300, **_EVERY_CLASS},
+        in_shares=False,
     ),
     "yolox": Library(
         "YOLOX",
