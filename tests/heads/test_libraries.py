@@ -13,7 +13,9 @@ from tests.support.edits import after, with_metadata
 from tests.support.families import ANCHORS, HEIGHT, PLAIN_PIXELS, WIDTH, Layers, frame
 from tests.support.frames import EndToEnd, photos, plainly
 from tests.support.graphs import f32, run, save
+from trtsurgeon.accuracy.detectors import onnx_detector
 from trtsurgeon.heads import read_heads
+from trtsurgeon.heads.choices import Choices
 from trtsurgeon.heads.evidence import Evidence
 from trtsurgeon.heads.libraries import LIBRARIES
 from trtsurgeon.pipeline import reference
@@ -200,6 +202,7 @@ def test_each_querys_mask_comes_through_and_is_not_cut_to_its_box():
     x1, y1, x2, y2 = found.boxes[0].astype(int)
     assert found.masks[0].sum() > found.masks[0, y1 : y2 + 1, x1 : x2 + 1].sum() > 0
     assert trtsurgeon.compare(images=photos([(50, 70)])).verdict == "pass"
+    assert trtsurgeon.build(fp16=True, runtime="rtx").plugins["SurgeonPrototypeMasks"]
 
 
 def test_rf_detrs_metadata_needs_no_flags():
@@ -209,6 +212,12 @@ def test_rf_detrs_metadata_needs_no_flags():
     assert made.result.pipeline["Frames"].endswith("mean 0.5,0.4,0.3, std 0.2,0.2,0.2")
     assert made.result.pipeline["Results"].endswith("at most 7, clipped to the frame")
     assert made.pipeline.head.class_names == tuple("abcd")
+
+
+@pytest.mark.parametrize(("categories", "classes"), [(4, 4), (5, 5)])
+def test_evaluate_leaves_out_rf_detrs_last_column_only_if_it_is_spare(categories, classes):
+    detector = onnx_detector(save(families.detr(True)), Choices(library="rf-detr"))
+    assert detector.classes_for(categories) == tuple(range(classes))
 
 
 @pytest.mark.parametrize("entry", ["{", "[]", '{"means": 3}', '{"means": [0], "stds": [0]}'])

@@ -11,8 +11,8 @@ import numpy as np
 
 from trtsurgeon.graph import Builder, Signature, Value
 from trtsurgeon.ops.base import FLOAT32, PluginOp, dims
-from trtsurgeon.ops.detection_nms import DetectionNms, detection_signatures
-from trtsurgeon.ops.pyramid_nms import cell_places, pixel_rows
+from trtsurgeon.ops.detection_nms import detection_signatures
+from trtsurgeon.ops.pyramid_nms import cell_places, pixel_rows, suppression_of
 
 _SCORES, _OBJECTNESS, _BOX, _KEYPOINTS, _PARTS = 0, 1, 2, 6, 7
 
@@ -72,15 +72,7 @@ class LevelNms(PluginOp):
 
     def define(self, b: Builder, inputs: Sequence[Value]) -> Sequence[Value]:
         corners, scores, *points = self.decode(b, inputs[1:])
-        suppression = DetectionNms(
-            self.max_output,
-            self.score_threshold,
-            self.iou_threshold,
-            background_class=self.background_class,
-            class_agnostic=self.class_agnostic,
-            best_class=self.best_class,
-            pixel_offset=self.pixel_offset,
-        )
+        suppression = suppression_of(self, self.pixel_offset)
         count, boxes, scores, classes, rows = suppression.define(b, [corners, scores])
         boxes, *points = self.finish(b, inputs[0], count, boxes, rows, points)
         return [count, boxes, scores, classes, rows, *points]

@@ -11,6 +11,11 @@ from trtsurgeon.graph import Builder, Signature, Value
 from trtsurgeon.ops.base import FLOAT32, PluginOp, dims
 from trtsurgeon.ops.detection_nms import DetectionNms, detection_signatures
 
+_SELECTING = (
+    *("max_output", "score_threshold", "iou_threshold"),
+    *("background_class", "class_agnostic", "best_class"),
+)
+
 
 @dataclass(frozen=True)
 class PyramidNms(PluginOp):
@@ -36,14 +41,7 @@ class PyramidNms(PluginOp):
         return detection_signatures(dims(inputs[0], 4)[0], self.max_output, FLOAT32, FLOAT32)
 
     def define(self, b: Builder, inputs: Sequence[Value]) -> Sequence[Value]:
-        suppression = DetectionNms(
-            self.max_output,
-            self.score_threshold,
-            self.iou_threshold,
-            background_class=self.background_class,
-            class_agnostic=self.class_agnostic,
-            best_class=self.best_class,
-        )
+        suppression = suppression_of(self)
         return suppression.define(b, self.decode(b, inputs))
 
     def decode(self, b: Builder, inputs: Sequence[Value]) -> list[Value]:
@@ -59,6 +57,13 @@ class HalfPyramidNms(PyramidNms):
     """For half maps, which its plugin takes channels-last alone."""
 
     op_type = "SurgeonHalfPyramidNms"
+
+
+def suppression_of(op: PluginOp, pixel_offset: float = 0) -> DetectionNms:
+    """The NMS of decoded rows that has this op's thresholds."""
+    return DetectionNms(
+        **{name: getattr(op, name) for name in _SELECTING}, pixel_offset=pixel_offset
+    )
 
 
 def pixel_rows(b: Builder, level: Value) -> Value:
