@@ -44,7 +44,7 @@ def assert_as_on_the_cpu(engine, sources, on_gpu=True):
         same &= np.abs(expected.scores[:, None] - own.scores) < 0.02
         matched, total = matched + same.any(1).sum(), total + max(len(own), len(expected))
     assert not found
-    assert matched > 0.85 * total > 0
+    assert matched > 0.93 * total > 0
 
 
 @pytest.mark.parametrize("count", [1, 8])

@@ -1,6 +1,7 @@
 """Damaged input, cameras that drop, Ctrl-C and a full disk."""
 
 import base64
+import gc
 import json
 import signal
 import socket
@@ -187,6 +188,7 @@ def test_memory_is_flat(engine, monkeypatch):
         for each in predict(engine, repeat(frame(8, 8), 3100), "out.jsonl"):
             if each.frame in (500, 3000):
                 time.sleep(0.2)  # so that the queues are full both times
+                gc.collect()  # which empties Python's free lists
                 sizes.append(tracemalloc.get_traced_memory()[0])
     finally:
         tracemalloc.stop()

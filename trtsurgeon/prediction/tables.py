@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import csv
 import io
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
@@ -20,12 +21,12 @@ from trtsurgeon.sources.frames import Frame, Source
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
-class Table:
+class Table(ABC):
     def __init__(self, path: Path, pipeline: Pipeline, sources: Sequence[Source]) -> None:
         self._file = WholeFile(path)
 
-    def write(self, frames: Sequence[Frame], found: Sequence[Prediction]) -> None:
-        raise NotImplementedError
+    @abstractmethod
+    def write(self, frames: Sequence[Frame], found: Sequence[Prediction]) -> None: ...
 
     def close(self) -> None:
         self._file.close()
@@ -107,7 +108,7 @@ def _image_id(frame: Frame) -> int | str:
 
 
 def table_kind(path: Path) -> type[Table]:
-    kinds = {".jsonl": JsonLines, ".csv": Csv, ".json": CocoResults}
+    kinds: dict[str, type[Table]] = {".jsonl": JsonLines, ".csv": Csv, ".json": CocoResults}
     if path.suffix.lower() not in kinds:
         raise BadInput(
             f"-o chooses the format by its suffix, and {path} has none of {', '.join(kinds)}. "
