@@ -117,6 +117,14 @@ def test_a_camera_that_stays_away_is_given_up(engine, camera):
     assert result.faults[-1].message.startswith(f"Gave up on {camera.name} after 0.3 s")
 
 
+def test_one_that_freezes_is_connected_anew(engine, camera, monkeypatch, caplog):
+    monkeypatch.setattr(decoding, "_TIMEOUTS", (10, 0.5))
+    camera.freezes_after = 70
+    with predict(engine, camera.url) as predictions:
+        assert any(each.frame > 70 for each in predictions)
+    assert f"Lost {camera.name}" in caplog.text
+
+
 def test_one_that_says_nothing(engine, monkeypatch):
     monkeypatch.setattr(decoding, "_TIMEOUTS", (0.2, 0.2))
     with (

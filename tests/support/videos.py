@@ -4,7 +4,6 @@ import re
 import socket
 import struct
 import threading
-import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -54,6 +53,7 @@ class Camera:
             packets = [bytes(packet) for packet in container.demux(video=0) if packet.size]
         self._frames = [re.split(b"\0{2,3}\1", packet)[1:] for packet in packets]
         self._login, self.port = login, 0
+        self.freezes_after = None  # so many frames of each connection, which stays open
 
     def start(self):
         self._listener = socket.create_server(("127.0.0.1", self.port))
@@ -97,8 +97,9 @@ class Camera:
         return method
 
     def _play(self, connection):
+        """Faster than its clock says, which keeps the tests short."""
         number = sequence = 0
-        while not self._stopped.is_set():
+        while not self._stopped.wait(None if number == self.freezes_after else 0.005):
             units = self._frames[number % len(self._frames)]
             for unit in units:
                 kind = 96 | (unit is units[-1]) << 7  # the top bit ends a frame
@@ -106,4 +107,3 @@ class Camera:
                 connection.sendall(struct.pack(">cBH", b"$", 0, len(rtp + unit)) + rtp + unit)
                 sequence += 1
             number += 1
-            time.sleep(0.005)  # faster than its clock says, which keeps the tests short
