@@ -1,6 +1,7 @@
 """--library, further inputs, and outputs that belong together."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -12,7 +13,7 @@ from tests.support import families
 from tests.support.edits import after, with_metadata
 from tests.support.families import ANCHORS, HEIGHT, PLAIN_PIXELS, WIDTH, Layers, frame
 from tests.support.frames import EndToEnd, photos, plainly
-from tests.support.graphs import f32, run, save
+from tests.support.graphs import f32, parse, run, save
 from trtsurgeon.accuracy.detectors import onnx_detector
 from trtsurgeon.heads import read_heads
 from trtsurgeon.heads.choices import Choices
@@ -132,6 +133,58 @@ def test_a_mask_shows_every_pixel_whichever_value_means_padding(step, value):
     model = taking(corners(1, tail, axis=1, side=8.0), given=(9, [1, 8, 8]))
     made = EndToEnd(model, box_format="xyxy", **PLAIN_PIXELS)
     assert (reference.network_feed([PIXELS], made.pipeline)[0]["given"] == value).all()
+
+
+def with_list(last="Identity(kept_boxes)"):
+    """Paddle's multi-class NMS behind the corners."""
+    tail = f"{SWAPPED} {SPREAD} boxes = Div(rows, row)"
+    model = taking(corners(1, tail, twice=[1, 2], second=[1], swap=[1, 0]), given=(1, [1, 2]))
+    ending = parse(
+        f"""() => (float[n,6] list, int32[1] count) {{
+        picks = NonMaxSuppression(boxes, scores, most, overlap, least)
+        classes = Gather<axis=1>(picks, second) places = Gather<axis=1>(picks, third)
+        starts = Mul(classes, anchors) flat_places = Add(starts, places) every = Reshape(scores, all)
+        kept_scores = Gather(every, flat_places) list_places = Reshape(places, all)
+        image_boxes = Squeeze(boxes, first) kept_boxes = Gather(image_boxes, list_places)
+        final_boxes = {last} labels = Cast<to=1>(classes)
+        list = Concat<axis=1>(labels, kept_scores, final_boxes)
+        length = Shape<end=1>(list) count = Cast<to=6>(length) }}""",
+        **{"most": [100], "overlap": [0.3], "least": [0.01], "first": [0], "third": [2]},
+        **{"anchors": ANCHORS, "all": [-1]},
+    ).graph
+    model.graph.ClearField("output")
+    for part in ("node", "initializer", "output"):
+        getattr(model.graph, part).extend(getattr(ending, part))
+    return model
+
+
+def test_a_list_behind_an_nms_gives_way_to_each_images_rows():
+    with pytest.raises(trtsurgeon.BadInput, match=r"list of any length.*--library"):
+        EndToEnd(with_list(), **PLAIN_PIXELS)
+    made, pixels = EndToEnd(with_list(), library="ppyoloe"), frame(HEIGHT, WIDTH)
+    rows = run("model.onnx", reference.network_feed([pixels], made.pipeline)[0])["list"]
+    rows = rows[np.argsort(-rows[:, 1])][: (rows[:, 1] > 0.5).sum()]
+    found = made.detect(pixels)
+    assert len(found) > 1
+    np.testing.assert_allclose(np.c_[found.classes, found.scores, found.boxes], rows, atol=1e-4)
+    assert trtsurgeon.compare(images=photos()).verdict == "pass"
+    detector = onnx_detector(Path("model.onnx"), Choices(library="ppyoloe"))
+    feed = reference.network_feed([pixels], detector.pipeline)[0]
+    assert detector.start()(feed).keys() == {"boxes", "scores"}
+
+
+def test_a_list_that_is_edited_behind_its_nms_is_refused():
+    with pytest.raises(trtsurgeon.BadInput, match="list of any length"):
+        EndToEnd(with_list("Add(kept_boxes, overlap)"), library="ppyoloe")
+
+
+def test_top_rows_that_are_only_joined_into_a_list():
+    body = "LIST = Reshape(RAW, joined) COUNT = Identity(rows)"
+    model = families.ultralytics(final=True)
+    model = after(model, "float[30,6] LIST, int64[1] COUNT", body, joined=[-1, 6], rows=[30])
+    made = EndToEnd(model, library="ultralytics")
+    assert trtsurgeon.compare(images=photos()).verdict == "pass"
+    assert_alike(made, EndToEnd(families.ultralytics(final=True)))
 
 
 def test_an_input_of_no_known_use_is_refused():

@@ -13,6 +13,7 @@ from trtsurgeon.errors import REPLACE_AGAIN, BadInput
 from trtsurgeon.graph import Model
 from trtsurgeon.graph.quantization import has_int8
 from trtsurgeon.graph.storage import read_proto
+from trtsurgeon.graph.walking import end_at
 from trtsurgeon.heads.assembly import computes_in_half
 from trtsurgeon.heads.choices import Choices
 from trtsurgeon.heads.correcting import declared_shapes
@@ -76,7 +77,9 @@ def onnx_detector(path: Path, choices: Choices) -> Detector:
     batch = next((length for length in lengths if isinstance(length, int)), 1)
 
     def detector(pipeline: FramePipeline) -> Detector:
-        start = partial(on_cpu, partial(standard_model, path), path)
+        metadata: dict[str, str] = {}
+        pipeline.write(metadata)
+        start = partial(on_cpu, partial(standard_model, path, metadata), path)
         return Detector(path, precision, start, batch, pipeline, _class_numbers(pipeline, model))
 
     if inside := FramePipeline.read(model.metadata):
@@ -110,6 +113,11 @@ def engine_detector(
     if choices.input_size is None and len(usual := image.profile.opt) == 4:
         choices = replace(choices, input_size=usual[2:] if usual[1] == 3 else usual[1:3])
     source = onnx_detector(model(), choices)
+    if source.pipeline.is_cut:
+        raise BadInput.of(
+            f"{path} gives one list of detections for all images.",
+            "Build it from a model that `trtsurgeon replace --end-to-end` wrote.",
+        )
     return replace(source, path=path, precision=precision, start=start, batch=batch)
 
 
@@ -123,16 +131,11 @@ def _class_numbers(pipeline: FramePipeline, model: Model | None) -> tuple[int, .
 
 def undo_added_nms(model: Model, added: Pipeline, choices: Choices) -> Choices:
     """Makes the model end as it did before --add-nms. Returns the flags that read it so."""
-    values = {value.name: value for node in model.graph.nodes for value in node.outputs}
-    names = dict.fromkeys(added.head.outputs)
-    if not values.keys() >= names.keys():
+    if not end_at(model.graph, added.head.outputs):
         raise BadInput.of(
             f"The head '{added.head.outputs[0]}' that --add-nms read is no longer in the model.",
             REPLACE_AGAIN,
         )
-    model.graph.outputs.clear()
-    model.graph.outputs.extend([values[name] for name in names])  # it reads them twice
-    model.graph.tidy()
     return _as_read(added.head, declared_shapes(model), choices)
 
 

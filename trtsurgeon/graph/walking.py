@@ -32,6 +32,18 @@ def is_computed(value: Value) -> bool:
     return bool(value) and value.producer is not None and value.dtype is not None and not is_fixed
 
 
+def end_at(graph: Graph, names: Iterable[str]) -> bool:
+    """Makes these tensors the graph's only outputs. False, with no change, if it lacks one."""
+    values = {value.name: value for node in graph.nodes for value in node.outputs}
+    wanted = dict.fromkeys(names)
+    if not values.keys() >= wanted.keys():
+        return False
+    graph.outputs.clear()
+    graph.outputs.extend([values[name] for name in wanted])  # it reads them twice
+    graph.tidy()
+    return True
+
+
 def expose(graph: Graph, values: Iterable[Value]) -> None:
     for value in values:
         if value not in graph.outputs:

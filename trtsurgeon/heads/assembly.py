@@ -9,6 +9,7 @@ from trtsurgeon.graph import Builder, Model, Value
 from trtsurgeon.graph.convert import value_info
 from trtsurgeon.graph.evaluate import MOVES
 from trtsurgeon.graph.inference import analyse, freeze_defaults
+from trtsurgeon.graph.walking import end_at
 from trtsurgeon.heads.decoding import Decoder
 from trtsurgeon.heads.level_nodes import level_results
 from trtsurgeon.pipeline import FRAMES, FramePipeline, Pipeline
@@ -26,6 +27,8 @@ _HOLDING = (*MOVES, "Cast", "Constant", "ConstantOfShape", "Loop", "Pad", ops.Pr
 def add_pipeline(model: Model, pipeline: Pipeline) -> list[Replaced]:
     graph, steps, inputs, placement = model.graph, [], {}, None
     if isinstance(pipeline, FramePipeline):
+        if pipeline.is_cut:
+            end_at(graph, pipeline.head.outputs)
         inputs[FRAMES], placement = _take_frames(model, pipeline)
         steps.append(Replaced("frames", ops.Letterbox.op_type, (pipeline.preparation.input,)))
     b = Builder(graph, "results")

@@ -71,7 +71,8 @@ def check_columns(head: Head, shapes: Mapping[str, list[int]], choices: Choices)
         raise refusal(
             head,
             problem,
-            "Export it without that, or rewrite it as it is with `trtsurgeon replace --static`.",
+            "Export it without that, or rewrite it as it is with `trtsurgeon replace --static`. "
+            "For Paddle's PP-YOLOE or PicoDet, add --library.",
         )
     if scores is None or "box" not in roles or any(roles.count(r) > 1 for r in _KNOWN_ROLES):
         raise refusal(head, "It needs one box and one group of score columns in each row.", named)

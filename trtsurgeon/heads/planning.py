@@ -28,6 +28,7 @@ from trtsurgeon.heads.fitting import (
 from trtsurgeon.heads.level_heads import LevelHeads, read_level_heads
 from trtsurgeon.heads.level_trial import tried_head
 from trtsurgeon.heads.libraries import LIBRARIES, Library, library_of
+from trtsurgeon.heads.lists import cut_before_list
 from trtsurgeon.heads.metadata import Declared
 from trtsurgeon.heads.network_inputs import (
     NetworkInputs,
@@ -67,6 +68,8 @@ def plan(model: Model, choices: Choices, picture: Array, validation: bool = Fals
     freeze_defaults(model.graph)
     inputs, declared = settle_inputs(model, choices.size), Declared.read(model.metadata)
     shapes, heads = _read_heads(model, inputs)
+    if after_cut := cut_before_list(model, inputs, heads, choices, picture):
+        return replace(plan(model, after_cut, picture, validation), is_cut=True)
     if undecoded := read_level_heads(model, (inputs.height, inputs.width), heads, choices):
         return _plan_levels(model, inputs, undecoded, choices, picture, validation)
     choices = without_training_heads(heads, choices)

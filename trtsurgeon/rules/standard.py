@@ -12,6 +12,9 @@ from trtsurgeon.graph import Model
 from trtsurgeon.graph.inference import analyse
 from trtsurgeon.graph.raising import RAISED_OPSET, opset_of, raised
 from trtsurgeon.graph.storage import read_proto
+from trtsurgeon.graph.walking import end_at
+from trtsurgeon.pipeline import FramePipeline
+from trtsurgeon.pipeline.steps import END_TO_END_KEY
 from trtsurgeon.reshaping import Wanted, reshape
 from trtsurgeon.rules.base import Policy
 from trtsurgeon.rules.driver import FOREIGN, apply_rules
@@ -36,7 +39,7 @@ def standard_model(
     """Plugin nodes, ours or another vendor's, give way to their definitions.
 
     Box arithmetic in half is no truth for a candidate that has it in FP32, so it is lifted as well.
-    The model also gets the batch and size that `replace` gave the candidate.
+    The model also gets the batch and size that `replace` gave the candidate, and its cut.
     `raise_old` is for reading a head: shapes cannot be inferred through some old ops.
     """
     candidate_metadata = candidate_metadata or {}
@@ -44,6 +47,9 @@ def standard_model(
     proto = fit_for_migration(read_proto(path))
     proto = raised(proto) if (raise_old or wanted) and opset_of(proto) < RAISED_OPSET else proto
     model = ops.open_model(proto, path.parent, inline=None)
+    pipeline = FramePipeline.read(candidate_metadata)
+    if pipeline and pipeline.is_cut and END_TO_END_KEY not in model.metadata:
+        end_at(model.graph, pipeline.head.outputs)
     apply_rules(model, FOREIGN, Policy(frozenset(), everything=True))
     reshape(model, wanted)
     if LIFTED_KEY in candidate_metadata:
