@@ -11,11 +11,13 @@ import pytest
 
 import trtsurgeon
 from tests.support import cases, chains, host
-from tests.support.families import NAMES
-from tests.support.frames import photos
-from tests.support.graphs import ROOT, run
+from tests.support.families import NAMES, frame
+from tests.support.frames import photos, plainly
+from tests.support.graphs import ROOT, run, save
+from tests.support.level_heads import SCRFD, undecoded
 from trtsurgeon import ops
 from trtsurgeon.pipeline import Pipeline
+from trtsurgeon.pipeline.steps import END_TO_END_KEY
 from trtsurgeon.runtime.note import EngineNote
 
 STORED = ROOT / "tests" / "stored" / "v1"
@@ -89,6 +91,13 @@ def test_an_end_to_end_model():
     steps = trtsurgeon.inspect("model.surgeon.onnx").pipeline
     assert steps["Frames"] == "uint8 BGR; letterbox to 64x96, RGB, 0 to 1"
     assert steps["Classes"] == ", ".join(NAMES)
+
+
+def test_the_description_of_an_undecoded_head():
+    pipeline = Pipeline.read({END_TO_END_KEY: (STORED / "undecoded_head.json").read_text()})
+    save(undecoded(SCRFD, "rows", strides=[16], anchors=2))
+    found = plainly(pipeline, frame(64, 96))
+    assert (found.boxes.tolist(), found.keypoints[0, 1].tolist()) == ([[32, 24, 80, 56]], [52, 38])
 
 
 def test_the_settings_of_an_added_nms():

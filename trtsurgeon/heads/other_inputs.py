@@ -53,15 +53,15 @@ def _kind_of_pair(pair: Value) -> Literal["size", "scale"] | None:
 
 
 def _uses(value: Value) -> Iterator[tuple[Node, Value, int]]:
-    """The first nodes that do more than move or shift it, their operand, and how often it has been
-    negated on the way."""
+    """The first nodes that do more than move or shift it, with their operand and its negations."""
     seen, pending = {value}, [(value, 0)]
     while pending:
         operand, negations = pending.pop()
         for node in operand.consumers:
             is_shifted = node.is_op("Add", "Sub") and any(v.size == 1 for v in node.inputs)
             negates = node.is_op("Not") or (node.is_op("Sub") and operand is node.inputs[1])
-            if node.is_op(*_PASSING) or is_shifted:
+            is_data = operand is node.input(0) or node.is_op("Concat")  # and not an index
+            if (node.is_op(*_PASSING) and is_data) or is_shifted:
                 pending += ((v, negations + negates) for v in node.outputs if v not in seen)
                 seen.update(node.outputs)
             elif not node.is_op("Shape") and node is not node.graph.sink:
