@@ -2,8 +2,10 @@
 
 import ast
 import graphlib
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -89,6 +91,24 @@ def test_what_a_deployed_program_loads_needs_numpy_alone(folder):
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     packages = {name.split(".")[0] for name in done.stdout.split()}
     assert packages - sys.stdlib_module_names == {"trtsurgeon", "numpy"}
+
+
+@pytest.mark.parametrize(
+    ("line", "unwanted"),
+    [
+        ("--help", "numpy"),
+        ("doctor", "onnx"),
+        ("predict empty.engine .", "onnx onnxruntime polygraphy"),
+        ("build empty.engine", "onnxruntime polygraphy PIL"),
+        ("compare empty.engine empty.engine", "polygraphy jinja2"),
+    ],
+)
+def test_a_command_starts_without_what_it_does_not_need(line, unwanted):
+    Path("empty.engine").touch()
+    command = [sys.executable, "-X", "importtime", "-m", "trtsurgeon", *line.split()]
+    log = subprocess.run(command, capture_output=True, text=True).stderr
+    loaded = set(re.findall(r"^import time:.*\| +(\w+)", log, re.MULTILINE))
+    assert loaded & {"click", *unwanted.split()} == {"click"}
 
 
 def test_opening_an_engine_loads_no_onnx_package():

@@ -19,7 +19,7 @@ from trtsurgeon.builder.chain_maps import wrong_map
 from trtsurgeon.builder.plans import Memory, Steps, choose_plan, keep_fastest
 from trtsurgeon.cli import main
 from trtsurgeon.errors import BadInput, MachineLacks
-from trtsurgeon.ops.cpu import cpu_runner
+from trtsurgeon.ops.cpu import on_cpu
 from trtsurgeon.runtime.build_settings import BuildSettings
 from trtsurgeon.runtime.machine import Gpu
 
@@ -209,8 +209,8 @@ def test_a_chain_is_judged_by_its_maps(spoil, is_right):
         return job_for(random_network(2, ["c2f"], 1, shape=SHAPE)).model
 
     def run(model, feeds):
-        with cpu_runner(lowered(model, fp16=True, plan="chain").model, "the plan") as run_plan:
-            return [{name: spoil(maps) for name, maps in run_plan(f).items()} for f in feeds]
+        run_plan = on_cpu(lowered(model, fp16=True, plan="chain").model, "the plan")
+        return [{name: spoil(maps) for name, maps in run_plan(f).items()} for f in feeds]
 
     ends = lowered(fresh(), fp16=True, plan="chain").chain_ends
     fault = wrong_map(fresh, BuildSettings(True, plan="chain"), TARGETS["rtx"], ends, run)

@@ -18,7 +18,7 @@ from tests.support.random_networks import ACTIVATIONS, BLOCKS, FAR, Map, Network
 from tests.support.yolo_maps import yolo_maps
 from trtsurgeon import ops
 from trtsurgeon.ops.chain import steps
-from trtsurgeon.ops.cpu import cpu_runner
+from trtsurgeon.ops.cpu import on_cpu
 from trtsurgeon.pipeline.results import SCORES
 from trtsurgeon.runners.candidates import onnx_candidate
 from trtsurgeon.runtime.tensors import Profile
@@ -48,15 +48,15 @@ def others(job):
 
 
 def check(model, job, *shapes, tolerance=0.02):
-    with cpu_runner(job.model, "the plan", threads=1) as run_plan:
-        for shape in shapes or [FIXED]:
-            feed = {"x": np.random.default_rng(0).standard_normal(shape, np.float32)}
-            found = run_plan(feed)
-            for name, expected in run(model, feed).items():
-                assert (found[name].shape, found[name].dtype) == (expected.shape, expected.dtype)
-                spread = np.linalg.norm(expected - expected.mean((0, 2, 3), keepdims=True))
-                allowed = tolerance * spread + 2**-10 * np.linalg.norm(expected)
-                assert np.linalg.norm(found[name] - expected) <= allowed
+    run_plan = on_cpu(job.model, "the plan", threads=1)
+    for shape in shapes or [FIXED]:
+        feed = {"x": np.random.default_rng(0).standard_normal(shape, np.float32)}
+        found = run_plan(feed)
+        for name, expected in run(model, feed).items():
+            assert (found[name].shape, found[name].dtype) == (expected.shape, expected.dtype)
+            spread = np.linalg.norm(expected - expected.mean((0, 2, 3), keepdims=True))
+            allowed = tolerance * spread + 2**-10 * np.linalg.norm(expected)
+            assert np.linalg.norm(found[name] - expected) <= allowed
 
 
 @settings(max_examples=12)
@@ -239,7 +239,8 @@ def test_frames_go_straight_to_the_chain_and_its_maps_to_the_nms(target):
     assert readers == {"SurgeonHalfLevelNms"}
 
     pixels = frame(90, 70)[None]
-    with cpu_runner(job.model, "the plan") as run_plan, onnx_candidate(path) as original:
+    with onnx_candidate(path) as original:
+        run_plan = on_cpu(job.model, "the plan")
         found, expected = (
             run_plan({"frames": pixels.view(np.int8)}),
             original.run({"frames": pixels}),

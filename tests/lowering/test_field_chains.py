@@ -7,7 +7,7 @@ import trtsurgeon
 from tests.support.field import FIELD
 from tests.support.lowering import TARGETS, job_for, lowered
 from trtsurgeon.builder.chain_maps import wrong_map
-from trtsurgeon.ops.cpu import cpu_runner
+from trtsurgeon.ops.cpu import on_cpu
 from trtsurgeon.runtime.build_settings import BuildSettings
 from trtsurgeon.runtime.machine import installed_runtimes
 from trtsurgeon.runtime.tensors import Profile
@@ -42,8 +42,8 @@ def test_one_chain_gives_the_models_maps(name):
 
     def run(model, feeds):
         plan = lowered(model, plan="chain", **settings).model
-        with cpu_runner(plan, "the plan") as run_plan:
-            return list(map(run_plan, feeds))
+        run_plan = on_cpu(plan, "the plan")
+        return list(map(run_plan, feeds))
 
     checked = BuildSettings(**settings), TARGETS["rtx"], job.chain_ends, run
     assert wrong_map(lambda: job_for(path).model, *checked) is None

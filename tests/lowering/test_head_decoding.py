@@ -14,7 +14,7 @@ from tests.support.lowering import lowered
 from tests.support.yolo_maps import FAULTS, yolo_maps
 from trtsurgeon import ops
 from trtsurgeon.lowering.speed.head_decoding import decode_in_nms
-from trtsurgeon.ops.cpu import cpu_runner
+from trtsurgeon.ops.cpu import on_cpu
 
 pytestmark = pytest.mark.heavy
 
@@ -29,10 +29,11 @@ def nms_of(path, feed, target="rtx", **settings):
     model, plain = (lowered(path, target, skip, **settings).model for skip in ((), [decode_in_nms]))
     (node,) = (node for node in ops.plugin_nodes(model) if "Nms" in node.op)
     found = node.op, dict(node.attrs), [value.dtype for value in node.inputs]
-    with cpu_runner(model, "") as ours, cpu_runner(plain, "") as theirs:
-        expected = theirs(feed)
-        assert expected["num_detections"].all()
-        assert_same(ours(feed), expected, atol=1e-3)
+    ours = on_cpu(model, "")
+    theirs = on_cpu(plain, "")
+    expected = theirs(feed)
+    assert expected["num_detections"].all()
+    assert_same(ours(feed), expected, atol=1e-3)
     return found
 
 

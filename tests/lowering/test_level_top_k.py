@@ -17,7 +17,7 @@ from trtsurgeon.graph.probing import Probe, scratch
 from trtsurgeon.graph.storage import read_proto
 from trtsurgeon.lowering.precision.half import to_half
 from trtsurgeon.lowering.speed.level_top_k import join_level_top_ks
-from trtsurgeon.ops.cpu import cpu_runner
+from trtsurgeon.ops.cpu import on_cpu
 
 pytestmark = pytest.mark.heavy
 
@@ -144,8 +144,9 @@ def checked_and_in_half(name):
     staged, model = opened("rewritten.onnx"), opened("rewritten.onnx")
     for each in (staged, model):
         lowered(each)
-    with cpu_runner(staged, "staged") as ours, cpu_runner(opened(path), "original") as theirs:
-        assert_same(ours(feed), theirs(feed), padded=True)
+    ours = on_cpu(staged, "staged")
+    theirs = on_cpu(opened(path), "original")
+    assert_same(ours(feed), theirs(feed), padded=True)
     to_half(model.graph)
     return model
 

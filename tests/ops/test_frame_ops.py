@@ -17,7 +17,7 @@ from trtsurgeon import ops
 from trtsurgeon.graph import Builder
 from trtsurgeon.graph.convert import to_proto
 from trtsurgeon.graph.probing import scratch
-from trtsurgeon.ops.cpu import cpu_runner
+from trtsurgeon.ops.cpu import on_cpu
 
 seeds = st.integers(0, 2**32)
 GENERATORS = (
@@ -249,8 +249,9 @@ def test_tensorrt_8_casts_a_frame_once_and_the_results_keep_their_bits():
     random = np.random.default_rng(0)
     feed = {v.name: f32(random.random(v.shape) * 30) for v in model.graph.inputs[1:]}
     feed |= {"frames": random.integers(0, 256, (1, 50, 47, 3), np.uint8), "rows": np.int32([[6]])}
-    with cpu_runner(model, "") as ours, cpu_runner(plain, "") as theirs:
-        assert_identical(ours(feed).values(), theirs(feed).values())
+    ours = on_cpu(model, "")
+    theirs = on_cpu(plain, "")
+    assert_identical(ours(feed).values(), theirs(feed).values())
 
 
 @pytest.mark.parametrize("fp16", [False, True])

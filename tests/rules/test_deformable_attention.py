@@ -16,7 +16,7 @@ from tests.support.graphs import Surgery, parse, run
 from tests.support.lowering import lowered
 from trtsurgeon import ops
 from trtsurgeon.lowering.precision.half import to_half
-from trtsurgeon.ops.cpu import cpu_runner
+from trtsurgeon.ops.cpu import on_cpu
 
 SIZES = [(6, 8), (3, 4), (2, 2)]
 
@@ -197,8 +197,8 @@ def test_locations_are_read_in_half_only_where_the_model_has_them_so(dtype, fact
     feed = {name: (rng.integers(0, 65, shape) / 64).astype(dtype) for name, shape in shapes.items()}
     Surgery(model)
     assert trtsurgeon.build(fp16=True, runtime="rtx").plugins == {op.op_type: 1}
-    with cpu_runner(lowered("rewritten.onnx").model, "") as ours:
-        np.testing.assert_allclose(ours(feed)["y"], run(model, feed)["y"], atol=2e-3)
+    ours = on_cpu(lowered("rewritten.onnx").model, "")
+    np.testing.assert_allclose(ours(feed)["y"], run(model, feed)["y"], atol=2e-3)
 
 
 @pytest.mark.parametrize("name", ["shapes/rtdetr", "graphs/rtdetr_v2"] * FIELD.exists())

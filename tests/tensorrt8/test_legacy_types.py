@@ -12,7 +12,7 @@ from tests.support.graphs import assert_same, export, save, shape_flags, single
 from tests.support.lowering import lowered
 from trtsurgeon import ops
 from trtsurgeon.graph.storage import read_proto
-from trtsurgeon.ops.cpu import cpu_runner
+from trtsurgeon.ops.cpu import on_cpu
 from trtsurgeon.runners.process import TensorRtProcess
 from trtsurgeon.tensorrt8.config import allow_varying_images
 from trtsurgeon.tensorrt8.passes.fences import add_fences
@@ -33,8 +33,9 @@ def test_fences_stand_behind_the_joined_levels_and_change_no_bit(name, joins):
     fences = [node for node in ops.plugin_nodes(model) if node.op == "SurgeonLeakyRelu"]
     assert [len(fence.inputs[0].made_by("Concat").inputs) for fence in fences] == [5] * joins
     assert all(fence.inputs[0].consumers == [fence] for fence in fences)
-    with cpu_runner(model, "") as ours, cpu_runner(staged("rewritten.onnx", False), "") as plain:
-        assert_same(ours(feed), plain(feed))
+    ours = on_cpu(model, "")
+    plain = on_cpu(staged("rewritten.onnx", False), "")
+    assert_same(ours(feed), plain(feed))
 
 
 @pytest.mark.parametrize("static", [False, True])
@@ -46,9 +47,10 @@ def test_the_clip_limits_and_scales_of_a_varying_image_size_are_fenced(static):
     numbers = [fence.output for fence in fences if fence.inputs[0].made_by("Unsqueeze")]
     readers = sorted([reader.op for reader in number.consumers] for number in numbers)
     assert readers == [["Min", "Min"]] * 2 + [["Mul", "Mul"]] * 2
-    with cpu_runner(model, "") as ours, cpu_runner(staged("rewritten.onnx", False), "") as plain:
-        for inputs in (feed, {"images": feed["images"][..., 20:, :]}):
-            assert_same(ours(inputs), plain(inputs))
+    ours = on_cpu(model, "")
+    plain = on_cpu(staged("rewritten.onnx", False), "")
+    for inputs in (feed, {"images": feed["images"][..., 20:, :]}):
+        assert_same(ours(inputs), plain(inputs))
 
 
 @pytest.mark.parametrize(
@@ -64,8 +66,9 @@ def test_the_sines_of_a_box_are_fenced_and_those_of_a_point_are_not(numbers, tar
     fences = [node for node in ops.plugin_nodes(model) if node.op == "SurgeonLeakyRelu"]
     singles = [fence for fence in fences if fence.output.dtype == np.float32]
     assert [fence.inputs[0].producer.name for fence in singles] == fenced
-    with cpu_runner(model, "") as ours, cpu_runner(plain, "") as theirs:
-        assert_same(ours(feed), theirs(feed))
+    ours = on_cpu(model, "")
+    theirs = on_cpu(plain, "")
+    assert_same(ours(feed), theirs(feed))
 
 
 def test_a_model_without_plugins_gets_none():
@@ -114,8 +117,9 @@ def test_every_layer_of_a_box_head_becomes_a_convolution(name):
     )
     gemms = [sum(node.is_op("Gemm") for node in model.graph.walk()) for model in (ours, plain)]
     assert gemms == [0, 4]
-    with cpu_runner(ours, "") as changed, cpu_runner(plain, "") as unchanged:
-        assert_same(changed(feed), unchanged(feed), atol=1e-3)
+    changed = on_cpu(ours, "")
+    unchanged = on_cpu(plain, "")
+    assert_same(changed(feed), unchanged(feed), atol=1e-3)
 
 
 @pytest.mark.parametrize(
@@ -131,5 +135,6 @@ def test_rois_are_read_in_half_only_where_the_model_has_them_so(dtype, op):
     assert trtsurgeon.build(fp16=True, runtime="rtx").plugins == {op: 1}
     if dtype == np.float16:
         rewritten = ops.open_model(read_proto(Path("rewritten.onnx")), Path())
-        with cpu_runner(staged("rewritten.onnx"), "") as ours, cpu_runner(rewritten, "") as plain:
-            assert_same(ours(feed), plain(feed))
+        ours = on_cpu(staged("rewritten.onnx"), "")
+        plain = on_cpu(rewritten, "")
+        assert_same(ours(feed), plain(feed))

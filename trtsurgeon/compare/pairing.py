@@ -33,6 +33,8 @@ class PairedRows:
         alike = _same_objects(self.expected, alone[0], self.found, alone[1])
         pairs = differences.of(*np.hstack([close, alike]))
         self.matches = pairs.take(pairs.worst <= 1)
+        # A pair is as faint as the reference's row.
+        self.faint[1][self.matches.others[self.faint[0][self.matches.rows]]] = True
         self.lost = np.setdiff1d(shown, self.matches.rows)
         self.extra = np.setdiff1d(other_shown, self.matches.others)
         # The same detection with other numbers, which is both lost and extra.

@@ -11,10 +11,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-import onnx
-
-from trtsurgeon.builder.plans import lacks_chains
-from trtsurgeon.diagnose.small_detector import make_model
 from trtsurgeon.progress import log
 
 _LOAD_TWICE = """
@@ -52,12 +48,17 @@ _RECIPES = (
 
 
 def run_trials(runtime: str, can_run: bool, can_embed: bool) -> tuple[Trial, ...]:
+    # They load the ONNX packages, which `doctor` otherwise does without.
+    from trtsurgeon.builder.plans import lacks_chains
+    from trtsurgeon.diagnose.small_detector import make_model
+
+    model = make_model().SerializeToString()
     offered = {"--embed-plugins": can_embed, "chain": not lacks_chains()}
     recipes = (r for r in _RECIPES if all(offered.get(word, True) for word in r.build.split()))
-    return tuple(_try(recipe, runtime, can_run) for recipe in recipes)
+    return tuple(_try(recipe, model, runtime, can_run) for recipe in recipes)
 
 
-def _try(recipe: _Recipe, runtime: str, can_run: bool) -> Trial:
+def _try(recipe: _Recipe, model: bytes, runtime: str, can_run: bool) -> Trial:
     log.info("Self-test: %s", recipe.name)
     lines = [f"replace model.onnx {recipe.replace}", f"build --runtime {runtime} {recipe.build}"]
     if can_run:
@@ -66,7 +67,7 @@ def _try(recipe: _Recipe, runtime: str, can_run: bool) -> Trial:
     if can_run and recipe.script:
         steps["Running it from Python"] = ["-c", recipe.script]
     with tempfile.TemporaryDirectory(prefix="trtsurgeon-") as folder:
-        onnx.save(make_model(), Path(folder, "model.onnx"))
+        Path(folder, "model.onnx").write_bytes(model)
         for step, arguments in steps.items():
             if failure := _failure(arguments, folder):
                 return Trial(recipe.name, "FAILED", f"{step} {failure}")

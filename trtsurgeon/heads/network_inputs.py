@@ -13,7 +13,7 @@ from trtsurgeon.graph import Model, Tensors, Value
 from trtsurgeon.graph.inference import analyse
 from trtsurgeon.heads.metadata import Declared
 from trtsurgeon.heads.other_inputs import fixed_input
-from trtsurgeon.ops.cpu import cpu_runner
+from trtsurgeon.ops.cpu import on_cpu
 from trtsurgeon.pipeline import FixedInput, Preparation
 
 _USUAL_STRIDES, _USUAL_SIZE = (32, 64, 128), (640, 640)
@@ -110,7 +110,8 @@ def _check_size(
     others = [(own[0] or height, own[1] or width) for height, width in others]
     working = None
     # The trial reports a model that onnxruntime runs at no size.
-    with suppress(BadInput), cpu_runner(model, "the model") as run:
+    with suppress(BadInput):
+        run = on_cpu(model, "the model")
         for each in dict.fromkeys([size, *others]):
             with suppress(BadInput):
                 run(_at_size(model, image, channels_last, *each).blank_feed())

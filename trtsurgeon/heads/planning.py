@@ -51,7 +51,7 @@ from trtsurgeon.heads.selecting import (
     with_class_count,
 )
 from trtsurgeon.heads.trial import Trial, run_trial, with_sizes_in_order
-from trtsurgeon.ops.cpu import cpu_runner
+from trtsurgeon.ops.cpu import on_cpu
 from trtsurgeon.pipeline import FramePipeline, Head, Preparation
 from trtsurgeon.pipeline.steps import END_TO_END_KEY
 
@@ -237,8 +237,8 @@ def _read_heads(model: Model, inputs: NetworkInputs) -> tuple[dict[str, list[int
     is_mixed = len(batches) > 1 and any(isinstance(n, str) for n in batches)
     if is_mixed or not all(isinstance(n, int) for n in lengths):
         feed = inputs.blank_feed()
-        with cpu_runner(model, "the model", cure=_RUNNING_CURE) as run:
-            shapes = {name: list(array.shape) for name, array in run(feed).items()}
+        run = on_cpu(model, "the model", cure=_RUNNING_CURE)
+        shapes = {name: list(array.shape) for name, array in run(feed).items()}
         fed = {name: list(array.shape) for name, array in feed.items()} | shapes
     return shapes, read_heads(model, fed)
 

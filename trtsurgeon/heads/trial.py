@@ -12,7 +12,7 @@ from trtsurgeon.graph.walking import exposing
 from trtsurgeon.heads.anchors import Anchors, probe_anchors
 from trtsurgeon.heads.network_inputs import NetworkInputs
 from trtsurgeon.heads.stem import Stem, normalised_output
-from trtsurgeon.ops.cpu import cpu_runner
+from trtsurgeon.ops.cpu import on_cpu
 from trtsurgeon.pipeline import Head, Preparation, Role, reference
 from trtsurgeon.pipeline.preparation import prepare
 from trtsurgeon.progress import log
@@ -48,19 +48,19 @@ def with_sizes_in_order(
         return inputs
     images = np.stack([prepare(picture, preparation)[0]] * inputs.batch)
     feed, ordered = inputs.blank_feed() | {preparation.input: images}, {}
-    with cpu_runner(model, "the model") as run:
-        usual = reference.columns(run(feed), head, "box")
-        for size in sizes:
-            narrow = replace(size, values=(1, size.values[1])).array(inputs.batch)
-            moved = reference.columns(run(feed | {size.name: narrow}), head, "box") != usual
-            x, y = (moved[..., axis::2].any() for axis in (0, 1))
-            if x == y:
-                raise BadInput.of(
-                    f"No run showed whether '{size.name}' has the width or the height first.",
-                    "Export the model with the image as its only input, or at a square size.",
-                )
-            is_reversed = y != (head.box_format == "yxyx")
-            ordered[size] = replace(size, values=size.values[::-1]) if is_reversed else size
+    run = on_cpu(model, "the model")
+    usual = reference.columns(run(feed), head, "box")
+    for size in sizes:
+        narrow = replace(size, values=(1, size.values[1])).array(inputs.batch)
+        moved = reference.columns(run(feed | {size.name: narrow}), head, "box") != usual
+        x, y = (moved[..., axis::2].any() for axis in (0, 1))
+        if x == y:
+            raise BadInput.of(
+                f"No run showed whether '{size.name}' has the width or the height first.",
+                "Export the model with the image as its only input, or at a square size.",
+            )
+        is_reversed = y != (head.box_format == "yxyx")
+        ordered[size] = replace(size, values=size.values[::-1]) if is_reversed else size
     return replace(inputs, fixed=tuple(ordered.get(fixed, fixed) for fixed in inputs.fixed))
 
 
@@ -76,7 +76,8 @@ def run_trial(
     mirrored = None
     log.info("Trying the model on a picture")
     try:
-        with exposing(graph, [first] if first else []), cpu_runner(model, "the model") as run:
+        with exposing(graph, [first] if first else []):
+            run = on_cpu(model, "the model")
             outputs = run(inputs.blank_feed() | {preparation.input: images})
             if head and not anchors:
                 images = np.flip(images, 2 if inputs.channels_last else 3).copy()

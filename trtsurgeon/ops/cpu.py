@@ -6,7 +6,6 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -46,11 +45,6 @@ def on_cpu(
         return dict(zip(names, map(np.asarray, outputs), strict=True))
 
     return run
-
-
-@contextmanager
-def cpu_runner(*arguments: Any, **options: Any) -> Iterator[Run]:
-    yield on_cpu(*arguments, **options)
 
 
 @contextmanager

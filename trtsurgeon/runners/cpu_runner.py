@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from contextlib import ExitStack
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ import numpy as np
 
 from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Array, Model, Tensors, Value
-from trtsurgeon.ops.cpu import cpu_runner
+from trtsurgeon.ops.cpu import on_cpu
 from trtsurgeon.pipeline import FRAMES, Detections, FramePipeline
 from trtsurgeon.pipeline.preparation import place
 from trtsurgeon.pipeline.results import unpack
@@ -30,8 +29,7 @@ class CpuRunner:
         inputs, outputs = model.graph.fed_inputs, model.graph.outputs
         self.info = EngineInfo((*map(_tensor, inputs),), (*map(_tensor, outputs),), None, True)
         self._title, self.pipeline = title, FramePipeline.read(model.metadata)
-        self._stack = ExitStack()
-        self._run = self._stack.enter_context(cpu_runner(model, title, cure=cure))
+        self._run = on_cpu(model, title, cure=cure)
 
     @classmethod
     def of_file(cls, path: Path) -> CpuRunner:
@@ -61,7 +59,6 @@ class CpuRunner:
         return found
 
     def close(self) -> None:
-        self._stack.close()
         del self._run  # which holds the weights
 
     def _on_host(self, given: Any) -> Array:

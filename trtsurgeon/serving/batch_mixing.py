@@ -16,7 +16,7 @@ import numpy as np
 from trtsurgeon import ops
 from trtsurgeon.graph import Array, Model, Tensors
 from trtsurgeon.graph.storage import read_proto
-from trtsurgeon.ops.cpu import Run, cpu_runner
+from trtsurgeon.ops.cpu import Run, on_cpu
 from trtsurgeon.runtime.tensors import EngineTensor
 
 _LARGEST_BATCH = 4
@@ -44,10 +44,8 @@ def why_not_apart(
         opened = ops.open_model(read_proto(model), model.parent, inline=None)
         scores = _lay_open(opened)
         types = {value.name: value.dtype for value in opened.graph.fed_inputs}
-        with cpu_runner(
-            opened, str(model), cure="Set the batching in config.pbtxt yourself"
-        ) as on_cpu:
-            trial, _ = _try(inputs, size, partial(_in_types, on_cpu, types))
+        run = on_cpu(opened, str(model), cure="Set the batching in config.pbtxt yourself")
+        trial, _ = _try(inputs, size, partial(_in_types, run, types))
         is_shown = not set(scores or floats).isdisjoint(trial.responsive)
     if faulty := trial.mixed or trial.unsteady:
         cause = "the other images" if trial.mixed else "its place and the number of images"
