@@ -21,17 +21,17 @@ IDLE = OBJECTS + 1  # an anchor of the background
 
 @dataclass
 class Trial:
-    """Changes are made to `ours` or `theirs`, the two sides' scenes, at one object."""
+    """Changes are made to `reference` or `candidate`, the two sides' scenes, at one object."""
 
     kind: object
-    ours: dict
-    theirs: dict
+    reference: dict
+    candidate: dict
     at: tuple
     error: float  # of a score, in this precision
     random: np.random.Generator
     spoil: object = None  # changes the candidate's outputs
 
-    def set_score(self, score, at=None, sides=("theirs",)):
+    def set_score(self, score, at=None, sides=("candidate",)):
         for side in sides:
             logits = getattr(self, side)["logits"][at or self.at]
             logits[logits.argmax()] = logit(score)
@@ -42,16 +42,16 @@ class Trial:
 
     @property
     def score(self):
-        return 1 / (1 + np.exp(-float(self.ours["logits"][self.at].max())))
+        return 1 / (1 + np.exp(-float(self.reference["logits"][self.at].max())))
 
     def add_neighbour(self, iou, score):
         """On both sides, a box of the same class that overlaps the object by so much."""
-        for side in (self.ours, self.theirs):
+        for side in (self.reference, self.candidate):
             for name in side.keys() - {"planes"}:
                 side[name][self.idle] = side[name][self.at]
             box = side["boxes"][self.idle]
             box[::2] += (box[2] - box[0]) * (1 - iou) / (1 + iou)
-        self.set_score(score, self.idle, ("ours", "theirs"))
+        self.set_score(score, self.idle, ("reference", "candidate"))
 
 
 def lost_row(t):
@@ -65,7 +65,7 @@ def lost_row_with_a_close_rival(t):
 
 
 def lost_row_not_quite_at_the_threshold(t):
-    t.set_score(THRESHOLD + 0.03, sides=["ours"])
+    t.set_score(THRESHOLD + 0.03, sides=["reference"])
     t.set_score(1e-3)
 
 
@@ -84,12 +84,12 @@ def doubled_row(t):
     if t.kind.form in ("rows", "separate", "padded"):
         t.spoil = double
     else:
-        for name in t.theirs.keys() - {"planes"}:
-            t.theirs[name][t.idle] = t.theirs[name][t.at]
+        for name in t.candidate.keys() - {"planes"}:
+            t.candidate[name][t.idle] = t.candidate[name][t.at]
 
 
 def wrong_class(t):
-    t.theirs["logits"][t.at] = np.roll(t.theirs["logits"][t.at], 1)
+    t.candidate["logits"][t.at] = np.roll(t.candidate["logits"][t.at], 1)
 
 
 def shifted_score(t):
@@ -97,29 +97,29 @@ def shifted_score(t):
 
 
 def moved_box(t):
-    box, axis = t.theirs["boxes"][t.at], t.random.integers(2)
+    box, axis = t.candidate["boxes"][t.at], t.random.integers(2)
     box[axis::2] += (box[axis + 2] - box[axis]) / 4
 
 
 def swapped_x_and_y(t):
-    t.theirs["boxes"] = t.theirs["boxes"][..., [1, 0, 3, 2]]
+    t.candidate["boxes"] = t.candidate["boxes"][..., [1, 0, 3, 2]]
 
 
 def swapped_images(t):
-    t.theirs = {name: array[::-1].copy() for name, array in t.theirs.items()}
+    t.candidate = {name: array[::-1].copy() for name, array in t.candidate.items()}
 
 
 def wrong_mask(t):
-    t.theirs["extra"][t.at] = t.theirs["extra"][t.idle]
+    t.candidate["extra"][t.at] = t.candidate["extra"][t.idle]
 
 
 def moved_keypoint(t):
-    box = t.ours["boxes"][t.at]
-    t.theirs["extra"][t.at][3 * t.random.integers(17)] += (box[2] - box[0]) / 4
+    box = t.reference["boxes"][t.at]
+    t.candidate["extra"][t.at][3 * t.random.integers(17)] += (box[2] - box[0]) / 4
 
 
 def turned_box(t):
-    t.theirs["extra"][t.at] += 0.2
+    t.candidate["extra"][t.at] += 0.2
 
 
 def wrong_count(t):
@@ -153,27 +153,27 @@ def another_order(t):
 
 def tied_boxes(t):
     t.add_neighbour(0.7, t.score)
-    t.set_score(t.score - t.error / 2, t.idle, ["ours"])
+    t.set_score(t.score - t.error / 2, t.idle, ["reference"])
     t.set_score(t.score + t.error / 2, t.idle)
     t.set_score(t.score - t.error / 2)
 
 
 def tied_classes(t):
-    score, best = t.score, t.ours["logits"][t.at].argmax()
-    t.ours["logits"][t.at][best - 1] = logit(score - t.error / 2)
-    t.theirs["logits"][t.at][[best - 1, best]] = logit(score + t.error / 2), logit(score)
+    score, best = t.score, t.reference["logits"][t.at].argmax()
+    t.reference["logits"][t.at][best - 1] = logit(score - t.error / 2)
+    t.candidate["logits"][t.at][[best - 1, best]] = logit(score + t.error / 2), logit(score)
 
 
 def tied_for_the_last_place(t):
     for anchor in range(OBJECTS, OBJECTS + 11):  # one more than there is room for
-        t.set_score(0.39 - 0.01 * min(anchor - OBJECTS, 9), (0, anchor), ("ours", "theirs"))
-    t.set_score(0.3 - t.error / 2, (0, OBJECTS + 10), ["ours"])
+        t.set_score(0.39 - 0.01 * min(anchor - OBJECTS, 9), (0, anchor), ("reference", "candidate"))
+    t.set_score(0.3 - t.error / 2, (0, OBJECTS + 10), ["reference"])
     t.set_score(0.3 + t.error / 2, (0, OBJECTS + 10))
 
 
 def row_at_the_threshold(t):
     sign = t.random.choice([-1, 1])
-    t.set_score(THRESHOLD + sign * t.error / 2, sides=["ours"])
+    t.set_score(THRESHOLD + sign * t.error / 2, sides=["reference"])
     t.set_score(THRESHOLD - sign * t.error / 2)
 
 
@@ -182,7 +182,7 @@ def overlap_at_the_threshold(t):
 
 
 def other_background_boxes(t):
-    t.theirs["boxes"][:, OBJECTS:] += t.random.uniform(1, 9)
+    t.candidate["boxes"][:, OBJECTS:] += t.random.uniform(1, 9)
 
 
 FAULTS = {
@@ -225,19 +225,19 @@ def verdicts(name, precision, changes):
     for number, change in enumerate(suited * ROUNDS):
         random = np.random.default_rng([number, list(KINDS).index(name), precision == "fp16"])
         side, size = SCENES[random.integers(len(SCENES))]
-        ours = scene(kind, side, size, random)
+        reference = scene(kind, side, size, random)
         at = random.integers(2), random.integers(OBJECTS)
         error = {"fp32": 4e-7, "fp16": 8e-4}[precision]
-        t = Trial(kind, ours, rounded(ours, kind, precision, random), at, error, random)
+        t = Trial(kind, reference, rounded(reference, kind, precision, random), at, error, random)
         change(t)
-        outputs = run(t.theirs)
+        outputs = run(t.candidate)
         # Half has steps of 2 beyond 2048, so it cannot hold a move of one pixel there.
         can_hold = changes is HARMLESS or side / size < 256
         if precision == "fp16" and can_hold and random.integers(2):
             outputs = in_half(outputs)
         if t.spoil:
             t.spoil(outputs)
-        case = judge_once(truth.run(t.ours), outputs, Tolerance(precision))
+        case = judge_once(truth.run(t.reference), outputs, Tolerance(precision))
         found[change.__name__, side, size, number] = case
     return found
 
