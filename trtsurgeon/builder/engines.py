@@ -121,7 +121,7 @@ def make_engine(
             timing_cache=cache,
         )
         source.fresh_path("trtsurgeon build")  # another run may have replaced its weights
-        log.info("Building %s with %s", engine, target.title)
+        log.info("Building %s with %s (--plan %s)", note.model, target.title, settings.plan)
         for warning in process.call(build_engine, request):
             log.warning("%s", warning)
     counts = convolutions, min(job.chained_convolutions, convolutions)
