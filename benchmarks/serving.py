@@ -3,8 +3,8 @@
 python -m benchmarks.serving ENGINE STOCK PHOTOS OUT.json
 
 ENGINE is an end-to-end YOLO, and STOCK its bare network as stock TensorRT builds it. The peer does
-ultralytics' steps around STOCK, in the same server and with the same interface. Each side is given
-the number of instances that serves it best.
+ultralytics' steps around STOCK, in the same server and with the same interface. The sides take
+turns, and each gets the number of instances that serves the most clients best in a short trial.
 """
 
 from __future__ import annotations
@@ -29,30 +29,23 @@ from benchmarks.triton_server import LOOPBACK, WHEELS, serving
 from trtsurgeon.pipeline.results import SCORES
 
 _WARM_UP = 0.3  # seconds before each measurement
+_PATIENCE = 40  # seconds for the server to start, and for each measurement to end
+_CHECKED = 48  # photos, in which both sides must find the same
 _PEER_PY = "from benchmarks.serving_peer import TritonPythonModel\n"
 _CLEAR_SCORE = 0.3  # far enough above the threshold for both sides to keep it
 Connection = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
-def write_models(folder: Path, args: argparse.Namespace) -> dict[str, list[str]]:
-    """The names of each side's models."""
-    exported = trtsurgeon.export_triton(folder, args.engine, backend="python", name="draft")
-    if exported.not_batched:
-        raise SystemExit(f"Requests would not be joined. {exported.not_batched}")
-    own, models = exported.model, {}
-    config = (own / "config.pbtxt").read_text()
-    for side, counts in (("trtsurgeon", args.instances), ("peer", args.peer_instances)):
-        models[side] = [f"{side}_{count}" for count in counts]
-        for name, count in zip(models[side], counts, strict=True):
-            shutil.copytree(own, folder / name)
-            text = config.replace('"draft"', f'"{name}"').replace("count: 1", f"count: {count}")
-            if side == "peer":
-                (folder / name / "1" / "model.py").write_text(_PEER_PY)
-                shutil.copyfile(args.stock, folder / name / "1" / f"stock{args.stock.suffix}")
-                text = text.replace("dynamic_batching { }", "")  # its engine takes one image
-            (folder / name / "config.pbtxt").write_text(text)
-    shutil.rmtree(own)
-    return models
+def write_models(folder: Path, own: Path, counts: Sequence[int], stock: Path | None) -> None:
+    """A copy of the exported model for each number of instances. With `stock`, as the peer."""
+    for count in counts:
+        model = shutil.copytree(own, folder / f"x{count}")
+        config = (model / "config.pbtxt").read_text().replace(f'"{own.name}"', f'"{model.name}"')
+        if stock:
+            (model / "1" / "model.py").write_text(_PEER_PY)
+            shutil.copyfile(stock, model / "1" / f"stock{stock.suffix}")
+            config = config.replace("dynamic_batching { }", "")  # its engine takes one image
+        (model / "config.pbtxt").write_text(config.replace("count: 1", f"count: {count}"))
 
 
 def request_for(model: str, jpeg: bytes) -> bytes:
@@ -121,33 +114,27 @@ async def load(
     }
 
 
-def measure(port: int, models: dict[str, list[str]], args: argparse.Namespace) -> dict[str, Any]:
+async def measure(
+    port: int, counts: Sequence[int], args: argparse.Namespace, results: dict[str, Any]
+) -> None:
+    """Fills `results` as it goes, so that a failure loses none of them."""
     jpegs = [file.read_bytes() for file in sorted(args.photos.glob("*.jpg"))]
-    runs: list[dict[str, Any]] = []
-    clear = {}
-    for side, names in models.items():
-        for name in names:
-            requests = [request_for(name, jpeg) for jpeg in jpegs]
-            if side not in clear:
-                found = asyncio.run(scores(port, requests))
-                clear[side] = sum(int((each > _CLEAR_SCORE).sum()) for each in found)
-            asyncio.run(load(port, requests, max(args.clients), _WARM_UP))  # reaches each instance
-            for clients in args.clients[::-1]:
-                figures = asyncio.run(load(port, requests, clients, args.seconds))
-                runs.append({"side": side, "model": name, "clients": clients, **figures})
-                print(*runs[-1].values(), flush=True)
-    best = {
-        clients: {
-            side: max(
-                (run for run in runs if (run["side"], run["clients"]) == (side, clients)),
-                key=lambda run: run["requests_per_second"],
-            )
-            for side in models
-        }
-        for clients in args.clients
-    }
-    sizes = {"photos": len(jpegs), "mean_bytes": sum(map(len, jpegs)) // len(jpegs)}
-    return sizes | {"detections": clear, "seconds": args.seconds, "best": best, "runs": runs}
+    requests = {count: [request_for(f"x{count}", jpeg) for jpeg in jpegs] for count in counts}
+
+    async def run(count: int, clients: int, seconds: float) -> dict[str, Any]:
+        figures = await asyncio.wait_for(load(port, requests[count], clients, seconds), _PATIENCE)
+        print(f"{count} instances, {clients} clients:", json.dumps(figures), flush=True)
+        return figures
+
+    found = await asyncio.wait_for(scores(port, requests[counts[0]][:_CHECKED]), _PATIENCE)
+    results["detections"] = sum(int((each > _CLEAR_SCORE).sum()) for each in found)
+    tried = results["tried"] = {}
+    for count in counts:
+        tried[count] = await run(count, max(args.clients), args.seconds / 3)
+    best = results["instances"] = max(tried, key=lambda n: tried[n]["requests_per_second"])
+    measured = results["clients"] = {}
+    for clients in sorted(args.clients, reverse=True):
+        measured[clients] = await run(best, clients, args.seconds)
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -155,20 +142,31 @@ def main(arguments: Sequence[str] | None = None) -> None:
     for name in ("engine", "stock", "photos", "output"):
         parser.add_argument(name, type=Path)
     parser.add_argument("--clients", type=int, nargs="+", default=[1, 8, 64])
-    parser.add_argument("--instances", type=int, nargs="+", default=[1, 4, 8])
+    parser.add_argument("--instances", type=int, nargs="+", default=[1, 2, 4])
     parser.add_argument("--peer-instances", type=int, nargs="+", default=[4, 8, 16])
-    parser.add_argument("--seconds", type=float, default=1.5)
+    parser.add_argument("--seconds", type=float, default=2)
     parser.add_argument("--wheels", type=Path, default=WHEELS)
     args = parser.parse_args(arguments)
-    with tempfile.TemporaryDirectory() as folder:
-        models = write_models(Path(folder), args)
-        flags = [f"--model-repository={folder}", "--disable-auto-complete-config"]
-        with serving([*flags, "--model-load-thread-count=8"], wheels=args.wheels) as port:
-            results = measure(port, models, args)
-    args.output.write_text(json.dumps(results, indent=1) + "\n")
-    counts = results["detections"].values()
-    if not 0 < 0.97 * max(counts) <= min(counts):
-        raise SystemExit(f"The sides do not find the same objects: {results['detections']}")
+    sides = {"trtsurgeon": (args.instances, None), "peer": (args.peer_instances, args.stock)}
+    results: dict[str, dict[str, Any]] = {side: {} for side in sides}
+    with tempfile.TemporaryDirectory() as scratch:
+        exported = trtsurgeon.export_triton(scratch, args.engine, backend="python", name="draft")
+        results["trtsurgeon"]["not_batched"] = exported.not_batched
+        for side, (counts, stock) in sides.items():
+            print(side, results[side], flush=True)
+            write_models(Path(scratch, side), exported.model, counts, stock)
+            flags = [f"--model-repository={scratch}/{side}", "--disable-auto-complete-config"]
+            try:
+                with serving(flags, wheels=args.wheels, patience=_PATIENCE) as port:
+                    asyncio.run(measure(port, counts, args, results[side]))
+            except (RuntimeError, OSError, EOFError, asyncio.TimeoutError) as error:
+                results[side]["error"] = f"{type(error).__name__}: {error}"
+            args.output.write_text(json.dumps(results, indent=1) + "\n")
+    if errors := [each["error"] for each in results.values() if "error" in each]:
+        raise SystemExit("\n".join(errors))
+    fewer, more = sorted(each["detections"] for each in results.values())
+    if not 0 < 0.97 * more <= fewer:
+        raise SystemExit(f"The sides find {fewer} and {more} objects, so one of them is wrong.")
 
 
 if __name__ == "__main__":

@@ -11,14 +11,13 @@ import tempfile
 import time
 import venv
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 WHEELS = ROOT / "build" / "triton"  # with the numpy 1 that this server needs
 LOOPBACK = "127.0.0.1"
 _OTHER_LISTENERS = ("grpc", "metrics", "sagemaker", "vertex-ai")
-_PATIENCE = 120  # seconds
 
 
 @contextmanager
@@ -28,10 +27,12 @@ def serving(
     wheels: Path = WHEELS,
     backends: Mapping[str, Path] | None = None,
     packages: Sequence[Path] | None = None,
+    patience: float = 120,
 ) -> Iterator[int]:
     """Yield its HTTP port once all models are ready. `backends` are folders, besides Python's.
 
     Models import from `packages`, by default `wheels`, and then from wherever this process does.
+    It gets `patience` seconds to start.
     """
     home = wheels.absolute() / "pytriton" / "tritonserver"
     with tempfile.TemporaryDirectory() as name, socket.socket() as free:
@@ -49,7 +50,7 @@ def serving(
         with log.open("w") as output:
             server = subprocess.Popen(command, env=variables, stdout=output, stderr=output)
         try:
-            deadline = time.monotonic() + _PATIENCE
+            deadline = time.monotonic() + patience
             while not _is_listening(port):
                 if server.poll() is not None or time.monotonic() > deadline:
                     raise RuntimeError(f"Triton did not start:\n{log.read_text()}")
@@ -57,6 +58,9 @@ def serving(
             yield port
         finally:
             server.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                server.wait(patience / 5)
+            server.kill()
             server.wait()
 
 
