@@ -63,6 +63,9 @@ class Execution:
         cuda.wait_for(cuda.DEFAULT_STREAM)
         self._frames = inputs["frames"]
 
+    def reads(self, address, shape):
+        return False
+
     def launch(self):
         self.stream.wait()
         self.canvases.extend(self._frames.numpy())

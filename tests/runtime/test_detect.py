@@ -50,6 +50,9 @@ class Execution:
         self.shapes.append(self._frames.shape)
         self._outputs = {name: on_gpu(array) for name, array in self._run().items()}
 
+    def reads(self, address, shape):
+        return self.shapes[-1:] == [shape] and self._frames.address == address
+
     def _run(self):
         return self._model.run({"frames": self._frames.numpy()})
 
@@ -101,7 +104,7 @@ def test_frames_of_any_size_share_a_batch_of_the_networks_size(model):
     for given_now in (frames, frames[:1]):
         for found, pixels in zip(detector.detect(given_now), given_now, strict=True):
             assert_same(found, model.detect(pixels))
-    assert execution.shapes == [(3, 64, 96, 3)] * 2
+    assert execution.shapes == [(3, 64, 96, 3)]
     assert found.mask_window == (0, 0, 96, 64)
     for _ in range(32):
         detector.detect(frames[0])

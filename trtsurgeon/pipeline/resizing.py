@@ -30,7 +30,7 @@ def rows_read(source: int, target: int) -> tuple[int, range]:
     """
     period = source // math.gcd(source, target)
     margin = max((source - target) // (2 * target), 0)
-    return period, range(margin, period - margin)
+    return (period, range(margin, period - margin)) if margin else (1, range(1))
 
 
 def _taps(source: int, target: int, flat_ends: bool) -> tuple[Array, Array]:

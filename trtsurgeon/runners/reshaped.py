@@ -42,17 +42,14 @@ def check_reshaped(path: Path, wanted: Wanted) -> None:
         name: array if array.shape == shapes[name] else np.vstack([f[name] for f in feeds])[:new]
         for name, array in feeds[0].items()
     }
-    # Threads round differently at each batch, and that can reorder the rows of a TopK.
-    for threads in (0, 1):
-        expected = list(map(on_cpu(original, str(path), threads, _CURE), feeds))
-        found = on_cpu(changed, title, threads, _CURE)(batch)
-        wrong = [name for name in found if not _agrees([e[name] for e in expected], found[name])]
-        if not wrong:
-            return
-    raise BadInput.of(
-        f"The model's batch cannot be changed. An image would get another '{wrong[0]}' in it.",
-        "Leave out --batch, or export the model with the batch that you need.",
-    )
+    # On one thread, since several round differently at each batch.
+    expected = list(map(on_cpu(original, str(path), 1, _CURE), feeds))
+    for name, found in on_cpu(changed, title, 1, _CURE)(batch).items():
+        if not _agrees([each[name] for each in expected], found):
+            raise BadInput.of(
+                f"The model's batch cannot be changed. An image would get another '{name}' in it.",
+                "Leave out --batch, or export the model with the batch that you need.",
+            )
 
 
 def _at(path: Path, wanted: Wanted) -> Model:

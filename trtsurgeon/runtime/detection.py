@@ -46,10 +46,8 @@ _RECENT_CALLS = 32
 
 class Detector:
     def __init__(self, execution: Execution) -> None:
-        pipeline, profile = (
-            FramePipeline.read(execution.info.metadata),
-            execution.info.inputs[0].profile,
-        )
+        pipeline = FramePipeline.read(execution.info.metadata)
+        profile = execution.info.inputs[0].profile
         if pipeline is None or profile is None:
             raise BadInput(
                 "This engine does not take frames. Call it with its inputs, or build it from a "
@@ -65,20 +63,17 @@ class Detector:
         self._letterboxes = takes_frame(profile, *self._network) and not pipeline.overlaps_in_frame
         self._recent = deque([profile.min[0]], _RECENT_CALLS)
         self._canvases, self._uploaded = cuda.Buffer(0), cuda.Buffer(0)
+        self._staging = cuda.HostArrays()
         self._uploads, self._event = cuda.Stream(independent=True), cuda.Event()
         self._results = HostResults(pipeline)
 
     def detect(self, given: Any, order: Order | None = None) -> list[Detections]:
         frames, reverses = split_frames(given), needs_reversing(order, self._pipeline.bgr_frames)
         runs = [(size, list(run)) for size, run in groupby(frames, self._canvas_size)]
-        on_gpu = [frame for frame in frames if isinstance(frame, DeviceFrame)]
-        if not all(cuda.is_on_this_gpu(frame.address) for frame in on_gpu):
-            raise BadInput("The frames are not on the engine's GPU. Move them there.")
-        for stream in {frame.stream for frame in on_gpu if frame.stream}:
-            cuda.wait_for(stream)
+        _wait_for_writers(frames)
         found: list[Detections] = []
         for size, run in runs:
-            canvases = self._bind(len(run), size)  # which also waits for the default stream
+            canvases = self._bind(len(run), size)
             for group in self._groups(run, canvases.batch):
                 found += self._run(group, canvases, reverses)
         return found
@@ -100,7 +95,10 @@ class Detector:
         self._recent.append(min(max(frames, self._profile.min[0]), self._profile.max[0]))
         shape = max(self._recent), *size, 3
         self._canvases = self._canvases.grown(math.prod(shape))
-        self._execution.bind({FRAMES: cuda.DeviceArray(self._canvases, shape, np.dtype(np.uint8))})
+        if not self._execution.reads(self._canvases.address, shape):
+            canvases = cuda.DeviceArray(self._canvases, shape, np.dtype(np.uint8))
+            self._execution.bind({FRAMES: canvases})
+            self._results.read_from(self._execution.outputs())
         fill = self._pipeline.preparation.fill
         return library.Canvases(self._canvases.address, *shape[:3], fill)
 
@@ -114,16 +112,18 @@ class Detector:
     ) -> list[Detections]:
         frames = [np.ascontiguousarray(f) if isinstance(f, np.ndarray) else f for f in frames]
         placements = [self._place(*frame.shape[:2]) for frame in frames]
-        self._uploaded = self._uploaded.grown(sum(map(_host_bytes, frames)))
-        described, free = (library.Frame * len(frames))(), self._uploaded.address
+        size = sum(map(_host_bytes, frames))
+        self._uploaded = self._uploaded.grown(size)
+        self._staging.take((size,), np.uint8)
+        described, offset = (library.Frame * len(frames))(), 0
         for index, (frame, placement) in enumerate(zip(frames, placements, strict=True)):
-            described[index] = self._describe(frame, placement, reverses, free)
-            free += _host_bytes(frame)
+            described[index] = self._describe(frame, placement, reverses, offset)
+            offset += _host_bytes(frame)
         job = library.Job(
             described,
             len(frames),
             canvases,
-            self._results.prepare(self._execution.outputs(), len(frames)),
+            self._results.with_room(len(frames)),
             self._execution.graph,
             stream=self._execution.stream.handle,
             uploads=self._uploads.handle,
@@ -133,9 +133,9 @@ class Detector:
         return [self._detections(index, placement) for index, placement in enumerate(placements)]
 
     def _describe(
-        self, frame: Frame, placement: Placement, reverses: bool, free: int
+        self, frame: Frame, placement: Placement, reverses: bool, offset: int
     ) -> library.Frame:
-        """A frame on the host goes to the address `free`, less the rows that the resize skips."""
+        """A frame on the host goes to `offset` in the buffers, less the rows that no tap reads."""
         height, width, _ = frame.shape
         window = (
             (*placement.corner, *placement.size) if self._letterboxes else (0, 0, width, height)
@@ -147,12 +147,10 @@ class Detector:
         if isinstance(frame, DeviceFrame):
             address, pitch, upload = frame.address, frame.pitch, library.Upload()
         else:
-            address, pitch = free, 3 * width
+            address, pitch = self._uploaded.address + offset, 3 * width
             period, rows = rows_read(height, window[3])
-            if len(rows) == period:
-                period, rows = height, range(height)
             runs = rows.start * pitch, len(rows) * pitch, period * pitch, height // period
-            upload = library.Upload(frame.ctypes.data, *runs)
+            upload = library.Upload(frame.ctypes.data, self._staging.address + offset, *runs)
         return library.Frame(address, None, pitch, upload, height, width, 0, reverses, *window)
 
     def _detections(self, index: int, placement: Placement) -> Detections:
@@ -160,6 +158,15 @@ class Detector:
         if self._letterboxes:
             rows = in_frame(rows, placement, self._pipeline.selection.clip)
         return Detections.of(rows, masks, self._pipeline, placement)
+
+
+def _wait_for_writers(frames: Sequence[Frame]) -> None:
+    tensors = [frame for frame in frames if isinstance(frame, DeviceFrame)]
+    if not all(cuda.is_on_this_gpu(frame.address) for frame in tensors):
+        raise BadInput("The frames are not on the engine's GPU. Move them there.")
+    if not all(isinstance(frame, np.ndarray) for frame in frames):
+        for stream in {cuda.DEFAULT_STREAM, *(frame.stream for frame in tensors if frame.stream)}:
+            cuda.wait_for(stream)
 
 
 def _host_bytes(frame: Frame) -> int:

@@ -104,6 +104,10 @@ class Execution:
             self._output_shapes()  # for its error, which says more than a failed launch
         self._bound = bound
 
+    def reads(self, address: int, shape: tuple[int, ...]) -> bool:
+        """Whether its one input is bound so."""
+        return self._bound == [(address, shape)]
+
     def _set_inputs(self, bound: list[tuple[int, tuple[int, ...]]]) -> None:
         for tensor, (address, shape) in zip(self.info.inputs, bound, strict=True):
             if -1 in tensor.shape:

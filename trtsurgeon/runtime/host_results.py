@@ -29,9 +29,18 @@ class HostResults:
         self._memory: dict[str, cuda.HostArrays] = {}
         self._scratch = cuda.Buffer(0)
         self._tables: Tensors = {}
+        self.read_from({})
 
-    def prepare(self, outputs: Mapping[str, cuda.DeviceArray], frames: int) -> Results:
-        """Makes room for so many frames, and says what goes where."""
+    def read_from(self, outputs: Mapping[str, cuda.DeviceArray]) -> None:
+        self._outputs, self._room, self._results = outputs, 0, Results()
+
+    def with_room(self, frames: int) -> Results:
+        """What goes where, for up to so many frames."""
+        if frames > self._room:
+            self._results, self._room = self._prepare(self._outputs, frames), frames
+        return self._results
+
+    def _prepare(self, outputs: Mapping[str, cuda.DeviceArray], frames: int) -> Results:
         self._tables = {
             name: self._memory.setdefault(name, cuda.HostArrays()).take(
                 (frames, *output.shape[1:]), output.dtype
