@@ -1,5 +1,6 @@
 // Letterboxes a frame where it lies, as bytes. The engine's own letterbox then only scales them.
 #include "frames/frames.h"
+#include "frames/yuv.h"
 #include "kernels/common.cuh"
 #include "kernels/resizing.cuh"
 
@@ -9,35 +10,6 @@ namespace {
 using namespace kernels;
 
 constexpr int kThreads = 128;
-
-struct Pixel {
-  int channels[kChannels];
-
-  __device__ int operator[](int channel) const { return channels[channel]; }
-};
-
-struct YuvMatrix {
-  float black, lumaGain, vToRed, uToGreen, vToGreen, uToBlue;
-
-  static YuvMatrix of(Frame const& frame) {
-    float const red = frame.redWeight, blue = frame.blueWeight, green = 1 - red - blue;
-    float const chromaGain = frame.fullRange ? 1 : 255.f / 224;
-    float const vToRed = 2 * (1 - red) * chromaGain, uToBlue = 2 * (1 - blue) * chromaGain;
-    return {frame.fullRange ? 0.f : 16.f,
-            frame.fullRange ? 1 : 255.f / 219,
-            vToRed,
-            uToBlue * blue / green,
-            vToRed * red / green,
-            uToBlue};
-  }
-
-  __device__ Pixel toRgb(int luma, int u, int v) const {
-    auto const byte = [](float value) { return min(max(__float2int_rn(value), 0), 255); };
-    float const y = (luma - black) * lumaGain;
-    u -= 128, v -= 128;
-    return {{byte(y + vToRed * v), byte(y - uToGreen * u - vToGreen * v), byte(y + uToBlue * u)}};
-  }
-};
 
 // At a row and a column of the upright frame.
 __device__ Pixel pixelOf(Frame const& frame, YuvMatrix const& matrix, int row, int column) {
@@ -74,7 +46,7 @@ cudaError_t fit(Frame const& frame, Canvases const& canvases, int image, cudaStr
   auto const [data, batch, height, width, fill] = canvases;
   bool const isTurned = frame.turns % 2;
   fitKernel<<<dim3(height, blocksFor(width, kThreads)), kThreads, 0, stream>>>(
-      frame, YuvMatrix::of(frame),
+      frame, YuvMatrix(frame.redWeight, frame.blueWeight, frame.fullRange),
       Span::of(isTurned ? frame.width : frame.height, frame.top, frame.fittedHeight),
       Span::of(isTurned ? frame.height : frame.width, frame.left, frame.fittedWidth),
       data + int64_t{image} * height * width * kChannels, width, fill);

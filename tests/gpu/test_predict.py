@@ -4,14 +4,21 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 import trtsurgeon
+from tests.gpu.batched import inside
+from tests.gpu.building import build
 from tests.sources.test_video import turned
 from tests.support.families import frame, ultralytics
+from tests.support.field import FIELD
+from tests.support.frames import assert_same
 from tests.support.graphs import save
 from tests.support.videos import Camera, write_video
-from trtsurgeon.pipeline.suppression import iou
+from trtsurgeon.compare.reference import Reference
+from trtsurgeon.compare.tolerance import Tolerance
+from trtsurgeon.compare.verdict import Judge
+from trtsurgeon.pipeline.results import pad
 
 pytestmark = pytest.mark.gpu
 
@@ -20,31 +27,44 @@ FRAMES = [np.roll(SMOOTH, 6 * number, 1) for number in range(100)]
 SHORT_GOPS = {"x264-params": "keyint=20:scenecut=0"}
 
 
+def opened(original, **flags):
+    """An engine, with compare's reference for it."""
+    model = trtsurgeon.replace(original, "frames.onnx", end_to_end=True).output
+    engine = trtsurgeon.Engine(build(model, **flags).engine)
+    engine.reference = Reference(Path(original).absolute(), engine.note.metadata)
+    return engine
+
+
 @pytest.fixture(scope="module")
 def engine(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("engine")
-    with pytest.MonkeyPatch.context() as patch:
-        patch.chdir(folder)
-        model = trtsurgeon.replace(save(ultralytics(), "model.onnx"), end_to_end=True).output
-        path = trtsurgeon.build(model, optimization_level=0).engine.absolute()
-    with trtsurgeon.Engine(path) as opened:
-        yield opened
+    with inside(tmp_path_factory.mktemp("engine")):
+        return opened(save(ultralytics()), optimization_level=0)
 
 
 def assert_as_on_the_cpu(engine, sources, on_gpu=True):
-    """The CPU's conversion to RGB rounds by up to three levels, so close calls go either way."""
-    predictions = trtsurgeon.predict(engine, sources)
+    """The same as from the CPU's pixels, and by compare's rules as onnxruntime finds in those."""
+    predictions, judge = trtsurgeon.predict(engine, sources), Judge(Tolerance("fp16"))
     found = {(each.source, each.frame): each for each in predictions}
-    result, matched, total = predictions.result, 0, 0
+    result = predictions.result
     assert (result.faults, result.gpu_decoded_frames) == ((), result.frames * on_gpu)
-    for expected in trtsurgeon.predict(engine, sources, images=True):
-        own = found.pop((expected.source, expected.frame))
-        assert (own.time, own.frame_size) == (expected.time, expected.frame_size)
-        same = (iou(expected.boxes[:, None], own.boxes) > 0.95) & (expected.classes[:, None] == own.classes)  # fmt: skip
-        same &= np.abs(expected.scores[:, None] - own.scores) < 0.02
-        matched, total = matched + same.any(1).sum(), total + max(len(own), len(expected))
+    for on_cpu in trtsurgeon.predict(engine, sources, images=True):
+        own = found.pop((on_cpu.source, on_cpu.frame))
+        assert (own.time, own.frame_size) == (on_cpu.time, on_cpu.frame_size)
+        assert_same(own, on_cpu)
+        expected = engine.reference.run({"frames": on_cpu.image[None]})
+        judge.add(f"frame {own.frame}", expected, pad([own], engine.pipeline))
     assert not found
-    assert matched > 0.93 * total > 0
+    decision = judge.decide()
+    print(*(each.summary for each in decision.detections))
+    assert decision.verdict == "pass", decision.reason
+
+
+@pytest.mark.skipif(not FIELD.exists(), reason="needs the trained model and its photos")
+def test_a_trained_detector_on_real_photos():
+    photos = sorted((FIELD / "coco/val/images/val2017").iterdir())[:48]
+    frames = [np.asarray(ImageOps.fit(Image.open(p).convert("RGB"), (1920, 1080))) for p in photos]
+    video = write_video("a.mp4", frames, options={"preset": "veryfast", **SHORT_GOPS})
+    assert_as_on_the_cpu(opened(FIELD / "coco/yolov8n.onnx", fp16=True, plan="chain"), video)
 
 
 @pytest.mark.parametrize("count", [1, 8])

@@ -24,7 +24,9 @@ def driver(monkeypatch):
     driver = simulated_gpu.Driver()
     driver.stack.append(1)
     monkeypatch.setattr(cuda, "_driver", lambda: driver)
-    monkeypatch.setattr(frame_library, "_detect", lambda: library)
+    monkeypatch.setattr(
+        frame_library, "_library", lambda: SimpleNamespace(trtsurgeonDetect=library)
+    )
     monkeypatch.setattr(cuda, "is_on_this_gpu", bool)
     monkeypatch.setattr(cuda, "_destroy", lambda *_: None)  # which may run after the test
     library = simulated_frames.Library()

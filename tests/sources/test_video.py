@@ -10,7 +10,8 @@ import av
 import numpy as np
 import pytest
 
-from tests.support.videos import RATE, packet_places, pictures, read_video, write_video
+from tests.support.simulated_frames import BT709, nv12_to_rgb
+from tests.support.videos import RATE, as_rgb, packet_places, pictures, read_video, write_video
 from trtsurgeon.runtime import cuda
 from trtsurgeon.sources import sessions
 from trtsurgeon.sources.decoding import Video
@@ -145,7 +146,7 @@ def test_several_sessions_give_the_frames_of_one(name, codec, options, runs):
         assert len({run for run, _ in sessions._with_runs(video)}) == runs
     with closing(opened()) as video:
         frames = sessions.decode_in_turns(video, opened, 3, frames_ahead=2)
-        np.testing.assert_equal([frame.to_ndarray(format="rgb24") for frame in frames], expected)
+        np.testing.assert_equal([as_rgb(frame) for frame in frames], expected)
 
 
 def test_no_run_starts_without_the_parameters_that_came_before_it():
@@ -155,7 +156,7 @@ def test_no_run_starts_without_the_parameters_that_came_before_it():
     Path("c.h264").write_bytes(first + parameters + second.replace(parameters, b"\0"))
     opened = partial(Video, Path("c.h264"), 1)
     with closing(opened()) as video:
-        frames = [f.to_ndarray(format="rgb24") for f in sessions.decode_in_turns(video, opened, 3, 2)]  # fmt: skip
+        frames = [as_rgb(f) for f in sessions.decode_in_turns(video, opened, 3, 2)]  # fmt: skip
     np.testing.assert_equal(frames, read_video("a.h264") + read_video("b.h264"))
 
 
@@ -165,3 +166,21 @@ def test_sessions_end_with_their_reader():
     with closing(opened()) as video, closing(sessions.decode_in_turns(video, opened, 3, 2)) as frames:  # fmt: skip
         assert next(frames).pts == 0
     assert set(threading.enumerate()) <= threads
+
+
+@pytest.mark.parametrize(("matrix", "is_full"), [(1, False), (1, True), (2, False), (6, True)])
+@pytest.mark.parametrize("size", [(1, 1), (37, 101), (64, 200)])
+def test_the_cpu_gives_each_colours_nearest_byte(matrix, is_full, size):
+    decoded, random = av.VideoFrame(*size[::-1], "yuv420p"), np.random.default_rng(0)
+    decoded.colorspace, decoded.color_range = matrix, 1 + is_full
+    for plane in decoded.planes:
+        plane.update(random.bytes(plane.buffer_size))
+    y, u, v = (
+        np.frombuffer(p, np.uint8).reshape(p.height, -1)[:, : p.width] for p in decoded.planes
+    )
+    expected = nv12_to_rgb(
+        y, np.dstack([u, v]), *(BT709 if matrix == 1 else (0.299, 0.114)), is_full
+    )
+    errors = np.abs(Upright(decoded)(decoded).astype(int) - expected)
+    assert errors.max() <= 1  # at a tie
+    assert errors.mean() < 0.002

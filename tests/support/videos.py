@@ -11,6 +11,7 @@ import av
 import numpy as np
 
 from tests.support.families import frame
+from trtsurgeon.sources.upright import Upright
 
 RATE = 25
 
@@ -37,7 +38,12 @@ def write_video(name, frames, codec="libx264", options=None, muxing=None, prepar
 
 def read_video(name):
     with av.open(f"file:{name}") as container:
-        return [each.to_ndarray(format="rgb24") for each in container.decode(video=0)]
+        return [as_rgb(each) for each in container.decode(video=0)]
+
+
+def as_rgb(decoded):
+    """Whatever its rotation tag says."""
+    return Upright(av.VideoFrame(2, 2))(decoded)
 
 
 def packet_places(name):

@@ -1,5 +1,4 @@
-"""The call into the compiled library that `Engine.detect` runs on. plugins/frames/frames.h says
-what each field means."""
+"""The calls into the compiled library for frames. plugins/frames says what each field means."""
 
 from __future__ import annotations
 
@@ -9,7 +8,10 @@ from ctypes import POINTER, Structure, c_float, c_int, c_int64, c_void_p
 from functools import cache
 from typing import Any
 
+import numpy as np
+
 from trtsurgeon.errors import MachineLacks
+from trtsurgeon.pipeline.arrays import Array
 from trtsurgeon.runtime.machine import library_path
 
 Enqueue = ctypes.CFUNCTYPE(c_int)
@@ -69,13 +71,30 @@ class Job(Structure):
     )
 
 
+class Planes(Structure):
+    _fields_ = _fields(
+        (c_void_p, "y u v"),
+        (c_int64, "luma_pitch chroma_pitch"),
+        (c_int, "height width"),
+        (c_float, "red_weight blue_weight"),
+        (c_int, "full_range"),
+    )
+
+
 @cache
-def _detect() -> Any:
-    function = ctypes.CDLL(
-        str(library_path().with_name("libtrtsurgeon_frames.so"))
-    ).trtsurgeonDetect
-    function.argtypes, function.restype = [POINTER(Job)], ctypes.c_char_p
-    return function
+def _library() -> ctypes.CDLL:
+    library = ctypes.CDLL(str(library_path().with_name("libtrtsurgeon_frames.so")))
+    library.trtsurgeonDetect.argtypes = [POINTER(Job)]
+    library.trtsurgeonDetect.restype = ctypes.c_char_p
+    library.trtsurgeonToRgb.argtypes = [POINTER(Planes), c_void_p]
+    return library
+
+
+def to_rgb(planes: Planes) -> Array:
+    """The pixels that `Engine.detect` would make of the same frame in NV12. It needs no GPU."""
+    pixels = np.empty((planes.height, planes.width, 3), np.uint8)
+    _library().trtsurgeonToRgb(planes, pixels.ctypes.data)
+    return pixels
 
 
 def run(job: Job, launch: Callable[[], None]) -> None:
@@ -91,7 +110,7 @@ def run(job: Job, launch: Callable[[], None]) -> None:
 
     if not job.graph:
         job.enqueue = Enqueue(enqueue)
-    failure = _detect()(job)
+    failure = _library().trtsurgeonDetect(job)
     if raised:
         raise raised[0]
     if failure:

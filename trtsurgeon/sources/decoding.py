@@ -22,7 +22,7 @@ from trtsurgeon.sources.losses import Losses
 Decoded = av.VideoFrame | None  # None stands for a damaged one
 _TIMEOUTS = 10, 5  # seconds to connect, and to wait for a packet
 _SILENCE = "no answer in time"
-_AS_NV12 = ("yuv420p", "yuvj420p")
+AS_NV12 = ("yuv420p", "yuvj420p")
 _WITH_DURATION = {"mov", "matroska", "avi"}  # other formats' is a guess
 
 
@@ -120,7 +120,7 @@ def open_video(address: Path | str, threads: int, gpu: int | None) -> Video:
     """With NVDEC where it gives NV12, and the CPU for all else."""
     video = Video(address, threads)
     # Once NVDEC has been asked for, the stream no longer shows its own format.
-    if gpu is None or video.codec.pix_fmt not in _AS_NV12 or not video.codec.codec.hardware_configs:
+    if gpu is None or video.codec.pix_fmt not in AS_NV12 or not video.codec.codec.hardware_configs:
         return video
     video.close()
     try:

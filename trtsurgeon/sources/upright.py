@@ -8,7 +8,9 @@ from av.sidedata.sidedata import Type as SideData
 from av.video.reformatter import ColorRange, VideoReformatter
 
 from trtsurgeon.pipeline.arrays import Array
+from trtsurgeon.runtime.frame_library import Planes, to_rgb
 from trtsurgeon.runtime.frames import Nv12Frame
+from trtsurgeon.sources.decoding import AS_NV12
 
 _BT601 = 0.299, 0.114  # which FFmpeg also takes for a stream that does not say
 # The weights of red and blue in luma, by the matrix's number in H.273.
@@ -27,21 +29,24 @@ class Upright:
             self._is_mirrored = a * d < b * c
 
     def __call__(self, frame: av.VideoFrame) -> Array | Nv12Frame:
+        weights = _WEIGHTS.get(frame.colorspace, _BT601)
+        is_full = frame.color_range == ColorRange.JPEG
         if frame.format.name == "cuda" and not self._is_mirrored:
             luma, chroma = frame.planes
-            return Nv12Frame(
-                luma.buffer_ptr,
-                chroma.buffer_ptr,
-                luma.line_size,
-                frame.height,
-                frame.width,
-                *_WEIGHTS.get(frame.colorspace, _BT601),
-                frame.color_range == ColorRange.JPEG,
-                self.turns,
-                frame,
+            place = luma.buffer_ptr, chroma.buffer_ptr, luma.line_size, frame.height, frame.width
+            return Nv12Frame(*place, *weights, is_full, self.turns, frame)
+        if frame.format.name == "cuda":
+            frame = self._reformatter.reformat(frame, format="yuv420p")
+        if frame.format.name in AS_NV12:
+            y, u, v = frame.planes
+            addresses, size = (
+                (y.buffer_ptr, u.buffer_ptr, v.buffer_ptr),
+                (frame.height, frame.width),
             )
-        pixels = self._reformatter.reformat(
-            frame, format="rgb24", src_color_range=frame.color_range, threads=1
-        ).to_ndarray()
+            pixels = to_rgb(Planes(*addresses, y.line_size, u.line_size, *size, *weights, is_full))
+        else:
+            pixels = self._reformatter.reformat(
+                frame, format="rgb24", src_color_range=frame.color_range, threads=1
+            ).to_ndarray()
         pixels = pixels[::-1] if self._is_mirrored else pixels
         return np.ascontiguousarray(np.rot90(pixels, self.turns))
