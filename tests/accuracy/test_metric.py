@@ -17,7 +17,6 @@ from trtsurgeon.accuracy.data_files import read_dataset
 from trtsurgeon.accuracy.dataset import Category, Dataset, Label, Sample
 from trtsurgeon.accuracy.findings import Findings, write_results
 from trtsurgeon.accuracy.metric import average_precision, labelled_kinds, limit_notes, rotated_box
-from trtsurgeon.pipeline.cutouts import Cutout
 
 HEIGHT, WIDTH, IDS = 48, 64, [1, 4, 90]
 SEEDS = st.integers(0, 2**16)
@@ -36,8 +35,12 @@ def outline(random, box):
         return [[x, y, x + w, y, x + w, y + h], [x, y, x + w, y + h, x, y + h]]
     flat = np.hstack([False, filled(box).T.ravel()])
     counts = np.diff(np.flatnonzero(np.diff(flat)), prepend=0, append=flat.size - 1).tolist()
-    packed = coco_mask.encode(np.asfortranarray(filled(box), np.uint8))["counts"].decode()
-    return {"size": [HEIGHT, WIDTH], "counts": counts if form == 1 else packed}
+    return {"size": [HEIGHT, WIDTH], "counts": counts} if form == 1 else encoded(box)
+
+
+def encoded(box):
+    rle = coco_mask.encode(np.asfortranarray(filled(box), np.uint8))
+    return rle | {"counts": rle["counts"].decode()}
 
 
 def scene(seed, points):
@@ -70,7 +73,7 @@ def scene(seed, points):
             np.float32(random.integers(1, 30, len(near)) / 30),
             np.float32(np.hstack([found[:, :2], found[:, :2] + found[:, 2:]])),
             np.float32(places[near] + random.normal(0, 1, (len(near), points, 2))),
-            [Cutout(0, 0, filled(box)).run_lengths((HEIGHT, WIDTH)) for box in found],
+            [encoded(box) for box in found],
         )
     Path("labels.json").write_text(json.dumps(labels))
     return labels, [findings[image] for image in range(6)]

@@ -8,7 +8,6 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
 from pycocotools import mask as coco_mask
 
 from trtsurgeon import BadInput, Detections, MachineLacks
@@ -61,15 +60,25 @@ def test_filtering_by_class():
         found[found.names == "cat"]
 
 
-@given(SEEDS, st.integers(1, 170), st.integers(1, 170), st.sampled_from([0, 0.3, 1]))
-def test_a_mask_is_resized_as_its_whole_window_would_be(seed, height, width, share):
-    mask = speckled(seed, share)
-    found = detections(mask[None], (5, 2, 75, 19), (height, width), count=1)
-    window = Image.fromarray(np.float32(mask[2:19, 5:75]))
-    whole = np.asarray(window.resize((width, height), Image.Resampling.BILINEAR))
-    (resized,), (rle,), is_clear = found.frame_masks(), found.run_lengths(), abs(whole - 0.5) > 0.01
+def bilinear(old, new):
+    """The weights of torch's and OpenCV's resize, as [new, old]."""
+    centres = np.clip((np.arange(new) + 0.5) * old / new - 0.5, 0, old - 1)
+    return np.maximum(1 - abs(centres[:, None] - np.arange(old)), 0)
+
+
+@given(SEEDS, st.integers(1, 170), st.integers(1, 170), st.permutations([0, 0.3, 1]), st.sampled_from([(5, 2, 75, 19), (0, 0, 80, 20), (33, 11, 34, 12)]))  # fmt: skip
+def test_masks_are_resized_as_their_whole_window_would_be(seed, height, width, shares, window):
+    masks = np.stack([speckled(seed + n, share) for n, share in enumerate(shares)])
+    found, (left, top, right, bottom) = detections(masks, window, (height, width)), window
+    seen = masks[:, top:bottom, left:right]
+    whole = bilinear(bottom - top, height) @ seen @ bilinear(right - left, width).T
+    resized, is_clear = found.frame_masks(), abs(whole - 0.5) > 1e-9
     np.testing.assert_array_equal(resized[is_clear], whole[is_clear] > 0.5)
-    assert rle["counts"].encode() == coco_mask.encode(np.asfortranarray(resized))["counts"]
+    expected = coco_mask.encode(np.asfortranarray(resized.transpose(1, 2, 0)))
+    assert [rle["counts"].encode() for rle in found.run_lengths()] == [
+        e["counts"] for e in expected
+    ]
+    assert found[:0].run_lengths() == found[:0].cutouts() == []
 
 
 @given(st.lists(st.integers(0, 2**26), min_size=1, max_size=9))
@@ -92,6 +101,8 @@ def test_polygons_run_round_each_part_and_pass_over_holes():
     ((large, small),) = detections(mask[None], frame_size=(20, 80), count=1).polygons()
     assert [len(large), *large.min(0), *large.max(0)] == [8, 40, 5, 60, 15]
     assert [*small.min(0), *small.max(0)] == [78, 0, 80, 2]
+    ((large, _),) = detections(mask[None], (8, 0, 80, 18), (54, 144), count=1).polygons()
+    assert [*large.min(0), *large.max(0)] == [64, 15, 104, 45]
     assert detections(mask[None] & False, count=1).polygons() == [[]]
 
 

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from trtsurgeon.pipeline.arrays import Array
-from trtsurgeon.pipeline.coco import Rle, coco_rle
 from trtsurgeon.pipeline.packed_masks import WORD, PackedMasks
 
 Bounds = tuple[int, int, int, int]  # left, top, right, bottom
@@ -19,6 +17,20 @@ class Cutout(NamedTuple):
     left: int
     top: int
     pixels: Array  # bool [h, w]
+
+    @classmethod
+    def of_edges(cls, edges: Array, height: int) -> Cutout:
+        """From where it begins and ends in turn, counting down the columns of such a frame."""
+        if not len(edges):
+            return cls(0, 0, np.zeros((0, 0), bool))
+        columns, rows = np.divmod(edges - np.arange(len(edges)) % 2, height)  # of pixels within
+        is_wrapped = (columns[::2] != columns[1::2]).any()
+        top, bottom = (0, height) if is_wrapped else (int(rows.min()), int(rows.max()) + 1)
+        shape = int(columns[-1] - columns[0]) + 1, bottom - top
+        places = edges - columns * (height - shape[1]) - columns[0] * shape[1] - top
+        lengths = np.diff(places, prepend=0, append=shape[0] * shape[1])
+        pixels = np.repeat(np.arange(len(lengths)) % 2 == 1, lengths)
+        return cls(int(columns[0]), top, pixels.reshape(shape).T)
 
     @property
     def bounds(self) -> Bounds:
@@ -34,28 +46,6 @@ class Cutout(NamedTuple):
         height, width = map(min, own.shape, there.shape)
         there[:height, :width] = own[:height, :width]
         return pixels
-
-    def resized(self, window: Bounds, size: tuple[int, int]) -> Cutout:
-        """As if all of `window` were resized bilinearly to this height and width."""
-        from PIL import Image
-
-        (left, right), (x1, x2), (from_x, to_x) = _reach(self.bounds[::2], window[::2], size[1])
-        (top, bottom), (y1, y2), (from_y, to_y) = _reach(self.bounds[1::2], window[1::2], size[0])
-        if not self.pixels.size or left >= right or top >= bottom:
-            return Cutout(0, 0, np.zeros((0, 0), bool))
-        image = Image.fromarray(self.within((x1, y1, x2, y2)) * np.uint8(255))
-        box = from_x, from_y, to_x, to_y
-        image = image.resize((right - left, bottom - top), Image.Resampling.BILINEAR, box)
-        return Cutout(left, top, np.asarray(image) > 127)
-
-    def run_lengths(self, size: tuple[int, int]) -> Rle:
-        """In a frame of this height and width."""
-        # A run that goes on in the next column ends and starts at one place.
-        columns, rows = np.nonzero(np.diff(self.pixels.T, prepend=False, append=False))
-        places = (self.left + columns) * size[0] + self.top + rows
-        edges, repeats = np.unique(places, return_counts=True)
-        edges = edges[(repeats == 1) & (edges < math.prod(size))]
-        return coco_rle(np.diff(edges, prepend=0, append=math.prod(size)), size)
 
     def polygons(self) -> list[Array]:
         """The outline of each separate part as [points, 2], the longest first."""
@@ -81,17 +71,3 @@ def packed(cutouts: Sequence[Cutout], size: tuple[int, int]) -> PackedMasks:
             window[:] = own.windows[0] + [left // WORD, top] * 2
             words.append(own.words)
     return PackedMasks.in_turn(size, windows, np.concatenate(words))
-
-
-def _reach(
-    span: tuple[int, ...], window: tuple[int, ...], length: int
-) -> tuple[tuple[int, int], tuple[int, int], tuple[float, float]]:
-    """Along one axis: the new pixels that the span touches, the old ones that those read, and
-    where the first lie among the second."""
-    start, end = window
-    step = (end - start) / length
-    first = max(math.floor((span[0] - start) / step) - 1, 0)
-    last = min(math.ceil((span[1] - start) / step) + 1, length)
-    low, high, margin = start + first * step, min(start + last * step, end), math.ceil(step) + 1
-    read = max(math.floor(low) - margin, start), min(math.ceil(high) + margin, end)
-    return (first, last), read, (low - read[0], high - read[0])

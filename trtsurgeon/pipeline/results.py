@@ -13,10 +13,11 @@ import numpy as np
 from trtsurgeon.errors import BadInput, MachineLacks
 from trtsurgeon.pipeline.arrays import Array, Tensors
 from trtsurgeon.pipeline.boxes import corners, enclosing
-from trtsurgeon.pipeline.coco import Rle
+from trtsurgeon.pipeline.coco import Rle, rles_of_edges
 from trtsurgeon.pipeline.cutouts import Cutout
 from trtsurgeon.pipeline.drawing import draw
 from trtsurgeon.pipeline.head import Field, Head
+from trtsurgeon.pipeline.mask_edges import mask_edges
 from trtsurgeon.pipeline.packed_masks import PackedMasks
 from trtsurgeon.pipeline.preparation import Placement
 from trtsurgeon.pipeline.steps import Pipeline
@@ -77,14 +78,11 @@ class Detections:
         return self[[row for row, pair in enumerate(pairs) if not wanted.isdisjoint(pair)]]
 
     def cutouts(self) -> list[Cutout] | None:
-        """Each mask in the frame's pixels, cut to about its bounds."""
+        """Each mask in the frame's pixels, cut to its bounds."""
         if self.packed_masks is None or self.mask_window is None or self.frame_size is None:
             return None
-        patches = map(self.packed_masks.patch, range(len(self)))
-        return [
-            Cutout(columns.start, rows.start, pixels).resized(self.mask_window, self.frame_size)
-            for (rows, columns), pixels in patches
-        ]
+        masks = mask_edges(self.packed_masks, self.mask_window, self.frame_size)
+        return [Cutout.of_edges(edges, self.frame_size[0]) for edges in masks]
 
     def frame_masks(self) -> Array | None:
         """bool [N, H, W], at the frame's size."""
@@ -98,14 +96,21 @@ class Detections:
 
     def polygons(self) -> list[list[Array]] | None:
         """For each mask, the outline of each of its parts: [points, 2] in the frame's pixels."""
-        cutouts = self.cutouts()
-        return None if cutouts is None else [cutout.polygons() for cutout in cutouts]
+        if self.mask_window is None or self.frame_size is None:
+            return None
+        # They are traced in the network's pixels, since the frame's show no more.
+        left, top, right, bottom = self.mask_window
+        size = bottom - top, right - left
+        scale = np.divide(self.frame_size, size, dtype=np.float32)[::-1]
+        cutouts = replace(self, frame_size=size).cutouts() or ()
+        return [[ring * scale for ring in cutout.polygons()] for cutout in cutouts]
 
     def run_lengths(self) -> list[Rle] | None:
         """Each mask as COCO's RLE, at the frame's size."""
-        if (cutouts := self.cutouts()) is None or self.frame_size is None:
+        if self.packed_masks is None or self.mask_window is None or self.frame_size is None:
             return None
-        return [cutout.run_lengths(self.frame_size) for cutout in cutouts]
+        masks = mask_edges(self.packed_masks, self.mask_window, self.frame_size)
+        return rles_of_edges(masks, self.frame_size)
 
     def draw(self, frame: Array) -> Array:
         """A copy of their frame, uint8 [H, W, 3], with these drawn on it."""
