@@ -12,10 +12,14 @@ from pycocotools import mask as coco_mask
 
 from tests.support.commands import folder_content
 from tests.support.families import TASKS, frame
+from tests.support.field import FIELD
 from tests.support.videos import RATE, pictures, read_video, write_video
 from trtsurgeon import BadInput, predict
 from trtsurgeon.accuracy.yolo_labels import read_labels
 from trtsurgeon.pipeline.boxes import corners, enclosing
+from trtsurgeon.pipeline.head import Field, Head
+from trtsurgeon.prediction.coco_ids import category_ids
+from trtsurgeon.sources.finding import find_sources
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:pycocotools")
 PIXELS = frame(120, 90)
@@ -77,6 +81,52 @@ def test_cocos_results(engine_of):
         np.testing.assert_array_equal(coco_mask.decode(entry["segmentation"]), one.frame_masks()[0])
     predict(engine_of(), photo(), "out.json", score_threshold=1).finish()
     assert json.loads(Path("out.json").read_text()) == []
+
+
+def test_photos_never_share_an_id(engine):
+    names = ["1.png", "01.png", "COCO_val2014_000000000139.png", "2.png"]
+    predict(engine, list(map(photo, names)), "out.json").finish()
+    assert {e["image_id"] for e in json.loads(Path("out.json").read_text())} == {"1", "01", 139, 2}
+
+
+@pytest.mark.parametrize(
+    ("names", "name", "ids"),
+    [
+        (["Traffic_light", "sofa", "toothbrush"], "000000000139.png", [10, 63, 90]),
+        (["traffic light", "sofa", "toothbrush"], "139.png", [0, 1, 2]),
+        (["traffic light", "sofa", "helmet"], "000000000139.png", [0, 1, 2]),
+    ],
+)
+def test_some_of_cocos_classes_get_its_ids_on_its_photos(engine, names, name, ids):
+    (found,) = predict(engine, photo(name), "out.json", names=names)
+    entries = json.loads(Path("out.json").read_text())
+    assert [entry["category_id"] for entry in entries] == [ids[n] for n in found.classes]
+
+
+@pytest.mark.parametrize(
+    ("count", "background", "name", "ends"),
+    [(80, None, "000000000139", {0: 1, 79: 90}), (81, 0, "000000000139", {1: 1, 80: 90}), (91, None, "000000000139", {}), (80, None, "a", {})],
+)  # fmt: skip
+def test_eighty_classes_without_names_are_cocos_on_its_photos(count, background, name, ends):
+    head = Head((Field("y", "score", 0, count),), 2, background=background)
+    ids = list(category_ids(head, find_sources(photo(f"{name}.png"))).items())
+    assert dict(ids[:1] + ids[-1:]) == ends
+
+
+@pytest.mark.heavy
+@pytest.mark.skipif(not FIELD.is_dir(), reason="needs ../shared/field")
+def test_a_coco_model_has_cocos_ids_on_any_photo():
+    categories = json.loads((FIELD / "coco/val/instances_from_labels.json").read_text())["categories"]  # fmt: skip
+    names, ids = zip(*((each["name"], each["id"]) for each in categories), strict=True)
+    assert (
+        tuple(category_ids(Head((), 2, class_names=names), find_sources(photo())).values()) == ids
+    )
+    predict(FIELD / "coco/yolov8n.onnx", FIELD / "coco/photos/zidane.jpg", "out.json").finish()
+    assert [entry["category_id"] for entry in json.loads(Path("out.json").read_text())] == [
+        1,
+        1,
+        32,
+    ]
 
 
 @pytest.mark.parametrize("task", TASKS)

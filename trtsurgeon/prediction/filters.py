@@ -56,14 +56,14 @@ def _threshold(asked: float | None, own: float) -> np.float32 | None:
     return np.float32(asked)
 
 
-def _class_count(head: Head) -> int | None:
+def class_count(head: Head) -> int | None:
     scores = head.field("score")
     return head.class_count if scores is None or head.field("class") else scores.width
 
 
 def _renamed(head: Head, names: Sequence[str]) -> Head:
     """Lists differ on whether they name a background class, and on what a blank line means."""
-    listed, count = list(names), _class_count(head)
+    listed, count = list(names), class_count(head)
     if "" in listed and count is None:
         raise BadInput(
             f"Line {listed.index('') + 1} of --names is blank, which may or may not stand for a "
@@ -83,11 +83,11 @@ def _renamed(head: Head, names: Sequence[str]) -> Head:
 
 def _numbers(classes: str | int | Iterable[str | int], head: Head) -> Iterator[int]:
     """A name goes before a number, since a class may be called 7."""
-    names = [_plain(name) for name in head.class_names]
-    count = _class_count(head) or len(names)
+    names = [plain(name) for name in head.class_names]
+    count = class_count(head) or len(names)
     for given in [classes] if isinstance(classes, str | int | np.integer) else classes:
         is_text = isinstance(given, str)
-        text = _plain(str(given))
+        text = plain(str(given))
         for word in [text] if text in names else filter(None, map(str.strip, text.split(","))):
             if is_text and word in names:
                 yield from (number for number, name in enumerate(names) if name == word)
@@ -97,7 +97,7 @@ def _numbers(classes: str | int | Iterable[str | int], head: Head) -> Iterator[i
                 raise BadInput(f"The model has no class {word!r}. {_cure(word, names, count)}")
 
 
-def _plain(name: str) -> str:
+def plain(name: str) -> str:
     """Tools differ on `Traffic light` and `traffic_light`."""
     return " ".join(name.casefold().replace("_", " ").split())
 

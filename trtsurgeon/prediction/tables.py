@@ -14,6 +14,7 @@ import orjson
 from trtsurgeon.errors import BadInput
 from trtsurgeon.pipeline import Pipeline
 from trtsurgeon.pipeline.coco import coco_entries
+from trtsurgeon.prediction.coco_ids import category_ids, image_ids
 from trtsurgeon.prediction.results import Prediction
 from trtsurgeon.prediction.whole_file import WholeFile
 from trtsurgeon.sources.frames import Frame, Source
@@ -80,14 +81,15 @@ class CocoResults(Table):
     def __init__(self, path: Path, pipeline: Pipeline, sources: Sequence[Source]) -> None:
         self._file = WholeFile(path, b"[", b"\n]\n")
         self._separator = b"\n"
+        self._images, self._categories = image_ids(sources), category_ids(pipeline.head, sources)
 
     def write(self, frames: Sequence[Frame], found: Sequence[Prediction]) -> None:
         entries = [
             orjson.dumps(entry)
             for frame, each in zip(frames, found, strict=True)
             for entry in coco_entries(
-                _image_id(frame),
-                each.classes.tolist(),
+                self._image_id(frame),
+                [self._categories.get(number, number) for number in each.classes.tolist()],
                 each.scores,
                 each.boxes,
                 each.keypoints,
@@ -98,13 +100,9 @@ class CocoResults(Table):
             self._file.append(self._separator + b",\n".join(entries))
             self._separator = b",\n"
 
-
-def _image_id(frame: Frame) -> int | str:
-    """COCO names its photos after their ids."""
-    stem = frame.source.stem.as_posix().encode(errors="backslashreplace").decode()
-    if frame.source.kind != "photo":
-        return f"{stem}#{frame.number}"
-    return int(stem) if stem.isdecimal() and int(stem) < 2**63 else stem
+    def _image_id(self, frame: Frame) -> int | str:
+        own = self._images[frame.source]
+        return own if frame.source.kind == "photo" else f"{own}#{frame.number}"
 
 
 def table_kind(path: Path) -> type[Table]:
