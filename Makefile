@@ -84,6 +84,8 @@ benchmark: $(INSTALLED)
 	$(PYTHON) -m benchmarks.run --sweep $(if $(TORCH_PYTHON),--torch-python $(TORCH_PYTHON))
 	$(if $(TORCH_PYTHON),$(PYTHON) -m benchmarks.models --sweep --torch-python $(TORCH_PYTHON) \
 		--folder build/benchmarks --timing-cache build/benchmarks.cache $(MODEL_FLAGS))
+	$(if $(TORCH_PYTHON),$(PYTHON) -m benchmarks.predict --torch-python $(TORCH_PYTHON) \
+		build/benchmarks/yolov8n_frame/ours.engine build/benchmarks/yolov8n_frame/peer.engine)
 	$(PYTHON) -m benchmarks.page
 	$(if $(TORCH_PYTHON),,@echo "The whole models and the peers on torch did not run. Set TORCH_PYTHON for them.")
 

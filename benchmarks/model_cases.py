@@ -33,6 +33,7 @@ class Case:
     from_host: str | None = None  # the name of its time from numpy to numpy
     side: int = SIDE
     times_build: bool = False  # and not the engine
+    library: str | None = None  # for `replace`. Such a case has no export, and needs a given model
     # What the command line gives in place of what the benchmark would make.
     model: Path | None = None
     stock: Path | None = None
@@ -91,6 +92,10 @@ SWEEP = {
     **{f"yolov8n_{side}": sweep_case("yolov8n", side) for side in (320, 960, 1280)},
     **{f"yolov8n_b{batch}": sweep_case("yolov8n", batch=batch) for batch in (2, 4, 8)},
 }
-CASES = HEADLINE | SWEEP
+UNDECODED = {
+    f"{name}_frame": Case(name, rewrite="frames", side=side, library=name)
+    for name, side in (("nanodet", 320), ("scrfd", 640), ("yunet", 640), ("centerface", 512))
+}
+CASES = HEADLINE | UNDECODED | SWEEP
 # Each result's name, and the case that measures it.
 NAMES = {given: name for name, case in CASES.items() for given in (name, case.from_host) if given}

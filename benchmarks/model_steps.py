@@ -68,7 +68,7 @@ class Steps:
             export(case, Path.cwd(), self.torch_python)
         else:
             adopt(case, case.model)
-        options = REWRITES[case.rewrite]
+        options: dict[str, Any] = {**REWRITES[case.rewrite], "library": case.library}
         if case.peer == OUR_FP16:
             quantize(case)
         if case.peer in (OUR_FP16, TENSORRT_PLAN):
@@ -188,6 +188,8 @@ def export(case: Case, folder: Path, torch_python: str | None) -> None:
     network = [case.network, str(case.batch), str(case.side), fed]
 
     def make() -> None:
+        if case.library:
+            raise RuntimeError(f"Give {case.network}'s own export as a --model.")
         if torch_python is None:
             raise RuntimeError(f"Add --torch-python to export {case.network}, or give a --model.")
         command = [torch_python, "-Wignore", "-m", "benchmarks.networks", *network, str(folder)]

@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from benchmarks import deformable, model_cases
+from benchmarks import deformable, model_cases, predict
 from benchmarks.cases import HEADLINE
 from benchmarks.frames import FRAMES
 from benchmarks.run import AWAY
@@ -64,6 +64,11 @@ def _model_cells(result: dict[str, Any]) -> list[str]:
     shares = (f"{kinds.get(k, 0) / total:.0%}" if total else "" for k in ("plugin", "reformat"))
     streams, weights = _time(result.get("stock_streams_us")), result.get("model") or "random"
     return [streams, _plan(result), *shares, _mebibytes(result), weights, result["compare"]]
+
+
+def _predict_cells(result: dict[str, Any]) -> list[str]:
+    rates = (f"{1e6 / us:,.0f}" if us else "" for us in (result["ours_us"], result["peer_us"]))
+    return [*rates, f"{result['frames']:,}", f"{result['command_s']:.1f} s"]
 
 
 def _plan(result: dict[str, Any]) -> str:
@@ -127,6 +132,11 @@ def with_tables(page: str) -> str:
     more = "Streams", "Plan", "Plugins", "Reformats", "MiB", "Weights", "compare"
     headline = [name for name, case in model_cases.NAMES.items() if case in model_cases.HEADLINE]
     tables["models"] = _table(models, headline, more, _model_cells)
+    tables["undecoded"] = _table(
+        models, model_cases.UNDECODED, more[1:], lambda r: _model_cells(r)[1:]
+    )
+    rates = "Frames/s", "The peer's", "Frames", "As a command"
+    tables["predict"] = _table(recorded("predict"), predict.CASES, rates, _predict_cells)
     tables["plans"] = _table(
         models, model_cases.SWEEP, ("Plan", "compare"), lambda r: [_plan(r), r["compare"]]
     ) + _winners(models)
@@ -140,7 +150,7 @@ def draw_chart(target: Path) -> None:
 
     kernels = {name: r for name, r in recorded("results").items() if name not in AWAY}
     models = {name: r for name, r in recorded("models").items() if name not in model_cases.SWEEP}
-    results = {name: r for name, r in (models | kernels).items() if r["peer"]}
+    results = {name: r for name, r in (models | recorded("predict") | kernels).items() if r["peer"]}
     ratios = [r["peer_us"] / r["ours_us"] for r in results.values()]
     labels = [f"{_ratio(r)} {r['peer']}" for r in results.values()]
     colours = ["#3b6ea5" if name in kernels else "#c2662d" for name in results]

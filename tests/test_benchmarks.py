@@ -47,7 +47,7 @@ def measured(monkeypatch):
         model_steps.VERDICT.write_text("pass")
         timing.record(root / "models.json", steps.measure(name), list(model_cases.NAMES))
         results = json.loads((root / "models.json").read_text())
-        monkeypatch.setattr(page, "recorded", {"models": results, "results": {}}.get)
+        monkeypatch.setattr(page, "recorded", {"models": results, "results": {}, "predict": {}}.get)
         return results[name], fed, page.with_tables("<!-- models -->\n\n\n\n<!-- plans -->\n\n\n")
 
     monkeypatch.setattr(timing, "load", load)

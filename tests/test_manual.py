@@ -115,7 +115,7 @@ def stand_ins():
 def run_page(code_blocks):
     """Runs each trtsurgeon command that is not marked as needing a GPU, and each Python example.
 
-    An example gets the rewritten model in place of its engine, and so runs on the CPU.
+    `Engine` and `predict` get the rewritten model in place of its engine, and so run on the CPU.
 
     A `text` block is the output of the command before it. The stand-ins are other models than the
     page's, so only its last line must match, and not in its numbers. Any other command must succeed.
@@ -125,8 +125,9 @@ def run_page(code_blocks):
         return re.sub(r"\d[\d.]*", "0", output.splitlines()[-1])
 
     for (language, text), (following, shown) in pairwise([*code_blocks, ("", "")]):
+        text = re.sub(r'((?:Engine\("|predict\("|predict )\w+)\.engine', r"\1.surgeon.onnx", text)
         if language == "python" and "import trtsurgeon" in text:
-            exec(re.sub(r'(Engine\("\w+)\.engine', r"\1.surgeon.onnx", text), {})
+            exec(text, {})
         lines = typed(re.sub(r".*# needs a GPU", "", text)) if language == "sh" else []
         for words in lines:
             result = CliRunner().invoke(main, words, catch_exceptions=False)

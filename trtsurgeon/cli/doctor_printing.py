@@ -37,7 +37,7 @@ def _show_runtime(check: RuntimeCheck) -> None:
     table(
         [
             ("build", check.cannot_build or "works"),
-            ("compare, bench, export", check.cannot_run or "work"),
+            ("running engines", check.cannot_run or "work"),
             *((trial.name, trial.outcome) for trial in check.self_test),
         ]
     )
