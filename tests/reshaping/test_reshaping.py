@@ -74,9 +74,42 @@ def clipped(net):
     return net.model(net.Clip(corners, 0.0, float(net.width)))
 
 
+def anchored(net, columns=6):
+    """Rows, their normalized centres, and anchors as shares of the size."""
+    rows, cells = net.rows(net.levels(), columns)
+    size = np.array([net.width, net.height])
+    centres = net.Mul(net.Add(net.cut(rows, 2, 0, 2), cells[:, :2]), cells[:, 2:] / size)
+    return rows, centres, cells[:, 2:] * [1.3, 2.9] / size
+
+
+def folded_anchors(net):
+    rows, centres, anchors = anchored(net)
+    sides = net.Mul(net.Exp(net.cut(rows, 2, 2, 4)), anchors)
+    return net.model(net.Concat(centres, sides, net.Sigmoid(net.cut(rows, 2, 4, 6)), axis=2))
+
+
+def height_first(net):
+    rows, cells = net.rows(net.levels(), 4)
+    centres = net.Add(net.cut(rows, 2, 0, 2), cells[:, :2] * cells[:, 2:])
+    boxes = net.Concat(centres, net.Exp(net.cut(rows, 2, 2, 4)), axis=2)
+    return net.model(
+        net.Div(boxes, np.array([net.width, net.height, net.height, net.width], float))
+    )
+
+
+def learned_scale(net):
+    """And a temperature, and pixels that are halved."""
+    maps = net.conv(net.levels()[0][0], WIDTH, 4)
+    halves = net.Div(net.Mul(net.Exp(maps), 8.0), 2.0)
+    return net.model(net.Mul(maps, 0.8463), net.Sigmoid(net.Mul(maps, 0.1)), halves)
+
+
 @pytest.mark.parametrize(
     ("make", "old", "new"),
     [
+        (folded_anchors, (1, 48, 48), (1, 32, 64)),
+        (height_first, (1, 32, 48), (1, 48, 64)),
+        (learned_scale, (1, 40, 40), (1, 32, 64)),
         (spread_priors, (1, 36, 44), (1, 52, 64)),
         (sized.ssd, (1, 36, 44), (1, 52, 64)),
         (clipped, (1, 48, 48), (1, 32, 32)),
@@ -123,6 +156,39 @@ def centres_alone(net):
     return net.model(net.Div(net.Add(rows, cells[:, :2] * cells[:, 2:]), 48.0))
 
 
+def anchors_without_a_grid(net, scale=lambda net, x, anchors: net.Mul(net.Exp(x), anchors)):
+    rows, centres, anchors = anchored(net)
+    return net.model(centres, scale(net, net.cut(rows, 2, 2, 4), anchors))
+
+
+def logarithms_of_anchors(net):
+    return anchors_without_a_grid(net, lambda net, x, anchors: net.Exp(net.Add(x, np.log(anchors))))
+
+
+def stride_over_the_size(net):
+    return net.model(net.Mul(net.conv(net.levels()[0][0], WIDTH, 4), 4 / 48))
+
+
+def anchors_after_a_selection(net):
+    rows, _ = net.rows(net.levels(), 2)
+    _, places = net.TopK(rows, [5], axis=1, outputs=2)
+    return net.model(net.Mul(net.GatherElements(rows, places, axis=1), [10 / 48, 13 / 48]))
+
+
+def points_and(further):
+    def make(net):
+        rows, centres, _ = anchored(net)
+        return net.model(net.Concat(centres, further(net, net.cut(rows, 2, 2, 4)), axis=2))
+
+    return make
+
+
+def shares_behind_a_box(net):
+    rows, centres, anchors = anchored(net)
+    shares = [net.Mul(net.cut(rows, 2, n, n + 2), anchors) for n in (2, 4)]
+    return net.model(net.Concat(centres, *shares, axis=2))
+
+
 def column_by_subtraction(net):
     x, _, _, columns = net.levels()[0]
     _, places = net.TopK(net.Flatten(net.conv(x, WIDTH, 1)), [5], outputs=2)
@@ -150,6 +216,13 @@ SIZE, BATCH = {"input_size": (32, 64)}, {"batch": 2}
         (priors_as_an_output, SIZE, "'y1' is a constant"),
         (priors_as_an_output, BATCH, "'y1' has no axis for the batch"),
         (centres_alone, SIZE, "not the four columns of a box"),
+        (points_and(lambda net, x: net.Sigmoid(x)), SIZE, "not the four columns of a box"),
+        (points_and(lambda net, x: net.Div(x, [3.14, 100])), SIZE, "not the four columns of a box"),
+        (shares_behind_a_box, SIZE, "further columns that may be shares"),
+        (anchors_without_a_grid, SIZE, "Mul .* by 0.108, which may be a share of the size"),
+        (logarithms_of_anchors, SIZE, "Add .* by 0.108, which may be a share"),
+        (stride_over_the_size, SIZE, "Mul .* by 0.0833, which may be a share"),
+        (anchors_after_a_selection, SIZE, "Mul .* by 0.208, which may be a share"),
         (column_by_subtraction, SIZE, "Mul .* 12, which may be computed from the size"),
         (sized.best_rows, {"input_size": 4}, "multiples of 8"),
         (sized.yolo11, {"batch": 0}, "from 1 to 1024, or any"),

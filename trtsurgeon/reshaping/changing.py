@@ -9,7 +9,7 @@ from trtsurgeon.graph.inference import analyse
 from trtsurgeon.pipeline.steps import END_TO_END_KEY
 from trtsurgeon.reshaping.assignments import join_assignments
 from trtsurgeon.reshaping.axes import OPEN, Factor, NotUnderstood, new_length
-from trtsurgeon.reshaping.decoding import Decoding, ends
+from trtsurgeon.reshaping.decoding import Decoding, ends, require_no_shares_without_grid
 from trtsurgeon.reshaping.following import follow
 from trtsurgeon.reshaping.interface import (
     declare,
@@ -92,6 +92,7 @@ def _change_size(
             raise refusal(
                 walk, f"The output '{value.name}' is a constant, such as a table of priors"
             )
+    require_no_shares_without_grid(walk)
     decodings = []
     for end in ends(walk):
         with naming(walk, end.producer):

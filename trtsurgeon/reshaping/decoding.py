@@ -5,8 +5,9 @@ Running the decoding also shows the boxes' unit. Normalized ones are rescaled to
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -22,10 +23,13 @@ from trtsurgeon.reshaping.axes import (
     shared_cells,
     varies,
 )
+from trtsurgeon.reshaping.fractions import Fraction, fractions
+from trtsurgeon.reshaping.refusals import naming
 from trtsurgeon.reshaping.walk import Walk
 
 _SLACK = 0.3  # of a grid's span: a side that the stride does not divide has a cell more
 _ROUNDING = 16  # in units of the last place of the largest value
+_NO_BOX = "gives normalized coordinates that are not the four columns of a box"
 
 
 @dataclass(frozen=True)
@@ -51,8 +55,10 @@ class Decoding:
         }
         level = {value: np.ones_like(array) for value, array in maps.items()}
         decoded, grid = _run(walk, end, maps, level)
-        scales = _scales(walk, end, grid) if walk.meanings[end].follows else np.ones(())
-        return cls(walk, end, maps, decoded, scales)
+        decoding = cls(walk, end, maps, decoded, np.ones(()))
+        if not walk.meanings[end].follows or np.isnan(scales := _scales(walk, end, grid)).all():
+            return decoding
+        return replace(decoding, scales=decoding._with_sides(scales))
 
     def check(self) -> None:
         """After the edits."""
@@ -77,6 +83,46 @@ class Decoding:
             assert self.end.producer is not None
             b, readers = Builder.replacing(self.end.producer), _last_readers(self.walk, self.end)
             b.replace(self.end, b.op("Mul", self.end, self.scales.astype(self.end.dtype)), readers)
+
+    def _with_sides(self, scales: Array) -> Array:
+        """A width and a height rise with no cell. They go with the two columns before them, if a
+        factor shows that they are shares too."""
+        walk, (place, row) = self.walk, _box_columns(scales)
+        is_side = np.isnan(row) & np.isin(np.arange(len(row)), (2, 3))
+        row[2:4] = np.where(is_side[2:4], row[:2], row[2:4])
+        if (is_side & ~self._scaled(place, lambda each: each.shows_size(walk))).any():
+            raise NotUnderstood(_NO_BOX)
+        if (np.isnan(row) & self._scaled(place, lambda each: each.shrinks)).any():
+            raise NotUnderstood("has further columns that may be shares of the size")
+        y, x = walk.sides.values()
+        for side in (y, x) if y.old != x.old else ():
+            divided = self._scaled(place, partial(Fraction.divides_by, sides=[side]))
+            row[is_side & divided] = side.old / side.new  # the height may come first
+        shape = [-1 if at == place else 1 for at in range(scales.ndim)]
+        return np.where(np.isnan(row), 1, row).reshape(shape)
+
+    def _scaled(self, place: int, chosen: Callable[[Fraction], Array]) -> Array:
+        """Which columns along this axis change with the chosen entries of the fractions."""
+        feed = dict(self.maps)
+        for each in fractions(self.walk, [self.end]):
+            content = np.asarray(self.walk.content(each.constant))
+            feed[each.constant] = np.where(chosen(each), content * 2, content).astype(content.dtype)
+        (changed,) = _run(self.walk, self.end, feed)
+        differs = ~np.isclose(changed, self.decoded, 1e-2, 0, equal_nan=True)
+        return np.asarray(differs.any(tuple(at for at in range(differs.ndim) if at != place)))
+
+
+def require_no_shares_without_grid(walk: Walk) -> None:
+    """Only a grid shows a unit."""
+    with_grid = {end for end in ends(walk) if walk.meanings[end].follows}
+    for fraction in fractions(walk, walk.model.graph.outputs, with_grid):
+        meaning = walk.meaning(fraction.node.outputs)
+        if not (meaning.follows or meaning.counted):
+            with naming(walk, fraction.node):
+                raise NotUnderstood(
+                    f"scales by {fraction.factors[fraction.shrinks].min():.3g}, which may be a "
+                    "share of the size, and no grid shows its unit"
+                )
 
 
 def ends(walk: Walk) -> Iterator[Value]:
@@ -126,7 +172,10 @@ def _shared(layout: Layout) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
 
 
 def _scales(walk: Walk, end: Value, grid: Array) -> Array:
-    """From the decoding of level maps, in which a coordinate rises with its cell alone."""
+    """From the decoding of level maps, in which a coordinate rises with its cell alone.
+
+    NaN for each column that is no normalized coordinate.
+    """
     layout = walk.layout(end)
     plain = [place for place, axis in enumerate(layout) if not varies(axis)]
     first, factors = _first_level(grid.astype(np.float64), layout)
@@ -141,12 +190,7 @@ def _scales(walk: Walk, end: Value, grid: Array) -> Array:
         if not (is_share | in_pixels | (steps == 0) | (steps == 1)).all():
             raise NotUnderstood("gives coordinates that are neither pixels nor shares of the size")
         scales[is_share & (steps != 1)] = side.old / side.new
-    if np.isnan(scales).all():
-        return np.ones(())
-    shape = [1] * len(layout)
-    for place, length in zip(plain, (columns := _box_columns(scales)).shape, strict=True):
-        shape[place] = length
-    return columns.reshape(shape)
+    return np.expand_dims(scales, [place for place, axis in enumerate(layout) if varies(axis)])
 
 
 def _first_level(grid: Array, layout: Layout) -> tuple[Array, dict[int, Factor]]:
@@ -166,13 +210,10 @@ def _first_level(grid: Array, layout: Layout) -> tuple[Array, dict[int, Factor]]
     return grid, factors
 
 
-def _box_columns(scales: Array) -> Array:
-    """A width and a height rise with no cell, and go with the two columns before them."""
+def _box_columns(scales: Array) -> tuple[int, Array]:
+    """The axis whose columns begin with a box, and their scales."""
     for place in reversed([at for at in range(scales.ndim) if scales.shape[at] >= 4]):
         rows = np.moveaxis(scales, place, -1).reshape(-1, scales.shape[place])
-        row = rows[0].copy()
-        if not np.isnan(row[:2]).any() and all(np.array_equal(r, row, True) for r in rows):
-            row[2:4] = np.where(np.isnan(row[2:4]), row[:2], row[2:4])
-            shape = [-1 if at == place else 1 for at in range(scales.ndim)]
-            return np.where(np.isnan(row), 1, row).reshape(shape)
-    raise NotUnderstood("gives normalized coordinates that are not the four columns of a box")
+        if not np.isnan(rows[0, :2]).any() and all(np.array_equal(r, rows[0], True) for r in rows):
+            return place, rows[0].copy()
+    raise NotUnderstood(_NO_BOX)

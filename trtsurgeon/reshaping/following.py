@@ -10,7 +10,7 @@ from trtsurgeon.graph.evaluate import ELEMENTWISE
 from trtsurgeon.reshaping import layers, moves
 from trtsurgeon.reshaping.axes import Layout, NotUnderstood, has_batch, old_length, varies
 from trtsurgeon.reshaping.numbers import follow_numbers
-from trtsurgeon.reshaping.walk import Walk
+from trtsurgeon.reshaping.walk import LAYERS, Walk
 
 Follower = Callable[[Walk, Node], list[Layout]]
 
@@ -46,7 +46,6 @@ _OPS: dict[Follower, str] = {
     moves.detect: " ".join(op.kind() for op in (ops.DetectionNms, ops.RotatedNms, ops.PolygonNms)),
 }
 _FOLLOWERS = {op: follower for follower, ops in _OPS.items() for op in ops.split()}
-_LAYERS = ("Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum")
 _GATHERS = ("Gather", "GatherElements", "GatherND")
 
 
@@ -56,10 +55,10 @@ def follow(walk: Walk, node: Node) -> None:
     if not any(value in walk.meanings for value in reads):
         return
     for value in node.outputs:
-        walk.meanings[value] = walk.meaning(() if node.is_op("Shape", *_LAYERS[:2]) else reads)
+        walk.meanings[value] = walk.meaning(() if node.is_op("Shape", *LAYERS[:2]) else reads)
     if walk.sides and node.kind in ELEMENTWISE:
         follow_numbers(walk, node)
-    if node.is_op(*_LAYERS):
+    if node.is_op(*LAYERS):
         layers.require_no_coordinates(walk, node)
     looks_cells_up = node.is_op(*_GATHERS) and walk.meaning(node.inputs[1:]).counts
     if not looks_cells_up and not any(value in walk.layouts for value in reads):

@@ -7,19 +7,20 @@ import numpy as np
 from trtsurgeon.graph import Builder, Node, Value
 from trtsurgeon.graph.neighbours import reach, readers_of
 from trtsurgeon.reshaping.axes import has_batch, new_length, old_length
-from trtsurgeon.reshaping.walk import Walk
-
-_LAYERS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "Einsum")  # too slow image by image
+from trtsurgeon.reshaping.walk import LAYERS, Walk
 
 
 def tail_from(walk: Walk, start: Node) -> set[Node] | None:
-    """The node and all that follow it, if copies of them can give each image's outputs."""
+    """The node and all that follow it, if copies of them can give each image's outputs.
+
+    Layers would be too slow image by image.
+    """
     graph = walk.model.graph
     nodes = {start} | reach([start], readers_of) - {graph.sink}
     outputs = (value for value in graph.outputs if value.producer in nodes)
     is_fit = (
         (walk.image.shape or ())[0] == 1
-        and all(node.graph is graph and not node.is_op(*_LAYERS) for node in nodes)
+        and all(node.graph is graph and not node.is_op(*LAYERS) for node in nodes)
         and not any(node.bodies for node in nodes)
         and all(value.static_shape and value.static_shape[0] == 1 for value in outputs)
     )

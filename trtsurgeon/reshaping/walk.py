@@ -26,6 +26,7 @@ from trtsurgeon.reshaping.axes import (
 from trtsurgeon.reshaping.tables import Extender, is_level
 
 Edit = Callable[[Builder], None]
+LAYERS = ("Conv", "ConvTranspose", "MatMul", "Gemm", "Einsum")
 
 
 @dataclass(frozen=True)
