@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import trtsurgeon
 from tests.cli.test_cli import LEAKY, cli
+from tests.support.families import ultralytics
 from tests.support.graphs import export, parse, save
 from trtsurgeon import ops
 from trtsurgeon.builder.parsing import ParserError, find_refused
@@ -95,6 +96,12 @@ def test_external_weights_are_found_from_another_folder():
     onnx.save(model, "far away/model.onnx", save_as_external_data=True, size_threshold=0)
     facts = trtsurgeon.inspect("far away/model.onnx", runtime="rtx").model
     assert (facts.obstacles, bool(facts.parser)) == ((), True)
+
+
+@pytest.mark.parametrize(("batch", "stops"), [(1, False), ("n", True)])
+def test_frames_need_a_size_only_where_build_asks_for_one(batch, stops, no_tensorrt):
+    path = trtsurgeon.replace(save(ultralytics(batch=batch)), end_to_end=True).output
+    assert any(each.kind == "input" for each in trtsurgeon.inspect(path).model.obstacles) == stops
 
 
 def test_without_tensorrt_it_says_so_and_finds_the_rest(no_tensorrt):

@@ -19,6 +19,7 @@ from trtsurgeon.lowering.job import Obstacle
 from trtsurgeon.lowering.precision.patterns import keep_flags, patterns_for
 from trtsurgeon.lowering.profiles import describe_shape, make_profiles
 from trtsurgeon.ops.base import HALF_MAX
+from trtsurgeon.pipeline import FramePipeline
 from trtsurgeon.rules.base import Kept, Policy, Report
 from trtsurgeon.rules.driver import ANCHORS, KINDS, rewrite
 from trtsurgeon.rules.padding import DATA_DEPENDENT
@@ -82,9 +83,9 @@ def with_reasons(obstacles: Sequence[Obstacle], kept: Sequence[Kept]) -> Iterato
 
 def open_inputs(model: Model) -> Iterator[Obstacle]:
     """They share one cure, since their shapes must fit each other."""
-    inputs = model.graph.fed_inputs
+    inputs, pipeline = model.graph.fed_inputs, FramePipeline.read(model.metadata)
     try:
-        make_profiles(inputs, None, None, None)
+        make_profiles(inputs, None, None, None, pipeline.preparation if pipeline else None)
     except BadInput as error:
         for value in (value for value in inputs if value.static_shape is None):
             problem = f"It is {describe_shape(value)}, and `build` needs its size."
