@@ -2,26 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
 from trtsurgeon import ops
-from trtsurgeon.errors import REPLACE_AGAIN, BadInput
+from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Model
 from trtsurgeon.graph.quantization import has_int8
 from trtsurgeon.graph.storage import read_proto
-from trtsurgeon.graph.walking import end_at
+from trtsurgeon.heads.added_nms import undo_added_nms
 from trtsurgeon.heads.assembly import computes_in_half
 from trtsurgeon.heads.choices import Choices
-from trtsurgeon.heads.correcting import declared_shapes
 from trtsurgeon.heads.evidence import Evidence
 from trtsurgeon.heads.planning import plan
 from trtsurgeon.inputs.generate import trial_picture
-from trtsurgeon.pipeline import FramePipeline, Head, Pipeline, Selection
-from trtsurgeon.pipeline.head import OPEN_END
+from trtsurgeon.pipeline import FramePipeline, Pipeline, Selection
 from trtsurgeon.pipeline.results import results_head
 from trtsurgeon.rules.standard import standard_model
 from trtsurgeon.runners.cpu_runner import CpuRunner
@@ -127,33 +125,6 @@ def _class_numbers(pipeline: FramePipeline, model: Model | None) -> tuple[int, .
         count = len(head.class_names) or (Evidence(model).counted_classes(head) if model else None)
         return tuple(range(count)) if count else None
     return tuple(number for number in range(scores.width) if number != head.background)
-
-
-def undo_added_nms(model: Model, added: Pipeline, choices: Choices) -> Choices:
-    """Makes the model end as it did before --add-nms. Returns the flags that read it so."""
-    if not end_at(model.graph, added.head.outputs):
-        raise BadInput.of(
-            f"The head '{added.head.outputs[0]}' that --add-nms read is no longer in the model.",
-            REPLACE_AGAIN,
-        )
-    return _as_read(added.head, declared_shapes(model), choices)
-
-
-def _as_read(head: Head, shapes: Mapping[str, Sequence[int]], choices: Choices) -> Choices:
-    """The flags that give the head that --add-nms read. It did not ask whether x comes first."""
-    fields = (
-        replace(field, stop=shapes[field.output][1 if field.output in head.channels_first else 2])
-        if field.stop == OPEN_END
-        else field
-        for field in head.fields
-    )
-    return replace(
-        choices,
-        head=replace(head, fields=tuple(fields)).spelled(),
-        box_format=choices.box_format if head.box_format == "xyxy" else head.box_format,
-        score_activation="sigmoid" if head.objectness_is_logit else head.activation,
-        background_class=head.background,
-    )
 
 
 def _behind_added_nms(raw: Detector, added: Pipeline) -> Detector:

@@ -89,7 +89,9 @@ head_options = _together(
 
 model_options = _together(
     click.option(
-        "--input-size", metavar="HxW", help="The network's size; `replace` can change it."
+        "--input-size",
+        metavar="HxW",
+        help="The network's size, in place of the export's.",
     ),
     pixel_options,
     head_options,

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
@@ -119,13 +118,12 @@ def _engine(
             f"{path} is an ONNX model, which runs on the CPU. Leave out --device and --runtime, "
             "or make an engine with `trtsurgeon replace --end-to-end` and `trtsurgeon build`."
         )
-    from trtsurgeon.accuracy.exports import takes_frames, write_end_to_end  # and with it ONNX
+    from trtsurgeon.runners.exports import end_to_end_copy, takes_frames  # and with it ONNX
 
     if takes_frames(path):
         _refuse_options(options)
         return stack.enter_context(Engine(path))
-    with tempfile.TemporaryDirectory(prefix="trtsurgeon-") as folder:
-        write_end_to_end(path, copy := Path(folder, path.name), score_threshold, options)
+    with end_to_end_copy(path, score_threshold, options) as copy:
         return stack.enter_context(Engine(copy))
 
 

@@ -19,19 +19,18 @@ from trtsurgeon.graph.storage import check_target, files_of, read_proto, save, s
 from trtsurgeon.heads.assembly import add_pipeline
 from trtsurgeon.heads.choices import PREPARING, Choices, ModelOptions, first_flag
 from trtsurgeon.heads.for_nms import plan_nms
-from trtsurgeon.heads.planning import library_size, plan
 from trtsurgeon.inputs.generate import trial_picture
 from trtsurgeon.pipeline import Pipeline
-from trtsurgeon.pipeline.steps import END_TO_END_KEY
 from trtsurgeon.progress import log
-from trtsurgeon.reshaping import Wanted, has_open_size, reshape
+from trtsurgeon.reshaping import Wanted
 from trtsurgeon.rules.base import Kept, Policy, Replaced
 from trtsurgeon.rules.driver import ANCHORS, FOREIGN, KINDS, apply_rules, rewrite
 from trtsurgeon.rules.padding import DATA_DEPENDENT
 from trtsurgeon.rules.padding.remaining import why_not_static
 from trtsurgeon.rules.standard import standard_model
+from trtsurgeon.runners.exports import plan_end_to_end
 from trtsurgeon.runners.raising import raise_if_old
-from trtsurgeon.runners.reshaped import check_reshaped
+from trtsurgeon.runners.reshaped import checked_reshape
 from trtsurgeon.state import Snapshot, State
 
 _FOR_ADDED_NMS = ("layout", "box_coding")
@@ -118,19 +117,20 @@ def replace(
     proto = raise_if_old(proto, source)
     wanted = Wanted.of(batch, choices.size)
     opened = ops.open_model(proto, source.parent, inline=None if wanted or end_to_end else ANCHORS)
-    if sized := library_size(opened, choices):
-        choices, wanted = sized, Wanted.of(batch or 1, sized.size)
     # Other vendors' nodes cannot be followed to another batch or size, and ours can.
     migrated = apply_rules(
         opened, [r for r in FOREIGN if wanted and r.kind in policy.kinds], policy
     )
-    is_reshaped = _reshape(opened, wanted, source, end_to_end)
     outputs = {value.name for value in opened.graph.outputs}
     log.info("Rewriting %s", source)
     pipeline: Pipeline | None = None
-    if add_nms or end_to_end:
-        network = standard_model(source, opened.metadata if is_reshaped else {}, raise_old=True)
-        pipeline = (plan_nms if add_nms else plan)(network, choices, trial_picture())
+    if end_to_end:
+        pipeline, reshaped = plan_end_to_end(opened, source, choices, wanted)
+    else:
+        reshaped = checked_reshape(opened, wanted, source)
+    if add_nms:
+        network = standard_model(source, opened.metadata if reshaped else {}, raise_old=True)
+        pipeline = plan_nms(network, choices, trial_picture())
     appended = add_pipeline(opened, pipeline) if pipeline else []
     report = rewrite(opened, policy, static)
     report.replaced[:] = *migrated.replaced, *report.replaced, *appended
@@ -139,7 +139,7 @@ def replace(
     if original is not None:
         log.info("Writing %s", target)
         with taking_turns(target.parent):
-            if report.replaced or static or is_reshaped:
+            if report.replaced or static or reshaped:
                 written = save(opened, target)
             else:
                 written = save_proto(proto, source.parent, target)
@@ -156,19 +156,8 @@ def replace(
         bool(waiting) and why_not_static(opened, report) is None,
         pipeline.head.describe() if pipeline else None,
         pipeline.describe() if pipeline else {},
-        wanted.describe() if is_reshaped else None,
+        reshaped.describe() or None,
     )
-
-
-def _reshape(model: Model, wanted: Wanted, source: Path, end_to_end: bool) -> bool:
-    if wanted and END_TO_END_KEY in model.metadata:
-        raise BadInput.of("The model is end-to-end already.", "Start from the original model.")
-    if end_to_end and wanted.batch is None and (not wanted or has_open_size(model)):
-        return False  # the letterbox gives an open size its lengths
-    is_changed = reshape(model, wanted)
-    if is_changed:
-        check_reshaped(source, wanted)
-    return is_changed
 
 
 def _check_mode(choices: Choices, add_nms: bool, end_to_end: bool) -> None:

@@ -97,7 +97,7 @@ class FramePipeline(Pipeline):
     fixed_inputs: tuple[FixedInput, ...] = ()
     bgr_frames: bool = False
     packed_masks: bool = False
-    is_cut: bool = False  # the head lies before the outputs, which were one list of detections
+    is_cut: bool = False  # the head lies before the outputs, whose own selection is left out
 
     def reordered(self, frames: Array) -> Array:
         """From RGB to the order of channels that the model takes its frames in, or back."""

@@ -11,8 +11,9 @@ from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Array, Model
 from trtsurgeon.inputs.generate import generate_inputs
 from trtsurgeon.ops.cpu import on_cpu
+from trtsurgeon.pipeline.steps import END_TO_END_KEY
 from trtsurgeon.progress import log
-from trtsurgeon.reshaping import Wanted, image_input
+from trtsurgeon.reshaping import Wanted, image_input, reshape
 from trtsurgeon.rules.standard import standard_model
 
 _TRIAL_BATCH = 3  # stands for any larger one, whose edits differ only in that number
@@ -20,7 +21,17 @@ _AGREEING = 0.9  # of an output's elements: rounding may swap rows that a TopK f
 _CURE = "Give --input-size a multiple of its largest stride, or export it as you need it"
 
 
-def check_reshaped(path: Path, wanted: Wanted) -> None:
+def checked_reshape(model: Model, wanted: Wanted, path: Path) -> Wanted:
+    """Edits `model`, which is open from `path`. Returns `wanted`, unless it needed no change."""
+    if wanted and END_TO_END_KEY in model.metadata:
+        raise BadInput.of("The model is end-to-end already.", "Start from the original model.")
+    if not reshape(model, wanted):
+        return Wanted()
+    _check(path, wanted)
+    return wanted
+
+
+def _check(path: Path, wanted: Wanted) -> None:
     """It must run at the new size, and give each image of a batch what the original gives it."""
     title = f"{path} at {wanted.describe()}"
     log.info("Checking %s", title)
