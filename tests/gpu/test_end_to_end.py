@@ -14,7 +14,7 @@ from tests.support.device import on_gpu
 from tests.support.families import FAMILIES, FRAME_SIZES, frame, ultralytics
 from tests.support.frames import assert_same, photos
 from tests.support.graphs import save
-from tests.support.level_heads import RESPONSIVE
+from tests.support.level_heads import RESPONSIVE, flags_for
 from tests.support.yolo_maps import yolo_maps
 from trtsurgeon.pipeline import Pipeline
 from trtsurgeon.pipeline.results import unpack
@@ -104,7 +104,7 @@ def test_a_head_that_the_nms_decodes(fp16):
 )
 def test_undecoded_levels(library, settings):
     model = save(RESPONSIVE[library](batch="n"))
-    trtsurgeon.replace(model, end_to_end=True, library=library, score_threshold=0.3)
+    trtsurgeon.replace(model, end_to_end=True, **flags_for(library), score_threshold=0.3)
     built = build(opt_shapes="frames:2x400x500x3", **settings)
     assert ("SurgeonHalfLevelNms" if settings else "SurgeonLevelNms") in built.plugins
     assert_passes(images=photos())

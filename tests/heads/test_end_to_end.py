@@ -66,9 +66,9 @@ def test_each_family_passes_compare_and_builds_in_fp16(name):
     [
         ("yolov5", "YOLOv5", "letterbox to 64x96, RGB, 0 to 1", "0.25, best class, greedy NMS by class at IoU above 0.45, at most 1000"),
         ("yolox", "YOLOX", "top-left to 64x96, BGR, 0 to 255", "0.3, best class, greedy NMS across classes at IoU above 0.45"),
-        ("ssd", "UltraFace", "stretch", "0.7, every class, greedy NMS by class at IoU above 0.5"),
+        ("ssd", "SSD", "stretch", "0.7, every class, greedy NMS by class at IoU above 0.5"),
         ("detr", "DETR", "stretch to 64x96, RGB, 0 to 1, mean 0.485,0.456,0.406", "0.5, best class, no NMS added, at most 96"),
-        ("refining_detr", "RT-DETR", "stretch", "0.5, every class, no NMS added"),
+        ("refining_detr", "DETR with sigmoids", "stretch", "0.5, every class, no NMS added"),
     ],
 )  # fmt: skip
 def test_the_defaults_are_the_librarys(name, library, frames, results):

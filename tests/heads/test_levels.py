@@ -18,9 +18,10 @@ from tests.support.families import HEIGHT, WIDTH, frame
 from tests.support.field import FIELD
 from tests.support.frames import EndToEnd, assert_as_predicted, photos, plainly
 from tests.support.graphs import save
-from tests.support.level_heads import RESPONSIVE, undecoded
+from tests.support.level_heads import RESPONSIVE, SURE, flags_for, undecoded
 from tests.support.lowering import lowered
 from trtsurgeon.cli.options import LIBRARY_NAMES
+from trtsurgeon.heads import network_inputs
 from trtsurgeon.heads.libraries import LIBRARIES
 from trtsurgeon.pipeline import Pipeline
 from trtsurgeon.runtime.build_settings import Profile
@@ -34,6 +35,7 @@ YOLOX = [heads.values(0.25, 0.5, np.log(2), 0), heads.scores(), heads.scores(3)]
 SOME_ANCHORS = ",".join(map(str, range(10, 28)))
 ROTATED = [heads.bins(16, 1, 1, 1, 1), heads.values(*[-12] * 15, usual=-12), heads.values(0)]
 V5 = {"anchors": 3}
+V5_FACE = [heads.joined(heads.values(SURE, 0, 0, -SURE, usual=0), heads.scores(), heads.values(*[0.5, -1] * 5), heads.scores())]  # fmt: skip
 
 
 @contextmanager
@@ -44,10 +46,10 @@ def planting(model, name):
     plant.CopyFrom(onnx.numpy_helper.from_array(values, name))
 
 
-def detect(model, **flags):
+def detect(model, library, **flags):
     # The planted maps ignore the image, which only a flag makes acceptable.
-    pixel_max = LIBRARIES[flags.get("library", "scrfd")].prepares.get("pixel_max", 1)
-    return EndToEnd(model, pixel_max=pixel_max, **flags).detect(PIXELS)
+    pixel_max = LIBRARIES[library].prepares.get("pixel_max", 1)
+    return EndToEnd(model, pixel_max=pixel_max, **flags_for(library) | flags).detect(PIXELS)
 
 
 @pytest.mark.parametrize(
@@ -70,6 +72,7 @@ def detect(model, **flags):
         ("yolox", YOLOX, {}, [36, 32, 68, 48], 0.81, 2, None),
         ("yolov5", heads.YOLOV5, {"form": "anchors", **V5}, [39.3, 37.62, 96, 42.38], 0.81, 1, None),
         ("yolov5", [heads.YOLOV5[0]._replace(squashed=True)], V5, [39.3, 37.62, 96, 42.38], 0.81, 1, None),
+        ("yolov5-face", V5_FACE, {"form": "anchors", **V5}, [32.3, 37.9, 96, 42.1], 0.81, 0, [[84.5, 0]] * 5),
     ],
 )  # fmt: skip
 def test_a_planted_object_is_found(library, maps, export, box, score, label, keypoints):
@@ -91,6 +94,37 @@ def test_yolov7_needs_its_anchors_and_ignores_a_lone_class():
         detect(model, library="yolov7")
     found = detect(model, library="yolov7", anchors=SOME_ANCHORS)
     np.testing.assert_allclose([*found.boxes[0], *found.scores], [46, 29.5, 66, 50.5, 0.9], 1e-6)
+
+
+@pytest.mark.parametrize(("library", "maps"), [("yolov5", heads.YOLOV5), ("yolov5-face", V5_FACE)])
+def test_anchors_are_never_assumed(library, maps):
+    with pytest.raises(trtsurgeon.BadInput, match="not in the graph") as refused:
+        detect(undecoded(maps, **V5), library, anchors=None)
+    published = re.search(r"--anchors ([\d,]+),", str(refused.value))[1]
+    assert len(detect(undecoded(maps, **V5), library, anchors=published)) == 1
+
+
+def test_channels_that_are_no_classes_are_refused():
+    """As NanoDet's, a YOLOv5's 48 channels would be 16 classes and 32 bins."""
+    with pytest.raises(trtsurgeon.BadInput, match=r"every cell finds an.*--library yolov5-face"):
+        detect(undecoded(V5_FACE, **V5), "nanodet")
+
+
+@pytest.mark.parametrize("bins", [8, 11, 17])
+def test_a_run_shows_where_the_classes_end_and_the_bins_begin(bins):
+    model = undecoded([heads.joined(heads.scores(40), heads.bins(bins, 1, 1, 2, 1))])
+    found = detect(model, "nanodet")
+    np.testing.assert_allclose([*found.boxes.ravel(), *found.classes], [40, 24, 88, 56, 39], 1e-5)
+
+
+def test_predict_gives_a_placeholder_the_size_that_replace_does(monkeypatch):
+    monkeypatch.setattr(network_inputs, "_PLACEHOLDER", WIDTH)
+    path = save(RESPONSIVE["centerface"](batch=3), "faces.onnx")
+    flags = {"library": "centerface", "input_size": "96x128", "score_threshold": 0.3}
+    found = next(iter(trtsurgeon.predict(path, PIXELS, **flags)))
+    expected = EndToEnd(path, **flags).detect(PIXELS)
+    assert len(expected) > 1
+    np.testing.assert_allclose(found.boxes, expected.boxes, atol=1e-3)
 
 
 def test_anchors_that_disagree_on_an_object_are_refused():
@@ -116,7 +150,7 @@ def test_scores_that_the_graph_computes_from_two_sigmoids():
 
 @pytest.mark.parametrize("library", RESPONSIVE)
 def test_the_rewritten_model_passes_compare(library):
-    model = EndToEnd(RESPONSIVE[library](batch="n"), library=library, score_threshold=0.3)
+    model = EndToEnd(RESPONSIVE[library](batch="n"), **flags_for(library), score_threshold=0.3)
     assert len(model.detect(frame(333, 500))) > 1
     assert trtsurgeon.compare(images=photos()).verdict == "pass"
 
@@ -234,7 +268,7 @@ def test_a_map_that_is_kept_in_fp32_is_not_rounded():
 
 
 def test_the_description_survives_storage():
-    pipeline, metadata = EndToEnd(RESPONSIVE["yolov5"](), library="yolov5").pipeline, {}
+    pipeline, metadata = EndToEnd(RESPONSIVE["yolov5"](), **flags_for("yolov5")).pipeline, {}
     pipeline.write(metadata)
     assert Pipeline.read(metadata) == pipeline
     assert len(json.dumps(metadata)) < 3000  # an engine's name holds 4095 bytes

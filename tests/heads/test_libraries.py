@@ -67,6 +67,19 @@ def test_a_library_gives_its_preparation_and_thresholds(make, library, frames, r
 
 
 @pytest.mark.parametrize(
+    ("make", "library", "own", "unnamed"),
+    [
+        (lambda: families.detr(True), "rtdetr", "score above 0.6", "score above 0.5"),
+        (families.ssd, "ultraface", "IoU above 0.3", "IoU above 0.5"),
+    ],
+)
+def test_a_head_of_many_libraries_has_thresholds_of_its_own(make, library, own, unnamed):
+    for flags, expected in (({"library": library}, own), ({}, unnamed)):
+        result = trtsurgeon.replace(save(make()), end_to_end=True, **flags, **PLAIN_PIXELS, mean=0, std=1)  # fmt: skip
+        assert expected in result.pipeline["Results"]
+
+
+@pytest.mark.parametrize(
     ("make", "library"), [(corners, "rtdetr"), (corners, "centernet"), (families.detr, "yolov7")]
 )
 def test_a_library_of_another_kind_is_refused(make, library):
@@ -103,6 +116,7 @@ def test_boxes_with_an_axis_for_the_classes_are_read_beside_the_scores():
 
 
 SPREAD = "four = Tile(pair, twice) row = Unsqueeze(four, second)"
+SHIFTED = "Add(kept_boxes, overlap)"
 SWAPPED = "pair = Gather<axis=1>(given, swap)"
 
 
@@ -135,13 +149,15 @@ def test_a_mask_shows_every_pixel_whichever_value_means_padding(step, value):
     assert (reference.network_feed([PIXELS], made.pipeline)[0]["given"] == value).all()
 
 
-def with_list(last="Identity(kept_boxes)"):
+def with_list(last="Identity(kept_boxes)", background=-1, least=0.01):
     """Paddle's multi-class NMS behind the corners."""
     tail = f"{SWAPPED} {SPREAD} boxes = Div(rows, row)"
     model = taking(corners(1, tail, twice=[1, 2], second=[1], swap=[1, 0]), given=(1, [1, 2]))
     ending = parse(
         f"""() => (float[n,6] list, int32[1] count) {{
-        picks = NonMaxSuppression(boxes, scores, most, overlap, least)
+        found = NonMaxSuppression(boxes, scores, most, overlap, least)
+        found_classes = Gather<axis=1>(found, one) apart = Sub(found_classes, background)
+        wanted = NonZero(apart) wanted_rows = Squeeze(wanted, first) picks = Gather(found, wanted_rows)
         classes = Gather<axis=1>(picks, second) places = Gather<axis=1>(picks, third)
         starts = Mul(classes, anchors) flat_places = Add(starts, places) every = Reshape(scores, all)
         kept_scores = Gather(every, flat_places) list_places = Reshape(places, all)
@@ -149,8 +165,8 @@ def with_list(last="Identity(kept_boxes)"):
         final_boxes = {last} labels = Cast<to=1>(classes)
         list = Concat<axis=1>(labels, kept_scores, final_boxes)
         length = Shape<end=1>(list) count = Cast<to=6>(length) }}""",
-        **{"most": [100], "overlap": [0.3], "least": [0.01], "first": [0], "third": [2]},
-        **{"anchors": ANCHORS, "all": [-1]},
+        **{"most": [100], "overlap": [0.3], "least": [least], "first": [0], "third": [2]},
+        **{"anchors": ANCHORS, "all": [-1], "one": 1, "background": [background]},
     ).graph
     model.graph.ClearField("output")
     for part in ("node", "initializer", "output"):
@@ -173,9 +189,23 @@ def test_a_list_behind_an_nms_gives_way_to_each_images_rows():
     assert detector.start()(feed).keys() == {"boxes", "scores"}
 
 
-def test_a_list_that_is_edited_behind_its_nms_is_refused():
-    with pytest.raises(trtsurgeon.BadInput, match="list of any length"):
-        EndToEnd(with_list("Add(kept_boxes, overlap)"), library="ppyoloe")
+@pytest.mark.parametrize(
+    "edit",
+    [{"last": SHIFTED}, {"last": SHIFTED, "least": 1.0}, {"background": 1}],
+    ids=["shifted", "shifted, and empty on the test picture", "without one class"],
+)
+def test_a_list_that_is_edited_behind_its_nms_is_refused(edit):
+    with pytest.raises(trtsurgeon.BadInput, match="list of any length") as refused:
+        EndToEnd(with_list(**edit), library="ppyoloe")
+    assert "--library" not in str(refused.value)
+
+
+def test_an_added_nms_gives_way_with_its_settings():
+    flags = {"score_threshold": 0.4, "iou_threshold": 0.2, "max_detections": 5, "best_class": False}
+    added = trtsurgeon.replace(save(families.ultralytics()), "added.onnx", add_nms=True, **flags)
+    made = EndToEnd(added.output)
+    assert trtsurgeon.compare(images=photos([(50, 70)])).verdict == "pass"
+    assert_alike(made, EndToEnd(families.ultralytics(), **flags))
 
 
 def test_top_rows_that_are_only_joined_into_a_list():

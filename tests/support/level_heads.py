@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 
 from tests.support.families import HEIGHT, WIDTH, Layers
+from trtsurgeon.heads.libraries import LIBRARIES
 
 CELL = 3, 2  # the column and the row of a planted object, at the stride below
 STRIDE = 16
@@ -103,3 +104,9 @@ RESPONSIVE = {
     "centernet": lambda **more: undecoded(CENTERNET, strides=[4], unit=4, **more),
     "yolov5": lambda **more: undecoded(YOLOV5, "anchors", anchors=3, unit=0.5, **more),
 }
+
+
+def flags_for(library):
+    """With the anchors of its published weights, if it needs any."""
+    anchors = (layout.published_anchors for layout in LIBRARIES[library].layouts)
+    return {"library": library, "anchors": next(anchors, None) or None}

@@ -68,12 +68,10 @@ def check_columns(head: Head, shapes: Mapping[str, list[int]], choices: Choices)
     scores = head.field("score")
     if not head.per_image or head.count:
         problem = "Its rows are a list of any length, so the model has its own post-processing."
-        raise refusal(
-            head,
-            problem,
-            "Export it without that, or rewrite it as it is with `trtsurgeon replace --static`. "
-            "For Paddle's PP-YOLOE or PicoDet, add --library.",
-        )
+        cure = "Export it without that, or rewrite it as it is with `trtsurgeon replace --static`."
+        if choices.library is None:
+            cure += " For one of Paddle's, add --library picodet, ppyoloe or ppyoloe-legacy."
+        raise refusal(head, problem, cure)
     if scores is None or "box" not in roles or any(roles.count(r) > 1 for r in _KNOWN_ROLES):
         raise refusal(head, "It needs one box and one group of score columns in each row.", named)
     _check_roles(head, choices)

@@ -23,7 +23,7 @@ from trtsurgeon.pipeline.suppression import iou, prob_iou
 FOUND = 0.25  # a score that shows that the network responds
 # Medians over the anchors. What is trained on the background too is near 0 there: an objectness,
 # or the classes of a head without one. Classes behind an objectness are not, and reach 0.15 to 0.5.
-_SILENT, _UNTRAINED = 0.005, 0.1
+SILENT, _UNTRAINED = 0.005, 0.1
 _LARGEST_SHARE = 1.5  # of a normalized coordinate
 _FULL_TURN = 6.5  # in radians, with room for a layer that overshoots
 _ENOUGH_ROWS = 8
@@ -94,11 +94,11 @@ def _with_objectness(head: Head, trial: Trial) -> Head:
     if objectness == Field(scores.output, "objectness", scores.start - 1, scores.start):
         every = np.hstack([trial.columns(head, "objectness"), classes])
         # Before any training, YOLOv5's classes share a chance of 0.6.
-        if np.median(every.max(1)) < min(_SILENT, 0.3 / classes.shape[1]):
+        if np.median(every.max(1)) < min(SILENT, 0.3 / classes.shape[1]):
             return _with_fields(head, *others, replace(scores, start=scores.start - 1))
     elif objectness is None and classes.shape[1] > 1 and scores.stop != OPEN_END:
         first, rest = classes[:, 0], classes[:, 1:].max(1)
-        if np.median(first) < _SILENT and np.median(rest) > _UNTRAINED:
+        if np.median(first) < SILENT and np.median(rest) > _UNTRAINED:
             objectness = Field(scores.output, "objectness", scores.start, scores.start + 1)
             split = _with_fields(head, *others, objectness, replace(scores, start=objectness.stop))
             usual = np.median(classes, 0)

@@ -101,17 +101,20 @@ def _anchored(levels: Levels, layout: LevelLayout, choices: Choices) -> Levels:
     """With the sizes of its anchors, which only the decoding that was cut off held."""
     if layout.coding.box != "squashed":
         return levels
-    sizes, count = choices.anchor_sizes or layout.anchor_sizes, len(levels.levels)
+    sizes, count = choices.anchor_sizes, len(levels.levels)
     if len(sizes) != 2 * count:
+        cure = (
+            f"Give --anchors the {2 * count} numbers that it was trained with: each anchor's width "
+            "and height in pixels, the finest level first."
+        )
+        if len(layout.published_anchors.split(",")) == 2 * count:
+            cure += (
+                f" Its library's published weights have --anchors {layout.published_anchors}, but "
+                "training on other data may fit others."
+            )
         raise BadInput.of(
             f"The head needs the sizes of its {count} anchors, which are not in the graph.",
-            f"Give --anchors the {2 * count} numbers that it was trained with: each anchor's width "
-            "and height in pixels, the finest level first, as in 10,13,16,30,33,23,...",
-        )
-    if not choices.anchor_sizes:
-        log.warning(
-            "The anchors are not in the graph, so the library's usual ones are taken. If training "
-            "fitted others, give them with --anchors."
+            f"{cure} A checkpoint has them in its last layer's `anchors`, in units of the stride.",
         )
     pairs = zip(levels.levels, zip(sizes[::2], sizes[1::2], strict=True), strict=True)
     return replace(levels, levels=tuple(level._replace(anchor=pair) for level, pair in pairs))

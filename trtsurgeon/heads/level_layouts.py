@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, permutations, product
 from typing import Literal, NamedTuple
@@ -27,10 +27,10 @@ class LevelLayout:
     bins: tuple[int, ...] = (1,)  # each of these may be the case, and so for the anchors
     anchors: tuple[int, ...] = (1,)  # for each cell
     classes: int | None = None  # None for any number
-    keypoints: Container[int] = ()  # how many it may have, in a further map
+    keypoints: Sequence[int] = ()  # how many it may have; in a further map, unless they are a part
     strides: tuple[int, ...] | None = None  # None for any
     y_first: bool = False
-    anchor_sizes: tuple[float, ...] = ()  # the usual ones, of a squashed coding
+    published_anchors: str = ""  # of a squashed coding, as --anchors takes them
     ignores_lone_class: bool = False  # with one class, the objectness alone is the score
     is_common: bool = False  # other detectors have such maps too, so they show no library
 
@@ -93,6 +93,8 @@ def readings(
 def _slots(layout: LevelLayout, bins: int, widths: Sequence[int]) -> Iterator[dict[Part, _Slot]]:
     """`widths` are those of each run, for one anchor."""
     fixed = {**_WIDTHS, "box": 4 * bins}
+    if "keypoints" in layout.parts:
+        fixed["keypoints"] = layout.keypoints[0] * layout.coding.keypoint_width
 
     def fits(part: Part, width: int) -> bool:
         if part == "keypoints":
@@ -100,14 +102,14 @@ def _slots(layout: LevelLayout, bins: int, widths: Sequence[int]) -> Iterator[di
             return points in layout.keypoints and not rest
         return width == fixed[part] if part in fixed else 0 < width == (layout.classes or width)
 
+    parts = list(dict[Part, None].fromkeys((*layout.parts, "keypoints")))
     if len(widths) == 1:
         classes = widths[0] - sum(fixed.get(part, 0) for part in layout.parts)
         own = [fixed.get(part, classes) for part in layout.parts]
         places = zip(layout.parts, accumulate([0, *own]), own, strict=False)
         if fits("score", classes):
             yield {part: _Slot(0, first, widths[0], width) for part, first, width in places}
-    elif len(widths) - len(layout.parts) in (0, 1):
-        parts: tuple[Part, ...] = (*layout.parts, "keypoints")
+    elif len(layout.parts) <= len(widths) <= len(parts):
         for order in permutations(parts[: len(widths)]):
             if all(map(fits, order, widths)):
                 yield {part: _Slot(n, 0, widths[n], widths[n]) for n, part in enumerate(order)}
@@ -126,7 +128,7 @@ def _level(
         run, first = runs[slot.run], slot.first + anchor * slot.anchor_step + skipped
         starts = run.starts[first : first + (width or slot.width)]
         step = starts[1] - starts[0] if starts[1:] else 0
-        is_chance = part in ("score", "objectness") or coding.box == "squashed"
+        is_chance = part in ("score", "objectness") or (part, coding.box) == ("box", "squashed")
         may_be_computed = part == "score" and "objectness" not in slots and not run.is_squashed
         if (
             starts != tuple(starts[0] + step * n for n in range(len(starts)))

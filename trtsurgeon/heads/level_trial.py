@@ -14,13 +14,13 @@ import numpy as np
 
 from trtsurgeon.graph import Array, Tensors
 from trtsurgeon.heads.correcting import refusal
-from trtsurgeon.heads.fitting import FOUND
+from trtsurgeon.heads.fitting import FOUND, SILENT
 from trtsurgeon.heads.trial import Trial
 from trtsurgeon.pipeline import Head
 from trtsurgeon.pipeline.levels import Decoded, Levels
 
 _BEST, _ENOUGH = 32, 8  # anchors, whose boxes were trained if any were
-_SILENT = 0.1  # no trained head scores its usual anchor higher
+_LOUD = 0.1  # no trained head scores its usual anchor higher
 _HALF, _SIGMOID_OF_ONE = 0.5, 0.7311
 _LARGEST_BOX = 1.5  # as a multiple of the input
 _SAME_OBJECT = 0.4  # cells between two centres; untrained neighbours' are a whole one apart
@@ -32,17 +32,20 @@ class _Doubts(NamedTuple):
     """The gravest first."""
 
     problem: str
+    is_uneven: bool  # most cells find one class, while another is as silent as trained ones are
     is_loud: bool
     steps_exceed_sizes: bool
 
 
 def tried_head(heads: Sequence[Head], trial: Trial, size: tuple[int, int], cure: str) -> Head:
     """The first of those with the least against them. `cure` is for one that fits no library."""
-    tried = ((_doubts(h.levels, trial.outputs, size), h) for h in heads if h.levels)
+    tried = [(_doubts(h.levels, trial.outputs, size), h) for h in heads if h.levels]
     doubts, head = min(tried, key=lambda pair: pair[0])
     assert head.levels is not None
     if doubts.problem:
         raise refusal(head, f"On a test picture {doubts.problem}.", cure)
+    if doubts.is_uneven or (doubts.is_loud and any(other.is_uneven for other, _ in tried)):
+        raise refusal(head, "On a test picture nearly every cell finds an object.", cure)
     rows = head.levels.decode(trial.outputs, 0, size)
     if trial.mirrored and not doubts.is_loud:
         if _are_off_centre(head.levels, rows, head.levels.decode(trial.mirrored, 0, size), size):
@@ -74,7 +77,9 @@ def _doubts(levels: Levels, outputs: Tensors, size: tuple[int, int]) -> _Doubts:
     )
     steps, sizes = np.median(np.abs(stored[best]).reshape(-1, 2, 2), (0, 2))
     is_centred = levels.coding.box in ("size", "log-size")
-    return _Doubts(problem, np.median(chances) > _SILENT, is_centred and steps > 2 * sizes)
+    usual = np.median(chances, 0)
+    is_uneven = usual.min() < SILENT and usual.max() > FOUND
+    return _Doubts(problem, is_uneven, np.median(chances) > _LOUD, is_centred and steps > 2 * sizes)
 
 
 def _are_astray(keypoints: Array, boxes: Array, levels: Levels) -> bool:

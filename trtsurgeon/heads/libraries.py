@@ -1,4 +1,7 @@
-"""Each library's preprocessing, coding and thresholds, and recognising which exported a model."""
+"""Each library's preprocessing, coding and thresholds, and recognising which exported a model.
+
+docs/libraries.md names the files that each row's values come from.
+"""
 
 from __future__ import annotations
 
@@ -103,21 +106,25 @@ LIBRARIES: Mapping[str, Library] = {
         layouts=(
             replace(
                 _YOLOV5_MAPS,
-                anchor_sizes=(
-                    *(10, 13, 16, 30, 33, 23),
-                    *(30, 61, 62, 45, 59, 119),
-                    *(116, 90, 156, 198, 373, 326),
-                ),
+                published_anchors="10,13,16,30,33,23,30,61,62,45,59,119,116,90,156,198,373,326",
             ),
         ),
     ),
     "yolov5-face": Library(
         "YOLOv5-face",
-        Selection(0.6, 0.5, 1000, clip=True),
+        Selection(0.6, 0.5, 1000, best_class=False, clip=True),
         _LETTERBOXED,
         {"score_threshold": 0.02},
         in_shares=False,
         weighs_lone_class=True,
+        layouts=(
+            replace(
+                _YOLOV5_MAPS,
+                parts=("box", "objectness", "keypoints", "score"),
+                keypoints=(5,),
+                published_anchors="4,5,8,10,13,16,23,29,43,55,73,105,146,217,231,300,335,433",
+            ),
+        ),
     ),
     "yolov7": Library(
         "YOLOv7",
@@ -160,9 +167,9 @@ LIBRARIES: Mapping[str, Library] = {
     ),
     "picodet": Library(
         "PicoDet",
-        Selection(0.4, 0.5, 100, best_class=False, clip=True),
+        Selection(0.5, 0.6, 100, best_class=False),
         _NORMALIZED,
-        {"score_threshold": 0.025, "iou_threshold": 0.6},
+        {"score_threshold": 0.025},
         layouts=(LevelLayout(Coding("distances", 0.5), ("score", "box"), (8,)),),
     ),
     "centernet": Library(
@@ -193,9 +200,9 @@ LIBRARIES: Mapping[str, Library] = {
     ),
     "yunet": Library(
         "YuNet",
-        Selection(0.6, 0.3, 1000),
+        Selection(0.5, 0.45, 1000),
         {"resize": "top-left", "fill": 0, "bgr": True, "pixel_max": 255},
-        {"score_threshold": 0.02, "iou_threshold": 0.45},
+        {"score_threshold": 0.02},
         layouts=(
             LevelLayout(
                 Coding("log-size", root=True),
@@ -224,18 +231,21 @@ LIBRARIES: Mapping[str, Library] = {
     ),
     "ultraface": Library(
         "UltraFace",
-        Selection(0.7, 0.5, best_class=False),
+        Selection(0.7, 0.3, best_class=False),
         {"resize": "stretch", "pixel_max": 255, "mean": (127,) * 3, "std": (128,) * 3},
-        {"score_threshold": 0.01},
+        {"score_threshold": 0.1},
     ),
     "detr": Library("DETR", Selection(0.5, suppression=None), _NORMALIZED),
     "deformable-detr": Library("Deformable DETR", _queries(0.5), _NORMALIZED, limit=100),
-    "rtdetr": Library("RT-DETR", _queries(0.5), _STRETCHED),
+    "rtdetr": Library("RT-DETR", _queries(0.6), _STRETCHED),
     "dfine": Library("D-FINE", _queries(0.4), _STRETCHED),
     "deim": Library("DEIM", _queries(0.4), _STRETCHED, vit_prepares=_NORMALIZED),
     "rf-detr": Library("RF-DETR", _queries(0.5, clip=True), _NORMALIZED),
 }
+# For a kind of head that many libraries have, where none is named.
 _NMS = Library(None, Selection(0.25, 0.45), validation={"iou_threshold": 0.6, **_EVERY_CLASS})
+_SSD = Library("SSD", Selection(0.7, 0.5, best_class=False), validation={"score_threshold": 0.01})
+_REFINING_DETR = Library("DETR with sigmoids", _queries(0.5))
 _NANODET_LEVELS = 3  # NanoDet-Plus adds a fourth
 
 
@@ -279,7 +289,7 @@ def _recognised(head: Head, declared: Declared) -> Library:
         if head.activation == "softmax":
             return LIBRARIES["detr"]
         if head.activation == "sigmoid":
-            return replace(LIBRARIES["rtdetr"], prepares={})
+            return _REFINING_DETR
         return Library(None, Selection(0.5 if head.has_queries else 0.25))
     if [field.role for field in head.fields] == ["box", "objectness", "keypoint", "score"]:
         return LIBRARIES["yolov5-face"]
@@ -287,7 +297,7 @@ def _recognised(head: Head, declared: Declared) -> Library:
         return LIBRARIES["yolov5"]
     if head.box_format == "yolox":
         return LIBRARIES["yolox"]
-    return _NMS if head.background is None else replace(LIBRARIES["ultraface"], prepares={})
+    return _NMS if head.background is None else _SSD
 
 
 def _for_task(ultralytics: Library, head: Head) -> Library:

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from trtsurgeon.graph import Array, Model, Node, Tensors, Value
+from trtsurgeon.graph import Array, Builder, Model, Node, Tensors, Value
+from trtsurgeon.graph.evaluate import RESHAPES
 from trtsurgeon.graph.walking import end_at, exposing, nodes_behind
 from trtsurgeon.heads.choices import Choices
 from trtsurgeon.heads.libraries import LIBRARIES
@@ -36,6 +37,9 @@ def cut_before_list(
     if len(found) != 1 or len(heads) != 1 or not _only_selects(model, found[0], heads[0]):
         return None
     (nms,), (head,) = found, heads
+    overlap, least = (round(float(v.scalar or 0), 6) if (v := nms.input(n)) else 0 for n in (3, 4))
+    # Each class's best box, so that the list is not empty. The NMS is cut off or refused anyway.
+    nms.inputs = [*nms.inputs[:2], Builder(graph, "best").constant([1], np.int64)]
     library = LIBRARIES[choices.library]
     preparation = replace(inputs.blank, **library.prepares)
     images = np.stack([prepare(picture, preparation)[0]] * inputs.batch)
@@ -43,7 +47,6 @@ def cut_before_list(
         outputs = on_cpu(model, "the model")(inputs.blank_feed() | {preparation.input: images})
     if not _is_copied(head, outputs, *(outputs[value.name] for value in nms.inputs[:2])):
         return None
-    overlap, least = (round(float(v.scalar or 0), 6) if (v := nms.input(n)) else 0 for n in (3, 4))
     own: dict[str, Any] = {"iou_threshold": overlap}
     own |= {"score_threshold": least} if least > library.predicts.score_threshold else {}
     end_at(graph, [value.name for value in nms.inputs[:2]])
@@ -82,7 +85,18 @@ def _only_selects(model: Model, nms: Node, head: Head) -> bool:
         and {field.role for field in head.fields} - {"index"} == {"class", "score", "box"}
         and {value.name for value in graph.outputs} <= {*head.outputs, head.count}
         and not any(node.is_op(*SELECTING) for node in earlier)
-        and not any(node.is_op("NonZero", "Compress") for node in graph.nodes)
+        and all(_keeps_all(n, nms) for n in graph.nodes if n.is_op("NonZero", "Compress"))
         and overlap is not None
         and overlap.scalar is not None
     )
+
+
+def _keeps_all(node: Node, nms: Node) -> bool:
+    """Paddle drops the rows whose class minus the background's is 0, and writes -1 for none."""
+    difference = node.inputs[0].made_by("Sub") if node.is_op("NonZero") else None
+    if difference is None or (difference.inputs[1].scalar or 0) >= 0:
+        return False
+    value = difference.inputs[0]
+    while move := value.made_by("Cast", "Gather", "Slice", *RESHAPES):
+        value = move.inputs[0]
+    return value is nms.output
