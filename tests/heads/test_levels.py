@@ -69,6 +69,7 @@ def detect(model, library, **flags):
         ("ultralytics", heads.YOLOV8, {}, [40, 24, 88, 56], 0.9, 2, None),
         ("ultralytics", [*heads.YOLOV8, POSE], {"form": "one"}, [40, 24, 88, 56], 0.9, 2, [[64, 24, 0.5]] * 5),
         ("ultralytics", [heads.scores(4, False), heads.values(1, 1, 2, 1)], {}, [40, 24, 88, 56], 0.9, 3, None),
+        ("yolov9", heads.YOLOV8, {}, [40, 24, 88, 56], 0.9, 2, None),
         ("yolox", YOLOX, {}, [36, 32, 68, 48], 0.81, 2, None),
         ("yolov5", heads.YOLOV5, {"form": "anchors", **V5}, [39.3, 37.62, 96, 42.38], 0.81, 1, None),
         ("yolov5", [heads.YOLOV5[0]._replace(squashed=True)], V5, [39.3, 37.62, 96, 42.38], 0.81, 1, None),
@@ -212,6 +213,16 @@ def test_compare_lets_a_peak_move_to_a_neighbour_that_is_nearly_as_high(lead, ne
     )
 
 
+def test_where_libraries_share_a_coding_its_authors_is_taken():
+    result = trtsurgeon.replace(save(undecoded(heads.YOLOV8, unit=1)), end_to_end=True)
+    assert result.pipeline["Defaults"] == "ultralytics"
+
+
+def test_normalized_pixels_are_not_blamed_for_large_weights():
+    model = undecoded(heads.NANODET[::-1], "rows", unit=0.005)
+    assert EndToEnd(model, library="nanodet").pipeline.preparation.pixel_max == 255
+
+
 def test_where_one_library_fits_it_is_taken():
     result = trtsurgeon.replace(save(RESPONSIVE["yunet"]()), end_to_end=True)
     assert result.pipeline["Defaults"] == "YuNet"
@@ -222,6 +233,7 @@ def test_where_one_library_fits_it_is_taken():
     ("maps", "export", "flags", "message"),
     [
         (heads.NANODET, {}, {}, "--library nanodet or --library nanodet-plus or --library picodet"),
+        (heads.NANODET, {"strides": (4, 8, 16, 32)}, {}, "model: --library nanodet-plus or --library picodet"),
         (heads.CENTERFACE[:3], {"strides": [4]}, {}, "--library centernet or --library centerface"),
         ([heads.scores(3), heads.values(1, 1, 1, 1)], {}, {}, "made the model: --library ultralytics"),
         (heads.YUNET[:3], {}, {}, "--library yolox or --library yunet"),

@@ -15,6 +15,7 @@ from tests.support.families import ANCHORS, HEIGHT, PLAIN_PIXELS, WIDTH, Layers,
 from tests.support.frames import EndToEnd, photos, plainly
 from tests.support.graphs import f32, parse, run, save
 from trtsurgeon.accuracy.detectors import onnx_detector
+from trtsurgeon.graph import inference
 from trtsurgeon.heads import read_heads
 from trtsurgeon.heads.choices import Choices
 from trtsurgeon.heads.evidence import Evidence
@@ -198,6 +199,35 @@ def test_a_list_that_is_edited_behind_its_nms_is_refused(edit):
     with pytest.raises(trtsurgeon.BadInput, match="list of any length") as refused:
         EndToEnd(with_list(**edit), library="ppyoloe")
     assert "--library" not in str(refused.value)
+
+
+@pytest.mark.parametrize("change", [{"batch": 2}, {"batch": "any"}, {"input_size": "96x128"}])
+def test_a_list_is_cut_off_before_the_batch_or_size_is_changed(change):
+    made = EndToEnd(with_list(), library="ppyoloe", **change)
+    assert trtsurgeon.compare(images=photos([(50, 70)])).verdict == "pass"
+    bare = EndToEnd(corners(), library="ppyoloe", iou_threshold=0.3, **change)
+    feed = {"frames": np.stack([PIXELS] * (2 if "batch" in change else 1))}
+    assert bare.run(feed)["num_detections"].all()
+    np.testing.assert_equal(made.run(feed), bare.run(feed))
+
+
+def test_a_scale_with_one_row_serves_an_open_batch():
+    tail = f"{SWAPPED} {SPREAD} boxes = Div(rows, row)"
+    model = taking(corners(1, tail, twice=[1, 2], second=[1], swap=[1, 0]), given=(1, [1, 2]))
+    for value in (model.graph.input[0], *model.graph.output):
+        value.type.tensor_type.shape.dim[0].dim_param = "N"
+    feed = reference.network_feed([PIXELS] * 3, EndToEnd(model, library="ppyoloe").pipeline)[0]
+    assert len(run("model.onnx", feed)["boxes"]) == 3
+
+
+@pytest.mark.parametrize("zeros", ["sides = Shape(RAW) zeros = ConstantOfShape(sides)", ""])
+def test_zeros_of_any_size_that_are_added_change_nothing(zeros, monkeypatch):
+    """YOLOv5-face's exporter adds its columns to a tensor of zeros."""
+    monkeypatch.setattr(inference, "_LARGEST_READ", 2 * ANCHORS)
+    body = f"{zeros} Y = Add({'zeros' if zeros else 'stored'}, RAW)"
+    stored = np.zeros((1, ANCHORS, 8))
+    model = after(families.yolov5(False), f"float[1,{ANCHORS},8] Y", body, stored=stored)
+    assert_alike(EndToEnd(model, **LETTERBOX), EndToEnd(families.yolov5(False), **LETTERBOX))
 
 
 def test_an_added_nms_gives_way_with_its_settings():

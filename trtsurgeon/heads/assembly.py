@@ -85,7 +85,8 @@ def _take_frames(model: Model, pipeline: FramePipeline) -> tuple[Value, Value]:
     image = b.transpose(image, 0, 2, 3, 1) if preparation.channels_last else image
     fed = {preparation.input: b.cast(image, np.dtype(preparation.dtype))}
     for fixed in pipeline.fixed_inputs:
-        shape = b.shape(batch if isinstance(batch, int) else b.length(frames, 0), *fixed.shape)
+        count = 1 if fixed.is_shared else batch
+        shape = b.shape(count if isinstance(count, int) else b.length(frames, 0), *fixed.shape)
         fed[fixed.name] = b.op("Expand", np.array(fixed.values, fixed.dtype), shape)
     for name, value in fed.items():
         for reader in inputs[name].consumers:

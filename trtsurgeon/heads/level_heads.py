@@ -43,13 +43,14 @@ def read_level_heads(
     if traced is None:
         return None
     names, declared = [value.name for value in outputs], Declared.read(model.metadata)
+    by_stride = runs_by_stride(traced.runs, size)
     fitting = {
         name: (layout, found)
         for name, library in LIBRARIES.items()
+        if named_library(name, len(by_stride)) == name
         for layout in library.layouts
         if (found := [r for r in readings(layout, traced, names, size) if _suits(r, declared)])
     }
-    by_stride = runs_by_stride(traced.runs, size)
     name = choices.library and named_library(choices.library, len(by_stride))
     name = name or ("yolox" if coding == "yolox" else None)
     is_read = coding not in (None, "encoded")
@@ -57,7 +58,7 @@ def read_level_heads(
         return None
     if name is None and declared.task:
         name = "ultralytics"
-    elif name is None and len(fitting) == 1:
+    elif name is None and len({layout.coding for layout, _ in fitting.values()}) == 1:
         name = next((each for each, (layout, _) in fitting.items() if not layout.is_common), None)
     if name is None or name not in fitting:
         raise _unknown(by_stride, fitting, choices.library)

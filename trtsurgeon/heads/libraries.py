@@ -58,6 +58,12 @@ _EVERY_CLASS = {"best_class": False}
 _YOLOV5_MAPS = LevelLayout(
     Coding("squashed", -0.5), ("box", "objectness", "score"), anchors=(3,), is_common=True
 )
+_YOLOV8_MAPS = LevelLayout(
+    Coding("distances", 0.5, keypoint_width=3, keypoint_scale=2),
+    ("box", "score"),
+    bins=(16,),
+    is_common=True,
+)
 _NANODET = Library(
     "NanoDet",
     Selection(0.35, 0.6, 100, best_class=False, clip=True),
@@ -87,12 +93,7 @@ LIBRARIES: Mapping[str, Library] = {
         _EVERY_CLASS,
         in_shares=False,
         layouts=(
-            LevelLayout(
-                Coding("distances", 0.5, keypoint_width=3, keypoint_scale=2),
-                ("box", "score"),
-                bins=(16,),
-                keypoints=range(2, 256),
-            ),
+            replace(_YOLOV8_MAPS, keypoints=range(2, 256), is_common=False),
             LevelLayout(Coding("distances", 0.5), ("box", "score"), is_common=True),
         ),
     ),
@@ -140,6 +141,7 @@ LIBRARIES: Mapping[str, Library] = {
         _LETTERBOXED,
         {"iou_threshold": 0.7, "max_detections": 300, **_EVERY_CLASS},
         in_shares=False,
+        layouts=(_YOLOV8_MAPS,),
     ),
     "yolox": Library(
         "YOLOX",

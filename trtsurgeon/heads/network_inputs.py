@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from onnx import helper
@@ -149,7 +149,7 @@ def _size(
 
 def _fixed(value: Value, height: int, width: int) -> FixedInput:
     if fixed := fixed_input(value, height, width):
-        return fixed
+        return replace(fixed, is_shared=(value.shape or ())[0] == 1)
     raise BadInput.of(
         f"Besides its image the model takes '{value.name}', which a frame does not give.",
         "Export it with the image as its only input.",

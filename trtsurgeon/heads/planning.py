@@ -8,7 +8,8 @@ from dataclasses import replace
 from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Array, Model
 from trtsurgeon.graph.inference import freeze_defaults
-from trtsurgeon.heads.choices import SCALING, Choices
+from trtsurgeon.heads.added_nms import undo_added_nms
+from trtsurgeon.heads.choices import SCALING, SELECTING, Choices
 from trtsurgeon.heads.companions import with_query_masks, without_training_heads
 from trtsurgeon.heads.correcting import (
     check_columns,
@@ -52,7 +53,7 @@ from trtsurgeon.heads.selecting import (
 )
 from trtsurgeon.heads.trial import Trial, run_trial, with_sizes_in_order
 from trtsurgeon.ops.cpu import on_cpu
-from trtsurgeon.pipeline import FramePipeline, Head, Preparation
+from trtsurgeon.pipeline import FramePipeline, Head, Pipeline, Preparation
 from trtsurgeon.pipeline.steps import END_TO_END_KEY
 
 _RUNNING_CURE = "Export it at a fixed size that it was made for"
@@ -107,6 +108,22 @@ def plan(model: Model, choices: Choices, picture: Array, validation: bool = Fals
     )
     check_places(model, pipeline, trial, choices)
     return pipeline
+
+
+def cut_selection(model: Model, choices: Choices, picture: Array) -> Choices | None:
+    """Ends the model before a selection that ours is to replace, and gives that one's settings.
+
+    None if it has no such selection. `plan` does this too, but only after any change of size.
+    """
+    if added := Pipeline.read(model.metadata):
+        settings = {name: getattr(added.selection, name) for name in SELECTING}
+        told = undo_added_nms(model, added, choices)
+        return replace(told, **settings | choices.given_of(SELECTING))
+    if choices.library is None:
+        return None
+    freeze_defaults(model.graph)
+    inputs = settle_inputs(model, None, choices.size)
+    return cut_before_list(model, inputs, _read_heads(model, inputs)[1], choices, picture)
 
 
 def _plan_levels(

@@ -84,10 +84,11 @@ def check_scaled_once(model: Model, preparation: Preparation) -> None:
 
 def check_contrast(contrast: float, preparation: Preparation, is_given: bool) -> None:
     """A scale can be folded into the first layer's weights, where only a run shows it."""
+    takes_bytes = preparation.pixel_max == 255 and preparation.std == (1, 1, 1)
     if contrast < _USUAL_CONTRAST[0] and preparation.pixel_max == 1:
         plain = " --mean 0 --std 1" if preparation.std != (1, 1, 1) else ""
         problem, cure = "barely responds", f"--pixel-max 255{plain}"
-    elif contrast > _USUAL_CONTRAST[1] and preparation.pixel_max == 255 and not is_given:
+    elif contrast > _USUAL_CONTRAST[1] and takes_bytes and not is_given:
         problem = "is driven far too hard"
         cure = "--pixel-max 1, with any --rgb, --mean and --std that it was trained with"
     else:

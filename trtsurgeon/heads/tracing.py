@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
+from onnx.numpy_helper import to_array
 
 from trtsurgeon.graph import Array, Dim, Graph, Node, Value
 from trtsurgeon.graph.neighbours import reach, readers_of
@@ -73,7 +74,7 @@ class Origin:
 class Tracer:
     def __init__(self, graph: Graph) -> None:
         self._known: dict[Source, Origin] = {}
-        self._depth = 0
+        self._model, self._depth = graph.model, 0
         self.varying = set(graph.fed_inputs)  # with the inputs' content, not with their shapes
         for node in graph.walk():
             reads_content = not node.is_op("Shape", "Size")
@@ -183,16 +184,24 @@ class Tracer:
         terms: dict[Source, float] = {}
         grid, moving = 0.0, []
         for value, sign in zip(values, signs, strict=True):
+            if self._is_zeros(value):
+                continue
             origin = self.trace(value, pick)
             for source, weight in origin.terms.items():
                 terms[source] = terms.get(source, 0) + sign * weight
             is_grid = value not in self.varying and (value.size or math.inf) >= _SMALLEST_GRID
             grid += sign * (1 if is_grid and len(_numbers(value, pick)) != 1 else origin.grid)
-            is_zero = value.constant is not None and not value.constant.any()
-            if origin.terms or not (is_zero or value in self.varying):
+            if origin.terms or value not in self.varying:
                 moving.append(origin.is_moved or not origin.terms or sign < 0)
         total = Origin({source: weight for source, weight in terms.items() if weight}, grid)
         return replace(total, is_moved=len(moving) > 1 or any(moving))
+
+    def _is_zeros(self, value: Value) -> bool:
+        """Of any size, as zeros_like leaves them."""
+        if filled := value.made_by("ConstantOfShape"):
+            return "value" not in filled.attrs or not to_array(filled.attrs["value"]).any()
+        content = self._model.content(value)
+        return content is not None and not content.any()
 
 
 def _numbers(value: Value, pick: Pick | None) -> Array:

@@ -60,9 +60,10 @@ class FixedInput:
     dtype: str
     shape: tuple[int, ...]  # for one image
     values: tuple[int, ...]  # along its last axis
+    is_shared: bool = False  # it has one row, however many images there are
 
     def array(self, images: int) -> Array:
-        return np.full((images, *self.shape), self.values, self.dtype)
+        return np.full((1 if self.is_shared else images, *self.shape), self.values, self.dtype)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 import onnx
@@ -34,13 +34,17 @@ def fit_for_migration(proto: onnx.ModelProto) -> onnx.ModelProto:
 
 
 def standard_model(
-    path: Path, candidate_metadata: Mapping[str, str] | None = None, raise_old: bool = False
+    path: Path,
+    candidate_metadata: Mapping[str, str] | None = None,
+    raise_old: bool = False,
+    cut: Sequence[str] = (),
 ) -> Model:
     """Plugin nodes, ours or another vendor's, give way to their definitions.
 
     Box arithmetic in half is no truth for a candidate that has it in FP32, so it is lifted as well.
     The model also gets the batch and size that `replace` gave the candidate, and its cut.
     `raise_old` is for reading a head: shapes cannot be inferred through some old ops.
+    `cut` names the tensors to end at, before there is a candidate.
     """
     candidate_metadata = candidate_metadata or {}
     wanted = Wanted.read(candidate_metadata)
@@ -49,7 +53,9 @@ def standard_model(
     model = ops.open_model(proto, path.parent, inline=None)
     pipeline = FramePipeline.read(candidate_metadata)
     if pipeline and pipeline.is_cut and END_TO_END_KEY not in model.metadata:
-        end_at(model.graph, pipeline.head.outputs)
+        cut = pipeline.head.outputs
+    if cut:
+        end_at(model.graph, cut)
     apply_rules(model, FOREIGN, Policy(frozenset(), everything=True))
     reshape(model, wanted)
     if LIFTED_KEY in candidate_metadata:

@@ -12,12 +12,11 @@ from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Model
 from trtsurgeon.graph.storage import read_proto, save
 from trtsurgeon.graph.walking import end_at
-from trtsurgeon.heads.added_nms import undo_added_nms
 from trtsurgeon.heads.assembly import add_pipeline
-from trtsurgeon.heads.choices import SELECTING, Choices, ModelOptions
-from trtsurgeon.heads.planning import library_size, plan
+from trtsurgeon.heads.choices import Choices, ModelOptions
+from trtsurgeon.heads.planning import cut_selection, library_size, plan
 from trtsurgeon.inputs.generate import trial_picture
-from trtsurgeon.pipeline import FramePipeline, Pipeline
+from trtsurgeon.pipeline import FramePipeline
 from trtsurgeon.pipeline.steps import ADDED_NMS_KEY, END_TO_END_KEY
 from trtsurgeon.reshaping import Wanted, has_open_size
 from trtsurgeon.rules.standard import standard_model
@@ -27,27 +26,24 @@ from trtsurgeon.runners.reshaped import checked_reshape
 def plan_end_to_end(
     model: Model, path: Path, choices: Choices, wanted: Wanted
 ) -> tuple[FramePipeline, Wanted]:
-    """The steps to add to `model`, which is open from `path`, and the batch and size that it got.
-
-    An NMS that --add-nms appended gives way to one with the same settings.
-    """
+    """The steps to add to `model`, which is open from `path`, and the batch and size it got."""
     if END_TO_END_KEY in model.metadata:
         raise BadInput.of("The model is end-to-end already.", "Start from the original model.")
-    if added := Pipeline.read(model.metadata):
-        settings = {name: getattr(added.selection, name) for name in SELECTING}
-        told = undo_added_nms(model, added, choices)
-        choices = replace(told, **settings | choices.given_of(SELECTING))
-        del model.metadata[ADDED_NMS_KEY]
+    cut: list[str] = []
+    if wanted or ADDED_NMS_KEY in model.metadata:
+        whole = standard_model(path, raise_old=True)
+        if told := cut_selection(whole, choices, trial_picture()):
+            choices, cut = told, [value.name for value in whole.graph.outputs]
+            end_at(model.graph, cut)
+            model.metadata.pop(ADDED_NMS_KEY, None)
     if sized := library_size(model, choices):
         choices, wanted = sized, Wanted(wanted.batch or 1, sized.size)
     if wanted and wanted.batch is None and has_open_size(model):
         wanted = Wanted()  # the letterbox gives an open size its lengths
-    changed = checked_reshape(model, wanted, path)
-    network = standard_model(path, model.metadata if changed else {}, raise_old=True)
-    if added is None:
-        return plan(network, choices, trial_picture()), changed
-    end_at(network.graph, added.head.outputs)
-    return replace(plan(network, choices, trial_picture()), is_cut=True), changed
+    changed = checked_reshape(model, wanted, path, cut)
+    network = standard_model(path, model.metadata if changed else {}, raise_old=True, cut=cut)
+    pipeline = plan(network, choices, trial_picture())
+    return replace(pipeline, is_cut=pipeline.is_cut or bool(cut)), changed
 
 
 def takes_frames(path: Path) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -21,30 +22,30 @@ _AGREEING = 0.9  # of an output's elements: rounding may swap rows that a TopK f
 _CURE = "Give --input-size a multiple of its largest stride, or export it as you need it"
 
 
-def checked_reshape(model: Model, wanted: Wanted, path: Path) -> Wanted:
-    """Edits `model`, which is open from `path`. Returns `wanted`, unless it needed no change."""
+def checked_reshape(model: Model, wanted: Wanted, path: Path, cut: Sequence[str] = ()) -> Wanted:
+    """Edits `model`, which is open from `path` and ends at any `cut`. Returns what was changed."""
     if wanted and END_TO_END_KEY in model.metadata:
         raise BadInput.of("The model is end-to-end already.", "Start from the original model.")
     if not reshape(model, wanted):
         return Wanted()
-    _check(path, wanted)
+    _check(path, wanted, cut)
     return wanted
 
 
-def _check(path: Path, wanted: Wanted) -> None:
+def _check(path: Path, wanted: Wanted, cut: Sequence[str]) -> None:
     """It must run at the new size, and give each image of a batch what the original gives it."""
     title = f"{path} at {wanted.describe()}"
     log.info("Checking %s", title)
-    original = _at(path, Wanted(size=wanted.size))
+    original = _at(path, cut, Wanted(size=wanted.size))
     old = (image_input(original)[0].shape or ())[0]
     new = min(wanted.batch, _TRIAL_BATCH) if isinstance(wanted.batch, int) else _TRIAL_BATCH
     if wanted.batch in (None, old) or isinstance(old, str):
-        model = _at(path, replace(wanted, batch=new)) if wanted.batch else original
+        model = _at(path, cut, replace(wanted, batch=new)) if wanted.batch else original
         feed = generate_inputs(model, {}, 0)
         on_cpu(model, title, cure=_CURE)(feed)
         return
     new += new == old
-    changed = _at(path, replace(wanted, batch=new))
+    changed = _at(path, cut, replace(wanted, batch=new))
     feeds = [generate_inputs(original, {}, seed) for seed in range(-(-max(new, 2) // old))]
     shapes = {value.name: value.static_shape or () for value in changed.graph.fed_inputs}
     for feed in feeds[1:]:  # an input without a batch is the same for all images
@@ -63,10 +64,10 @@ def _check(path: Path, wanted: Wanted) -> None:
             )
 
 
-def _at(path: Path, wanted: Wanted) -> Model:
+def _at(path: Path, cut: Sequence[str], wanted: Wanted) -> Model:
     metadata: dict[str, str] = {}
     wanted.write(metadata)
-    return standard_model(path, metadata, raise_old=True)
+    return standard_model(path, metadata, raise_old=True, cut=cut)
 
 
 def _agrees(batches: list[Array], found: Array) -> bool:
