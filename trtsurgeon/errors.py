@@ -33,6 +33,10 @@ class BadInput(SurgeonError):
     """A file or an argument cannot be used."""
 
 
+class FrameOutOfRange(BadInput):
+    """An engine was not built for frames of this size."""
+
+
 class MachineLacks(SurgeonError):
     """This machine has no TensorRT, no GPU, or something else that the work needs."""
 

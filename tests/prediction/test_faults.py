@@ -15,6 +15,7 @@ from pathlib import Path
 from threading import Thread
 
 import pytest
+from PIL import Image
 
 from tests.cli.test_cli import cli
 from tests.prediction.test_outputs import lines, photo
@@ -23,6 +24,7 @@ from tests.support.families import frame
 from tests.support.frames import assert_same
 from tests.support.videos import Camera, packet_places, pictures, read_video, write_video
 from trtsurgeon import BadInput, Engine, predict
+from trtsurgeon.errors import FrameOutOfRange
 from trtsurgeon.sources import decoding
 
 PASSWORD = "hunter2"
@@ -134,12 +136,14 @@ def test_one_that_says_nothing(engine, monkeypatch):
         next(predict(engine, f"rtsp://127.0.0.1:{server.getsockname()[1]}/live"))
 
 
-def test_a_file_on_a_web_server_is_read_once_and_whole(engine):
-    write_video("a.mp4", pictures(60), muxing={"movflags": "faststart"})
+@pytest.mark.parametrize("name", ["a.mp4", "a.ts", "a.h264"])
+def test_a_file_on_a_web_server_is_read_once_and_whole(engine, name):
+    write_video(name, pictures(60), muxing={"movflags": "faststart"})
     with ThreadingHTTPServer(("127.0.0.1", 0), SimpleHTTPRequestHandler) as server:
         Thread(target=server.serve_forever, args=[0.01]).start()
         try:
-            found = list(predict(engine, f"http://127.0.0.1:{server.server_port}/a.mp4"))
+            with predict(engine, f"http://127.0.0.1:{server.server_port}/{name}") as predictions:
+                found = list(islice(predictions, 61))
         finally:
             server.shutdown()
     assert [(each.frame, each.time) for each in found] == [(n, n / 25) for n in range(60)]
@@ -149,6 +153,41 @@ def test_a_wrong_password_is_not_tried_again_or_shown(model_of, camera):
     printed = cli(f"predict {model_of()} {camera.url.replace('2@', '3@')} -v", 2)
     assert printed.count("401 Unauthorized") == 1
     assert "hunter" not in printed
+
+
+@pytest.mark.parametrize("flag", ["--save ", "--labels=", "-o ", "--every ", "--classes ", "--names "])  # fmt: skip
+def test_a_flag_that_lacks_its_value_takes_no_camera(model_of, camera, flag):
+    printed = cli(f"predict {model_of()} {photo()} {flag}{camera.url}", 2)
+    assert "can only be a source" in printed
+    assert PASSWORD not in printed + repr(folder_content())
+
+
+def test_nor_does_the_output_in_python(engine, camera):
+    with pytest.raises(BadInput, match=r"^A URL can only be a source"):
+        predict(engine, camera.url, camera.url)
+
+
+def test_frames_that_the_engine_cannot_take_end_their_own_source_alone(engine, camera, monkeypatch):
+    def detect(self, frames, order, detect=Engine.detect):
+        if any(len(each) > 50 for each in frames):
+            raise FrameOutOfRange("It is too high.")
+        return detect(self, frames, order)
+
+    monkeypatch.setattr(Engine, "detect", detect)
+    monkeypatch.setattr(Engine, "device", 0)  # for batches
+    photos = [photo(f"{n}.png", frame(height, 9)) for n, height in enumerate([9, 9, 51, 9, 9])]
+    sources = [*photos, write_video("a.mp4", pictures(99)), camera.url, repeat(frame(51, 9))]
+    result = predict(engine, sources, "out.jsonl", images=True).finish()
+    assert [line["source"] for line in lines()] == ["0.png", "1.png", "3.png", "4.png"]
+    assert sorted((fault.message, fault.count) for fault in result.faults) == [
+        (f"{name} does not fit. It is too high.", 1) for name in ("2.png", "a.mp4", "arrays", camera.name)
+    ]  # fmt: skip
+
+
+def test_a_photo_past_pillows_limit_gets_a_cure_that_works(engine, monkeypatch):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    with pytest.raises(BadInput, match=r"a\.jpg has more than 200 pixels.* Make it smaller"):
+        predict(engine, photo("a.jpg")).finish()
 
 
 @pytest.mark.heavy

@@ -167,6 +167,23 @@ def test_a_drawn_video_keeps_its_colours(engine):
     np.testing.assert_allclose(read_video("drawn/a.mp4"), read_video("a.mkv"), atol=3)
 
 
+@pytest.mark.parametrize("suffix", ["gif", "png", "tif", "webp"])
+def test_each_picture_of_an_animation_is_a_frame(engine, suffix):
+    first, *rest = (Image.fromarray(each // 128 * 255) for each in pictures(5))
+    first.save(f"a.{suffix}", save_all=True, append_images=rest, lossless=True)
+    found = list(predict(engine, [f"a.{suffix}", photo("b.png")], save="out", every=2, images=True))
+    assert [each.frame for each in found] == [0, 2, 4, 0]
+    np.testing.assert_array_equal([each.image for each in found[:3]], [first, *rest[1::2]])
+    assert sorted(path.stem for path in Path("out").rglob("*.??g")) == ["000000", "000002", "000004", "b"]  # fmt: skip
+
+
+def test_a_tiffs_overviews_are_no_pages(engine):
+    image = Image.fromarray(PIXELS)
+    image.save("a.tif", save_all=True, append_images=[image.reduce(2)], tiffinfo={254: 1})
+    assert predict(engine, "a.tif", labels="out").finish().frames == 1
+    assert Path("out/a.txt").exists()
+
+
 def test_sources_of_one_name_do_not_collide(engine):
     names = ["x/a.png", "y/a.png", "y/a.bmp", "y/a-2.png"]
     sources = [photo(name, frame(64, 96, seed)) for seed, name in enumerate(names)]

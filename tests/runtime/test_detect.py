@@ -13,6 +13,7 @@ from tests.support import simulated_frames, simulated_gpu
 from tests.support.device import on_gpu
 from tests.support.families import FAMILIES, frame, ultralytics
 from tests.support.frames import EndToEnd, assert_same
+from trtsurgeon.errors import FrameOutOfRange
 from trtsurgeon.pipeline.resizing import resize, rows_read
 from trtsurgeon.runtime import cuda, detection, frame_library
 from trtsurgeon.runtime.detection import Detector
@@ -125,7 +126,7 @@ def test_an_engine_that_cannot_take_the_networks_size_gets_each_frame_as_it_is(m
     execution, frames = Execution(model, size=(50, 70)), [frame(40, 60), frame(50, 7)]
     for found, pixels in zip(Detector(execution).detect(frames), frames, strict=True):
         assert_same(found, model.detect(pixels))
-    with pytest.raises(trtsurgeon.BadInput, match="is 51x5, and the engine takes 1x1 to 50x70"):
+    with pytest.raises(FrameOutOfRange, match="is 51x5, and the engine takes 1x1 to 50x70"):
         Detector(execution).detect(frame(51, 5))
 
 

@@ -117,6 +117,32 @@ def test_after_damage_every_frame_keeps_its_place(packet, threads):
     assert all(frame.pts == number * ticks for number, frame in enumerate(frames) if frame)
 
 
+@pytest.mark.parametrize(
+    ("name", "codec", "gop"),
+    [("a.mp4", "libx264", 10), ("a.mp4", "libx264", 99), ("a.avi", "mpeg4", 1), ("a.h264", "libx264", 1)],
+)  # fmt: skip
+@pytest.mark.parametrize("packet", [-5, -3, -2, -1])
+def test_damage_near_the_end_costs_threads_no_further_frame(name, codec, gop, packet):
+    place, size = packet_places(write_video(name, pictures(45), codec, {"g": str(gop)}))[packet]
+    kept = 6 * name.endswith("h264")  # or the packet would not be found
+    with Path(name).open("r+b") as file:
+        file.seek(place + kept), file.write(b"\xff" * (size - kept))
+    with closing(Video(Path(name), 1)) as alone, closing(Video(Path(name), 4)) as threaded:
+        expected, found = ([f and f.to_ndarray() for f in v.frames()] for v in (alone, threaded))
+    np.testing.assert_equal(found, expected)
+
+
+def test_where_two_files_were_joined_the_second_is_whole():
+    Path("b.ts").write_bytes(2 * Path(write_video("a.ts", pictures(30))).read_bytes())
+    frames = {frame.number: frame.pixels for frame in read("b.ts")[0]}
+    np.testing.assert_equal([frames[number] for number in range(30, 60)], read_video("a.ts"))
+
+
+def test_motion_jpeg_is_no_photo():
+    write_video("a b.mjpeg", pictures(3), "mjpeg", prepare=lambda s: setattr(s, "pix_fmt", "yuvj420p"))  # fmt: skip
+    assert len(read("a b.mjpeg")[0]) == len(read(Path("a b.mjpeg").absolute().as_uri())[0]) == 3
+
+
 @pytest.mark.parametrize("into_packet", [0, 9])
 @pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])
 def test_a_file_that_is_cut_short_is_read_as_far_as_it_goes(name, into_packet):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import click
@@ -18,7 +19,18 @@ from trtsurgeon.cli.options import (
 )
 
 
-@click.command()
+class _Command(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """A flag that lacks its value would take a camera's URL, and then show its password."""
+        options = (each for each in self.params if isinstance(each, click.Option))
+        flags = {flag for option in options if not option.is_flag for flag in option.opts}
+        for flag, value in pairwise(part for each in args for part in each.split("=", 1)):
+            if flag in flags and "://" in value:
+                ctx.fail(f"{flag} needs a value of its own. A URL can only be a source.")
+        return super().parse_args(ctx, args)
+
+
+@click.command(cls=_Command)
 @click.argument("model")
 @click.argument("sources", nargs=-1, required=True, metavar="SOURCE...")
 @click.option(

@@ -69,6 +69,8 @@ def predict(
         raise BadInput("--reconnect is a number of seconds from 0, or inf.")
     if isinstance(model, str) and "://" in model:
         raise BadInput(f"{without_password(model)} is no model. Name the model before the sources.")
+    if any(isinstance(path, str) and "://" in path for path in (output, save, labels, names)):
+        raise BadInput("A URL can only be a source. Give several sources as one list.")
     found = find_sources(sources)
     if every > 1 and all(source.kind == "photo" for source in found):
         log.warning("--every is for video. Every photo is read.")

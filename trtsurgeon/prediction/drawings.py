@@ -46,7 +46,7 @@ class Drawings:
 
     def _draw(self, frame: Frame, found: Prediction) -> Array:
         drawn = found.draw(frame.rgb)
-        if frame.source.kind in ("photo", "arrays"):
+        if frame.source.kind not in ("video", "camera"):
             path, content = drawn_file(self._folder, frame.source, frame.number), BytesIO()
             content.name = path.name  # whose suffix gives the format
             Image.fromarray(drawn).save(content, quality=_QUALITY, compress_level=1)

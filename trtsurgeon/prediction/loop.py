@@ -12,10 +12,11 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, groupby
 from operator import attrgetter
+from typing import Any
 
 import numpy as np
 
-from trtsurgeon.errors import BadInput
+from trtsurgeon.errors import BadInput, FrameOutOfRange
 from trtsurgeon.pipeline import Detections
 from trtsurgeon.pipeline.results import class_names
 from trtsurgeon.prediction.filters import Filter
@@ -24,13 +25,14 @@ from trtsurgeon.prediction.results import Prediction, PredictResult
 from trtsurgeon.prediction.tiles import Tiling
 from trtsurgeon.progress import log
 from trtsurgeon.runtime.engine import Engine
-from trtsurgeon.runtime.frames import Nv12Frame
+from trtsurgeon.runtime.frames import Nv12Frame, Order
 from trtsurgeon.sources.feed import Feed
-from trtsurgeon.sources.frames import Frame, Source
+from trtsurgeon.sources.frames import Faults, Frame, Source
 from trtsurgeon.sources.prefetch import Ahead
 from trtsurgeon.sources.reading import Reading
 
 Detected = tuple[list[Frame], list[Detections]]
+Detect = Callable[[list[Any], Order], list[Detections]]
 _GPU_BATCH = 16
 _BATCHES_AHEAD = 2
 _PROGRESS_PERIOD = 0.2  # seconds
@@ -155,9 +157,24 @@ def _detected(job: Job, feed: Feed) -> Generator[Detected]:
     most = max(engine.inputs[0].shape[0], 1) if engine.device is None else _GPU_BATCH
     with closing(feed.batches(1 if job.tiling else most)) as batches:
         for batch in batches:
-            for is_bgr, alike in groupby(batch, attrgetter("is_bgr")):
-                frames = list(alike)
-                yield frames, detect([frame.pixels for frame in frames], "bgr" if is_bgr else "rgb")
+            for _, alike in groupby(batch, attrgetter("is_bgr")):
+                yield from _in_range(list(alike), detect, job.reading.faults)
+
+
+def _in_range(frames: list[Frame], detect: Detect, faults: Faults) -> Iterator[Detected]:
+    """A frame of a size that the engine does not take ends its own source, and no other."""
+    if not (frames := [frame for frame in frames if not frame.source.is_refused]):
+        return
+    try:
+        found = detect([frame.pixels for frame in frames], "bgr" if frames[0].is_bgr else "rgb")
+    except FrameOutOfRange as error:
+        if len(frames) > 1:
+            yield from chain.from_iterable(_in_range([each], detect, faults) for each in frames)
+        else:
+            (source := frames[0].source).is_refused = True
+            faults.add_unreadable(source, f"{source.name} does not fit. {error}")
+    else:
+        yield frames, found
 
 
 def _written(job: Job, feed: Feed, tally: _Tally) -> Generator[list[Prediction]]:

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from trtsurgeon.errors import BadInput
+from trtsurgeon.errors import BadInput, FrameOutOfRange
 from trtsurgeon.pipeline import FRAMES, Detections, FramePipeline, Placement
 from trtsurgeon.pipeline.preparation import place
 from trtsurgeon.pipeline.resizing import rows_read
@@ -83,7 +83,7 @@ class Detector:
         if self._letterboxes:
             return self._network
         if not takes_frame(self._profile, height, width):
-            raise BadInput(
+            raise FrameOutOfRange(
                 f"A frame is {height}x{width}, and the engine takes "
                 f"{describe_range(self._profile)}. Resize it, or build with wider --min-shapes and "
                 "--max-shapes."

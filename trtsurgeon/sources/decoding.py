@@ -3,26 +3,29 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Generator, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import av
+from av.codec import Capabilities
 from av.codec.hwaccel import HWAccel
 from av.container import InputContainer
 
 from trtsurgeon.progress import log
 from trtsurgeon.runtime import cuda
+from trtsurgeon.sources.draining import Decoded, ThreadedDecoder, attempt
 from trtsurgeon.sources.finding import WEBCAM
 from trtsurgeon.sources.frames import USUAL_RATE
 from trtsurgeon.sources.losses import Losses
 
-Decoded = av.VideoFrame | None  # None stands for a damaged one
 _TIMEOUTS = 10, 5  # seconds to connect, and to wait for a packet
 _SILENCE = "no answer in time"
 AS_NV12 = ("yuv420p", "yuvj420p")
+_BARE = {"h264", "hevc", "mjpeg", "mpeg", "mpegts"}
 _WITH_DURATION = {"mov", "matroska", "avi"}  # other formats' is a guess
 
 
@@ -45,6 +48,14 @@ class Video:
         self.stream, self.codec = stream, stream.codec_context
         self.codec.thread_type = "AUTO"
         self.codec.thread_count = 1 if self.codec.is_hwaccel else threads
+        self._decode: Callable[[av.Packet[Any] | None], list[Decoded]] = partial(
+            attempt, self.codec
+        )
+        if (
+            self.codec.thread_count > 1
+            and self.codec.codec.capabilities & Capabilities.frame_threads
+        ):
+            self._decode = ThreadedDecoder(self.codec, partial(_one_thread, address))
         self.problem: str | None = None  # why the packets ended early
         self._losses = Losses(float(1 / self.rate / (stream.time_base or 1)))
 
@@ -53,7 +64,9 @@ class Video:
 
     @property
     def has_end(self) -> bool:
-        return self._container.duration is not None
+        """A bare stream states no duration, but as a file it has a size."""
+        has_size = self._kind in _BARE and (self._container.size or 0) > 0
+        return has_size or self._container.duration is not None
 
     @property
     def rate(self) -> Fraction:
@@ -87,18 +100,12 @@ class Video:
             and self._kind != "avi"
         ):
             losses.expect(packet.pts)  # in an AVI, FFmpeg only guesses it
-        frames = None
-        if packet is None or not packet.is_corrupt:
-            with suppress(av.FFmpegError):
-                frames = self.codec.decode(packet)
-        if frames is None:
-            decoded += [None] * losses.at_error()
-        for frame in frames or ():
-            if frame.pts is not None:
-                if losses.is_late(frame.pts):
-                    continue
-                decoded += [None] * losses.before(frame.pts)
-            decoded.append(None if frame.is_corrupt else frame)
+        for frame in [None] if packet is not None and packet.is_corrupt else self._decode(packet):
+            if frame is None:
+                decoded += [None] * losses.at_error()
+            elif frame.pts is None or not losses.is_late(frame.pts):
+                decoded += [] if frame.pts is None else [None] * losses.before(frame.pts)
+                decoded.append(None if frame.is_corrupt else frame)
         return decoded + [None] * (losses.at_end() if packet is None else 0)
 
     def _shortfall(self, ends: dict[Any, int]) -> str | None:
@@ -136,6 +143,12 @@ def open_on_gpu(address: Path | str, threads: int, gpu: int) -> Video:
     options: dict[str, object] = {"primary_ctx": "0", "current_ctx": "1"}
     with cuda.Context.of_device(gpu):
         return Video(address, threads, HWAccel("cuda", gpu, True, options, is_hw_owned=True))
+
+
+@contextmanager
+def _one_thread(address: Path | str) -> Iterator[av.VideoCodecContext]:
+    with closing(Video(address, 1)) as video:
+        yield video.codec
 
 
 def _opened(address: Path | str, hardware: HWAccel | None) -> InputContainer:

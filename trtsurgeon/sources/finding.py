@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path, PurePath
 from typing import Any
+from urllib.parse import unquote
 
 from PIL import Image
 
@@ -28,7 +29,8 @@ _URL = re.compile(r"[a-z][a-z0-9+]+://", re.IGNORECASE)
 # Up to the last @, since people type a password's own @, / and # as they are.
 _LOGIN = re.compile(r"(\w+://).*@|.*:.*@", re.DOTALL)
 _SECRET = re.compile(
-    r"((?:pass\w*|pwd?|pas|psw|token|secret|key|auth\w*|sig\w*|credentials?)=)[^&]*", re.IGNORECASE
+    r"((?:pass\w*|pwd?|pas|psw|token|jwt|hmac|secret|key|auth\w*|sig\w*|credentials?)=)[^&]*",
+    re.IGNORECASE,
 )
 
 
@@ -82,6 +84,8 @@ def _arrays(frames: Any) -> Source:
 
 
 def _named(text: str) -> Iterator[Source]:
+    if text.lower().startswith("file://"):  # as a file manager copies it
+        text = unquote(text[len("file://") :], errors="surrogateescape")
     path = Path(text)
     if _URL.match(text) or WEBCAM.fullmatch(text):
         yield _camera(text)
@@ -93,7 +97,7 @@ def _named(text: str) -> Iterator[Source]:
         yield from _among(path, sorted(path.iterdir()))
     elif path.exists():
         require_file(path, "a photo or a video")
-        yield _file(path, path.suffix.lower() in SUFFIXES or is_image(path))
+        yield _file(path, _is_photo(path))
     elif matches := sorted(glob.glob(text, recursive=True)):  # noqa: PTH207 (it may be absolute)
         yield from _among(path, map(Path, matches))
     else:
@@ -101,6 +105,12 @@ def _named(text: str) -> Iterator[Source]:
             f"{without_password(text)} does not exist. Name a photo, a folder, a video, a URL "
             "such as rtsp://host/stream, or a webcam's number."
         )
+
+
+def _is_photo(path: Path) -> bool:
+    """Motion JPEG begins with a photo."""
+    suffix = path.suffix.lower()
+    return suffix in SUFFIXES or (suffix not in _VIDEO_SUFFIXES and is_image(path))
 
 
 def _among(place: Path, entries: Iterable[Path]) -> list[Source]:

@@ -14,13 +14,13 @@ from trtsurgeon.errors import BadInput
 from trtsurgeon.pipeline.arrays import Array
 from trtsurgeon.progress import log
 
-Kind = Literal["photo", "video", "camera", "arrays"]
+Kind = Literal["photo", "pages", "video", "camera", "arrays"]
 USUAL_RATE = Fraction(25)  # frames a second, where a video does not say
 
 
 @dataclass(eq=False)
 class Source:
-    """One photo, video file, camera or iterable of arrays."""
+    """One photo, video file, camera or iterable of arrays. A photo may turn out to have pages."""
 
     kind: Kind
     address: Any = field(repr=False)  # a path, the iterable, or a URL, which may hold a password
@@ -32,6 +32,7 @@ class Source:
     pixel_aspect: Fraction | None = None  # width over height
     last_frame: int | None = None  # the number of that, once it has been read
     dropped: int = 0
+    is_refused: bool = False  # by the model, so that reading on would be in vain
 
 
 class Frame(NamedTuple):

@@ -31,7 +31,8 @@ class Losses:
 
     def before(self, time: int) -> int:
         """With no error a gap is no loss: a packet may hold one field, or a hidden frame."""
-        missing = [waiting for waiting in self._waiting if waiting < time] if self._errors else []
+        # An earlier time than the newest is of a clock that starts anew, where files were joined.
+        missing = [each for each in self._waiting if self._errors and self._newest < each < time]
         self._given_up = missing or self._given_up
         self._waiting = [waiting for waiting in self._waiting if waiting > time]
         self._errors, self._newest = max(self._errors - len(missing), 0), time

@@ -28,7 +28,7 @@ SUFFIXES = frozenset(
     | {".pbm", ".pgm", ".ppm", ".pnm", ".pfm", ".gif", ".avif", ".avifs", ".heic", ".heif", ".dng"}
     | {".jp2", ".j2k", ".j2c", ".jpc", ".jpf", ".jpx"}
 )
-_START_OF_JPEG, _END_OF_JPEG = b"\xff\xd8\xff", b"\xff\xd9"
+START_OF_JPEG, _END_OF_JPEG = b"\xff\xd8\xff", b"\xff\xd9"
 _EXIF_OR_XMP, _START_OF_SCAN = 0xE1, 0xDA  # markers of a JPEG's segments
 # Those of libjpeg's warnings that mean lost pixels. Cameras cause others with every photo.
 _LOST_PIXELS = re.compile(r"premature end|bad \w+ code|instead of RST", re.IGNORECASE)
@@ -69,13 +69,13 @@ def is_image(path: Path) -> bool:
 def check_images(files: Iterable[Path]) -> None:
     """Read their headers, so that a bad one is met before the long work."""
     for file in files:
-        with _refusing(file), _opened(file):
+        with refusing(file), opened(file):
             pass
 
 
 def read_image(path: Path) -> Array:
     """As `decode_image`, but a JPEG that is cut short is read as far as it goes, as in OpenCV."""
-    with _refusing(path):
+    with refusing(path):
         return _decoded(path.read_bytes(), partial(_warn_once, path.absolute()), math.inf)
 
 
@@ -84,7 +84,7 @@ def decode_image(content: Buffer, title: object = "This", max_pixels: float = ma
 
     `title` names it in the error for one that is damaged, or whose header shows it too large.
     """
-    with _refusing(title):
+    with refusing(title):
         return _decoded(bytes(content), None, max_pixels)
 
 
@@ -104,11 +104,16 @@ def as_rgb(image: Image.Image) -> Array:
 
 
 @contextmanager
-def _refusing(title: object) -> Iterator[None]:
+def refusing(title: object) -> Iterator[None]:
     try:
         yield
     except (MemoryError, BadInput):
         raise
+    except Image.DecompressionBombError as error:
+        raise BadInput(
+            f"{title} has more than {2 * (Image.MAX_IMAGE_PIXELS or 0)} pixels, which is Pillow's "
+            "limit. Make it smaller, or cut it into parts."
+        ) from error
     except Exception as error:  # the decoders' errors share no base class
         is_unknown = isinstance(error, UnidentifiedImageError)
         raise BadInput(
@@ -117,14 +122,14 @@ def _refusing(title: object) -> Iterator[None]:
         ) from error
 
 
-def _opened(file: Path | BinaryIO) -> Image.Image:
+def opened(file: Path | BinaryIO) -> Image.Image:
     Image.init()
     return Image.open(file, formats=[name for name in _FORMATS if name in Image.OPEN])
 
 
 def _decoded(content: bytes, on_loss: Callable[[], None] | None, max_pixels: float) -> Array:
     """simplejpeg gives Pillow's very bytes, and lets other threads run for all of that time."""
-    if content.startswith(_START_OF_JPEG):
+    if content.startswith(START_OF_JPEG):
         content += b"" if content.endswith(_END_OF_JPEG) else _END_OF_JPEG
         try:
             if _is_plain(content, min(max_pixels, Image.MAX_IMAGE_PIXELS or math.inf)):
@@ -134,7 +139,7 @@ def _decoded(content: bytes, on_loss: Callable[[], None] | None, max_pixels: flo
                 if on_loss is None:
                     raise
                 on_loss()
-    image = _opened(BytesIO(content))
+    image = opened(BytesIO(content))
     if image.width * image.height > max_pixels:
         raise BadInput(
             f"An image of {image.width}x{image.height} has more than {max_pixels:.0f} pixels. "

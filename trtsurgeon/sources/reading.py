@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import groupby, islice
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,8 @@ from PIL import Image
 from trtsurgeon.errors import BadInput
 from trtsurgeon.pipeline.arrays import Array
 from trtsurgeon.sources.frames import Faults, Frame, Source
-from trtsurgeon.sources.photos import as_rgb, decode_image
+from trtsurgeon.sources.pages import further_pages
+from trtsurgeon.sources.photos import as_rgb, decode_image, refusing
 from trtsurgeon.sources.prefetch import CORES, prefetched
 
 Chunks = Generator[list[Frame]]  # handing frames to another thread costs the same for one or many
@@ -51,14 +53,19 @@ def read_photos(photos: Sequence[Source], reading: Reading) -> Chunks:
         for frames in filter(None, decoded):
             largest = max(frame.pixels.nbytes for frame in frames)
             chunk_length = min(max(_CHUNK_BYTES // largest, 1), _MOST_IN_CHUNK)
-            yield frames
+            for kind, group in groupby(frames, attrgetter("source.kind")):
+                alike = list(group)
+                yield from [alike] if kind == "photo" else _with_pages(alike, reading)
 
 
 def _read_photo(photo: Source, faults: Faults) -> Frame | None:
     try:
         with photo.address.open("rb", buffering=0) as file:
             content = file.read()
-        return Frame(photo, 0, None, decode_image(content, photo.name))
+        pixels = decode_image(content, photo.name)
+        if next(further_pages(content, photo.name), None) is not None:
+            photo.kind = "pages"
+        return Frame(photo, 0, None, pixels)
     except OSError as error:
         faults.add_unreadable(photo, f"{photo.name} cannot be read: {error.strerror}.")
     except BadInput as error:
@@ -66,8 +73,25 @@ def _read_photo(photo: Source, faults: Faults) -> Frame | None:
     return None
 
 
+def _with_pages(firsts: Iterable[Frame], reading: Reading) -> Chunks:
+    """One at a time, since an animation can be long."""
+    for first in firsts:
+        yield [first]
+        source, every = first.source, reading.every
+        try:
+            pages = enumerate(further_pages(source.address.read_bytes(), source.name), 1)
+            for number, page in islice(pages, every - 1, None, every):
+                with refusing(source.name):
+                    pixels = as_rgb(page)
+                yield [Frame(source, number, None, pixels)]
+        except BadInput as error:
+            reading.faults.add(source, str(error), is_final=True)
+
+
 def read_arrays(source: Source, reading: Reading) -> Chunks:
     for number, given in islice(enumerate(source.address), 0, None, reading.every):
+        if source.is_refused:
+            return
         if isinstance(given, Image.Image):
             yield [Frame(source, number, None, as_rgb(given))]
             continue

@@ -16,7 +16,8 @@ from typing import Any, NamedTuple
 
 import av
 
-from trtsurgeon.sources.decoding import Decoded, Unreadable, Video
+from trtsurgeon.sources.decoding import Unreadable, Video
+from trtsurgeon.sources.draining import Decoded
 from trtsurgeon.sources.prefetch import Ahead
 
 _SHORTEST_RUN = 16  # packets

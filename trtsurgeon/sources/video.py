@@ -11,7 +11,8 @@ from itertools import dropwhile
 
 from trtsurgeon.progress import log
 from trtsurgeon.runtime import cuda
-from trtsurgeon.sources.decoding import Decoded, Unreadable, Video, open_on_gpu, open_video
+from trtsurgeon.sources.decoding import Unreadable, Video, open_on_gpu, open_video
+from trtsurgeon.sources.draining import Decoded
 from trtsurgeon.sources.frames import Frame, Source
 from trtsurgeon.sources.prefetch import CORES
 from trtsurgeon.sources.reading import Chunks, Reading
@@ -20,8 +21,7 @@ from trtsurgeon.sources.upright import Upright
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 5  # seconds between attempts to reconnect
 _MOST_LAG = 10  # seconds that a camera's clock may fall behind
-# Of a software decoder. Damage among a file's last packets costs a frame for each.
-_MOST_THREADS = 4
+_MOST_THREADS = 4  # of a software decoder
 _MOST_SESSIONS = 4
 # For the frames that sessions decode ahead. They gain most with room for a whole GOP each.
 _SHARE_OF_MEMORY, _MOST_AHEAD = 1 / 16, 300
@@ -73,6 +73,8 @@ def read_camera(source: Source, reading: Reading) -> Chunks:
             before = numbering.count
             # Nothing can be decoded before the first keyframe, which is no damage.
             yield from numbering.frames(video, dropwhile(lambda f: f is None, video.frames()))
+        if source.is_refused:
+            break
         reason = video.problem or "it ended the stream"
         if numbering.count > before:
             log.warning("Lost %s (%s). Trying again.", source.name, reason)
@@ -102,6 +104,8 @@ class _Numbering:
     def frames(self, video: Video, decoded: Iterable[Decoded]) -> Chunks:
         source, upright, clock = self._source, None, _Clock(video, self._source.kind == "camera")
         for frame in decoded:
+            if source.is_refused:
+                return
             number, self.count, seconds = self.count, self.count + 1, clock.advance(frame)
             if frame is None:
                 message = f"{source.name} is damaged at frame {number}, which was skipped."
