@@ -2,6 +2,7 @@
 
 import json
 import sys
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -118,6 +119,13 @@ def test_drawing_marks_boxes_masks_and_visible_keypoints_on_a_copy():
     assert tuple(drawn[70, 20]) != tuple(drawn[60, 150])
     with pytest.raises(BadInput, match="Draw on that frame"):
         detections().draw(frame[:50])
+
+
+@pytest.mark.parametrize(("name", "shown"), [("été", "ete"), ("человек", "2"), ("人", "2")])
+def test_a_name_that_the_font_lacks_is_drawn_legibly(name, shown):
+    frame = np.zeros((100, 200, 3), np.uint8)
+    drawn = [replace(detections(count=1), names=(each,)).draw(frame) for each in (name, shown)]
+    np.testing.assert_array_equal(*drawn)
 
 
 def test_json_has_short_numbers_in_plain_lists():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import colorsys
+import unicodedata
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING
@@ -50,6 +51,12 @@ def draw(
         corner = min(x - unit, image.width - label.width), y - label.height
         image.paste(label, (max(int(corner[0]), 0), max(int(corner[1]), 0)))
     return np.array(image)
+
+
+def lettering(name: str) -> str:
+    """Pillow's font has ASCII alone. Accents are dropped, and other scripts give nothing."""
+    plain = "".join(c for c in unicodedata.normalize("NFKD", name) if not unicodedata.combining(c))
+    return plain if plain.isascii() else ""
 
 
 def _colour(number: int) -> tuple[int, ...]:

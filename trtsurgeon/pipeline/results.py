@@ -15,7 +15,7 @@ from trtsurgeon.pipeline.arrays import Array, Tensors
 from trtsurgeon.pipeline.boxes import corners, enclosing
 from trtsurgeon.pipeline.coco import Rle, rles_of_edges
 from trtsurgeon.pipeline.cutouts import Cutout
-from trtsurgeon.pipeline.drawing import draw
+from trtsurgeon.pipeline.drawing import draw, lettering
 from trtsurgeon.pipeline.head import Field, Head
 from trtsurgeon.pipeline.mask_edges import mask_edges
 from trtsurgeon.pipeline.packed_masks import PackedMasks
@@ -121,8 +121,8 @@ class Detections:
                 f"These were found in a frame of uint8 {[*size, 3]}, and this is {frame.dtype} "
                 f"{list(frame.shape)}. Draw on that frame."
             )
-        titles = zip(self.names or self.classes, self.scores, strict=True)
-        labels = [f"{title} {score:.2f}" for title, score in titles]
+        rows = zip(self.names or [""] * len(self), self.classes, self.scores, strict=True)
+        labels = [f"{lettering(name) or number} {score:.2f}" for name, number, score in rows]
         outlines = corners(self.boxes)
         return draw(frame, outlines, self.classes, labels, self.cutouts(), self.keypoints)
 
