@@ -37,6 +37,15 @@ def doctor(*flags, code=4):
     return result.stdout
 
 
+def test_python_that_starts_in_a_clone_finds_the_installed_library(monkeypatch):
+    installed = Path("site-packages/trtsurgeon/lib/libtrtsurgeon_plugins.so").absolute()
+    installed.parent.mkdir(parents=True)
+    installed.touch()
+    monkeypatch.setattr(trtsurgeon, "__path__", ["clone/trtsurgeon"])
+    monkeypatch.syspath_prepend(installed.parents[2])
+    assert machine.library_path() == installed
+
+
 def test_without_a_gpu(monkeypatch):
     monkeypatch.setattr(machine, "find_gpu", lambda: None)
     library = Path(doctor("--library-path", code=0).strip())

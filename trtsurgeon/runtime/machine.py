@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import importlib.util
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -143,8 +144,9 @@ def pick_runtime(wanted: str | None) -> str:
 
 
 def library_path() -> Path:
-    # An editable install has two folders: the sources, and what was compiled.
-    for folder in trtsurgeon.__path__:
+    # The library lies in the installed package. Python imports the sources in its place after an
+    # editable install, and whenever it starts in a clone.
+    for folder in (*trtsurgeon.__path__, *(f"{root}/trtsurgeon" for root in sys.path if root)):
         if (path := Path(folder, _LIBRARY)).is_file():
             return path
     raise MachineLacks(
