@@ -13,7 +13,7 @@ from tests.support import simulated_gpu
 from tests.support.families import frame, ultralytics
 from tests.support.frames import EndToEnd, assert_same
 from tests.support.graphs import f32, parse, save
-from trtsurgeon import BadInput, Engine
+from trtsurgeon import BadInput, Engine, MachineLacks
 from trtsurgeon.pipeline.results import unpack
 from trtsurgeon.runners import child
 from trtsurgeon.runtime import cuda, engine_files, gpu_runner, loading
@@ -45,6 +45,13 @@ def assert_runs(engine, first=1.0):
 def in_another_thread(work):
     with ThreadPoolExecutor(1) as pool:
         return pool.submit(work).result()
+
+
+def test_without_a_gpu_it_points_to_the_model(driver, monkeypatch):
+    monkeypatch.setattr(gpu_runner, "find_gpu", lambda: None)
+    monkeypatch.setattr(loading, "why_it_cannot_run", lambda _: "There is no GPU.")
+    with pytest.raises(MachineLacks, match=r"no GPU\.\nTo run on the CPU, name the ONNX model"):
+        Engine(PATH)
 
 
 def test_close_frees_its_buffers_and_graph_and_refuses_further_calls(driver):

@@ -9,7 +9,7 @@ from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from trtsurgeon.errors import BadInput
+from trtsurgeon.errors import BadInput, MachineLacks
 from trtsurgeon.files import PathLike, require_file
 from trtsurgeon.pipeline import Detections, FramePipeline
 from trtsurgeon.runtime.engine_files import find_engine
@@ -24,6 +24,8 @@ from trtsurgeon.runtime.tensors import EngineTensor
 
 if TYPE_CHECKING:
     from trtsurgeon.runners.cpu_runner import CpuRunner
+
+_ON_THE_CPU = "To run on the CPU, name the ONNX model that the engine was built from."
 
 
 def load_plugins(runtime: str | None = None) -> Path:
@@ -129,8 +131,12 @@ def _open(
     if path.suffix.lower() != ".onnx" or is_engine(path):
         if device is not None and not isinstance(device, Integral):
             raise BadInput(f"`device` is a GPU's number, such as 0. This is {device!r}.")
-        file, chosen = find_engine(path, runtime, trusted)
-        return GpuRunner(session_of(chosen), file, None if device is None else int(device), stream)
+        try:
+            file, chosen = find_engine(path, runtime, trusted)
+            number = None if device is None else int(device)
+            return GpuRunner(session_of(chosen), file, number, stream)
+        except MachineLacks as error:
+            raise MachineLacks(f"{error}\n{_ON_THE_CPU}") from error
     for name, given in (("device", device), ("stream", stream), ("runtime", runtime)):
         if given is not None:
             raise BadInput(
