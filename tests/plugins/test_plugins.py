@@ -45,6 +45,11 @@ def test_types_and_shapes_are_the_definitions(generate, seed):
         assert tensor.shape[rows] == result.shape[rows] == tuple(shape)[rows]
 
 
+def test_a_definition_may_give_its_input_back():
+    maps = np.arange(4, dtype=np.float32).reshape(1, 1, 2, 2)
+    np.testing.assert_array_equal(*cases.defined(ops.Spp((1,)), [maps]), maps)
+
+
 @pytest.mark.parametrize("dtype", ["float16", "float32"])
 @pytest.mark.parametrize("format_", [host.LINEAR, host.HWC8, host.HWC, host.CHW2])
 def test_a_half_head_leaves_the_builder_no_choice_of_format(dtype, format_):

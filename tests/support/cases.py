@@ -24,7 +24,8 @@ from trtsurgeon.ops.grouped_nms import ABSENT
 
 def defined(op, arrays):
     b, inputs = scratch(*arrays)
-    return Probe(inputs, op.define(b, inputs)).run(*arrays)
+    outputs = [b.op("Identity", value) for value in op.define(b, inputs)]  # one may be an input
+    return Probe(inputs, outputs).run(*arrays)
 
 
 def leaky_relu(rng):
