@@ -14,9 +14,10 @@ def main() -> None:
     """Get an object detector from ONNX into TensorRT, with the same results.
 
     \b
-      trtsurgeon replace model.onnx
+      trtsurgeon replace yolov8n.onnx --end-to-end
       trtsurgeon build --fp16
       trtsurgeon compare
+      trtsurgeon predict yolov8n.engine photo.jpg --save drawn
 
     Exit codes: 0 success, 1 outputs differ, too much mAP is lost or a source had faults,
     2 bad input or usage, 3 inconclusive, 4 this machine lacks something, such as a GPU.

@@ -25,7 +25,7 @@ from trtsurgeon.errors import SurgeonError
 @trust_option
 @output_options
 def inspect(**options: Any) -> None:
-    """List a model's obstacles to TensorRT, or how an engine was built.
+    """List a model's obstacles, or how an engine was built.
 
     \b
     Examples:
