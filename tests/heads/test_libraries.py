@@ -247,6 +247,15 @@ def test_top_rows_that_are_only_joined_into_a_list():
     assert_alike(made, EndToEnd(families.ultralytics(final=True)))
 
 
+@pytest.mark.parametrize("box_format", ["xyxy", "cxcywh"])
+def test_no_flag_makes_coordinates_of_offsets_from_priors(box_format):
+    layers = Layers()
+    body = f"{layers.columns('boxes', 4)} {layers.scores(bias=-5)}"
+    model = layers.model(body, {"boxes": f"4,{ANCHORS}", "scores": f"3,{ANCHORS}"})
+    with pytest.raises(trtsurgeon.BadInput, match=r"a side below 0.*with its decoding"):
+        EndToEnd(model, box_format=box_format, **PLAIN_PIXELS)
+
+
 def test_an_input_of_no_known_use_is_refused():
     tail = f"pair = Identity(given) {SPREAD} boxes = Add(rows, row)"
     model = taking(corners(1, tail, twice=[1, 2], second=[1]), given=(1, [1, 2]))

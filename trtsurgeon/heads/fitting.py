@@ -188,6 +188,11 @@ def _check_box_format(head: Head, trial: Trial, evidence: Evidence, choices: Cho
     boxes = trial.columns(head, "box")[_used_rows(head, trial)].astype(np.float64)
     if not len(boxes) or head.field("angle"):
         return
+    if choices.box_format and _are_offsets(head, trial) and evidence.box_formats() == ["encoded"]:
+        problem = (
+            "On a test picture most of its boxes have a side below 0, so they are not decoded."
+        )
+        raise refusal(head, problem, "Export the model with its decoding.")
     in_order = (boxes[:, 2:] >= boxes[:, :2]).all(1).mean()
     if head.box_format in ("xyxy", "yxyx") and in_order < 0.5:
         problem, fitting = "Most of its boxes' second corners lie before the first", "cxcywh"
@@ -201,6 +206,13 @@ def _check_box_format(head: Head, trial: Trial, evidence: Evidence, choices: Cho
     elif evidence.box_formats() != [fitting]:
         return  # a flag gives way only to the run and the graph together
     raise refusal(head, f"{problem} on a test picture.", cure)
+
+
+def _are_offsets(head: Head, trial: Trial) -> bool:
+    """Those from an anchor take either sign. An untrained layer's do too, but it finds objects."""
+    boxes = trial.columns(head, "box")
+    sides = boxes[:, 2:] - boxes[:, :2] * (head.box_format in ("xyxy", "yxyx"))
+    return bool(np.median(trial.scores(head)) < FOUND and (sides < 0).any(1).mean() > 0.5)
 
 
 def other_format(head: Head, fitting: str, choices: Choices) -> BadInput:

@@ -23,11 +23,12 @@ _FOR_DECODED = ("box_units", "score_activation", "packed_masks")
 
 @dataclass(frozen=True)
 class LevelHeads:
-    """They differ only in which of the equally wide maps is which part. A trial tells."""
+    """They differ only in which channels are which part. A trial tells."""
 
     library: str
     heads: Sequence[Head]
     cure: str  # where the trial refutes them all
+    is_one_map: bool  # for each level, so that the graph does not show where its parts begin
 
 
 def read_level_heads(
@@ -69,7 +70,8 @@ def read_level_heads(
         log.info("The outputs are undecoded maps, which fit --library %s", name)
     layout, found = fitting[name]
     others = _cure(each for each in fitting if each != name)
-    return LevelHeads(name, [_head(_anchored(f, layout, choices), declared) for f in found], others)
+    read = [_head(_anchored(levels, layout, choices), declared) for levels in found]
+    return LevelHeads(name, read, others, len(traced.runs) == len(by_stride))
 
 
 def _suits(levels: Levels, declared: Declared) -> bool:

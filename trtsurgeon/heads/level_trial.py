@@ -6,7 +6,6 @@ it is used to check what the maps' shapes cannot tell: the cell's offset, and th
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from itertools import combinations
 from typing import NamedTuple
 
@@ -15,6 +14,7 @@ import numpy as np
 from trtsurgeon.graph import Array, Tensors
 from trtsurgeon.heads.correcting import refusal
 from trtsurgeon.heads.fitting import FOUND, SILENT
+from trtsurgeon.heads.level_heads import LevelHeads
 from trtsurgeon.heads.trial import Trial
 from trtsurgeon.pipeline import Head
 from trtsurgeon.pipeline.levels import Decoded, Levels
@@ -37,14 +37,16 @@ class _Doubts(NamedTuple):
     steps_exceed_sizes: bool
 
 
-def tried_head(heads: Sequence[Head], trial: Trial, size: tuple[int, int], cure: str) -> Head:
-    """The first of those with the least against them. `cure` is for one that fits no library."""
+def tried_head(undecoded: LevelHeads, trial: Trial, size: tuple[int, int]) -> Head:
+    """The first of those with the least against them."""
+    heads, cure = undecoded.heads, undecoded.cure
     tried = [(_doubts(h.levels, trial.outputs, size), h) for h in heads if h.levels]
     doubts, head = min(tried, key=lambda pair: pair[0])
     assert head.levels is not None
     if doubts.problem:
         raise refusal(head, f"On a test picture {doubts.problem}.", cure)
-    if doubts.is_uneven or (doubts.is_loud and any(other.is_uneven for other, _ in tried)):
+    is_trained = any(other.is_uneven for other, _ in tried)
+    if undecoded.is_one_map and is_trained and (doubts.is_uneven or doubts.is_loud):
         raise refusal(head, "On a test picture nearly every cell finds an object.", cure)
     rows = head.levels.decode(trial.outputs, 0, size)
     if trial.mirrored and not doubts.is_loud:

@@ -145,7 +145,7 @@ def _plan_levels(
     preparation = _preparation(model, head, inputs, choices)
     trial = _trial(model, head, inputs, preparation, choices, picture)
     if trial:
-        head = tried_head(undecoded.heads, trial, (inputs.height, inputs.width), undecoded.cure)
+        head = tried_head(undecoded, trial, (inputs.height, inputs.width))
     library = library_of(head, Declared.read(model.metadata), choices.library)
     defaults = library.validates if validation else library.predicts
     pipeline = FramePipeline(
