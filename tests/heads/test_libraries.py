@@ -211,13 +211,16 @@ def test_a_list_is_cut_off_before_the_batch_or_size_is_changed(change):
     np.testing.assert_equal(made.run(feed), bare.run(feed))
 
 
-def test_a_scale_with_one_row_serves_an_open_batch():
+@pytest.mark.parametrize(("rows", "change"), [(1, {}), ("M", {"input_size": "96x128"})])
+def test_a_scale_may_declare_another_batch_than_the_image(rows, change):
     tail = f"{SWAPPED} {SPREAD} boxes = Div(rows, row)"
-    model = taking(corners(1, tail, twice=[1, 2], second=[1], swap=[1, 0]), given=(1, [1, 2]))
+    model = taking(corners(1, tail, twice=[1, 2], second=[1], swap=[1, 0]), given=(1, [rows, 2]))
     for value in (model.graph.input[0], *model.graph.output):
         value.type.tensor_type.shape.dim[0].dim_param = "N"
-    feed = reference.network_feed([PIXELS] * 3, EndToEnd(model, library="ppyoloe").pipeline)[0]
-    assert len(run("model.onnx", feed)["boxes"]) == 3
+    made = EndToEnd(model, library="ppyoloe", **change)
+    np.savez("frames.npz", frames=np.stack([frame(50, 70, seed) for seed in range(3)]))
+    assert trtsurgeon.compare(inputs="frames.npz").verdict == "pass"
+    assert_alike(made, EndToEnd(corners(), library="ppyoloe", **change))
 
 
 @pytest.mark.parametrize("zeros", ["sides = Shape(RAW) zeros = ConstantOfShape(sides)", ""])
@@ -242,6 +245,8 @@ def test_top_rows_that_are_only_joined_into_a_list():
     body = "LIST = Reshape(RAW, joined) COUNT = Identity(rows)"
     model = families.ultralytics(final=True)
     model = after(model, "float[30,6] LIST, int64[1] COUNT", body, joined=[-1, 6], rows=[30])
+    with pytest.raises(trtsurgeon.BadInput, match="add --library rtdetr"):
+        EndToEnd(model)
     made = EndToEnd(model, library="ultralytics")
     assert trtsurgeon.compare(images=photos()).verdict == "pass"
     assert_alike(made, EndToEnd(families.ultralytics(final=True)))

@@ -70,7 +70,8 @@ def check_columns(head: Head, shapes: Mapping[str, list[int]], choices: Choices)
         problem = "Its rows are a list of any length, so the model has its own post-processing."
         cure = "Export it without that, or rewrite it as it is with `trtsurgeon replace --static`."
         if choices.library is None:
-            cure += " For one of Paddle's, add --library picodet, ppyoloe or ppyoloe-legacy."
+            names = "picodet, ppyoloe or ppyoloe-legacy" if head.selection == "nms" else "rtdetr"
+            cure += f" For one of Paddle's, add --library {names}."
         raise refusal(head, problem, cure)
     if scores is None or "box" not in roles or any(roles.count(r) > 1 for r in _KNOWN_ROLES):
         raise refusal(head, "It needs one box and one group of score columns in each row.", named)
