@@ -247,6 +247,49 @@ def test_a_size_that_does_not_fit_names_one_that_does():
     assert trtsurgeon.replace(path, input_size="40x64").reshaped == "size 40x64"
 
 
+def opened(model, *names):
+    """With these names for the first lengths of its image."""
+    del model.graph.value_info[:]
+    for value in model.graph.output:
+        value.type.tensor_type.ClearField("shape")
+    for dim, name in zip(model.graph.input[0].type.tensor_type.shape.dim, names, strict=False):
+        if name:
+            dim.dim_param = name
+    return model
+
+
+@pytest.mark.parametrize("batch", [2, "any"])
+def test_a_batch_that_is_open_in_name_alone(batch):
+    def flat(net):
+        return net.model(net.Reshape(net.conv("images", 3, 4), [net.batch, -1, 4]))
+
+    changed, feed = Surgery(opened(flat(Net(1, 8, 8)), "N"), batch=batch), images(2, 8, 8)
+    assert_same(changed.run(feed), run(flat(Net(2, 8, 8)), feed), atol=1e-5)
+
+
+@pytest.mark.parametrize("own", [None, "N"])
+def test_each_images_size_follows_a_batch_of_another_name(own):
+    net = Net(1, 8, 8)
+    net.Mul(net.ReduceMax(net.conv("images", 3, 2), axes=[2, 3], keepdims=0), "sizes")
+    model = opened(net.model(net.nodes[-1].output[0]), own)
+    model.graph.input.append(
+        helper.make_tensor_value_info("sizes", onnx.TensorProto.FLOAT, ["M", 2])
+    )
+    changed = Surgery(model, batch=3).model
+    assert [value.type.tensor_type.shape.dim[0].dim_value for value in changed.graph.input] == [
+        3,
+        3,
+    ]
+
+
+def test_an_open_size_that_does_not_fit_names_one_that_does():
+    net = Net(1, 32, 32)
+    coarse = net.Resize(net.conv("images", 3, 3, 1, 32), "", [1.0, 1, 32, 32])
+    path = save(opened(net.model(net.Add("images", coarse)), None, None, "H", "W"))
+    with pytest.raises(trtsurgeon.BadInput, match=r"Use --input-size 64x96\."):
+        trtsurgeon.replace(path, input_size="36x80")
+
+
 def test_running_both_models_catches_a_wrong_edit_of_the_batch(monkeypatch):
     of_image = tails._of_image
     monkeypatch.setattr(tails, "_of_image", lambda *given: of_image(*given[:-1], 0))

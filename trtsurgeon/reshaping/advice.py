@@ -1,4 +1,4 @@
-"""The size at which a square network would spend no time on a letterbox's bars."""
+"""Sizes to suggest: those that a network can take, and one that leaves a letterbox no bars."""
 
 from __future__ import annotations
 
@@ -9,6 +9,13 @@ from trtsurgeon.pipeline import FramePipeline
 
 _USUAL_STRIDE = 32
 _LARGEST_SHARE = 0.8  # of the pixels: a smaller gain is not worth a remark
+
+
+def rounded_up(size: tuple[int, int]) -> list[tuple[int, int]]:
+    """The next sizes that the usual largest strides divide."""
+    strides = _USUAL_STRIDE, 2 * _USUAL_STRIDE, 4 * _USUAL_STRIDE
+    sizes = ((-(-size[0] // n) * n, -(-size[1] // n) * n) for n in strides)
+    return [each for each in dict.fromkeys(sizes) if each != size]
 
 
 def fitting_size(

@@ -12,11 +12,13 @@ from trtsurgeon.reshaping.axes import OPEN, Factor, NotUnderstood, new_length
 from trtsurgeon.reshaping.decoding import Decoding, ends, require_no_shares_without_grid
 from trtsurgeon.reshaping.following import follow
 from trtsurgeon.reshaping.interface import (
+    batch_of,
     declare,
     declare_outputs,
     forget_declared,
     image_input,
     pin,
+    share_batch,
 )
 from trtsurgeon.reshaping.refusals import naming, refusal
 from trtsurgeon.reshaping.tails import repeat, tail_from
@@ -35,12 +37,13 @@ def reshape(model: Model, wanted: Wanted) -> bool:
     if not wanted or END_TO_END_KEY in model.metadata:
         return False
     image, places = image_input(model)
-    batch, *sides = ((image.shape or ())[place] for place in (0, *places))
+    batch, sides = batch_of(model), [(image.shape or ())[place] for place in places]
     size = list(wanted.size or sides)
     is_any = wanted.batch == ANY and isinstance(batch, str)
     if size == sides and (is_any or wanted.batch in (None, batch)):
         return False
     forget_declared(model)
+    share_batch(model)
     # A length that is open only has to be fixed. The others are changed with all lengths fixed.
     changes = list(zip(places, sides, size, strict=True))
     pin(model, image, {place: new for place, old, new in changes if isinstance(old, str)})

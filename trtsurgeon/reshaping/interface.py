@@ -26,6 +26,13 @@ def image_input(model: Model) -> tuple[Value, tuple[int, int]]:
     )
 
 
+def batch_of(model: Model) -> Dim:
+    """People rename the batch of a fixed export by hand. Its Reshapes then still hold the 1."""
+    declared = (image_input(model)[0].shape or ())[0]
+    is_one = all((value.shape or ())[:1] == (1,) for value in model.graph.outputs)
+    return 1 if isinstance(declared, str) and is_one else declared
+
+
 def has_open_size(model: Model) -> bool:
     image, places = image_input(model)
     return all(isinstance((image.shape or ())[place], str) for place in places)
@@ -55,6 +62,21 @@ def pin(model: Model, image: Value, lengths: dict[int, Dim]) -> None:
         if named.keys() & set(value.shape or ()):
             declare(value, [named.get(dim, dim) for dim in value.shape or ()])
     analyse(model.graph)
+
+
+def share_batch(model: Model) -> Dim:
+    """Declare its batch for the image, and for each image's size, scale or mask. Returns it.
+
+    Exporters give the batch of each input a name of its own.
+    """
+    (image, places), batch = image_input(model), batch_of(model)
+    sides = [(image.shape or ())[place] for place in places]
+    for value in model.graph.fed_inputs:
+        first, *rest = value.shape or (None,)
+        if isinstance(first, str) and (value is image or rest in ([2], [3]) or rest[-2:] == sides):
+            declare(value, [batch, *rest])
+    analyse(model.graph)
+    return batch
 
 
 def declare_outputs(model: Model, batch: Dim) -> None:

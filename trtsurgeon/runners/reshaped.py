@@ -14,12 +14,12 @@ from trtsurgeon.inputs.generate import generate_inputs
 from trtsurgeon.ops.cpu import on_cpu
 from trtsurgeon.pipeline.steps import END_TO_END_KEY
 from trtsurgeon.progress import log
-from trtsurgeon.reshaping import Wanted, image_input, reshape
+from trtsurgeon.reshaping import Wanted, reshape, rounded_up, share_batch
 from trtsurgeon.rules.standard import standard_model
 
 _TRIAL_BATCH = 3  # stands for any larger one, whose edits differ only in that number
 _AGREEING = 0.9  # of an output's elements: rounding may swap rows that a TopK finds nearly tied
-_CURE = "Give --input-size a multiple of its largest stride, or export it as you need it"
+_CURE = "Try a smaller --input-size or --batch, or export it as you need it"
 
 
 def checked_reshape(model: Model, wanted: Wanted, path: Path, cut: Sequence[str] = ()) -> Wanted:
@@ -37,12 +37,10 @@ def _check(path: Path, wanted: Wanted, cut: Sequence[str]) -> None:
     title = f"{path} at {wanted.describe()}"
     log.info("Checking %s", title)
     original = _at(path, cut, Wanted(size=wanted.size))
-    old = (image_input(original)[0].shape or ())[0]
+    old = share_batch(original)
     new = min(wanted.batch, _TRIAL_BATCH) if isinstance(wanted.batch, int) else _TRIAL_BATCH
     if wanted.batch in (None, old) or isinstance(old, str):
-        model = _at(path, cut, replace(wanted, batch=new)) if wanted.batch else original
-        feed = generate_inputs(model, {}, 0)
-        on_cpu(model, title, cure=_CURE)(feed)
+        _check_that_it_runs(path, cut, replace(wanted, batch=wanted.batch and new), title)
         return
     new += new == old
     changed = _at(path, cut, replace(wanted, batch=new))
@@ -62,6 +60,29 @@ def _check(path: Path, wanted: Wanted, cut: Sequence[str]) -> None:
                 f"The model's batch cannot be changed. An image would get another '{name}' in it.",
                 "Leave out --batch, or export the model with the batch that you need.",
             )
+
+
+def _check_that_it_runs(path: Path, cut: Sequence[str], wanted: Wanted, title: str) -> None:
+    """An open size does not show the stride that it must be a multiple of."""
+
+    def run(size: tuple[int, int] | None) -> None:
+        model = _at(path, cut, replace(wanted, size=size))
+        feed = generate_inputs(model, {}, 0)
+        on_cpu(model, title, cure=_CURE)(feed)
+
+    try:
+        run(wanted.size)
+    except BadInput as error:
+        for size in rounded_up(wanted.size) if wanted.size else ():
+            try:
+                run(size)
+            except BadInput:
+                continue
+            raise BadInput.of(
+                f"The model does not run at {Wanted(size=wanted.size).describe()}.",
+                "Use --input-size {}x{}.".format(*size),
+            ) from error
+        raise
 
 
 def _at(path: Path, cut: Sequence[str], wanted: Wanted) -> Model:
