@@ -119,7 +119,8 @@ def cut_selection(model: Model, choices: Choices, picture: Array) -> Choices | N
         settings = {name: getattr(added.selection, name) for name in SELECTING}
         told = undo_added_nms(model, added, choices)
         return replace(told, **settings | choices.given_of(SELECTING))
-    if choices.library is None:
+    selects = any(node.is_op("NonMaxSuppression", "TopK") for node in model.graph.nodes)
+    if choices.library is None or not selects:
         return None
     freeze_defaults(model.graph)
     inputs = settle_inputs(model, None, choices.size)
