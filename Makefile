@@ -8,6 +8,8 @@ EXTRAS ?= rtx,dev,benchmark
 endif
 EXTRAS ?= rtx,dev
 INSTALLED ?= $(VENV)/installed-$(EXTRAS)
+# For targets that need the tools alone, and so do not compile again after a change in plugins/.
+TOOLS = $(if $(wildcard $(INSTALLED)),,$(INSTALLED))
 JOBS ?= auto
 TORCH_PYTHON ?=
 MODEL_FLAGS ?=
@@ -34,11 +36,11 @@ demo: $(INSTALLED)
 	cd build/demo && $(PYTHON) -m trtsurgeon predict discs.onnx discs.png --resize letterbox --pixel-max 1 --save drawn
 	@echo "The boxes are drawn in build/demo/drawn/discs.png"
 
-format: $(INSTALLED)
+format: $(TOOLS)
 	$(PYTHON) -m ruff format .
 	@$(CLANG_FORMAT) -i $(CPP_SOURCES)
 
-lint: $(INSTALLED)
+lint: $(TOOLS)
 	$(PYTHON) -m ruff check .
 	$(PYTHON) -m ruff format --check .
 	$(PYTHON) -m mypy
@@ -48,10 +50,10 @@ quick: $(INSTALLED)
 	$(PYTHON) -m ruff check .
 	$(PYTEST) --hypothesis-profile quick -m "not heavy and not gpu"
 
-test: lint
+test: $(INSTALLED) lint
 	$(PYTEST)
 
-test-all: lint triton
+test-all: $(INSTALLED) lint triton
 	$(PYTHON) -m pip install --quiet 'ray[data]'
 	TRTSURGEON_FUZZ_ROUNDS=24 $(PYTEST) --all-models
 
