@@ -162,7 +162,11 @@ def test_a_flag_that_lacks_its_value_takes_no_camera(model_of, camera, flag):
     assert PASSWORD not in printed + repr(folder_content())
 
 
-def test_nor_does_the_output_in_python(engine, camera):
+def test_a_source_in_the_models_place(model_of):
+    assert "Name the model before the sources" in cli(f"predict {photo()} {model_of()}", 2)
+
+
+def test_a_second_camera_is_not_taken_for_the_output(engine, camera):
     with pytest.raises(BadInput, match=r"^A URL can only be a source"):
         predict(engine, camera.url, camera.url)
 

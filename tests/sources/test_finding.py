@@ -1,5 +1,6 @@
 """From what a user names to sources."""
 
+import shlex
 from pathlib import Path
 
 import pytest
@@ -28,6 +29,15 @@ def test_a_folder_gives_its_photos_and_videos_and_tells_of_its_folders(caplog):
     assert "'in/**'" in caplog.text
     assert listed("in/**") == [*listed("in"), ("photo", "in/deeper/c.png")]
     assert listed(Path("in").glob("*.MP4")) == listed("in/*.MP4") == [("video", "in/a.MP4")]
+
+
+def test_the_pattern_that_is_advised_works_and_gives_each_file_once():
+    make("it's [1]/a/b.png")
+    Path("it's [1]/a/up").symlink_to("..")
+    with pytest.raises(BadInput, match="holds no photos") as error:
+        find_sources("it's [1]")
+    (pattern,) = shlex.split(str(error.value).split(" name ")[1].removesuffix(" in quotes."))
+    assert listed(pattern) == [("photo", "it's [1]/a/b.png")]
 
 
 def test_a_number_is_a_webcam_unless_a_folder_has_that_name():

@@ -112,9 +112,14 @@ def _engine(
     path = Path(model)
     require_file(path, "an end-to-end engine or an ONNX model")
     log.info("Loading %s", path)
-    if path.suffix.lower() != ".onnx" or is_engine(path):
+    if is_engine(path):
         _refuse_options(options)
         return stack.enter_context(Engine(path, **opening))
+    if path.suffix.lower() != ".onnx":
+        raise BadInput(
+            f"{path} is neither an engine nor an .onnx file. Name the model before the sources, "
+            "and export a checkpoint to ONNX first."
+        )
     if opening["device"] is not None or opening["runtime"] is not None:
         raise BadInput(
             f"{path} is an ONNX model, which runs on the CPU. Leave out --device and --runtime, "

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Protocol
 
@@ -41,10 +42,10 @@ class Outputs:
             table_kind(self.table)
             check_output(self.table, inputs)
         if self.save:
-            _check_folder(self.save, (drawn_file(self.save, s) for s in sources), inputs, "--save")
+            _check_folder(self.save, drawn_file, sources, inputs, "--save")
         if self.labels:
-            files = (frame_file(self.labels, source, 0, ".txt") for source in sources)
-            _check_folder(self.labels, files, inputs, "--labels")
+            first_file = partial(frame_file, number=0, suffix=".txt")
+            _check_folder(self.labels, first_file, sources, inputs, "--labels")
 
     def writers(self, pipeline: Pipeline, sources: Sequence[Source]) -> Iterator[Writer]:
         if self.table:
@@ -55,7 +56,13 @@ class Outputs:
             yield Drawings(self.save)
 
 
-def _check_folder(folder: Path, files: Iterable[Path], inputs: Sequence[Path], flag: str) -> None:
+def _check_folder(
+    folder: Path,
+    file_of: Callable[[Path, Source], Path],
+    sources: Sequence[Source],
+    inputs: Sequence[Path],
+    flag: str,
+) -> None:
     if folder.suffix.lower() in (".mp4", ".jpg", ".png", ".txt") and not folder.is_dir():
         raise BadInput(f"{flag} names a folder, and {folder} looks like a file. Drop its suffix.")
     there = next(place for place in (folder, *folder.absolute().parents) if place.exists())
@@ -63,18 +70,19 @@ def _check_folder(folder: Path, files: Iterable[Path], inputs: Sequence[Path], f
         raise BadInput(f"{there} is a file. Name a folder with {flag}.")
     if not os.access(there, os.W_OK):
         raise BadInput(f"The folder {there.absolute()} is read-only. Choose another with {flag}.")
-    if folder.resolve().exists():
+    if (resolved := folder.resolve()).exists():
         read = set(map(_identity, inputs)) - {None}
-        if clash := next((file for file in files if _identity(file) in read), None):
+        if clash := next((s for s in sources if _identity(file_of(resolved, s)) in read), None):
             raise BadInput(
-                f"Writing {clash} would overwrite an input. Choose another folder with {flag}."
+                f"Writing {file_of(folder, clash)} would overwrite an input. Choose another folder "
+                f"with {flag}."
             )
 
 
 def _identity(path: Path) -> tuple[int, int] | None:
     """It is the same under any link or spelling."""
     try:
-        status = path.resolve().stat()
+        status = path.stat()
     except OSError:
         return None
     return status.st_dev, status.st_ino

@@ -5,8 +5,11 @@ from __future__ import annotations
 import glob
 import os
 import re
+import shlex
 from collections.abc import Callable, Iterable, Iterator
+from functools import cache
 from itertools import chain, islice
+from operator import attrgetter
 from pathlib import Path, PurePath
 from typing import Any
 from urllib.parse import unquote
@@ -25,6 +28,7 @@ _VIDEO_SUFFIXES = frozenset(
     | {".ts", ".mts", ".m2ts", ".mpg", ".mpeg", ".mxf", ".dav", ".y4m", ".ivf"}
     | {".h264", ".264", ".h265", ".265", ".hevc", ".mjpeg", ".mjpg"}
 )
+_LABEL_SUFFIXES = ".txt", ".json", ".xml"  # one may lie beside each photo, and is not opened
 _URL = re.compile(r"[a-z][a-z0-9+]+://", re.IGNORECASE)
 # Up to the last @, since people type a password's own @, / and # as they are.
 _LOGIN = re.compile(r"(\w+://).*@|.*:.*@", re.DOTALL)
@@ -94,17 +98,25 @@ def _named(text: str) -> Iterator[Source]:
     elif text.isdecimal() and not path.exists():
         yield _camera(f"/dev/video{text}")
     elif path.is_dir():
-        yield from _among(path, sorted(path.iterdir()))
+        yield from _among(path, sorted(path.iterdir(), key=attrgetter("name")))
     elif path.exists():
         require_file(path, "a photo or a video")
         yield _file(path, _is_photo(path))
-    elif matches := sorted(glob.glob(text, recursive=True)):  # noqa: PTH207 (it may be absolute)
-        yield from _among(path, map(Path, matches))
+    elif matches := glob.glob(text, recursive=True):  # noqa: PTH207 (it may be absolute)
+        yield from _among(path, _once(map(Path, matches)))
     else:
         raise BadInput(
             f"{without_password(text)} does not exist. Name a photo, a folder, a video, a URL "
             "such as rtsp://host/stream, or a webcam's number."
         )
+
+
+def _once(matches: Iterable[Path]) -> Iterable[Path]:
+    """Links can lead a pattern to one folder again and again."""
+    real, firsts = cache(Path.resolve), dict[tuple[Path, str], Path]()
+    for path in sorted(matches, key=lambda path: len(path.parts)):
+        firsts.setdefault((real(path.parent), path.name), path)
+    return sorted(firsts.values(), key=str)
 
 
 def _is_photo(path: Path) -> bool:
@@ -116,7 +128,7 @@ def _is_photo(path: Path) -> bool:
 def _among(place: Path, entries: Iterable[Path]) -> list[Source]:
     sources, folders = [], []
     for entry in entries:
-        if entry.name.startswith("."):
+        if entry.name.startswith(".") or entry.suffix in _LABEL_SUFFIXES:
             continue
         if entry.suffix.lower() in _VIDEO_SUFFIXES and not entry.is_dir():
             sources.append(_file(entry, is_photo=False))
@@ -124,7 +136,8 @@ def _among(place: Path, entries: Iterable[Path]) -> list[Source]:
             sources.append(_file(entry, is_photo=True))
         elif entry.is_dir() and place.is_dir():
             folders.append(entry)
-    deeper = f" To read the folders inside it, name '{place}/**' in quotes." if folders else ""
+    pattern = shlex.quote(f"{glob.escape(str(place))}/**")
+    deeper = f" To read the folders inside it, name {pattern} in quotes." if folders else ""
     if not sources:
         raise BadInput(f"{place} holds no photos or videos.{deeper or ' Name another folder.'}")
     if folders:
