@@ -2,7 +2,7 @@
 
 A mask is resized bilinearly, and holds the pixels that come out above a half. Down a column of the
 frame it then begins and ends where it does in the nearest column of the network's mask. The second
-nearest only moves such an edge, by up to half a pixel. All masks of a frame are done at once.
+nearest only moves such an edge, by up to half a pixel.
 """
 
 from __future__ import annotations
@@ -17,12 +17,19 @@ from trtsurgeon.pipeline.arrays import Array
 from trtsurgeon.pipeline.cutouts import Bounds
 from trtsurgeon.pipeline.packed_masks import WORD, PackedMasks
 
+_MOST_AT_ONCE = 16  # masks. Together they share numpy's calls, and more would outgrow the cache
+
 
 def mask_edges(masks: PackedMasks, window: Bounds, size: tuple[int, int]) -> list[Array]:
     """Where each mask begins and ends in turn, counting the frame's pixels down its columns.
 
     `window` is the part of the masks that covers the frame, and `size` its height and width.
     """
+    groups = (masks[first : first + _MOST_AT_ONCE] for first in range(0, len(masks), _MOST_AT_ONCE))
+    return [edges for group in groups for edges in _edges(group, window, size)]
+
+
+def _edges(masks: PackedMasks, window: Bounds, size: tuple[int, int]) -> list[Array]:
     (left, top, right, bottom), (height, width) = window, size
     sheet, columns = _Sheet.of(masks, top, bottom), _columns(masks.size[1], left, right, width)
     pitch, pixels = sheet.pixels.shape[1], sheet.pixels.ravel()
@@ -70,7 +77,7 @@ class _Sheet(NamedTuple):
         tops, bottoms = (rows.clip(first_row, last_row) for rows in (tops, bottoms))
         heights = bottoms - tops + 1
         lines = heights.cumsum() - heights
-        pixels = np.zeros((heights.sum() + 1, (rights - lefts).max(initial=0) * WORD + 2), np.int8)
+        pixels = np.zeros((heights.sum() + 1, (rights - lefts).max() * WORD + 2), np.int8)
         for n, line in enumerate(lines.tolist()):
             (rows, _), patch = masks.patch(n)
             patch = patch[max(first_row - rows.start, 0) : max(last_row - rows.start, 0)]
