@@ -17,6 +17,7 @@ pytestmark = pytest.mark.gpu
 
 both_precisions = pytest.mark.parametrize("fp16", [False, True], ids=["fp32", "fp16"])
 # With their random weights, the verdict in FP16 hangs on which kernels the builder picks.
+# Trained, they score near 1, so errors in scores show in the R-CNNs that keep random weights.
 TRAINED_IN_FP16 = "tv_fasterrcnn_op17", "tv_fasterrcnn_dynhw_op17"
 
 
