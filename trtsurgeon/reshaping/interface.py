@@ -55,9 +55,6 @@ def declare(value: Value, shape: Sequence[Dim | None]) -> None:
 def pin(model: Model, image: Value, lengths: dict[int, Dim]) -> None:
     """Fix open axes of the image, and those of the same name in the other inputs."""
     named = {(image.shape or ())[place]: length for place, length in lengths.items()}
-    if 0 in lengths:  # Paddle names the batch anew for each image's size and scale
-        pairs = (value.shape for value in model.graph.inputs if value.shape)
-        named |= {n: lengths[0] for n, *rest in pairs if isinstance(n, str) and rest == [2]}
     for value in model.graph.inputs:
         if named.keys() & set(value.shape or ()):
             declare(value, [named.get(dim, dim) for dim in value.shape or ()])
