@@ -129,6 +129,15 @@ def test_a_coco_model_has_cocos_ids_on_any_photo():
     ]
 
 
+@pytest.mark.heavy
+@pytest.mark.skipif(not FIELD.is_dir(), reason="needs ../shared/field")
+def test_so_has_a_detr_with_80_classes_and_no_names_on_its_photos():
+    path = next((FIELD / "coco/val/images").rglob("*139.jpg"))
+    (found,) = predict(FIELD / "coco/deimv2_femto.onnx", path, "out.json", library="deim")
+    ids = [entry["category_id"] for entry in json.loads(Path("out.json").read_text())]
+    assert dict(zip(found.classes.tolist(), ids, strict=True))[56] == 62  # a chair
+
+
 @pytest.mark.parametrize("task", TASKS)
 def test_labels_are_those_that_evaluate_reads(task, engine_of):
     (found,) = predict(engine_of(task), photo(), labels="labels")

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 import time
+from dataclasses import replace
 from itertools import count, islice
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from tests.support.frames import assert_same, photos
 from tests.support.graphs import save
 from tests.support.videos import RATE, pictures, read_video, write_video
 from trtsurgeon import BadInput, predict
+from trtsurgeon.prediction.filters import Filter
 
 
 def assert_all_same(found, expected):
@@ -131,9 +133,14 @@ def test_names_from_a_file(engine, name, content):
 
 
 def test_a_blank_line_is_refused_where_the_classes_cannot_be_counted():
-    Path("names.txt").write_text("cat\n\nbird")
+    path = trtsurgeon.replace(save(ultralytics(final=True)), end_to_end=True).output
+    with trtsurgeon.Engine(path) as engine:
+        counted = engine.pipeline
+    uncounted = replace(counted, head=replace(counted.head, class_count=None))
+    names = ["cat", "", "bird"]
+    assert Filter(counted, None, None, names).pipeline.head.class_names == ("cat", "1", "bird")
     with pytest.raises(BadInput, match="Line 2 of --names is blank"):
-        predict(save(ultralytics(final=True), "model.onnx"), pictures(1), names="names.txt")
+        Filter(uncounted, None, None, names)
 
 
 @pytest.mark.parametrize(

@@ -134,9 +134,14 @@ class Decoder:
         return value if own == axis else b.transpose(value, 0, 2, 1)
 
     @property
+    def _class_columns(self) -> int | None:
+        """How many an NMS by class needs, for rows that have one score and a class."""
+        return self._head.class_count if self._pipeline.selection.suppression else None
+
+    @property
     def _are_plain(self) -> bool:
         """Whether the NMS can take the score columns as they are."""
-        return not (self._head.activation or self._head.class_count or self._pipeline.is_rotated)
+        return not (self._head.activation or self._class_columns or self._pipeline.is_rotated)
 
     @cached_property
     def _joins_objectness(self) -> bool:
@@ -166,9 +171,9 @@ class Decoder:
             chance = self._columns(objectness, axis)
             chance = b.op("Sigmoid", chance) if head.objectness_is_logit else chance
             scores = b.op("Mul", scores, chance)
-        if head.class_count:  # each row's score goes to its class's column
+        if self._class_columns:  # each row's score goes to its class's column
             labels = b.cast(self._columns(self._field("class"), axis), np.int32)
-            every = np.arange(head.class_count, dtype=np.int32)
+            every = np.arange(self._class_columns, dtype=np.int32)
             is_own = b.op(
                 "Equal", labels, b.weights(every.reshape((1, -1, 1) if axis == 1 else (1, 1, -1)))
             )

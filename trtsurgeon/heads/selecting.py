@@ -77,12 +77,17 @@ def above_own_threshold(
 def with_class_count(
     head: Head, selection: Selection, evidence: Evidence, trial: Trial | None
 ) -> Head:
-    """An NMS by class takes a score column for each class, so it must know how many there are."""
-    if not head.field("class") or not selection.suppression or selection.class_agnostic:
+    """An NMS by class takes a score column for each class, so it must know how many there are.
+
+    With no NMS, the count only serves `predict`, and may stay unknown.
+    """
+    if not head.field("class") or (selection.suppression and selection.class_agnostic):
         return head
     count = evidence.class_count(head) or len(head.class_names)
     labels = trial.columns(head, "class")[trial.scores(head) > 0] if trial else ()
     if not count or any(not 0 <= label < count for label in labels):
+        if not selection.suppression:
+            return head
         raise refusal(
             head,
             "Its rows need an NMS, and the graph does not show how many classes they have.",

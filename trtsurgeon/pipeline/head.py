@@ -79,7 +79,7 @@ class Head:
     has_queries: bool = False  # a DETR's rows, which need no NMS; its boxes are normalized
     grids: tuple[tuple[int, int], ...] = ()  # rows and columns of each level, for YOLOX's boxes
     objectness_is_logit: bool = False  # it still needs a Sigmoid
-    class_count: int | None = None  # above every number in its class column, if an NMS needs that
+    class_count: int | None = None  # above every number in its class column, where that is known
     levels: Levels | None = None  # of an undecoded head, whose fields are its rows once decoded
 
     @property
