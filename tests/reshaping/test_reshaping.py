@@ -165,8 +165,8 @@ def logarithms_of_anchors(net):
     return anchors_without_a_grid(net, lambda net, x, anchors: net.Exp(net.Add(x, np.log(anchors))))
 
 
-def stride_over_the_size(net):
-    return net.model(net.Mul(net.conv(net.levels()[0][0], WIDTH, 4), 4 / 48))
+def layer_times(factor):
+    return lambda net: net.model(net.Mul(net.conv(net.levels()[0][0], WIDTH, 4), factor))
 
 
 def anchors_after_a_selection(net):
@@ -221,7 +221,8 @@ SIZE, BATCH = {"input_size": (32, 64)}, {"batch": 2}
         (shares_behind_a_box, SIZE, "further columns that may be shares"),
         (anchors_without_a_grid, SIZE, "Mul .* by 0.108, which may be a share of the size"),
         (logarithms_of_anchors, SIZE, "Add .* by 0.108, which may be a share"),
-        (stride_over_the_size, SIZE, "Mul .* by 0.0833, which may be a share"),
+        (layer_times(16 / 48), SIZE, "Mul .* by 0.333, which may be a share"),
+        (layer_times(5.3 / 48), SIZE, "Mul .* by 0.11, which may be a share"),
         (anchors_after_a_selection, SIZE, "Mul .* by 0.208, which may be a share"),
         (column_by_subtraction, SIZE, "Mul .* 12, which may be computed from the size"),
         (sized.best_rows, {"input_size": 4}, "multiples of 8"),

@@ -17,6 +17,7 @@ from trtsurgeon.reshaping.walk import LAYERS, Walk
 
 # What goes into these has no unit.
 _CURVES = ("Exp", "HardSigmoid", "Sigmoid", "Softmax", "Softplus", "Tanh")
+_LEAST_LEARNED = 0.25  # such a scale starts at 1, and stays near it
 _ROUNDING = 5e-4  # FP16's
 
 
@@ -87,4 +88,5 @@ def _is_learned(walk: Walk, fraction: Fraction) -> bool:
     """As FCOS's scale of each level. A stride over the size would come to whole pixels."""
     pixels = fraction.factors[..., None] * [side.old for side in walk.sides.values()]
     is_whole = np.isclose(pixels, pixels.round(), 0, 1e-3).any(-1).all()
-    return any(_is_layer(walk, value) for value in fraction.node.inputs) and not is_whole
+    is_on_layer = any(_is_layer(walk, value) for value in fraction.node.inputs)
+    return is_on_layer and not is_whole and bool(fraction.factors.min() > _LEAST_LEARNED)
