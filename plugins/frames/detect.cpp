@@ -1,7 +1,6 @@
 // Runs many frames through an engine in one call, so that Python's other threads go on meanwhile.
 // The host waits only at the end, and uploads the next frames while the engine runs.
 #include <algorithm>
-#include <cstring>
 
 #include "frames/frames.h"
 
@@ -12,25 +11,13 @@ void check(cudaError_t status) {
   if (status != cudaSuccess) throw status;
 }
 
-// In parts, so that the GPU fetches each while the host stages the next.
+// The driver stages the bytes faster than a copy of our own to page-locked memory does.
 void upload(Frame const& frame, Job const& job) {
-  constexpr int64_t kPartBytes = 256 << 10;
-  auto const& [source, staging, start, size, pitch, count] = frame.upload;
-  if (!staging)
-    check(size == pitch ? cudaMemcpyAsync(frame.pixels, source, size * count,
-                                          cudaMemcpyHostToDevice, job.uploads)
-                        : cudaMemcpy2DAsync(frame.pixels + start, pitch, source + start, pitch,
-                                            size, count, cudaMemcpyHostToDevice, job.uploads));
-  int64_t const runsInPart = std::max<int64_t>(kPartBytes / size, 1);
-  for (int64_t first = 0; staging && first < count; first += runsInPart) {
-    int64_t const runs = std::min(runsInPart, count - first), offset = start + first * pitch;
-    uint8_t* const part = staging + first * size;
-    for (int64_t run = 0; run < runs; ++run) {
-      std::memcpy(part + run * size, source + offset + run * pitch, size);
-    }
-    check(cudaMemcpy2DAsync(frame.pixels + offset, pitch, part, size, size, runs,
-                            cudaMemcpyHostToDevice, job.uploads));
-  }
+  auto const& [source, start, size, pitch, count] = frame.upload;
+  check(size == pitch ? cudaMemcpyAsync(frame.pixels, source, size * count, cudaMemcpyHostToDevice,
+                                        job.uploads)
+                      : cudaMemcpy2DAsync(frame.pixels + start, pitch, source + start, pitch, size,
+                                          count, cudaMemcpyHostToDevice, job.uploads));
   check(cudaEventRecord(job.uploaded, job.uploads));
   check(cudaStreamWaitEvent(job.stream, job.uploaded));
 }

@@ -11,7 +11,6 @@ namespace trtsurgeon::frames {
 // Of a frame on the host, `count` runs of `size` bytes are read, `pitch` apart from `start` on.
 struct Upload {
   uint8_t const* source;  // null for a frame that is on the GPU already
-  uint8_t* staging;       // page-locked, with room for the runs side by side
   int64_t start, size, pitch, count;
 };
 

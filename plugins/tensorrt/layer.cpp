@@ -68,6 +68,7 @@ size_t Layer::workspaceBytes(Tensors const& largestInputs) const {
 
 void Layer::launch(Launch const& launch) const {
   op_->checkShapes(launch.inputs);
+  cudaGetLastError();  // drops the error that a spoilt capture of an earlier call has left
   requireSuccess(op_->launch(launch));
 }
 

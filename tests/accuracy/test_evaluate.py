@@ -243,6 +243,14 @@ def test_images_are_read_only_a_few_ahead():
     assert 1 < next(numbers) < 20
 
 
+def test_each_image_that_is_taken_makes_room_for_another():
+    numbers, all_started = iter(range(1000)), threading.Barrier(2)
+    results = prefetched(lambda n: n in (0, 4) and all_started.wait(60), numbers, 2)
+    for _ in range(50):
+        next(results)
+    assert next(numbers) == 54
+
+
 def test_frames_are_not_kept():
     tile_model()
     peaks = []

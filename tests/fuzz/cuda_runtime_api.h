@@ -12,3 +12,4 @@ enum cudaError_t { cudaSuccess };
 using cudaStream_t = struct CUstream_st*;
 
 char const* cudaGetErrorString(cudaError_t);
+cudaError_t cudaGetLastError();

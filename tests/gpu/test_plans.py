@@ -17,6 +17,7 @@ from tests.support.yolo_maps import yolo_maps
 from trtsurgeon.builder.chain_maps import on_the_gpu, wrong_map
 from trtsurgeon.builder.targets import target_of
 from trtsurgeon.runtime.build_settings import BuildSettings
+from trtsurgeon.runtime.execution import Execution
 from trtsurgeon.state import Snapshot
 
 pytestmark = pytest.mark.gpu
@@ -52,6 +53,24 @@ def test_frames_reach_the_chain_as_bytes():
     layers = trtsurgeon.bench(profile=True).timing.layers
     assert [layer.name for layer in layers if layer.kind == "reformat"] == []
     assert sum(layer.kind == "step" and layer.microseconds > 0 for layer in layers) > 2
+
+
+def test_a_chain_runs_on_after_a_capture_that_was_spoilt(monkeypatch):
+    trtsurgeon.replace(save(yolo_maps(bins=16)), end_to_end=True)
+    engine, pixels = trtsurgeon.Engine(build(fp16=True, plan="chain").engine), frame(333, 499)
+    (expected,), enqueue = engine.detect(pixels), Execution._enqueue
+
+    def spoil(execution, stream):
+        monkeypatch.setattr(Execution, "_enqueue", enqueue)
+        with pytest.raises(trtsurgeon.MachineLacks):
+            stream.wait()  # which no capture allows
+        return enqueue(execution, stream)
+
+    monkeypatch.setattr(Execution, "_enqueue", spoil)
+    for call in range(12):
+        assert_same(*engine.detect(pixels), expected)
+        assert call or not engine.replays_graph
+    assert engine.replays_graph
 
 
 def test_the_fastest_plan_is_kept_and_remembered():

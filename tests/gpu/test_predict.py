@@ -67,6 +67,20 @@ def test_a_trained_detector_on_real_photos():
     assert_as_on_the_cpu(opened(FIELD / "coco/yolov8n.onnx", fp16=True, plan="chain"), video)
 
 
+def test_an_open_batch_that_changes_while_decoders_start():
+    engine = opened(
+        save(ultralytics(batch="n")), optimization_level=0, max_shapes="frames:8x96x96x3"
+    )
+    video = write_video("a.mp4", FRAMES[:40], options=SHORT_GOPS)
+    for count in (8, 1, 20):
+        result = trtsurgeon.predict(engine, [video] * count).finish()
+        assert (result.faults, result.frames, result.gpu_decoded_frames) == (
+            (),
+            40 * count,
+            40 * count,
+        )
+
+
 @pytest.mark.parametrize("count", [1, 8])
 def test_one_file_on_several_sessions_and_several_files(engine, count):
     assert_as_on_the_cpu(engine, [write_video("a.mp4", FRAMES, options=SHORT_GOPS)] * count)

@@ -17,6 +17,7 @@ from trtsurgeon import BadInput, Engine, MachineLacks
 from trtsurgeon.pipeline.results import unpack
 from trtsurgeon.runners import child
 from trtsurgeon.runtime import cuda, engine_files, gpu_runner, loading
+from trtsurgeon.runtime.execution import without_captures
 from trtsurgeon.runtime.session import session_of
 
 PATH = Path("model.engine")
@@ -130,6 +131,17 @@ def test_a_failed_capture_is_tried_again_ever_more_rarely(driver, spoilt, captur
     for first in range(200):
         assert_runs(engine, first)
     assert (driver.captures, engine.replays_graph) == (captures, replays)
+
+
+def test_nothing_is_captured_beside_video_decoders(driver):
+    ready, other = Engine(PATH), Engine(PATH)
+    assert_runs(ready), assert_runs(ready)
+    with without_captures():
+        for first in range(20):
+            assert_runs(ready, first), assert_runs(other, first)
+        assert (driver.captures, ready.replays_graph) == (1, True)
+    assert_runs(other)
+    assert other.replays_graph
 
 
 def test_a_command_gets_the_used_rows_of_a_padded_output_from_kept_buffers(driver):

@@ -7,7 +7,7 @@ import warnings
 import weakref
 from collections import Counter
 from collections.abc import Callable, Generator, Iterator, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, nullcontext, suppress
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain, groupby
@@ -25,6 +25,7 @@ from trtsurgeon.prediction.results import Prediction, PredictResult
 from trtsurgeon.prediction.tiles import Tiling
 from trtsurgeon.progress import log
 from trtsurgeon.runtime.engine import Engine
+from trtsurgeon.runtime.execution import without_captures
 from trtsurgeon.runtime.frames import Nv12Frame, Order
 from trtsurgeon.sources.feed import Feed
 from trtsurgeon.sources.frames import Faults, Frame, Source
@@ -155,10 +156,21 @@ def _detected(job: Job, feed: Feed) -> Generator[Detected]:
     detect = partial(job.tiling.detect, engine) if job.tiling else engine.detect
     # On a CPU, a batch is no faster, and makes results and Ctrl-C late.
     most = max(engine.inputs[0].shape[0], 1) if engine.device is None else _GPU_BATCH
-    with closing(feed.batches(1 if job.tiling else most)) as batches:
+    with _ready_for_decoders(job), closing(feed.batches(1 if job.tiling else most)) as batches:
         for batch in batches:
             for _, alike in groupby(batch, attrgetter("is_bgr")):
                 yield from _in_range(list(alike), detect, job.reading.faults)
+
+
+def _ready_for_decoders(job: Job) -> AbstractContextManager[None]:
+    """No CUDA graph can be captured beside the GPU's decoders, so the engine gets its own first."""
+    videos = sum(source.kind in ("video", "camera") for source in job.sources)
+    if job.reading.gpu is None or not videos:
+        return nullcontext()
+    with suppress(FrameOutOfRange):
+        for _ in range(2):  # the second call captures
+            job.engine.detect(np.zeros((min(videos, _GPU_BATCH), 1, 1, 3), np.uint8))
+    return without_captures()
 
 
 def _in_range(frames: list[Frame], detect: Detect, faults: Faults) -> Iterator[Detected]:

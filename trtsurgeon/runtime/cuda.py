@@ -167,14 +167,13 @@ class HostArrays:
     def __init__(self) -> None:
         self.last: Array = np.empty(0, np.uint8)
         self._bytes = self.last
-        self.address = 0  # of each
         self._owner: _HostMemory | None = None
 
     def take(self, shape: tuple[int, ...], dtype: DTypeLike) -> Array:
         size = math.prod(shape) * np.dtype(dtype).itemsize
         if size > self._bytes.size:
             self._owner = _HostMemory(max(size, 2 * self._bytes.size))
-            self._bytes, self.address = self._owner.bytes, self._owner.bytes.ctypes.data
+            self._bytes = self._owner.bytes
         self.last = self._bytes[:size].view(dtype).reshape(shape)
         return self.last
 

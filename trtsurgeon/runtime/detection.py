@@ -63,7 +63,6 @@ class Detector:
         self._letterboxes = takes_frame(profile, *self._network) and not pipeline.overlaps_in_frame
         self._recent = deque([profile.min[0]], _RECENT_CALLS)
         self._canvases, self._uploaded = cuda.Buffer(0), cuda.Buffer(0)
-        self._staging = cuda.HostArrays()
         self._uploads, self._event = cuda.Stream(independent=True), cuda.Event()
         self._results = HostResults(pipeline)
 
@@ -112,9 +111,7 @@ class Detector:
     ) -> list[Detections]:
         frames = [np.ascontiguousarray(f) if isinstance(f, np.ndarray) else f for f in frames]
         placements = [self._place(*frame.shape[:2]) for frame in frames]
-        size = sum(map(_host_bytes, frames))
-        self._uploaded = self._uploaded.grown(size)
-        self._staging.take((size,), np.uint8)
+        self._uploaded = self._uploaded.grown(sum(map(_host_bytes, frames)))
         described, offset = (library.Frame * len(frames))(), 0
         for index, (frame, placement) in enumerate(zip(frames, placements, strict=True)):
             described[index] = self._describe(frame, placement, reverses, offset)
@@ -135,7 +132,7 @@ class Detector:
     def _describe(
         self, frame: Frame, placement: Placement, reverses: bool, offset: int
     ) -> library.Frame:
-        """A frame on the host goes to `offset` in the buffers, less the rows that no tap reads."""
+        """A frame on the host goes to `offset` in the buffer, less the rows that no tap reads."""
         height, width, _ = frame.shape
         window = (
             (*placement.corner, *placement.size) if self._letterboxes else (0, 0, width, height)
@@ -150,7 +147,7 @@ class Detector:
             address, pitch = self._uploaded.address + offset, 3 * width
             period, rows = rows_read(height, window[3])
             runs = rows.start * pitch, len(rows) * pitch, period * pitch, height // period
-            upload = library.Upload(frame.ctypes.data, self._staging.address + offset, *runs)
+            upload = library.Upload(frame.ctypes.data, *runs)
         return library.Frame(address, None, pitch, upload, height, width, 0, reverses, *window)
 
     def _detections(self, index: int, placement: Placement) -> Detections:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Mapping
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -27,6 +29,22 @@ from trtsurgeon.runtime.tensors import EngineTensor, check_names, check_shape, i
 # After a capture fails, this many launches go without one, and this many times more after each
 # further failure. Another thread may have spoilt it once, or the engine may never allow one.
 _PAUSE = 8
+_capturing = threading.Lock()
+_bans: list[None] = []  # one for each `without_captures` that is open
+
+
+@contextmanager
+def without_captures() -> Iterator[None]:
+    """For work in other threads that synchronizes the GPU, as a video decoder's start does.
+
+    That would spoil a capture, and could fail itself. Engines keep the graphs that they have.
+    """
+    with _capturing:
+        _bans.append(None)
+    try:
+        yield
+    finally:
+        _bans.pop()
 
 
 class Execution:
@@ -156,7 +174,10 @@ class Execution:
         if self._pause:
             self._pause -= 1
             return
-        self._replay = self._own_stream.capture(lambda: self._enqueue(self._own_stream))
+        with _capturing:
+            if _bans:
+                return
+            self._replay = self._own_stream.capture(lambda: self._enqueue(self._own_stream))
         self._session.take_errors()
         if self._replay is None:
             self._pause, self._next_pause = self._next_pause, self._next_pause * _PAUSE

@@ -22,7 +22,7 @@ def _fields(*groups: tuple[Any, str]) -> list[tuple[str, Any]]:
 
 
 class Upload(Structure):
-    _fields_ = _fields((c_void_p, "source staging"), (c_int64, "start size pitch count"))
+    _fields_ = _fields((c_void_p, "source"), (c_int64, "start size pitch count"))
 
 
 class Frame(Structure):

@@ -26,7 +26,8 @@ def prefetched(
         pending: deque[Future[Result]] = deque()
         for item in items:
             pending.append(pool.submit(work, item))
-            while pending and (len(pending) > 2 * threads or pending[0].done()):
+            # One for one, so that the threads stay busy while the caller is.
+            if len(pending) > 2 * threads or pending[0].done():
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
@@ -49,6 +50,9 @@ class Ahead(Iterator[Item]):
             self.close()
             raise StopIteration
         return entry[0]
+
+    def limit(self, depth: int) -> None:
+        self._queue.maxsize = depth
 
     def close(self) -> None:
         """Waits for the item that is being made, and then for the generator's own closing."""

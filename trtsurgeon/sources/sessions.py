@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
 from enum import Enum, auto
 from itertools import cycle, groupby
@@ -56,16 +57,21 @@ def decode_in_turns(
     """In order. `another` opens the same file again, for up to `count` sessions in all."""
     with ExitStack() as stack:
         videos = [first]
-        with suppress(Unreadable):
-            while len(videos) < count:
-                videos.append(stack.enter_context(closing(another())))
+        with suppress(Unreadable), ThreadPoolExecutor(count) as pool:
+            for opening in [pool.submit(another) for _ in range(count - 1)]:
+                videos.append(stack.enter_context(closing(opening.result())))
         sessions = [
             stack.enter_context(closing(Ahead(_session(video, turn, len(videos)), frames_ahead)))
             for turn, video in enumerate(videos)
         ]
+        longest = 0
         for session in cycle(sessions):
-            for item in session:
+            for length, item in enumerate(session, 1):
                 if item is _Mark.END_OF_RUN:
+                    # More than a run ahead gains nothing, and each frame is slow to allocate.
+                    longest = max(longest, length)
+                    for each in sessions:
+                        each.limit(min(longest, frames_ahead))
                     break
                 if item is not _Mark.PASSING:
                     yield item
