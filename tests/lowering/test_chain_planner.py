@@ -151,9 +151,41 @@ def test_a_yolo_needs_no_launch_but_its_convolutions():
     check(model, job)
 
 
+@settings(max_examples=8)
+@given(SEEDS)
+def test_a_linear_convolution_takes_in_the_pointwise_one_after_it(seed):
+    net = Network(seed)
+    linear = net.norm(net.conv(silu(net, net.input), 13, stride=net.pick(1, 2)))
+    model = net.model(silu(net, net.norm(net.conv(linear, 8, 1)), 8, 3), shape=FIXED)
+    _, *later = (node.name for node in model.graph.node if node.op_type == "Conv")
+    job = chained(model)
+    assert launches(job) == {"Conv": 3}
+    assert f"{later[0]} + {later[1]}" in [task.name for task in plans(job)[0].tasks]
+    check(model, job, tolerance=0.005)
+
+
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda net, x: net.conv(net.conv(x, 8, 1), 8, 3),
+        lambda net, x: net.conv(net.conv(x, 8, 1), 8, 1, stride=2),
+        lambda net, x: net.conv(net.conv(x, 96, 3, groups=2), 8, 1),
+        lambda net, x: net.conv(net.same("Add", net.conv(x, 96, 1), x), 8, 1),
+        lambda net, x: net.conv(net.conv(x, 8, 1), 96, 1),
+    ],
+    ids=["window", "stride", "groups", "residual", "bottleneck"],
+)
+def test_other_linear_convolutions_stay_apart(build):
+    net = Network(0)
+    model = net.model(build(net, silu(net, net.input, 96)), shape=FIXED)
+    job = chained(model)
+    assert launches(job) == {"Conv": 3}
+    check(model, job)
+
+
 def test_attention_reads_its_operands_in_place():
     net = Network(3)
-    model = net.model(net.conv(net.attention(net.conv(net.input, 16, 3, 2))), shape=FIXED)
+    model = net.model(net.conv(net.attention(silu(net, net.input, 16, 3, 2))), shape=FIXED)
     assert launches(chained(model)) == {"Conv": 3, "Attention": 1, "Depthwise": 1}
 
 

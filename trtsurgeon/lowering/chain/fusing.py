@@ -27,6 +27,9 @@ from trtsurgeon.ops import spp
 from trtsurgeon.ops.chain import steps
 from trtsurgeon.ops.chain.steps import IDENTITY, Activation, Function
 
+# Writing a value and reading it back takes about as long as this many multiplications.
+_PRODUCTS_PER_VALUE = 128
+
 
 def fuse(region: Region) -> None:
     _fuse_followers(region)
@@ -35,7 +38,7 @@ def fuse(region: Region) -> None:
 
 
 def _fuse_followers(region: Region) -> None:
-    """A layer takes over the elementwise one that alone reads it, and that one's place in order."""
+    """A layer takes over the pointwise one that alone reads it, and that one's place in order."""
     uses = Counter(m for layer in region.layers for each in layer.inputs for m in maps_of(each))
     uses.update(list(region.outputs))
     makers: dict[Map, Layer] = {}
@@ -56,6 +59,11 @@ def _fuse_followers(region: Region) -> None:
 
 def _absorb(maker: Layer, follower: Layer, between: Channels) -> bool:
     op, added = maker.op, follower.op
+    if isinstance(op, Conv) and isinstance(added, Conv):
+        if len(maker.inputs) > 1 or not _multiply_out(op, added):
+            return False
+        maker.folded.append(follower.node)
+        return True
     if not isinstance(added, Elementwise) or not isinstance(op, Conv | Elementwise | Pool):
         return False
     has_residual = len(maker.inputs) > 1
@@ -98,6 +106,23 @@ def _fold(conv: Conv, scale: Array, shift: Array) -> bool:
     if activation is None or not fits_half(filters, bias):
         return False
     conv.filters, conv.bias, conv.activation = filters, bias, activation
+    return True
+
+
+def _multiply_out(first: Conv, second: Conv) -> bool:
+    """With no activation between them, a convolution and a pointwise one are one convolution."""
+    are_plain = all(conv.is_dense and conv.output_padding is None for conv in (first, second))
+    is_linear = first.activation == first.last == IDENTITY
+    if not (are_plain and is_linear and second.window == steps.Window()):
+        return False
+    mixing = second.filters[:, :, 0, 0]
+    apart = first.filters.size + mixing.size + _PRODUCTS_PER_VALUE * len(first.filters)
+    if len(mixing) * first.filters[0].size > apart:  # a bottleneck is there to save work
+        return False
+    filters, bias = np.tensordot(mixing, first.filters, 1), mixing @ first.bias + second.bias
+    if not fits_half(filters, bias):
+        return False
+    first.filters, first.bias, first.activation = filters, bias, second.activation
     return True
 
 

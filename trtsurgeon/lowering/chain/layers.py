@@ -5,7 +5,7 @@ A Split, a Concat or a shuffle is no layer. It only changes which channels the n
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from trtsurgeon.graph import Array, Node, Value
@@ -114,6 +114,7 @@ class Layer:
     inputs: list[Channels]
     output: Map
     node: Node  # that it is named after
+    folded: list[Node] = field(default_factory=list)  # the convolutions that it took in
 
     @property
     def sources(self) -> list[Map]:

@@ -30,7 +30,7 @@ class Writer:
     def write(self, launch: Sequence[Layer]) -> None:
         layer, draft = launch[0], self.draft
         op, target = layer.op, self.views[layer.output]
-        draft.name = " + ".join(each.node.label for each in launch)
+        draft.name = " + ".join(node.label for each in launch for node in (each.node, *each.folded))
         if isinstance(op, layers.Conv):
             self._convolve(op, launch)
             return
