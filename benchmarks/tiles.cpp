@@ -13,16 +13,17 @@ using namespace trtsurgeon::kernels::steps;
 constexpr size_t kValues = 1 << 27;  // of each array; tiles.py keeps its layers within that
 constexpr double kCyclesPerMicrosecond = 1755;
 
-// With a `tail`, a pointwise convolution of that many filters follows in the same launch.
+// With a `tail`, a pointwise convolution of that many filters follows in the same launch. With a
+// `depthwiseStride`, a depthwise one does.
 struct Layer {
-  int batch, side, channels, filters, kernel, stride, hasResidual, tail;
+  int batch, side, channels, filters, kernel, stride, hasResidual, tail, depthwiseStride;
 };
 
 struct Bench {
   Halves *input, *output, *residual, *weights;
   cudaStream_t stream;
   cudaEvent_t start, end;
-  std::vector<std::variant<Tiling, PairTiling>> timed;
+  std::vector<std::variant<Tiling, PairTiling, DepthwiseTiling>> timed;
 
   Bench() {
     std::mt19937 random(0);
@@ -70,8 +71,7 @@ struct Bench {
   }
 
   // The model's favourites, and then ever fewer of the rest.
-  int timeTiles(auto const& given, int most, float* times) {
-    auto const problem = flattened(given);
+  int timeTiles(auto const& problem, int most, float* times) {
     auto const tilings = likelyTilings(problem, currentDevice(), most * most);
     if (tilings.empty()) return 0;
     int const launches = std::clamp<int>(60 / microseconds(problem, tilings[0], 2), 3, 16);
@@ -93,11 +93,18 @@ Bench& bench() {
 
 extern "C" int timeTiles(Layer const* layer, int most, float* times) {
   Conv const head = bench().convOf(*layer);
-  if (layer->tail == 0) return bench().timeTiles(head, most, times);
+  if (layer->depthwiseStride) {
+    Conv const next = bench().convOf({layer->batch, head.positions.width, layer->filters,
+                                      layer->filters, kTailSide, layer->depthwiseStride});
+    Depthwise const tail{next.batch,   next.sources[0], next.window,
+                         next.weights, false,           next.finish};
+    return bench().timeTiles(DepthwisePair{head, tail, 0, layer->filters}, most, times);
+  }
+  if (layer->tail == 0) return bench().timeTiles(flattened(head), most, times);
   ConvPair pair{head, bench().convOf(
                           {layer->batch, head.positions.width, layer->filters, layer->tail, 1, 1})};
   pair.head.finish.target.data = nullptr;
-  return bench().timeTiles(pair, most, times);
+  return bench().timeTiles(flattened(pair), most, times);
 }
 
 // For every tile that was timed. `earlyPair` is not seen in a pair by itself.

@@ -44,16 +44,11 @@ def layers() -> Iterator[list[int]]:
         widest = max(channels, filters, tail)
         if 1000 < side * max(channels, filters) < 16000 and batch * side * side * widest < 1 << 27:
             paired = random.random() < 0.3 and max(filters, tail) <= 128
-            yield [
-                batch,
-                side,
-                channels,
-                filters,
-                kernel,
-                stride,
-                random.random() < 0.2,
-                tail * paired,
-            ]
+            has_residual = random.random() < 0.2
+            is_plain = kernel == 1 and not (paired or has_residual)
+            depthwise_stride = random.choice([0, 0, 1, 2]) * is_plain
+            shape = batch, side, channels, filters, kernel, stride
+            yield [*shape, has_residual, tail * paired, depthwise_stride]
 
 
 class Measurements:

@@ -4,6 +4,7 @@
 
 #include "kernels/max_pool.h"
 #include "kernels/spp.h"
+#include "kernels/steps/tile_costs.h"
 #include "ops/frames.h"
 
 namespace trtsurgeon::chain {
@@ -85,15 +86,7 @@ struct Call::Turn {
     steps::convolve(steps::flattened(call.convolution(index)), call.tiling(index), queue);
   }
 
-  void operator()(Depthwise const& conv) const {
-    steps::depthwise({batch,
-                      source,
-                      conv.window,
-                      call.weights(conv.weights),
-                      false,
-                      {target, conv.activation, beside, conv.last}},
-                     queue);
-  }
+  void operator()(Depthwise const&) const { steps::depthwise(call.depthwise(index), queue); }
 
   void operator()(Elementwise const& each) const {
     steps::elementwise({batch, target, source, beside, each.operation, each.broadcasts,
@@ -194,6 +187,17 @@ steps::Conv Call::convolution(int index) const {
   return problem;
 }
 
+steps::Depthwise Call::depthwise(int index) const {
+  Step const& step = plan_.steps[index];
+  Depthwise const& conv = *step.as<Depthwise>();
+  return {.batch = static_cast<int>(geometry_.sizes.batch),
+          .source = maps(step.sources[0]),
+          .window = conv.window,
+          .weights = weights(conv.weights),
+          .finish = {maps(*step.target), conv.activation, step.beside ? maps(*step.beside) : Maps{},
+                     conv.last}};
+}
+
 steps::Tiling const& Call::tiling(int step) const {
   auto& known = geometry_.tilings[step];
   if (known) return *known;
@@ -205,26 +209,52 @@ steps::Tiling const& Call::tiling(int step) const {
   return known.emplace(best[0]);
 }
 
-// A plan asks for a pair by giving both steps the same tile.
-std::optional<steps::PairTiling> Call::pairTiling(steps::ConvPair const& pair, int head,
-                                                  int tail) const {
-  auto const& planned = plan_.steps[head].as<Conv>()->tile;
-  if (planned != plan_.steps[tail].as<Conv>()->tile) return {};
-  if (!planned.empty()) return tilingAsPlanned(pair, planned);
-  auto const best = steps::likelyTilings(pair, steps::currentDevice(), 1);
-  if (best.empty() || best[0].head.cycles > tiling(head).cycles + tiling(tail).cycles) return {};
-  return best[0];
+double Call::cycles(int step) const {
+  return plan_.steps[step].as<Conv>() ? tiling(step).cycles
+                                      : steps::cycles(depthwise(step), steps::currentDevice());
 }
 
-bool Call::launchPair(int head, Tail const& tail, kernels::Queue queue) const {
+void Call::withPair(int head, Tail const& tail, auto use) const {
+  steps::Conv first = convolution(head);
+  if (plan_.steps[tail.step].as<Depthwise>()) {
+    return use(
+        steps::DepthwisePair{first, depthwise(tail.step), tail.channel, tail.privateChannels});
+  }
+  if (tail.privateChannels == first.finish.target.channels) first.finish.target.data = nullptr;
+  use(steps::flattened(steps::ConvPair{first, convolution(tail.step), tail.channel}));
+}
+
+// A tail cannot also be a head, so a pair must save more than the one that it stands in the way of.
+// A plan asks for a pair by naming the head's tile, and the same one for a pointwise tail.
+PairTilings Call::choosePairs(Tails const& tails) const {
+  PairTilings chosen;
+  std::vector<double> savings(tails.size());
+  for (int head = std::ssize(tails) - 1; head >= 0; --head) {
+    if (!tails[head]) continue;
+    int const tail = tails[head]->step;
+    auto const& planned = plan_.steps[head].as<Conv>()->tile;
+    auto const* const pointwise = plan_.steps[tail].as<Conv>();
+    if (pointwise && pointwise->tile != planned) continue;
+    withPair(head, *tails[head], [&](auto const& pair) {
+      if (!planned.empty()) return void(chosen[head] = tilingAsPlanned(pair, planned));
+      auto const best = steps::likelyTilings(pair, steps::currentDevice(), 1);
+      if (best.empty()) return;
+      double const saving = cycles(head) + cycles(tail) - best[0].head.cycles - savings[tail];
+      if (saving > 0) savings[head] = saving, chosen[head] = best[0];
+    });
+  }
+  return chosen;
+}
+
+bool Call::launchPair(int head, Tails const& tails, kernels::Queue queue) const {
   if (geometry_.sizes.batch == 0) return false;
-  auto pair =
-      steps::flattened(steps::ConvPair{convolution(head), convolution(tail.step), tail.channel});
-  if (tail.isOnlyReader) pair.head.finish.target.data = nullptr;
-  auto& known = geometry_.pairTilings;
-  if (!known.contains(head)) known[head] = pairTiling(pair, head, tail.step);
-  if (!known[head]) return false;
-  steps::convolve(pair, *known[head], queue);
+  if (!geometry_.pairs) geometry_.pairs = choosePairs(tails);
+  auto const found = geometry_.pairs->find(head);
+  if (found == geometry_.pairs->end()) return false;
+  withPair(head, *tails[head], [&]<class Pair>(Pair const& pair) {
+    constexpr int kKind = std::is_same_v<Pair, steps::DepthwisePair>;
+    steps::convolve(pair, std::get<kKind>(found->second), queue);
+  });
   requireSuccess(cudaGetLastError());
   return true;
 }

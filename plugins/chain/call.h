@@ -10,13 +10,15 @@
 
 namespace trtsurgeon::chain {
 
+using PairTilings = std::map<int, std::variant<steps::PairTiling, steps::DepthwiseTiling>>;
+
 // What calls with the same shapes have in common.
 struct Geometry {
   Sizes sizes;
   std::vector<size_t> slotOffsets;
   // By step, and chosen at its first launch.
   std::vector<std::optional<steps::Tiling>> tilings;
-  std::map<int, std::optional<steps::PairTiling>> pairTilings;
+  std::optional<PairTilings> pairs;  // by head: those that are faster than their two steps
 
   Geometry(Plan const& plan, Tensors const& inputs)
       : sizes(sizesOf(plan, inputs)),
@@ -30,8 +32,8 @@ class Call {
 
   // False if the step needs no kernel.
   bool launch(int step, kernels::Queue queue) const;
-  // False if the two are faster by themselves; then nothing is launched.
-  bool launchPair(int head, Tail const& tail, kernels::Queue queue) const;
+  // False if the step has no tail, or is faster without it; then nothing is launched.
+  bool launchPair(int head, Tails const& tails, kernels::Queue queue) const;
 
  private:
   struct Turn;
@@ -39,9 +41,12 @@ class Call {
   steps::Maps maps(View const& view) const;
   steps::Halves const* weights(int start) const;
   steps::Conv convolution(int step) const;
+  steps::Depthwise depthwise(int step) const;
   steps::Tiling const& tiling(int step) const;
-  std::optional<steps::PairTiling> pairTiling(steps::ConvPair const& pair, int head,
-                                              int tail) const;
+  double cycles(int step) const;
+  // Calls `use` with a ConvPair or a DepthwisePair.
+  void withPair(int head, Tail const& tail, auto use) const;
+  PairTilings choosePairs(Tails const& tails) const;
 
   Plan const& plan_;
   Geometry& geometry_;

@@ -28,31 +28,44 @@ std::optional<int> channelOf(View const& made, Step const& step) {
   return {};
 }
 
+// Where the one source of `step` starts in `made`, if it lies within that and is read at its size.
+std::optional<int> partOf(View const& made, Step const& step) {
+  View const& source = step.sources[0];
+  int const start = source.start - made.start;
+  bool const isWithin =
+      source.overlaps(made) && start >= 0 && start + source.channels <= made.channels;
+  return isWithin && source.shift == 0 ? std::optional(start) : std::nullopt;
+}
+
 std::optional<Tail> tailOf(Plan const& plan, Step const& head, int index) {
   Step const& tail = plan.steps[index];
-  if (!isPlainConv(head) || !isPlainConv(tail) || !tail.as<Conv>()->window.isPointwise()) return {};
-  auto const channel = channelOf(*head.target, tail);
+  bool const isPointwise = isPlainConv(tail) && tail.as<Conv>()->window.isPointwise();
+  if (!isPlainConv(head) || !(isPointwise || tail.as<Depthwise>())) return {};
+  View const& made = *head.target;
+  auto const channel = isPointwise ? channelOf(made, tail) : partOf(made, tail);
   if (!channel) return {};
   // One block writes the tail's result while others are still at the head.
   std::vector<View> used = head.reads();
-  used.push_back(*head.target);
+  used.push_back(made);
   int const target = tail.target->buffer;
   for (View const& view : used) {
     if (view.buffer != target && plan.buffers[view.buffer].slot == plan.buffers[target].slot)
       return {};
   }
-  auto const readers = std::ranges::count_if(plan.steps, [&](Step const& step) {
-    return std::ranges::any_of(step.reads(),
-                               [&](View const& v) { return v.overlaps(*head.target); });
-  });
-  return Tail{index, *channel, readers == 1};
+  int privateChannels = made.channels;
+  for (Step const& step : plan.steps) {
+    for (View const& view : step.reads()) {
+      if (&step != &tail && view.overlaps(made))
+        privateChannels = std::clamp(view.start - made.start, 0, privateChannels);
+    }
+  }
+  return Tail{index, *channel, privateChannels};
 }
 
 }  // namespace
 
-std::vector<std::optional<Tail>> tailsOf(Plan const& plan,
-                                         std::vector<std::vector<int>> const& waits) {
-  std::vector<std::optional<Tail>> tails(plan.steps.size());
+Tails tailsOf(Plan const& plan, std::vector<std::vector<int>> const& waits) {
+  Tails tails(plan.steps.size());
   std::array<std::optional<int>, kMostStreams> latest;
   for (int index = 0; index < std::ssize(plan.steps); ++index) {
     auto& head = latest[plan.steps[index].stream];

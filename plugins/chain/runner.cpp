@@ -70,9 +70,8 @@ class Runner final : public Context {
       }
       if (!ranAsTail[index]) {
         kernels::Queue const queue{stream, device.startsEarly && followsOurs[lane]};
-        auto const& tail = tails_[index];
-        bool const isPair = tail && call.launchPair(index, *tail, queue);
-        if (isPair) ranAsTail[tail->step] = true;
+        bool const isPair = call.launchPair(index, tails_, queue);
+        if (isPair) ranAsTail[tails_[index]->step] = true;
         followsOurs[lane] |= isPair || call.launch(index, queue);
       }
       ranOurs.push_back(followsOurs[lane]);
@@ -108,7 +107,7 @@ class Runner final : public Context {
 
   std::shared_ptr<Plan const> plan_;
   std::vector<std::vector<int>> waits_;
-  std::vector<std::optional<Tail>> tails_;
+  Tails tails_;
   std::map<int, cudaStream_t> streams_;
   std::map<int, cudaEvent_t> events_;
   std::map<std::vector<int64_t>, Geometry> geometries_;

@@ -23,14 +23,23 @@ SEEDS = int(os.environ.get("TRTSURGEON_TEST_SEEDS", "60"))
 
 class Variant(NamedTuple):
     pixels: int
+    filters: int
     splits: bool
     method: str
+    held: int
+
+    @property
+    def heads_depthwise(self):
+        holds_few = self.method == "Holding" and self.pixels * self.filters * self.held <= 18
+        return not self.splits and (self.method == "Pairing" or holds_few)
 
 
 _HEADER = (ROOT / "plugins/kernels/steps/conv.h").read_text()
 VARIANTS = [
-    Variant(int(pixels), splits == "true", method)
-    for pixels, splits, method in re.findall(r"\{(\d), \d, (true|false), k(\w+)", _HEADER)
+    Variant(int(pixels), int(filters), splits == "true", method, int(held or 0))
+    for pixels, filters, splits, method, held in re.findall(
+        r"\{(\d), (\d), (true|false), k(\w+)(?:, (\d+))?", _HEADER
+    )
 ]
 
 
@@ -82,7 +91,7 @@ def test_a_large_depthwise_convolution():
 
 
 def random_tile(rng, variant):
-    pixels, can_split, method = VARIANTS[variant]
+    pixels, _, can_split, method, _ = VARIANTS[variant]
     loops = method == "InStages"
     splits = pick(rng, 2, 4, 8) if can_split else 1
     across = int(rng.integers(1, min(8 // splits, 4) + 1))
@@ -93,15 +102,7 @@ def random_tile(rng, variant):
     return variant, down, across, splits, height, width, chunk, pick(rng, 2, 3), walk
 
 
-@pytest.mark.sanitized
-@pytest.mark.parametrize(
-    ("variant", "paired"),
-    [(i, paired) for i, v in enumerate(VARIANTS) for paired in {False, v.method == "Pairing"}],
-)
-def test_every_tile(variant, paired, capfd):
-    kinds = [chains.conv_pair] if paired else [chains.conv_transpose, *[chains.conv] * 4]
-    if VARIANTS[variant].method == "Holding":
-        kinds = [chains.short_conv]
+def assert_tiles_equal_definition(variant, kinds, capfd):
     ran = 0
     for seed in range(20 * SEEDS):
         rng = np.random.default_rng([variant, seed])
@@ -116,6 +117,24 @@ def test_every_tile(variant, paired, capfd):
         if (ran := ran + 1) == SEEDS:
             return
     pytest.fail(f"Only {ran} tiles suited.")
+
+
+@pytest.mark.sanitized
+@pytest.mark.parametrize(
+    ("variant", "paired"),
+    [(i, paired) for i, v in enumerate(VARIANTS) for paired in {False, v.method == "Pairing"}],
+)
+def test_every_tile(variant, paired, capfd):
+    kinds = [chains.conv_pair] if paired else [chains.conv_transpose, *[chains.conv] * 4]
+    if VARIANTS[variant].method == "Holding":
+        kinds = [chains.short_conv]
+    assert_tiles_equal_definition(variant, kinds, capfd)
+
+
+@pytest.mark.sanitized
+@pytest.mark.parametrize("variant", [i for i, v in enumerate(VARIANTS) if v.heads_depthwise])
+def test_every_tile_with_a_depthwise_tail(variant, capfd):
+    assert_tiles_equal_definition(variant, [chains.depthwise_pair], capfd)
 
 
 @pytest.mark.sanitized

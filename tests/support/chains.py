@@ -144,6 +144,40 @@ def conv_pair(bench):
     return target
 
 
+def depthwise_pair(bench):
+    """A depthwise convolution reads another's result or a part of it, as in a MobileNet."""
+    rng, clip = bench.rng, Activation(Function.CLIP, -2.0, 2.0)  # which keeps the sums exact
+    bench.streams = 1
+    kernel, most = pick(rng, ((1, 1), 8), ((1, 1), 8), ((1, 1), 36), ((2, 2), 2), ((3, 3), 2))
+    window, size, middle = bench.window(kernel)
+    packs = rng.integers(1, most + 1, pick(rng, 1, 1, 2)).tolist()
+    sources = [bench.given(8 * count, size, may_upsample=True) for count in packs]
+    channels, (before, after) = pick(rng, 8, 16, 24, 72), rng.choice([0, 0, 0, 8, 24], 2).tolist()
+    made = bench.view(before + channels + after)
+    geometry = {name: getattr(window, name) for name in ("strides", "dilations", "pads")}
+    filters = eighths(rng, made.channels, 8 * sum(packs), *kernel, most=2)
+    bias = eighths(rng, made.channels)
+    bench.draft.conv(made, sources, filters, bias, activation=clip, **geometry)
+
+    strides = pick(rng, (1, 1), (1, 1), (2, 2), pair(rng, 1, 3))
+    starts = pick(rng, (1, 1), pair(rng, 0, 3))
+    # The end is padded so that the last window reaches the map's last pixel.
+    ends = np.maximum(3 - middle - starts, (3 - middle - starts) % strides) + flag(rng)
+    target, filters = bench.view(channels), eighths(rng, channels, 1, 3, 3)
+    bench.draft.conv(
+        *(target, [made.part(before, channels)], filters, eighths(rng, channels)),
+        strides=strides,
+        pads=(*starts, *ends.tolist()),
+        groups=channels,
+        activation=bench.activation(),
+    )
+    if flag(rng):
+        start = 8 * int(rng.integers(made.channels // 8))
+        rest = made.channels - start
+        bench.draft.store(made.part(start, rest), rest, Form.PLANAR_HALF)
+    return target
+
+
 def vast_conv(bench):
     kernel = pick(bench.rng, (31, 31), (2, 64), (17, 13))
     window, size = steps.Window(kernel, pair(bench.rng, 4, 9)), bench.size(kernel)
@@ -265,7 +299,7 @@ def attention(bench):
 # Those whose one rounding is the result's. Attention also rounds its shares.
 ROUNDING_ONCE = [
     *(conv, short_conv, conv_pair, vast_conv, stem, conv_transpose, depthwise, elementwise),
-    *(pool, global_pool, spp, resize),
+    *(depthwise_pair, pool, global_pool, spp, resize),
 ]
 
 

@@ -3,6 +3,7 @@
 #include <mutex>
 
 #include "kernels/steps/conv_warp.cuh"
+#include "kernels/steps/depthwise_warp.cuh"
 
 namespace trtsurgeon::kernels::steps {
 namespace {
@@ -94,8 +95,8 @@ __device__ void convolveTwice(ConvPair const& pair, PairTiling const& tiling) {
   awaitAllCopiesBut<1>();
   __syncthreads();
   first.multiply(tiling.head.products, tiling.head.patchesAt, 0);
-  auto const keep = [&](int row, int unit, uint2 bits) {
-    *sharedAt<uint2>(places[row] + unit * kSide * sizeof(Halves)) = bits;
+  auto const keep = [&](int row, int unit, uint2 bits, bool isReal) {
+    if (isReal) *sharedAt<uint2>(places[row] + unit * kSide * sizeof(Halves)) = bits;
   };
   first.end(keep, pair.head.finish.target.data);
   second.begin();
@@ -103,6 +104,48 @@ __device__ void convolveTwice(ConvPair const& pair, PairTiling const& tiling) {
   __syncthreads();
   second.multiply(tiling.tail.products, tiling.tail.patchesAt, tiling.tail.weightsAt);
   second.end();
+}
+
+template <int kM, int kN, int kHeld>
+__device__ void convolveThenDepthwise(DepthwisePair const& pair, DepthwiseTiling const& tiling) {
+  Block const head(pair.head, tiling.head, false);
+  int const products = tiling.head.products, patchAt = kHeld ? 0 : tiling.head.patchesAt;
+  kHeld ? admitNextKernel() : head.copyWeights(0, products, 0);
+  Warp<kM, kN, false, kHeld, true> first(head);
+  DepthwiseWarp second(pair, tiling, head);
+  if (!kHeld) head.writeOffsets();
+  Corner const corner = second.patchCorner();
+  bool const writes = head.firstFilter + min(tiling.head.filterUnits.value() * kSide,
+                                             tiling.head.partFilters - head.firstFilter) >
+                      pair.privateChannels;
+  int places[2 * kM];
+  auto const aim = [&] {
+    first.aim(corner, [] {});
+#pragma unroll
+    for (int row = 0; row < 2 * kM; ++row) {
+      places[row] = second.placeOf(first.placeOf(row), first.firstFilter());
+      workOutNow(places[row]);
+    }
+  };
+  // What lies outside the head's map is the tail's padding.
+  auto const keep = [&](int row, int unit, uint2 bits, bool isReal) {
+    second.put(places[row], unit, isReal ? bits : uint2{});
+  };
+  aim();
+  head.copyPatch(corner, 0, patchAt, takeTurn);
+  closeCopyGroup();
+  second.begin();
+  awaitAllCopiesBut<0>();
+  __syncthreads();
+  while (true) {
+    first.begin();
+    kHeld ? first.multiplyHeld() : first.multiply(products, patchAt, 0);
+    first.end(keep, writes);
+    if (!first.startNextPass()) break;
+    aim();
+  }
+  __syncthreads();
+  second.convolve();
 }
 
 // A kernel's registers are limited so that a multiprocessor has room for this many threads.
@@ -134,9 +177,20 @@ __global__ void __launch_bounds__(leastThreads(kM* kTailFilters, false), 1)
 #endif
 }
 
+// The tail needs as many registers as seven units of weights.
+template <int kM, int kN, int kHeld>
+__global__ void __launch_bounds__(leastThreads(kM* kN, true, kHeld* kN + 7), 1)
+    depthwisePairKernel(__grid_constant__ DepthwisePair const pair,
+                        __grid_constant__ DepthwiseTiling const tiling) {
+#if __CUDA_ARCH__ >= 800
+  convolveThenDepthwise<kM, kN, kHeld>(pair, tiling);
+#endif
+}
+
 struct Kernels {
   void (*alone)(Conv, Tiling);
   void (*paired)(ConvPair, PairTiling) = nullptr;
+  void (*withDepthwise)(DepthwisePair, DepthwiseTiling) = nullptr;
 };
 
 template <int kIndex = 0>
@@ -147,6 +201,8 @@ Kernels kernelsOf(int index) {
   }
   Kernels kernels{convKernel<v.pixels, v.filters, v.splits, v.method == kInStages, v.held>};
   if constexpr (v.method == kPairing) kernels.paired = pairKernel<v.pixels, v.filters>;
+  if constexpr (v.headsDepthwise())
+    kernels.withDepthwise = depthwisePairKernel<v.pixels, v.filters, v.held>;
   return kernels;
 }
 
@@ -185,9 +241,10 @@ Device describe(int index) {
     return attributes.numRegs;
   };
   for (int variant = 0; variant < kVariantCount; ++variant) {
-    auto const [alone, paired] = kernelsOf(variant);
+    auto const [alone, paired, withDepthwise] = kernelsOf(variant);
     device.registers[variant] = prepare(alone);
     if (paired) device.pairRegisters[variant] = prepare(paired);
+    if (withDepthwise) device.depthwiseRegisters[variant] = prepare(withDepthwise);
   }
   cudaGetLastError();  // `runsSteps` tells of a failure
   return device;
@@ -211,6 +268,11 @@ void convolve(Conv const& conv, Tiling const& tiling, Queue queue) {
 
 void convolve(ConvPair const& pair, PairTiling const& tiling, Queue queue) {
   launchStep(queue, kernelsOf(tiling.head.tile.variant).paired, gridOf(tiling.head), pair, tiling);
+}
+
+void convolve(DepthwisePair const& pair, DepthwiseTiling const& tiling, Queue queue) {
+  launchStep(queue, kernelsOf(tiling.head.tile.variant).withDepthwise, gridOf(tiling.head), pair,
+             tiling);
 }
 
 }  // namespace trtsurgeon::kernels::steps

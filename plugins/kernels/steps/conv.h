@@ -31,6 +31,11 @@ struct Variant {
   bool splits;          // warps share one sum
   Method method;
   int held = 0;  // the products whose weights a warp holds
+
+  // Larger ones leave the tail too few registers, and are no faster.
+  constexpr bool headsDepthwise() const {
+    return !splits && (method == kPairing || (method == kHolding && pixels * filters * held <= 18));
+  }
 };
 
 constexpr Variant kVariants[] = {
@@ -43,10 +48,11 @@ constexpr Variant kVariants[] = {
     {1, 1, false, kHolding, 9},  {2, 1, false, kHolding, 9},  {4, 1, false, kHolding, 9},
     {1, 2, false, kHolding, 9},  {1, 2, true, kHolding, 9},   {1, 1, false, kHolding, 18},
     {2, 1, false, kHolding, 18}, {1, 2, false, kHolding, 18}, {1, 2, true, kHolding, 18},
-    {2, 2, true, kHolding, 18},
+    {2, 2, true, kHolding, 18},  {2, 2, false, kHolding, 2},
 };
 constexpr int kVariantCount = sizeof kVariants / sizeof(Variant);
-constexpr int kTailFilters = 2;    // a tail's warps have the head's places, and this many units
+constexpr int kTailFilters = 2;  // a tail's warps have the head's places, and this many units
+constexpr int kTailSide = 3, kTailTaps = kTailSide * kTailSide;  // of a depthwise tail's window
 constexpr int kFrugalVariant = 0;  // it loops, and needs the least shared memory
 
 struct Device {
@@ -55,7 +61,7 @@ struct Device {
   int multiprocessors;
   double matrixSlowness;  // cycles for a matrix instruction, over Hopper's
   int sharedPerMultiprocessor, sharedPerBlock, threadsPerMultiprocessor;
-  std::array<int, kVariantCount> registers, pairRegisters;
+  std::array<int, kVariantCount> registers, pairRegisters, depthwiseRegisters;
 };
 
 // Asks once for each device, which also loads the kernels.
@@ -113,12 +119,23 @@ struct Tiling {
   int rowsAtOnce;
   int weightStageBytes;
   int weightsAt, patchesAt, partialsAt, offsetsAt;  // in shared memory
-  float cycles;                                     // as far as can be told without running it
+  int passes;    // of the warps over a tile; only a depthwise tail's head has several
+  float cycles;  // as far as can be told without running it
 };
 
 // The head's blocks and shared memory are those of both.
 struct PairTiling {
   Tiling head, tail;
+};
+
+// The head's tile is the tail's patch. Its tiles, blocks and shared memory are those of both.
+struct DepthwiseTiling {
+  Tiling head;
+  Size outline;  // of the tail's tile
+  Divisor width;
+  int warpsPerUnit;  // of channels
+  Patch patch;
+  int tapsAt[kTailTaps];  // of the first window, in shared memory
 };
 
 // A pointwise convolution sees all its pixels as one column.
@@ -128,12 +145,20 @@ ConvPair flattened(ConvPair const& pair);
 // These take a flattened convolution. There is no tiling if the tile does not suit it, or the card.
 std::optional<Tiling> tiling(Conv const& conv, Tile const& tile, Device const& device);
 std::optional<PairTiling> tiling(ConvPair const& pair, Tile const& tile, Device const& device);
+// The tile has the tail's outline, and all else of the head. Neither is flattened.
+std::optional<DepthwiseTiling> tiling(DepthwisePair const& pair, Tile const& tile,
+                                      Device const& device);
+// Whether the kernel can run these two, given a tile.
+bool canPair(DepthwisePair const& pair);
 
 // The fewest cycles first.
 std::vector<Tiling> likelyTilings(Conv const& conv, Device const& device, size_t most);
 std::vector<PairTiling> likelyTilings(ConvPair const& pair, Device const& device, size_t most);
+std::vector<DepthwiseTiling> likelyTilings(DepthwisePair const& pair, Device const& device,
+                                           size_t most);
 
 void convolve(Conv const& conv, Tiling const& tiling, Queue queue);
 void convolve(ConvPair const& pair, PairTiling const& tiling, Queue queue);
+void convolve(DepthwisePair const& pair, DepthwiseTiling const& tiling, Queue queue);
 
 }  // namespace trtsurgeon::kernels::steps

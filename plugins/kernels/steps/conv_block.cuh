@@ -41,10 +41,14 @@ struct Block {
     paddedFilters = (tiling.partFilters + kSide - 1) & -kSide;
   }
 
-  __device__ Corner cornerOf(int tile) const {
+  __device__ Corner cornerOf(int tile, Size outline) const {
     auto const [row, across] = tiling.tilesAcross.divide(tile);
     auto const [image, down] = tiling.tilesDown.divide(row);
-    return {image, down * tiling.tile.height, across * tiling.tile.width};
+    return {image, down * outline.height, across * outline.width};
+  }
+
+  __device__ Corner cornerOf(int tile) const {
+    return cornerOf(tile, {tiling.tile.height, tiling.tile.width});
   }
 
   __device__ uint4 const* weightsOf(int filter) const {

@@ -7,7 +7,8 @@
 namespace trtsurgeon::kernels::steps {
 
 // It has kM units of pixels by kN of filters; see `Variant`. A lane has two rows of each unit.
-template <int kM, int kN, bool kSplits, int kHeld = 0>
+// If kPlain, the convolution ends with its first activation.
+template <int kM, int kN, bool kSplits, int kHeld = 0, bool kPlain = false>
 class Warp {
   static constexpr int kRows = 2 * kM;
   // Warps that share a sum each finish some of its rows: at most these.
@@ -37,15 +38,26 @@ class Warp {
 
   __device__ float* sums(int row, int unit) { return sums_ + (row * kN + unit) * 4; }
   __device__ int rowOf(int own) const { return split_ + own * splits_; }
-  __device__ Quotient placeOf(int own) const {
-    return tiling_.tileWidth.divide(firstPixel_ + rowOf(own) * 8 + lane_ / 4);
-  }
+  __device__ bool hasResidual() const { return !kPlain && finish_.residual.data; }
   __device__ bool hasFilters(int unit) const {
     return firstFilter_ + unit * kSide < tiling_.partFilters;
   }
 
   __device__ float4* partials(int warp, int row) const {
     return sharedAt<float4>(tiling_.partialsAt) + (warp * kRows + row) * kN * kWarpSize + lane_;
+  }
+
+  __device__ void findPatchRows() {
+#pragma unroll
+    for (int i = 0; i < kM; ++i) {
+      Patch const& patch = tiling_.patch;
+      int const last = tiling_.tile.height * tiling_.tile.width - 1;
+      auto const [y, x] =
+          tiling_.tileWidth.divide(min(firstPixel_ + i * kSide + lane_ % kSide, last));
+      patchRows_[i] = sharedAddress(shared) + y * patch.outputRowBytes + x * patch.outputBytes +
+                      lane_ / kSide * kCopyBytes;
+      workOutNow(patchRows_[i]);
+    }
   }
 
   // Those beyond its share are zeros, and meet the patch's first pixels.
@@ -79,23 +91,25 @@ class Warp {
   template <int kCount, class Keep>
   __device__ void finishRows(int first, float (&values)[kCount], Keep keep, bool writes) {
     activate(values, finish_.activation);
-    if (kHeld || finish_.residual.data) {
+    if ((kHeld && !kPlain) || hasResidual()) {
 #pragma unroll
       for (int i = 0; i < kCount / 4; ++i)
         addTo(values + 4 * i, residuals_[first + i / kN][i % kN]);
     }
-    if (__builtin_expect(finish_.last.function != Function::Identity, 0))
+    if (!kPlain && __builtin_expect(finish_.last.function != Function::Identity, 0))
       activate(values, finish_.last);
+    auto const each = [&](auto use) {
 #pragma unroll
-    for (int i = 0; i < kCount / 4; ++i) {
-      int const own = first + i / kN, unit = i % kN;
-      float const* const four = values + 4 * i;
-      uint2 const bits{rounded(four[0], four[1]), rounded(four[2], four[3])};
-      bool const isReal = pixels_[own] >= 0 && hasFilters(unit);
-      if (isReal) keep(own, unit, bits);
-      writeIf(isReal && writes,
-              target_ + int64_t{pixels_[own]} * finish_.target.pitch + unit * kSide, bits);
-    }
+      for (int i = 0; i < kCount / 4; ++i) {
+        int const own = first + i / kN, unit = i % kN;
+        use(own, unit, rounded(values + 4 * i), pixels_[own] >= 0 && hasFilters(unit));
+      }
+    };
+    each(keep);
+    if (!writes) return;
+    each([&](int own, int unit, uint2 bits, bool isReal) {
+      writeIf(isReal, target_ + int64_t{pixels_[own]} * finish_.target.pitch + unit * kSide, bits);
+    });
   }
 
  public:
@@ -121,17 +135,22 @@ class Warp {
     for (int j = 0; j < kN; ++j) {
       biases_[j] = readIf(split_ == 0 && hasFilters(j), block.biases() + firstFilter_ + j * kSide);
     }
-#pragma unroll
-    for (int i = 0; i < kM; ++i) {
-      Patch const& patch = tiling_.patch;
-      int const last = tiling_.tile.height * tiling_.tile.width - 1;
-      auto const [y, x] =
-          tiling_.tileWidth.divide(min(firstPixel_ + i * kSide + lane_ % kSide, last));
-      patchRows_[i] = sharedAddress(shared) + y * patch.outputRowBytes + x * patch.outputBytes +
-                      lane_ / kSide * kCopyBytes;
-      workOutNow(patchRows_[i]);
-    }
+    findPatchRows();
   }
+
+  // Goes on to its next pixels, if the tile has more.
+  __device__ bool startNextPass() {
+    firstPixel_ += tiling_.tile.pixelWarps * kM * kSide;
+    if (firstPixel_ >= tiling_.tile.height * tiling_.tile.width) return false;
+    findPatchRows();
+    return true;
+  }
+
+  // The row and column of one of this lane's pixels in the tile, and its first filter in the block.
+  __device__ Quotient placeOf(int own) const {
+    return tiling_.tileWidth.divide(firstPixel_ + rowOf(own) * 8 + lane_ / 4);
+  }
+  __device__ int firstFilter() const { return firstFilter_ - block_.firstFilter; }
 
   // Finds this lane's pixels. `whenReady` comes before their residuals are read.
   template <class Call>
@@ -151,7 +170,7 @@ class Warp {
       workOutNow(pixels_[own]);
     }
     whenReady();
-    if (!finish_.residual.data) return;
+    if (!hasResidual()) return;
 #pragma unroll
     for (int i = 0; i < kOwnRows * kN; ++i) {
       int const own = i / kN, unit = i % kN;
@@ -223,10 +242,11 @@ class Warp {
   }
 
   __device__ void end() {
-    end([](int, int, uint2) {}, true);
+    end([](int, int, uint2, bool) {}, true);
   }
 
-  // `keep` gets each of its own rows and each unit, with their four values.
+  // `keep` gets each of its own rows and each unit, with their four values and whether the
+  // target has them.
   template <class Keep>
   __device__ void end(Keep keep, bool writes) {
     if constexpr (!kSplits) {

@@ -103,6 +103,15 @@ struct Depthwise {
   Finish finish;
 };
 
+// A convolution and a depthwise one that reads it, in one launch. A block makes the pixels under
+// its tile of the tail, so neighbours both make those along their border.
+struct DepthwisePair {
+  Conv head;
+  Depthwise tail;
+  int channel;          // where the tail's source starts among the head's filters
+  int privateChannels;  // so many of the head's first filters need not go to its target
+};
+
 enum class Operation { Add, Mul };
 
 struct Elementwise {

@@ -1,6 +1,7 @@
 // Lists the tiles that suit a convolution, and ranks them by tile_costs.h.
 #include <algorithm>
 #include <cmath>
+#include <map>
 #include <span>
 
 #include "kernels/steps/tile_costs.h"
@@ -10,26 +11,42 @@ namespace {
 
 Conv const& headOf(Conv const& conv) { return conv; }
 Conv const& headOf(ConvPair const& pair) { return pair.head; }
+Conv const& headOf(DepthwisePair const& pair) { return pair.head; }
 Tiling& headOf(Tiling& tiling) { return tiling; }
 Tiling& headOf(PairTiling& tiling) { return tiling.head; }
+Tiling& headOf(DepthwiseTiling& tiling) { return tiling.head; }
 
-// The tile of at most so many pixels that covers the map with the least work.
-Size bestOutline(Conv const& conv, int pixels) {
-  auto const [height, width] = conv.positions;
+// The tile that covers a map with the least work, if warps have room for so many pixels. `rowsFor`
+// says how many rows of a width that is.
+Size bestOutline(Size map, Window const& window, int pixels, auto rowsFor) {
   auto const reach = [](WindowAxis const& axis, int outputs) {
     return (outputs - 1) * std::min(axis.stride, axis.kernel) + (axis.kernel - 1) * axis.dilation +
            1;
   };
   Size best{};
   double least = INFINITY;
-  for (int columns = 1; columns <= std::min(pixels, width); ++columns) {
-    int const down = ceilDiv(height, pixels / columns), across = ceilDiv(width, columns);
-    Size const even{ceilDiv(height, down), ceilDiv(width, across)};
-    double const patch = 1.0 * reach(conv.window.y, even.height) * reach(conv.window.x, even.width);
+  for (int columns = 1; columns <= map.width && rowsFor(columns) > 0; ++columns) {
+    int const down = ceilDiv(map.height, rowsFor(columns)), across = ceilDiv(map.width, columns);
+    Size const even{ceilDiv(map.height, down), ceilDiv(map.width, across)};
+    double const patch = 1.0 * reach(window.y, even.height) * reach(window.x, even.width);
     double const work = 1.0 * across * down * (3 * pixels + patch + 0.1 * even.width);
     if (work < least) least = work, best = even;
   }
   return best;
+}
+
+Size bestOutline(Conv const& conv, int pixels) {
+  return bestOutline(conv.positions, conv.window, pixels,
+                     [&](int columns) { return pixels / columns; });
+}
+
+// The pixels are the head's, and the outline is the tail's.
+Size bestOutline(Depthwise const& tail, int pixels) {
+  auto const& window = tail.window;
+  return bestOutline(tail.finish.target.size, window, pixels, [&](int columns) {
+    int const rows = pixels / ((columns - 1) * window.x.stride + kTailSide);
+    return (rows - kTailSide + window.y.stride) / window.y.stride;
+  });
 }
 
 template <class Problem, class Result>
@@ -61,23 +78,44 @@ class Search {
   }
 
  private:
+  static constexpr bool kHasDepthwiseTail = std::is_same_v<Problem, DepthwisePair>;
+
   void tryWarps(int index) {
     Variant const& variant = kVariants[index];
     if (std::is_same_v<Problem, ConvPair> && variant.method != kPairing) return;
+    if (kHasDepthwiseTail && !variant.headsDepthwise()) return;
     int const needed = ceilDiv(conv_.partFilters(), kSide), leastSplits = variant.splits ? 2 : 1;
     for (int down = 1; down * leastSplits <= kMostWarps; ++down) {
-      auto const [height, width] = bestOutline(conv_, down * variant.pixels * kSide);
-      for (int across = 1; down * across * leastSplits <= kMostWarps; ++across) {
-        int const each = across * variant.filters;
-        if (ceilDiv(needed, each) * each * 4 > needed * 5) continue;  // too many idle filters
-        int const mostSplits = variant.splits ? kMostWarps / (down * across) : 1;
-        for (int splits = leastSplits; splits <= mostSplits; splits *= 2) {
-          if (down * across * splits < (variant.held ? 2 : 3)) continue;
-          Tile const tile{index, down, across, splits, height, width, chunks_[0], 2, kOneTile};
-          variant.method == kInStages ? tryStages(tile) : void(consider(tile));
+      for (auto const [height, width] : outlines(down * variant.pixels * kSide)) {
+        for (int across = 1; down * across * leastSplits <= kMostWarps; ++across) {
+          int const each = across * variant.filters;
+          if (ceilDiv(needed, each) * each * 4 > needed * 5) continue;  // too many idle filters
+          int const mostSplits = variant.splits ? kMostWarps / (down * across) : 1;
+          for (int splits = leastSplits; splits <= mostSplits; splits *= 2) {
+            if (down * across * splits < (variant.held ? 2 : 3)) continue;
+            Tile const tile{index, down, across, splits, height, width, chunks_[0], 2, kOneTile};
+            variant.method == kInStages ? tryStages(tile) : void(consider(tile));
+          }
         }
       }
     }
+  }
+
+  // For warps that take so many pixels in a pass.
+  std::vector<Size> const& outlines(int pixels) {
+    auto& known = outlines_[pixels];
+    if (!known.empty()) return known;
+    if constexpr (kHasDepthwiseTail) {
+      for (int const passes : {1, 2, 3, 4, 5, 6, 8, 10, 12}) {
+        Size const outline = bestOutline(problem_.tail, passes * pixels);
+        bool const isNew = known.empty() || outline.height != known.back().height ||
+                           outline.width != known.back().width;
+        if (isNew) known.push_back(outline);
+      }
+    } else {
+      known.push_back(bestOutline(conv_, pixels));
+    }
+    return known;
   }
 
   void tryStages(Tile tile) {
@@ -111,6 +149,7 @@ class Search {
   Conv const& conv_;
   Device const& device_;
   std::vector<int> chunks_;
+  std::map<int, std::vector<Size>> outlines_;
   std::vector<std::pair<double, Tile>> found_;
 };
 
@@ -122,6 +161,12 @@ std::vector<Tiling> likelyTilings(Conv const& conv, Device const& device, size_t
 
 std::vector<PairTiling> likelyTilings(ConvPair const& pair, Device const& device, size_t most) {
   return Search<ConvPair, PairTiling>(pair, device).best(most);
+}
+
+std::vector<DepthwiseTiling> likelyTilings(DepthwisePair const& pair, Device const& device,
+                                           size_t most) {
+  if (!canPair(pair)) return {};
+  return Search<DepthwisePair, DepthwiseTiling>(pair, device).best(most);
 }
 
 }  // namespace trtsurgeon::kernels::steps

@@ -13,7 +13,7 @@ double cycles(Tiling const& t, Device const& device, Costs const& cost) {
   int const blocks = ceilDiv(t.blocks, all), atOnce = std::min(blocks, t.blocksPerMultiprocessor);
   double const tiles = ceilDiv(t.tiles * t.filterBlocks.value(), all);
   double const tilesEach = ceilDiv(t.tiles, t.tileStep), waves = ceilDiv(blocks, atOnce);
-  double const stages = t.stagesPerTile, products = held ? held : t.warpProducts;
+  double const stages = t.stagesPerTile, products = (held ? held : t.warpProducts) * t.passes;
   int const operands = held ? m : m + n;
 
   // Traffic. The weights of the first stages arrive before the block's turn.
@@ -43,7 +43,7 @@ double cycles(Tiling const& t, Device const& device, Costs const& cost) {
       columns * (cost.column + ceilDiv(t.patch.height, 4 * t.rowsAtOnce) * 4 * cost.copy);
   double const weightWork =
       held ? held * n * cost.heldUnit : weightBytes / kCopyBytes / t.threads * cost.copy;
-  double const rows = ceilDiv(2 * m, tile.splits);
+  double const rows = ceilDiv(2 * m, tile.splits) * t.passes;
   double const tileWork =
       stages * (patchWork + loops * cost.stage) +
       (tile.walk == kKeepingWeights ? 0 : weightWork * (1 - earlyShare / tilesEach)) +
@@ -78,6 +78,28 @@ double cycles(PairTiling const& t, Device const& device, Costs const& cost) {
   return (cycles(t.head, device, cost) - launch) * cost.headShare +
          (cycles(t.tail, device, cost) - launch) * cost.tailShare + cost.pairLaunch +
          (device.startsEarly ? cost.earlyPair : cost.plainLaunch);
+}
+
+double cycles(DepthwiseTiling const& t, Device const& device, Costs const& cost) {
+  int const blocks = ceilDiv(t.head.blocks, device.multiprocessors);
+  int const waves = ceilDiv(blocks, t.head.blocksPerMultiprocessor);
+  int const units = ceilDiv(t.outline.height * t.outline.width, kSide);
+  Costs head = cost;
+  head.output = cost.keptOutput, head.outputByte = head.outputRun = 0;
+  double const start = cost.firstWave * std::min(1.0 * t.head.blocks / device.multiprocessors, 1.0);
+  return cycles(t.head, device, head) + start +
+         std::hypot(cost.tailUnit * blocks * units * t.head.filterUnits.value(),
+                    cost.tailLatency * waves * ceilDiv(units, t.warpsPerUnit));
+}
+
+double cycles(Depthwise const& step, Device const& device, Costs const& cost) {
+  auto const share = [&](Maps const& maps) {
+    return 1.0 * step.batch * maps.size.height * maps.size.width * maps.channels /
+           device.multiprocessors;
+  };
+  return cost.depthwiseLaunch + (device.startsEarly ? 0 : cost.plainLaunch) +
+         share(step.finish.target) * cost.depthwiseOutput +
+         share(step.source) * cost.depthwiseInput;
 }
 
 }  // namespace trtsurgeon::kernels::steps

@@ -27,9 +27,16 @@ struct Costs {
   double launch = 2070, heldLaunch = 1480, plainLaunch = 1800;
   // A pair, in terms of its two halves. In a whole network it gains less than by itself.
   double headShare = 0.787, tailShare = 1.05, pairLaunch = 2500, earlyPair = 1200;
+  // With a depthwise tail. Its head's outputs stay in shared memory.
+  double keptOutput = 32, tailUnit = 20, tailLatency = 400, firstWave = 900;
+  // The same step by itself. These do not bear on a tile, so they were fitted apart.
+  double depthwiseLaunch = 2890, depthwiseOutput = 0.836, depthwiseInput = 0.0389;
 };
 
 double cycles(Tiling const& tiling, Device const& device, Costs const& cost = {});
 double cycles(PairTiling const& tiling, Device const& device, Costs const& cost = {});
+double cycles(DepthwiseTiling const& tiling, Device const& device, Costs const& cost = {});
+// Of one that could be a tail, in its own launch.
+double cycles(Depthwise const& step, Device const& device, Costs const& cost = {});
 
 }  // namespace trtsurgeon::kernels::steps

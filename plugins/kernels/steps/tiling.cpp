@@ -10,7 +10,8 @@ namespace {
 constexpr int kBankBytes = 128;       // of all the banks together
 constexpr int kReservedBytes = 1024;  // of shared memory, for each block
 constexpr int kRegistersPerScheduler = 1 << 14, kSchedulers = 4;
-constexpr int kMostBlocks = 16;  // on a multiprocessor
+constexpr int kMostBlocks = 16;       // on a multiprocessor
+constexpr int kMostPixels = 1 << 13;  // of a tile
 
 int reach(WindowAxis const& axis, int kernel, int outputs) {
   return (outputs - 1) * axis.stride + (kernel - 1) * axis.dilation + 1;
@@ -56,11 +57,10 @@ bool isWellFormed(Tile const& tile) {
     if (!within(warps, 1, kMostWarps)) return false;
   }
   Variant const& variant = kVariants[tile.variant];
-  int const pixels = tile.pixelWarps * variant.pixels * kSide;
   int const warps = tile.pixelWarps * tile.filterWarps * tile.splits;
   return warps <= kMostWarps && std::has_single_bit<unsigned>(tile.splits) &&
-         (tile.splits > 1) == variant.splits && within(tile.width, 1, pixels) &&
-         within(tile.height, 1, pixels / tile.width) && tile.chunk >= 0 &&
+         (tile.splits > 1) == variant.splits && within(tile.width, 1, kMostPixels) &&
+         within(tile.height, 1, kMostPixels / tile.width) && tile.chunk >= 0 &&
          within(tile.stages, 2, kMostStages) && within(tile.walk, kOneTile, kKeepingWeights);
 }
 
@@ -72,29 +72,8 @@ int blocksAtOnce(Tiling const& tiling, int registers, Device const& device) {
                    device.sharedPerMultiprocessor / (tiling.sharedBytes + kReservedBytes)});
 }
 
-}  // namespace
-
-Conv flattened(Conv conv) {
-  Size const size = conv.finish.target.size;
-  bool const isUpsampled =
-      conv.finish.residual.shift || std::ranges::any_of(conv.sources, &Maps::shift);
-
-  if (!conv.window.isPointwise() || isUpsampled || conv.isSpread()) return conv;
-  conv.positions = {conv.batch * size.height * size.width, 1};
-  conv.batch = 1;
-  conv.finish.target.size = conv.finish.residual.size = conv.positions;
-  for (Maps& source : conv.sources) source.size = conv.positions;
-  return conv;
-}
-
-ConvPair flattened(ConvPair const& pair) {
-  ConvPair const flat{flattened(pair.head), flattened(pair.tail), pair.channel};
-  bool const bothAre =
-      flat.head.batch == flat.tail.batch && flat.head.positions.width == flat.tail.positions.width;
-  return bothAre ? flat : pair;
-}
-
-std::optional<Tiling> tiling(Conv const& conv, Tile const& tile, Device const& device) {
+// What one block does with one tile.
+std::optional<Tiling> blockTiling(Conv const& conv, Tile const& tile, Device const& device) {
   if (!isWellFormed(tile)) return {};
   Variant const& variant = kVariants[tile.variant];
   auto const& [down, across] = conv.window;
@@ -135,6 +114,7 @@ std::optional<Tiling> tiling(Conv const& conv, Tile const& tile, Device const& d
   t.rowsAtOnce = std::max(t.threads / t.rowCopies.value(), 1);
   t.weightStageBytes = static_cast<int>(weightStageBytes);
   t.tileWidth = tile.width;
+  t.passes = ceilDiv(tile.height * tile.width, tile.pixelWarps * variant.pixels * kSide);
 
   int const slots = tile.walk == kOneTile ? std::min(tile.stages, t.stagesPerTile) : tile.stages;
   int64_t const weightBytes = tile.walk == kKeepingWeights
@@ -147,18 +127,53 @@ std::optional<Tiling> tiling(Conv const& conv, Tile const& tile, Device const& d
   t.offsetsAt = t.partialsAt + (tile.splits > 1 ? partialBytes : 0);
   // A warp reads one offset ahead.
   t.sharedBytes = t.offsetsAt + (t.stageProducts + tile.splits) * sizeof(int);
-  t.blocksPerMultiprocessor = blocksAtOnce(t, device.registers[tile.variant], device);
-  if (t.sharedBytes > device.sharedPerBlock || t.blocksPerMultiprocessor == 0) return {};
+  return t;
+}
 
-  t.tilesAcross = ceilDiv(conv.positions.width, tile.width);
-  t.tilesDown = ceilDiv(conv.positions.height, tile.height);
-  int64_t const tiles = int64_t{conv.batch} * t.tilesDown.value() * t.tilesAcross.value();
-  if (tiles * t.filterBlocks.value() > INT32_MAX / 2) return {};
+// Adds the tiles and the blocks. False if they do not fit the card.
+bool cover(Tiling& t, int batch, Size positions, Size outline, int registers,
+           Device const& device) {
+  t.blocksPerMultiprocessor = blocksAtOnce(t, registers, device);
+  if (t.sharedBytes > device.sharedPerBlock || t.blocksPerMultiprocessor == 0) return false;
+  t.tilesAcross = ceilDiv(positions.width, outline.width);
+  t.tilesDown = ceilDiv(positions.height, outline.height);
+  int64_t const tiles = int64_t{batch} * t.tilesDown.value() * t.tilesAcross.value();
+  if (tiles * t.filterBlocks.value() > INT32_MAX / 2) return false;
   t.tiles = static_cast<int>(tiles);
   int const atOnce = t.blocksPerMultiprocessor * device.multiprocessors / t.filterBlocks.value();
-  t.tileStep = tile.walk == kOneTile ? t.tiles : std::clamp(atOnce, 1, t.tiles);
+  t.tileStep = t.tile.walk == kOneTile ? t.tiles : std::clamp(atOnce, 1, t.tiles);
   t.blocks = t.tileStep * t.filterBlocks.value();
-  return t;
+  return true;
+}
+
+}  // namespace
+
+Conv flattened(Conv conv) {
+  Size const size = conv.finish.target.size;
+  bool const isUpsampled =
+      conv.finish.residual.shift || std::ranges::any_of(conv.sources, &Maps::shift);
+
+  if (!conv.window.isPointwise() || isUpsampled || conv.isSpread()) return conv;
+  conv.positions = {conv.batch * size.height * size.width, 1};
+  conv.batch = 1;
+  conv.finish.target.size = conv.finish.residual.size = conv.positions;
+  for (Maps& source : conv.sources) source.size = conv.positions;
+  return conv;
+}
+
+ConvPair flattened(ConvPair const& pair) {
+  ConvPair const flat{flattened(pair.head), flattened(pair.tail), pair.channel};
+  bool const bothAre =
+      flat.head.batch == flat.tail.batch && flat.head.positions.width == flat.tail.positions.width;
+  return bothAre ? flat : pair;
+}
+
+std::optional<Tiling> tiling(Conv const& conv, Tile const& tile, Device const& device) {
+  auto t = blockTiling(conv, tile, device);
+  bool const suits = t && t->passes == 1 &&
+                     cover(*t, conv.batch, conv.positions, {tile.height, tile.width},
+                           device.registers[tile.variant], device);
+  return suits ? t : std::nullopt;
 }
 
 std::optional<PairTiling> tiling(ConvPair const& pair, Tile const& tile, Device const& device) {
@@ -181,6 +196,43 @@ std::optional<PairTiling> tiling(ConvPair const& pair, Tile const& tile, Device 
       blocksAtOnce(*head, device.pairRegisters[tile.variant], device);
   if (head->sharedBytes > device.sharedPerBlock || head->blocksPerMultiprocessor == 0) return {};
   return PairTiling{*head, *tail};
+}
+
+bool canPair(DepthwisePair const& pair) {
+  auto const isPlain = [](Finish const& finish) {
+    return !finish.residual.data && finish.last.function == Function::Identity;
+  };
+  // The head's pixels are made only where a window reads them, and other steps may want them all.
+  auto const readsAll = [&](WindowAxis const& axis, int Size::* side) {
+    int const end = reach(axis, axis.kernel, pair.tail.finish.target.size.*side) - axis.before;
+    return axis.kernel == kTailSide && axis.dilation == 1 && axis.stride <= kTailSide &&
+           end >= pair.head.positions.*side;
+  };
+  return isPlain(pair.head.finish) && isPlain(pair.tail.finish) &&
+         readsAll(pair.tail.window.y, &Size::height) && readsAll(pair.tail.window.x, &Size::width);
+}
+
+std::optional<DepthwiseTiling> tiling(DepthwisePair const& pair, Tile const& tile,
+                                      Device const& device) {
+  if (!isWellFormed(tile) || !kVariants[tile.variant].headsDepthwise() || !canPair(pair)) return {};
+  Variant const& variant = kVariants[tile.variant];
+  auto const patch = patchOf(pair.tail.window, kTailSide, tile,
+                             tile.filterWarps * variant.filters * kSide * sizeof(Halves));
+  int const warpsPerUnit = tile.pixelWarps / variant.filters;
+  if (!patch || warpsPerUnit == 0) return {};
+  Tile under = tile;
+  under.height = patch->height, under.width = patch->width;
+  auto const head = blockTiling(pair.head, under, device);
+  if (!head) return {};
+
+  DepthwiseTiling t{*head, {tile.height, tile.width}, tile.width, warpsPerUnit, *patch};
+  int const start = ceilDiv(head->sharedBytes, kBankBytes) * kBankBytes;
+  for (int tap = 0; tap < kTailTaps; ++tap)
+    t.tapsAt[tap] = start + patch->offset(tap / kTailSide, tap % kTailSide);
+  t.head.sharedBytes = start + patch->bytes;
+  bool const fits = cover(t.head, pair.head.batch, pair.tail.finish.target.size, t.outline,
+                          device.depthwiseRegisters[tile.variant], device);
+  return fits ? std::optional(t) : std::nullopt;
 }
 
 }  // namespace trtsurgeon::kernels::steps

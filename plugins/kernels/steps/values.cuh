@@ -50,6 +50,10 @@ __device__ inline unsigned rounded(float first, float second) {
   return bitCast<unsigned>(__floats2half2_rn(first, second));
 }
 
+__device__ inline uint2 rounded(float const* four) {
+  return {rounded(four[0], four[1]), rounded(four[2], four[3])};
+}
+
 template <int N>
 __device__ void write(Halves* first, float const* values) {
   Pack<unsigned, N / 2> pairs;

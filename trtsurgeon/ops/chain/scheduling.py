@@ -77,7 +77,8 @@ def _finished_before(
 def _may_pair(head: Step, tail: Step) -> bool:
     """Whether the library may run the two in one launch."""
     is_pointwise = isinstance(tail, steps.Conv) and tail.window == steps.Window()
-    return is_pointwise and isinstance(head, steps.Conv)
+    is_depthwise = isinstance(tail, steps.Depthwise) and tail.window.kernel == (3, 3)
+    return (is_pointwise or is_depthwise) and isinstance(head, steps.Conv)
 
 
 def _slots(channels: Sequence[int], plan: Sequence[Step], finished: Sequence[int]) -> list[int]:
