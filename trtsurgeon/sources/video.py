@@ -21,7 +21,7 @@ from trtsurgeon.sources.upright import Upright
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.25, 5  # seconds between attempts to reconnect
 _MOST_LAG = 10  # seconds that a camera's clock may fall behind
-_MOST_THREADS = 4  # of a software decoder
+_MOST_THREADS = 8  # of a software decoder
 _MOST_SESSIONS = 4
 # For the frames that sessions decode ahead. They gain most with room for a whole GOP each.
 _SHARE_OF_MEMORY, _MOST_AHEAD = 1 / 16, 300
