@@ -142,7 +142,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     for name in ("engine", "stock", "photos", "output"):
         parser.add_argument(name, type=Path)
     parser.add_argument("--clients", type=int, nargs="+", default=[1, 8, 64])
-    parser.add_argument("--instances", type=int, nargs="+", default=[1, 2, 4])
+    parser.add_argument("--instances", type=int, nargs="+", default=[2, 4, 8])
     parser.add_argument("--peer-instances", type=int, nargs="+", default=[4, 8, 16])
     parser.add_argument("--seconds", type=float, default=2)
     parser.add_argument("--wheels", type=Path, default=WHEELS)

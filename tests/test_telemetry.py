@@ -12,7 +12,7 @@ WATCH = """if True:
             os._exit(0)  # before it starts, so that nothing is sent
     sys.addaudithook(note)
     import trtsurgeon
-    trtsurgeon.evaluate"""
+    import onnxruntime"""
 
 
 @pytest.mark.parametrize(("given", "seen"), [({}, "1"), ({"ORT_DISABLE_TELEMETRY": "0"}, "0")])

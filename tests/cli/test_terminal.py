@@ -74,7 +74,7 @@ def test_verbose_shows_tensorrts_log_beside_clean_json():
     [
         ("re", "replace restore"),
         ("export t", "triton"),
-        ("compare --l", "--letterbox --locate"),
+        ("compare --l", "--library --letterbox --locate"),
         ("build --runtime r", "rtx"),
     ],
 )
