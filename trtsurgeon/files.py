@@ -56,21 +56,24 @@ def write_failure(path: Path, error: OSError) -> SurgeonError:
 
 
 @contextmanager
-def atomic_write(path: Path) -> Iterator[BinaryIO]:
-    """Yield a file that takes the place of `path` only if the block ends well."""
-    with atomic_writes(path) as (file,):
+def atomic_write(path: Path, *, sync: bool = True) -> Iterator[BinaryIO]:
+    """Yield a file that takes the place of `path` only if the block ends well.
+
+    With `sync` it waits for the disk, so that the file outlasts a power cut.
+    """
+    with atomic_writes(path, sync=sync) as (file,):
         yield file
 
 
 @contextmanager
-def atomic_writes(path: Path, *companions: Path) -> Iterator[list[BinaryIO]]:
+def atomic_writes(path: Path, *companions: Path, sync: bool = True) -> Iterator[list[BinaryIO]]:
     """Likewise for a file and those that it refers to. It is never seen beside the wrong ones."""
     try:
         with ExitStack() as stack:
             drafts = [stack.enter_context(_Draft(target)) for target in (path, *companions)]
             yield [draft.file for draft in drafts]
             for draft in drafts:
-                draft.finish()
+                draft.finish(sync)
             if companions:
                 path.unlink(missing_ok=True)
             for draft in reversed(drafts):
@@ -95,9 +98,10 @@ class _Draft:
         self.file: BinaryIO = os.fdopen(descriptor, "wb")
         return self
 
-    def finish(self) -> None:
+    def finish(self, sync: bool) -> None:
         self.file.flush()
-        os.fsync(self.file.fileno())
+        if sync:
+            os.fsync(self.file.fileno())
         if not self.path.exists():
             with _opened_folder(_OPEN_FILES) as folder:
                 os.link(str(self.file.fileno()), self.path, src_dir_fd=folder)

@@ -6,6 +6,7 @@ import pytest
 import trtsurgeon
 from benchmarks.replay import check_replay
 from tests.gpu.building import build
+from tests.gpu.captures import spoil_next_capture
 from tests.gpu.test_engines import assert_passes
 from tests.support.device import on_gpu
 from tests.support.families import frame
@@ -17,7 +18,6 @@ from tests.support.yolo_maps import yolo_maps
 from trtsurgeon.builder.chain_maps import on_the_gpu, wrong_map
 from trtsurgeon.builder.targets import target_of
 from trtsurgeon.runtime.build_settings import BuildSettings
-from trtsurgeon.runtime.execution import Execution
 from trtsurgeon.state import Snapshot
 
 pytestmark = pytest.mark.gpu
@@ -58,15 +58,8 @@ def test_frames_reach_the_chain_as_bytes():
 def test_a_chain_runs_on_after_a_capture_that_was_spoilt(monkeypatch):
     trtsurgeon.replace(save(yolo_maps(bins=16)), end_to_end=True)
     engine, pixels = trtsurgeon.Engine(build(fp16=True, plan="chain").engine), frame(333, 499)
-    (expected,), enqueue = engine.detect(pixels), Execution._enqueue
-
-    def spoil(execution, stream):
-        monkeypatch.setattr(Execution, "_enqueue", enqueue)
-        with pytest.raises(trtsurgeon.MachineLacks):
-            stream.wait()  # which no capture allows
-        return enqueue(execution, stream)
-
-    monkeypatch.setattr(Execution, "_enqueue", spoil)
+    (expected,) = engine.detect(pixels)
+    spoil_next_capture(monkeypatch)
     for call in range(12):
         assert_same(*engine.detect(pixels), expected)
         assert call or not engine.replays_graph

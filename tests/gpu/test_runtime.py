@@ -8,8 +8,8 @@ import pytest
 
 import trtsurgeon
 from tests.gpu.batched import assert_right, batch, on_gpu
+from tests.gpu.captures import spoil_next_capture
 from trtsurgeon.runtime import cuda
-from trtsurgeon.runtime.execution import Execution
 from trtsurgeon.runtime.machine import pick_runtime
 from trtsurgeon.runtime.session import session_of
 
@@ -75,16 +75,9 @@ def test_it_runs_behind_the_work_on_the_callers_stream(batched, is_default):
 
 
 def test_replay_starts_after_a_capture_that_was_spoilt(batched, monkeypatch):
-    engine, enqueue = trtsurgeon.Engine(batched), Execution._enqueue
+    engine = trtsurgeon.Engine(batched)
     assert_runs(engine, 0)
-
-    def spoil(execution, stream):
-        monkeypatch.setattr(Execution, "_enqueue", enqueue)
-        with pytest.raises(trtsurgeon.MachineLacks):
-            stream.wait()  # which no capture allows
-        return enqueue(execution, stream)
-
-    monkeypatch.setattr(Execution, "_enqueue", spoil)
+    spoil_next_capture(monkeypatch)
     assert_runs(engine, 1)
     assert not engine.replays_graph
     for seed in range(12):

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import secrets
-from contextlib import suppress
 from pathlib import Path
 
-from trtsurgeon.files import write_failure
+from trtsurgeon.files import atomic_write, write_failure
 from trtsurgeon.sources.frames import Source
 
 _KEPT_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff")
@@ -28,13 +26,10 @@ def drawn_file(folder: Path, source: Source, number: int = 0) -> Path:
 
 
 def write_small_file(path: Path, content: bytes) -> None:
-    """Whole or not at all. `atomic_write` waits for the disk, which thousands of files cannot."""
-    draft = path.with_name(f".trtsurgeon-{secrets.token_hex(6)}.part")
+    """Whole or not at all. Thousands of them cannot each wait for the disk."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        draft.write_bytes(content)
-        draft.replace(path)
     except OSError as error:
-        with suppress(OSError):
-            draft.unlink()
         raise write_failure(path, error) from error
+    with atomic_write(path, sync=False) as file:
+        file.write(content)

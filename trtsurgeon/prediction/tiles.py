@@ -15,7 +15,6 @@ from trtsurgeon.runtime.engine import Engine
 from trtsurgeon.runtime.frames import Order
 
 _LEAST_SIDE, _MOST_OVERLAP = 32, 0.75
-_TILES_IN_A_CALL = 16
 
 
 @dataclass(frozen=True)
@@ -44,9 +43,7 @@ class Tiling:
     def _detect(self, engine: Engine, frame: Array, order: Order) -> Detections:
         windows = self.windows(*frame.shape[:2])
         tiles = [frame[top:bottom, left:right] for left, top, right, bottom in windows]
-        found: list[Detections] = []
-        for start in range(0, len(tiles), _TILES_IN_A_CALL):
-            found += engine.detect(tiles[start : start + _TILES_IN_A_CALL], order)
+        found = engine.detect(tiles, order)
         return merged(found, windows) if len(windows) > 1 else found[0]
 
     def _spans(self, length: int, side: int) -> Iterator[tuple[int, int]]:
