@@ -111,6 +111,23 @@ def with_ones(model):
     return after(model, "float[1,n,8] Y", body, **PARTS, ones=np.ones((1, anchors, 1)))
 
 
+def with_best_score(model):
+    return after(model, "float[1,n,8] Y", f"{ROWS} {BEST} Y = Concat<axis=2>(centre, size, best, scores)", **PARTS)  # fmt: skip
+
+
+def scores_first(model):
+    return after(model, "float[1,n,7] Y", f"{ROWS} Y = Concat<axis=2>(scores, centre, size)", **PARTS)  # fmt: skip
+
+
+def whole_bytes(model):
+    body = (
+        "wide = Cast<to=1>(X) planes = Transpose<perm=[0,3,1,2]>(wide) IMAGE = Div(planes, white)"
+    )
+    model = before(model, [1, *sides(model), 3], body, white=255.0)
+    model.graph.input[0].type.tensor_type.elem_type = onnx.TensorProto.UINT8
+    return model
+
+
 def as_logits(model):
     body = """boxes, scores = Split<axis=1>(RAW, parts) safe = Max(scores, tiny) rest = Sub(one, safe)
         odds = Div(safe, rest) logits = Log(odds) Y = Concat<axis=1>(boxes, logits)"""
@@ -148,6 +165,9 @@ EDITS = {
     "normalized best class": lambda m: best_class(normalized(m)),
     "transposed": transposed,
     "objectness of ones": with_ones,
+    "best score as objectness": with_best_score,
+    "scores first": scores_first,
+    "uint8": whole_bytes,
     "channels last": channels_last_bytes,
     "blue first": blue_first,
     "blue first, in bytes": blue_first_bytes,
@@ -202,6 +222,29 @@ def test_pixels_are_not_scaled_twice_even_if_a_flag_says_so():
     flags = {**AS_ULTRALYTICS, "head": "output0=box,score:3"}
     flags |= first_flags(refusal(model, "scales 'X' itself", **flags))
     assert_alike(detect(model, **flags), detect(ultralytics()))
+
+
+def test_the_best_score_is_no_class_of_a_head_without_metadata():
+    model = with_metadata(with_best_score(ultralytics()), keep=False)
+    assert_alike(detect(model, **AS_ULTRALYTICS), detect(ultralytics()))
+
+
+def test_uint8_does_not_say_how_frames_are_resized():
+    model = with_metadata(whole_bytes(ultralytics()), keep=False)
+    refusal(model, "does not say how its images are prepared")
+    flags = {"resize": "letterbox", "iou_threshold": 0.7, "head": "output0=box,score:3"}
+    assert_alike(detect(model, **flags), detect(ultralytics()))
+    assert trtsurgeon.compare(images=photos()).verdict == "pass"
+
+
+def test_scores_behind_two_sigmoids_are_refused():
+    body = f"{ROWS} again = Sigmoid(scores) Y = Concat<axis=2>(centre, size, again)"
+    refusal(after(ultralytics(), "float[1,n,7] Y", body, **PARTS), "second Sigmoid")
+
+
+def test_a_head_without_a_batch_axis_is_told_so():
+    body = "rows = Squeeze(RAW, first) Y = Transpose(rows)"
+    refusal(after(ultralytics(), "float[n,7] Y", body, first=[0]), "no batch axis")
 
 
 def test_a_normalisation_in_the_graph_is_left_out_of_the_preparation():
@@ -427,6 +470,22 @@ def test_class_names_follow_the_columns_that_an_edit_keeps(kept):
     columns = [0, 1, 2, 3, *(4 + n for n in kept)]
     model = after(ultralytics(), f"float[1,{len(columns)},n] Y", "Y = Gather<axis=1>(RAW, at)", at=columns)  # fmt: skip
     assert EndToEnd(model).pipeline.head.class_names == tuple(NAMES[n] for n in kept)
+
+
+def top_pairs(model):
+    """As in YOLO26: the best of all anchors' classes, each with its place modulo their number."""
+    body = f"""{ROWS} flat = Flatten(scores) top, at = TopK(flat, k) place = Unsqueeze(at, last)
+        which = Mod(place, three) anchor = Div(place, three) label = Cast<to=1>(which)
+        best = Unsqueeze(top, last) corners = Concat<axis=2>(low, high) wide = Tile(anchor, four)
+        box = GatherElements<axis=1>(corners, wide) Y = Concat<axis=2>(box, best, label)"""
+    return after(model, "float[1,30,6] Y", body, **PARTS, k=[30], last=[2], three=3, four=[1, 1, 4])
+
+
+@pytest.mark.parametrize("choose", [best_class, best_class_by_top_k, top_pairs])
+def test_class_names_follow_the_columns_that_a_class_is_chosen_from(choose):
+    at = [0, 1, 2, 3, 6, 4, 5]
+    model = after(ultralytics(), "float[1,7,n] Y", "Y = Gather<axis=1>(RAW, at)", at=at)
+    assert EndToEnd(choose(model)).pipeline.head.class_names == (NAMES[2], NAMES[0], NAMES[1])
 
 
 def with_own_threshold(threshold):

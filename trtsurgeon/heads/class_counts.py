@@ -1,9 +1,9 @@
-"""Finding the number of classes of a model that gives only each detection's class."""
+"""Finding the classes of a model that gives only each detection's class."""
 
 from __future__ import annotations
 
 from trtsurgeon.graph import Dim, Value
-from trtsurgeon.heads.tracing import Origin, Source
+from trtsurgeon.heads.tracing import Origin, Source, Tracer
 
 
 def count_classes(origin: Origin) -> int | None:
@@ -13,17 +13,29 @@ def count_classes(origin: Origin) -> int | None:
     return count if isinstance(count, int) and count > 0 else None
 
 
+def chosen_among(origin: Origin, tracer: Tracer) -> tuple[Value, int] | None:
+    """The scores that a class column chooses among, and their axis of classes, from the end."""
+    for source in origin.terms:
+        if remainder := source.value.made_by("Mod"):
+            return chosen_among(tracer.trace(remainder.inputs[0]), tracer)
+        if (found := _scores(source)) and (rank := found[0].rank):
+            return found[0], found[1] % rank - rank
+    return None
+
+
+def _scores(source: Source) -> tuple[Value, int] | None:
+    if node := source.value.made_by("ArgMax", "TopK"):
+        return node.inputs[0], node.attrs.get("axis", 0 if node.is_op("ArgMax") else -1)
+    node = source.value.made_by("NonMaxSuppression")
+    return (node.inputs[1], 1) if node and source.pick and source.pick.places == {1} else None
+
+
 def _choices(source: Source) -> Dim | None:
-    if node := source.value.made_by("ArgMax"):
-        return _length(node.inputs[0], node.attrs.get("axis", 0))
     if node := source.value.made_by("Mod"):  # of a place among all rows' scores
         return _whole(node.inputs[1])
-    if (node := source.value.made_by("TopK")) and node.inputs[1].scalar == 1:
-        return _length(node.inputs[0], node.attrs.get("axis", -1))
-    node = source.value.made_by("NonMaxSuppression")
-    if node and source.pick and source.pick.places == {1}:
-        return _length(node.inputs[1], 1)
-    return None
+    if (node := source.value.made_by("TopK")) and node.inputs[1].scalar != 1:
+        return None
+    return _length(*found) if (found := _scores(source)) else None
 
 
 def _subtracted_multiple(origin: Origin) -> Dim | None:

@@ -50,7 +50,9 @@ def contradict(columns: Sequence[Column], declared: Sequence[Role]) -> bool:
     """Whether the graph shows other roles than the metadata, as after an edit."""
     pairs = list(zip(columns, declared, strict=True))
     scores = [column for column, role in pairs if role == "score"]
-    if len({c.is_probability for c in scores}) > 1 or any(c.is_whole for c in scores):
+    box = [column for column, role in pairs if role == "box"]
+    is_mixed = any(len({column.is_probability for column in run}) > 1 for run in (scores, box))
+    if is_mixed or any(column.is_whole for column in scores):
         return True
     for column, role in pairs:
         is_a_score = column.is_probability and column.origin.values == scores[0].origin.values

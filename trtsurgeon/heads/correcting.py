@@ -66,6 +66,8 @@ def check_columns(head: Head, shapes: Mapping[str, list[int]], choices: Choices)
     spelled = " --head ".join(map(shlex.quote, head.spelled()))
     named = _HEAD_CURE.format(spelled if "box" in roles else _example(shapes))
     scores = head.field("score")
+    if not head.per_image and not head.selection:
+        raise refusal(head, "Its outputs have no batch axis.", "Export it with one.")
     if not head.per_image or head.count:
         problem = "Its rows are a list of any length, so the model has its own post-processing."
         cure = "Export it without that, or rewrite it as it is with `trtsurgeon replace --static`."

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from trtsurgeon.graph import Model, Value
-from trtsurgeon.heads.class_counts import count_classes
+from trtsurgeon.heads.class_counts import chosen_among, count_classes
 from trtsurgeon.heads.libraries import LIBRARIES
 from trtsurgeon.heads.metadata import Declared
 from trtsurgeon.heads.reading import read_heads
 from trtsurgeon.heads.tracing import Origin, Source, Tracer
-from trtsurgeon.pipeline import Field, Head, Role
+from trtsurgeon.pipeline import Head, Role
 from trtsurgeon.pipeline.head import OPEN_END, BoxFormat
 from trtsurgeon.progress import log
 
@@ -45,6 +45,10 @@ class Evidence:
 
     def has_probabilities(self, head: Head) -> bool:
         return self._tracer.is_probability(self.origin(head, "score"))
+
+    def is_activated_twice(self, head: Head) -> bool:
+        logits = self._logits(self.origin(head, "score"))
+        return bool(logits) and all(source.value.made_by("Sigmoid") for source in logits)
 
     def has_lone_class(self, head: Head) -> bool:
         """Whether one layer gives an objectness and a single class, maybe after a box."""
@@ -83,12 +87,9 @@ class Evidence:
         names = declared.names
         if not names or scores is None or scores.stop == OPEN_END:
             return names
-        if head.field("class"):
-            count = self.class_count(head) or len(names)
-        elif chosen := self._chosen_names(head, scores, names):
+        if chosen := self._chosen_names(head, names):
             return chosen
-        else:
-            count = scores.width
+        count = (self.class_count(head) or len(names)) if head.field("class") else scores.width
         has_spare = declared.rf_detr is not None or head.background == count - 1
         if len(names) == count or (len(names) == count - 1 and has_spare):
             return names
@@ -125,19 +126,29 @@ class Evidence:
                 if origin.shares(score) or (filters and self._tracer.is_probability(origin)):
                     yield limit
 
-    def _chosen_names(self, head: Head, scores: Field, names: tuple[str, ...]) -> tuple[str, ...]:
+    def _chosen_names(self, head: Head, names: tuple[str, ...]) -> tuple[str, ...]:
         """Where the score columns are taken from a layer with one column for each name."""
         is_one_layer = head.field("objectness") is not None and (
             self.origin(head, "objectness").values == self.origin(head, "score").values
         )
         first, chosen = _BEFORE_CLASSES * is_one_layer, []
-        for column in range(scores.width):
-            sources = self.origin(head, "score", column).terms
-            places = {p for source in sources for p in self._places(source, first + len(names))}
+        for origin in self._class_scores(head):
+            places = {p for each in origin.terms for p in self._places(each, first + len(names))}
             if len(places) != 1 or min(places) < first:
                 return ()
             chosen.append(names[places.pop() - first])
         return tuple(chosen)
+
+    def _class_scores(self, head: Head) -> list[Origin]:
+        """Of each class: its column, or the one that the rows' class column means."""
+        scores = head.field("score")
+        if scores and not head.field("class"):
+            return [self.origin(head, "score", column) for column in range(scores.width)]
+        origin = self.origin(head, "class")
+        count, among = count_classes(origin), chosen_among(origin, self._tracer)
+        return (
+            [self._tracer.column(*among, count, n) for n in range(count)] if count and among else []
+        )
 
     def _logits(self, origin: Origin) -> list[Source]:
         sigmoids = ((value.made_by("Sigmoid"), pick) for value, pick in origin.terms)

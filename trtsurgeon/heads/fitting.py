@@ -16,7 +16,7 @@ from trtsurgeon.heads.choices import Choices
 from trtsurgeon.heads.correcting import head_flags, refusal
 from trtsurgeon.heads.evidence import Evidence
 from trtsurgeon.heads.trial import Trial
-from trtsurgeon.pipeline import Field, Head, Pipeline, Preparation, Selection, reference
+from trtsurgeon.pipeline import Field, Head, Pipeline, Preparation, Role, Selection, reference
 from trtsurgeon.pipeline.head import OPEN_END
 from trtsurgeon.pipeline.suppression import iou, prob_iou
 
@@ -41,6 +41,8 @@ def fit_head(
     if trial is None:
         return replace(head, class_names=evidence.class_names(head))
     head = _with_activation(head, trial, evidence, choices)
+    if not (choices.head or choices.layout):
+        head = _without_best_score(head, trial)
     is_open = head.selection is None and not (
         head.activation or head.field("class") or choices.head
     )
@@ -74,6 +76,9 @@ def _with_activation(head: Head, trial: Trial, evidence: Evidence, choices: Choi
     if choices.score_activation and head.activation and evidence.has_probabilities(head):
         problem = "Its scores come from a Sigmoid or a Softmax already."
         raise refusal(head, problem, "Leave out --score-activation.")
+    if evidence.is_activated_twice(head):
+        problem = "Its scores pass a second Sigmoid, which lifts them all to 0.5 or more."
+        raise refusal(head, problem, "Export it without that.")
     if not head.activation and not (_are_chances(scores) and _are_chances(objectness)):
         low, high = min(scores.min(), objectness.min()), max(scores.max(), objectness.max())
         raise refusal(
@@ -83,6 +88,18 @@ def _with_activation(head: Head, trial: Trial, evidence: Evidence, choices: Choi
             "trained with a background class. If they are no scores, name the columns with --head.",
         )
     return head
+
+
+def _without_best_score(head: Head, trial: Trial) -> Head:
+    """An export in YOLOv5's layout may repeat the best class's score in place of an objectness."""
+    role: Role = "objectness" if head.field("objectness") else "score"
+    first, column = head.field(role), trial.columns(head, role)[:, 0]
+    classes = trial.columns(head, "score")[:, 0 if role == "objectness" else 1 :]
+    if not (first and classes.size and np.ptp(column) and (column == classes.max(1)).all()):
+        return head
+    repeated = replace(first, role="unknown", stop=first.start + 1)
+    rest = [replace(first, start=repeated.stop)] if first.width > 1 else []
+    return _with_fields(head, *(field for field in head.fields if field != first), repeated, *rest)
 
 
 def _with_objectness(head: Head, trial: Trial) -> Head:

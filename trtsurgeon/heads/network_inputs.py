@@ -63,11 +63,11 @@ def settle_inputs(
     """
     inputs = model.graph.fed_inputs
     images = [v for v in inputs if v.shape and v.rank == 4 and 3 in (v.shape[1], v.shape[3])]
-    if len(images) != 1 or not images[0].is_float:
+    if len(images) != 1 or not np.can_cast(np.uint8, np.dtype(images[0].dtype)):
         listed = ", ".join(f"'{v.name}' {v.dtype} {list(v.shape or ())}" for v in inputs)
         raise BadInput.of(
-            f"The model takes {listed}, and not one float image of [B,3,H,W] or [B,H,W,3].",
-            "Export it with such an input, and without preparation of its own.",
+            f"The model takes {listed}, and not one image of [B,3,H,W] or [B,H,W,3].",
+            "Export it with such an input, as floats or as uint8.",
         )
     (image,) = images
     shape = [n if isinstance(n, int) else None for n in image.shape or ()]

@@ -171,7 +171,7 @@ def choose_preparation(
         defaults = _for_whole_pixels(blank, defaults, choices)
     pixel_max = choices.pixel_max or defaults.get("pixel_max")
     mean, std = read_normalisation(choices.mean, choices.std, pixel_max)
-    if not defaults and not (choices.resize and (pixel_max or mean or std)):
+    if "resize" not in defaults and not (choices.resize and (pixel_max or mean or std)):
         raise BadInput.of("The model does not say how its images are prepared.", _PREPARATION_CURE)
     settings = dict(defaults) | choices.given_of(("resize", "bgr", "pixel_max"))
     is_rescaled = (pixel_max or 1) != defaults.get("pixel_max", 1)
@@ -202,6 +202,5 @@ def _for_whole_pixels(
             f"'{name}' is {dtype}, so it takes pixels as they are. "
             "Leave out --mean, --std and --pixel-max."
         )
-    return {k: v for k, v in defaults.items() if k in ("resize", "bgr", "fill")} | {
-        "pixel_max": 255
-    }
+    kept = {key: defaults[key] for key in ("resize", "bgr", "fill") if key in defaults}
+    return kept | {"pixel_max": 255}
