@@ -63,6 +63,18 @@ def test_a_raw_head_shows_a_fault_in_a_class_that_the_scenes_lack(shift, verdict
     assert verdict == "pass" or "best score of class 2" in str(result.cases)
 
 
+@pytest.mark.parametrize("flags", [{"end_to_end": True}, {"add_nms": True}], ids=str)
+@pytest.mark.parametrize("shift", [0.1, -3])
+def test_a_rewritten_model_shows_such_a_fault_behind_its_nms(flags, shift):
+    bias, last = "scores_logits_map_b", np.array([0, 0, 1])
+    original = shifted(ultralytics(), bias, -6.5 * last, "model.onnx")
+    rewritten = trtsurgeon.replace(original, **flags).output
+    assert trtsurgeon.compare().verdict == "pass"
+    result = trtsurgeon.compare(original, shifted(rewritten, bias, shift * last, "wrong.onnx"))
+    assert (result.verdict, result.detections[0].strays) == ("differ", {})
+    assert "best score of class 2" in result.cases[0].faults["detection_scores"]
+
+
 def test_many_photos_get_one_summary_and_the_worst_few():
     rewritten = trtsurgeon.replace(save(ultralytics()), end_to_end=True).output
     wrong, folder = shifted(rewritten, "log_map_b", 0.3, "wrong.onnx"), photos([(64, 96)] * 12)

@@ -171,7 +171,9 @@ def compare(
                     heads[tuple(each.outputs)] = each.describe()
             done += 1 if truth.frames else len(sample.pictures)
             feeds += [sample.feed] if inputs_file else []
-            outputs += [(expected.outputs, found)] if outputs_file else []
+            if outputs_file:
+                compared = {name: found[name] for name in expected.outputs if name in found}
+                outputs.append((expected.outputs, compared))
             if pages:
                 pages.add(sample.pictures, findings)
             if locate and judge.suspect == number:

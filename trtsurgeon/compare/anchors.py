@@ -47,32 +47,40 @@ def examine_anchors(
     pairing = Pairing(expected, found, pairs.take(~is_tied), (ties, {}), (is_faint,) * 2, noun)
     results = [_result(name, pairing, pairs.excess) for name in head.outputs]
     findings = Findings(results, is_broken, [pairing.errors()], [pairing])
-    # Faint queries come and go with rounding, and 8 bits hold too little of a faint score.
-    if not (tolerance.is_given or reference.has_early_choices or tolerance.precision == "int8"):
-        _add_faint_classes(findings, expected, found, tolerance)
+    scores = head.field("score")
+    if scores and scores.width > 1 and len(expected):
+        shape = len(expected.lengths()), expected.capacity, -1
+        sides = (side.class_scores for side in (expected, found))
+        own, other = (each.reshape(shape).max(1) for each in sides if each is not None)
+        own = np.where(np.fmax(own, other) < tolerance.floor, own, -np.inf)  # the rest are judged
+        add_class_scores(findings, scores.output, (own, other), tolerance, reference)
     return findings
 
 
-def _add_faint_classes(
-    findings: Findings, expected: Table, found: Table, tolerance: Tolerance
+def add_class_scores(
+    findings: Findings,
+    output: str,
+    best: tuple[Array, Array],
+    tolerance: Tolerance,
+    reference: Expected,
 ) -> None:
-    """A class that the inputs lack shows a fault only in the ratio of its best scores."""
-    field, scores = expected.head.field("score"), (expected.class_scores, found.class_scores)
-    if field is None or field.width == 1 or not len(expected):
+    """A class that the inputs lack shows a fault only in the ratio of its `best` scores.
+
+    They are [images, classes] on each side. Those of the reference below 0 are left out.
+    """
+    # Faint queries come and go with rounding, and 8 bits hold too little of a faint score.
+    if tolerance.is_given or reference.has_early_choices or tolerance.precision == "int8":
         return
-    shape = len(expected.lengths()), expected.capacity, -1
-    own, other = (each.reshape(shape).max(1) for each in scores if each is not None)
+    own, other = best
     allowed = tolerance.score * (_FAINT_ERROR + _FAINT_RATIO * np.fmin(own, other))
-    is_faint = (own >= 0) & (np.fmax(own, other) < tolerance.floor)
-    errors = np.where(is_faint, excess(distance(own, other), allowed), 0)
+    errors = np.where(own >= 0, excess(distance(own, other), allowed), 0)
     groups = [(f"class {n}", each[each > NEAR]) for n, each in enumerate(errors.T)]
     groups.append(("", errors[errors > NEAR]))
-    findings.errors += [Errors((field.output, ""), errors.size, errors[errors <= 1], groups)]
+    findings.errors += [Errors((output, ""), errors.size, errors[errors <= 1], groups)]
     if errors.max() > 1:
         at = np.unravel_index(errors.argmax(), errors.shape)
         why = f"the best score of class {at[1]} is {other[at]:.3g}, not {own[at]:.3g}"
-        place = expected.head.outputs.index(field.output)
-        findings.outputs[place] = findings.outputs[place].failing(why)
+        findings.outputs = [o.failing(why) if o.name == output else o for o in findings.outputs]
 
 
 def _result(name: str, pairing: Pairing, excess: Array) -> OutputResult:

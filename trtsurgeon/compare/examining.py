@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from trtsurgeon.compare.anchors import examine_anchors
+from trtsurgeon.compare.anchors import add_class_scores, examine_anchors
 from trtsurgeon.compare.expected import Expected
 from trtsurgeon.compare.findings import Findings
 from trtsurgeon.compare.legality import FAR
@@ -19,6 +19,7 @@ from trtsurgeon.compare.tables import Table
 from trtsurgeon.compare.tolerance import Tolerance, distance, excess
 from trtsurgeon.graph import Array, Tensors
 from trtsurgeon.heads import Head
+from trtsurgeon.pipeline.results import SCORES
 
 
 def examine(
@@ -46,6 +47,9 @@ def examine(
             examine_head = examine_anchors if head.selection is None else examine_rows
             own, other = (Table.of(head, side, expected.image_size) for side in (tensors, sound))
             findings.add(examine_head(own, other, tolerance, Expected({}) if faults else expected))
+    # In a coarser precision they would need runs with noise, which give only the final rows.
+    if tolerance.precision == "fp32" and not faults and (best := expected.best_scores(found)):
+        add_class_scores(findings, SCORES, best, tolerance, expected)
     in_heads = {result.name for result in findings.outputs}
     for name in (name for name in sound if name not in in_heads):
         findings.add(_examine_values(name, expected, sound[name], tolerance))

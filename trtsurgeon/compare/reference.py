@@ -77,7 +77,9 @@ class Reference:
         expected = replace(
             self.read(finish(raw), given), inner=tensors, pool=cache(pool), rounded=rounded
         )
-        if steps or self._is_exact:
+        if steps:
+            return replace(expected, best_scores=steps.best_scores)
+        if self._is_exact:
             return expected
         return replace(expected, variants=cache(partial(self._choices.variants, tensors)))
 

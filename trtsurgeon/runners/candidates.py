@@ -14,10 +14,11 @@ from trtsurgeon.errors import BadInput
 from trtsurgeon.graph import Array, Model, Tensors
 from trtsurgeon.graph.quantization import quantized_nodes
 from trtsurgeon.graph.storage import read_proto
+from trtsurgeon.graph.walking import expose
 from trtsurgeon.heads.assembly import computes_in_half
 from trtsurgeon.ops.cpu import Run, on_cpu
 from trtsurgeon.pipeline.results import MASKS
-from trtsurgeon.pipeline.steps import END_TO_END_KEY
+from trtsurgeon.pipeline.steps import END_TO_END_KEY, Pipeline
 from trtsurgeon.runners.child import open_engine, run_engine
 from trtsurgeon.runners.process import TensorRtProcess
 from trtsurgeon.runtime.loading import EngineFile, EngineInfo
@@ -46,7 +47,11 @@ def precision_of(model: Model) -> str:
 
 @contextmanager
 def onnx_candidate(path: Path) -> Iterator[Candidate]:
+    """Where `replace` has added an NMS, it also gives the raw head that this reads."""
     model = ops.open_model(read_proto(path), path.parent, inline=ops.OPS)
+    if pipeline := Pipeline.read(model.metadata):
+        made = (value for node in model.graph.nodes for value in node.outputs)
+        expose(model.graph, [value for value in made if value.name in pipeline.head.outputs])
     precision, is_quantized = precision_of(model), bool(quantized_nodes(model.graph))
     yield Candidate(on_cpu(model, str(path)), precision, model.metadata, is_quantized=is_quantized)
 
