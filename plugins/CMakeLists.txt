@@ -21,7 +21,8 @@ set_source_files_properties(tensorrt/library.cpp PROPERTIES
 
 # What `Engine.detect` runs around an engine. It is a library of its own because loading the other
 # registers the plugins, which an engine that embeds them must do by itself.
-add_library(trtsurgeon_frames SHARED frames/detect.cpp frames/fit.cu frames/gather.cu frames/to_rgb.cpp)
+add_library(trtsurgeon_frames SHARED
+  frames/detect.cpp frames/fit.cu frames/gather.cu frames/outlines.cpp frames/to_rgb.cpp)
 
 foreach(library trtsurgeon_plugins trtsurgeon_frames)
   target_include_directories(${library} PRIVATE .)

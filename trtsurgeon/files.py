@@ -6,18 +6,31 @@ import errno
 import fcntl
 import os
 import secrets
+import sys
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import BinaryIO
+from typing import BinaryIO, Literal
 
+import trtsurgeon
 from trtsurgeon.errors import BadInput, MachineLacks, SurgeonError
 from trtsurgeon.progress import log
 
 PathLike = str | os.PathLike[str]
 
 _OPEN_FILES = Path("/proc/self/fd")
+
+
+def compiled_library(name: Literal["plugins", "frames"]) -> Path:
+    # It lies in the installed package. Python imports the sources in its place after an editable
+    # install, and whenever it starts in a clone.
+    for folder in (*trtsurgeon.__path__, *(f"{root}/trtsurgeon" for root in sys.path if root)):
+        if (path := Path(folder, f"lib/libtrtsurgeon_{name}.so")).is_file():
+            return path
+    raise MachineLacks(
+        "The plugin library is missing. In trtsurgeon's sources, run `pip install .`"
+    )
 
 
 def require_file(path: Path, what: str) -> None:

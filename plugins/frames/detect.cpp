@@ -39,7 +39,7 @@ void enqueue(Job const& job) {
 }  // namespace
 
 // Null once the results are on the host, or else what went wrong.
-extern "C" __attribute__((visibility("default"))) char const* trtsurgeonDetect(Job const* job) {
+TRTSURGEON_EXPORT char const* trtsurgeonDetect(Job const* job) {
   try {
     enqueue(*job);
     check(cudaStreamSynchronize(job->stream));

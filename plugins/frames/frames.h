@@ -6,6 +6,8 @@
 
 #include <cstdint>
 
+#define TRTSURGEON_EXPORT extern "C" __attribute__((visibility("default")))
+
 namespace trtsurgeon::frames {
 
 // Of a frame on the host, `count` runs of `size` bytes are read, `pitch` apart from `start` on.
@@ -41,6 +43,7 @@ struct Table {
 };
 
 constexpr int kMostTables = 4;
+constexpr int kWordBits = 32;
 
 // The rectangle of a mask that holds all its pixels. Columns count words of 32 pixels.
 struct Window {

@@ -11,7 +11,6 @@ using namespace kernels;
 
 constexpr int kThreads = 256;
 constexpr int kMaskThreads = 1024;
-constexpr int kWordBits = 32;
 
 // A block for each table of each image.
 __global__ void __launch_bounds__(kThreads)

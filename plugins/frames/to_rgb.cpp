@@ -2,6 +2,7 @@
 // and up to three off, which moves a detector's scores far more than FP16 does.
 #include <cstdint>
 
+#include "frames/frames.h"
 #include "frames/yuv.h"
 
 namespace trtsurgeon::frames {
@@ -31,8 +32,7 @@ WIDE_VECTORS static void convertLine(YuvMatrix const matrix, uint8_t const* y, u
   if (width % 2) convert(width - 1, width / 2);
 }
 
-extern "C" __attribute__((visibility("default"))) void trtsurgeonToRgb(Planes const* planes,
-                                                                       uint8_t* rgb) {
+TRTSURGEON_EXPORT void trtsurgeonToRgb(Planes const* planes, uint8_t* rgb) {
   YuvMatrix const matrix(planes->redWeight, planes->blueWeight, planes->fullRange);
   for (int64_t row = 0; row < planes->height; ++row) {
     int64_t const chroma = row / 2 * planes->chromaPitch;

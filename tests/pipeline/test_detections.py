@@ -3,6 +3,7 @@
 import json
 import sys
 from dataclasses import replace
+from itertools import groupby
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,7 +13,6 @@ from hypothesis import strategies as st
 from pycocotools import mask as coco_mask
 
 from trtsurgeon import BadInput, Detections, MachineLacks
-from trtsurgeon.pipeline.coco import coco_rle
 from trtsurgeon.pipeline.cutouts import Cutout, packed
 from trtsurgeon.pipeline.packed_masks import PackedMasks
 
@@ -82,11 +82,14 @@ def test_masks_are_resized_as_their_whole_window_would_be(seed, height, width, s
     assert found[:0].run_lengths() == found[:0].cutouts() == []
 
 
-@given(st.lists(st.integers(0, 2**26), min_size=1, max_size=9))
-def test_long_runs_are_written_as_pycocotools_writes_them(counts):
-    size = [1, sum(counts)]
+@given(st.lists(st.booleans(), min_size=9, max_size=9), st.integers(1, 2**24), st.integers(1, 9))
+def test_long_runs_are_written_as_pycocotools_writes_them(pixels, height, repeats):
+    size = [height, 9 * repeats]
+    runs = [(value, len(list(run))) for value, run in groupby(pixels)]
+    counts = [0] * runs[0][0] + [length * repeats * height for _, length in runs]
     expected = coco_mask.frPyObjects({"size": size, "counts": counts}, *size)["counts"]
-    assert coco_rle(counts, size)["counts"].encode() == expected
+    found = detections(np.array([[pixels]]), (0, 0, 9, 1), size, count=1)
+    assert found.run_lengths() == [{"size": size, "counts": expected.decode()}]
 
 
 @given(SEEDS, st.integers(0, 70), st.integers(0, 9))
@@ -105,6 +108,35 @@ def test_polygons_run_round_each_part_and_pass_over_holes():
     ((large, _),) = detections(mask[None], (8, 0, 80, 18), (54, 144), count=1).polygons()
     assert [*large.min(0), *large.max(0)] == [64, 15, 104, 45]
     assert detections(mask[None] & False, count=1).polygons() == [[]]
+
+
+def encloses(ring, shape):
+    """Each pixel's centre, by the number of the ring's crossings to its left."""
+    y, x = np.indices(shape)[..., None] + 0.5
+    (x1, y1), (x2, y2) = ring.T, np.roll(ring, 1, 0).T
+    is_left = ((x - x1) * (y2 - y1) - (y - y1) * (x2 - x1)) * (y2 - y1) > 0
+    return (((y1 > y) != (y2 > y)) & is_left).sum(-1) % 2 == 1
+
+
+def spread(seeds, room, diagonally):
+    """All of `room` that can be reached from `seeds`."""
+    steps = [(y, x) for y in (-1, 0, 1) for x in (-1, 0, 1) if diagonally or not x * y]
+    while ((wider := np.any([np.roll(seeds, s, (0, 1)) for s in steps], 0) & room) != seeds).any():
+        seeds = wider
+    return seeds
+
+
+@given(SEEDS, st.sampled_from([0.2, 0.6, 0.9]))
+def test_each_polygon_encloses_one_part_and_its_holes(seed, share):
+    mask = speckled(seed, share, (12, 44))
+    (rings,) = detections(mask[None], (25, 1, 41, 11), (10, 16), count=1).polygons()
+    left = np.pad(mask[1:11, 25:41], 1)
+    first, expected = np.eye(1, left.size, dtype=bool).reshape(left.shape), []
+    while left.any():
+        part = spread(np.roll(first, left.argmax()), left, diagonally=False)
+        expected.append((~spread(first, ~part, diagonally=True))[1:-1, 1:-1].tolist())
+        left &= ~part
+    assert sorted(encloses(ring, (10, 16)).tolist() for ring in rings) == sorted(expected)
 
 
 def test_drawing_marks_boxes_masks_and_visible_keypoints_on_a_copy():

@@ -47,19 +47,6 @@ class Cutout(NamedTuple):
         there[:height, :width] = own[:height, :width]
         return pixels
 
-    def polygons(self) -> list[Array]:
-        """The outline of each separate part as [points, 2], the longest first."""
-        from contourpy import contour_generator
-
-        tracer = contour_generator(z=np.pad(self.pixels, 1), fill_type="OuterOffset")
-        outlines = []
-        for points, starts in zip(*tracer.filled(0.5, 1.5), strict=True):
-            ring = points[: starts[1] - 1]  # holes follow it
-            steps = np.roll(ring, -1, 0) - ring
-            bends = ring[(steps != np.roll(steps, 1, 0)).any(1)]
-            outlines.append((len(ring), bends + np.array([self.left, self.top]) - 0.5))
-        return [ring.astype(np.float32) for _, ring in sorted(outlines, key=lambda pair: -pair[0])]
-
 
 def packed(cutouts: Sequence[Cutout], size: tuple[int, int]) -> PackedMasks:
     """As masks of this height and width."""

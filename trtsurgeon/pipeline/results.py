@@ -13,11 +13,11 @@ import numpy as np
 from trtsurgeon.errors import BadInput, MachineLacks
 from trtsurgeon.pipeline.arrays import Array, Tensors
 from trtsurgeon.pipeline.boxes import corners, enclosing
-from trtsurgeon.pipeline.coco import Rle, rles_of_edges
+from trtsurgeon.pipeline.coco import Rle
 from trtsurgeon.pipeline.cutouts import Cutout
 from trtsurgeon.pipeline.drawing import draw, lettering
+from trtsurgeon.pipeline.frame_masks import FrameMasks
 from trtsurgeon.pipeline.head import Field, Head
-from trtsurgeon.pipeline.mask_edges import mask_edges
 from trtsurgeon.pipeline.packed_masks import PackedMasks
 from trtsurgeon.pipeline.preparation import Placement
 from trtsurgeon.pipeline.steps import Pipeline
@@ -79,10 +79,7 @@ class Detections:
 
     def cutouts(self) -> list[Cutout] | None:
         """Each mask in the frame's pixels, cut to its bounds."""
-        if self.packed_masks is None or self.mask_window is None or self.frame_size is None:
-            return None
-        masks = mask_edges(self.packed_masks, self.mask_window, self.frame_size)
-        return [Cutout.of_edges(edges, self.frame_size[0]) for edges in masks]
+        return masks.cutouts() if (masks := self._masks_in_frame()) else None
 
     def frame_masks(self) -> Array | None:
         """bool [N, H, W], at the frame's size."""
@@ -96,21 +93,11 @@ class Detections:
 
     def polygons(self) -> list[list[Array]] | None:
         """For each mask, the outline of each of its parts: [points, 2] in the frame's pixels."""
-        if self.mask_window is None or self.frame_size is None:
-            return None
-        # They are traced in the network's pixels, since the frame's show no more.
-        left, top, right, bottom = self.mask_window
-        size = bottom - top, right - left
-        scale = np.divide(self.frame_size, size, dtype=np.float32)[::-1]
-        cutouts = replace(self, frame_size=size).cutouts() or ()
-        return [[ring * scale for ring in cutout.polygons()] for cutout in cutouts]
+        return masks.polygons() if (masks := self._masks_in_frame()) else None
 
     def run_lengths(self) -> list[Rle] | None:
         """Each mask as COCO's RLE, at the frame's size."""
-        if self.packed_masks is None or self.mask_window is None or self.frame_size is None:
-            return None
-        masks = mask_edges(self.packed_masks, self.mask_window, self.frame_size)
-        return rles_of_edges(masks, self.frame_size)
+        return masks.run_lengths() if (masks := self._masks_in_frame()) else None
 
     def draw(self, frame: Array) -> Array:
         """A copy of their frame, uint8 [H, W, 3], with these drawn on it."""
@@ -155,6 +142,11 @@ class Detections:
             class_id=self.classes.astype(int),
             data={key: array for key, array in data.items() if array is not None},
         )
+
+    def _masks_in_frame(self) -> FrameMasks | None:
+        if self.packed_masks is None or self.mask_window is None or self.frame_size is None:
+            return None
+        return FrameMasks(self.packed_masks, self.mask_window, self.frame_size)
 
     def _record(self) -> dict[str, Any]:
         record: dict[str, Any] = {

@@ -44,14 +44,14 @@ def _lines(found: Detections) -> Iterator[str]:
         numbers = (points / sides).ravel().tolist()
         if found.keypoints is not None:
             numbers += (found.keypoints[row] / [*sides, 1][: found.keypoints.shape[2]]).flat
-        yield f"{kind} {' '.join(f'{number:.6f}' for number in numbers)}\n"
+        yield f"{kind}{' %.6f' * len(numbers) % tuple(numbers)}\n"
 
 
 def _joined(parts: Sequence[Array]) -> Array:
     """A line holds one polygon, so it goes to each further part and back by the shortest way."""
     whole = parts[0]
     for part in parts[1:]:
-        distances = np.square(whole[:, None] - part).sum(-1)
-        here, there = divmod(int(distances.argmin()), len(part))
+        across, down = (np.subtract.outer(whole[:, axis], part[:, axis]) for axis in (0, 1))
+        here, there = divmod(int((across**2 + down**2).argmin()), len(part))
         whole = np.vstack([whole[: here + 1], part[there:], part[: there + 1], whole[here:]])
     return whole

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from trtsurgeon.errors import MachineLacks
+from trtsurgeon.files import compiled_library
 from trtsurgeon.pipeline.arrays import Array
-from trtsurgeon.runtime.machine import library_path
 
 Enqueue = ctypes.CFUNCTYPE(c_int)
 
@@ -83,7 +83,7 @@ class Planes(Structure):
 
 @cache
 def _library() -> ctypes.CDLL:
-    library = ctypes.CDLL(str(library_path().with_name("libtrtsurgeon_frames.so")))
+    library = ctypes.CDLL(str(compiled_library("frames")))
     library.trtsurgeonDetect.argtypes = [POINTER(Job)]
     library.trtsurgeonDetect.restype = ctypes.c_char_p
     library.trtsurgeonToRgb.argtypes = [POINTER(Planes), c_void_p]

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import ctypes
 import importlib.util
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-import trtsurgeon
 from trtsurgeon.errors import BadInput, MachineLacks
+from trtsurgeon.files import compiled_library
 from trtsurgeon.runtime import packages
 from trtsurgeon.runtime.architectures import compiled_for, compiled_with, covers, cuda_version
 
 RUNTIME_MODULES = {"tensorrt": "tensorrt", "rtx": "tensorrt_rtx"}
-_LIBRARY = "lib/libtrtsurgeon_plugins.so"
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76  # CUDA's numbers for these device attributes
 
 
@@ -144,11 +142,4 @@ def pick_runtime(wanted: str | None) -> str:
 
 
 def library_path() -> Path:
-    # The library lies in the installed package. Python imports the sources in its place after an
-    # editable install, and whenever it starts in a clone.
-    for folder in (*trtsurgeon.__path__, *(f"{root}/trtsurgeon" for root in sys.path if root)):
-        if (path := Path(folder, _LIBRARY)).is_file():
-            return path
-    raise MachineLacks(
-        "The plugin library is missing. In trtsurgeon's sources, run `pip install .`"
-    )
+    return compiled_library("plugins")
