@@ -9,6 +9,7 @@ from io import BytesIO
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import simplejpeg
 from PIL import Image
 
 from trtsurgeon.pipeline.arrays import Array
@@ -47,10 +48,8 @@ class Drawings:
     def _draw(self, frame: Frame, found: Prediction) -> Array:
         drawn = found.draw(frame.rgb)
         if frame.source.kind not in ("video", "camera"):
-            path, content = drawn_file(self._folder, frame.source, frame.number), BytesIO()
-            content.name = path.name  # whose suffix gives the format
-            Image.fromarray(drawn).save(content, quality=_QUALITY, compress_level=1)
-            write_small_file(path, content.getvalue())
+            path = drawn_file(self._folder, frame.source, frame.number)
+            write_small_file(path, _photo(drawn, path.suffix.lower()))
         return drawn
 
     def _encode(self, source: Source, clip: Sequence[tuple[Frame, Array]]) -> None:
@@ -60,3 +59,11 @@ class Drawings:
             self._videos[source] = VideoFile(drawn_file(self._folder, source), clip[0][0])
         for frame, drawn in clip:
             self._videos[source].add(frame, drawn)
+
+
+def _photo(pixels: Array, suffix: str) -> bytes:
+    kind, content = Image.registered_extensions()[suffix], BytesIO()
+    if kind == "JPEG":  # Pillow would hold the GIL
+        return bytes(simplejpeg.encode_jpeg(pixels, _QUALITY, colorsubsampling="420"))
+    Image.fromarray(pixels).save(content, kind, quality=_QUALITY, compress_level=1)
+    return content.getvalue()
