@@ -24,7 +24,11 @@ EIGHT_K = 4320, 7680
 
 
 def assert_same_but_for_rounding(found, expected):
-    """`detect` divides by the letterbox's gain on the host, and the engine alone on the GPU."""
+    """`detect` divides by the letterbox's gain on the host, and rounds as IEEE 754 says.
+
+    With masks, the engine alone leaves that to TensorRT's Div, which may be CUDA's fast division:
+    within 2 ulp, by a reciprocal that the hardware approximates.
+    """
     np.testing.assert_array_max_ulp(found.boxes, expected.boxes, 2)
     assert_same(replace(found, boxes=expected.boxes), expected)
 

@@ -75,9 +75,17 @@ class Engine:
         return context
 
 
+class Buffer(cuda.Buffer):
+    def __init__(self, size):
+        self.size, self.address = size, 256
+
+    def upload(self, array):
+        assert array.nbytes <= self.size
+
+
 @pytest.fixture
 def execution_of(monkeypatch):
-    monkeypatch.setattr(cuda, "Buffer", lambda size: Mock(size=size, address=256))
+    monkeypatch.setattr(cuda, "Buffer", Buffer)
     monkeypatch.setattr(cuda, "Stream", lambda independent: Mock())
     monkeypatch.setattr(cuda, "wait_for", bool)
     monkeypatch.setattr(execution, "load_engine", lambda _, engine: engine)

@@ -145,8 +145,8 @@ class Buffer:
         )
 
     def grown(self, size: int) -> Buffer:
-        """This one if it is large enough, or else a new one."""
-        return self if size <= self.size else Buffer(max(size, 2 * self.size))
+        """This one if it is large enough, or else a new one with no room to spare."""
+        return self if size <= self.size else Buffer(size)
 
     def upload(self, array: Array) -> None:
         if array.nbytes:

@@ -214,8 +214,7 @@ class Execution:
         )
 
     def _buffer(self, name: str, size: int) -> cuda.Buffer:
-        if name not in self._buffers or self._buffers[name].size < size:
-            self._buffers[name] = cuda.Buffer(size)
+        self._buffers[name] = (self._buffers.get(name) or cuda.Buffer(size)).grown(size)
         return self._buffers[name]
 
     def _place(self, tensor: EngineTensor, given: Any) -> tuple[int, tuple[int, ...]]:
@@ -249,8 +248,7 @@ class Execution:
         buffers, shapes = self._buffers, self._shapes
 
         def reallocate(_: Any, name: str, memory: int, size: int, *rest: Any) -> int:
-            if buffers[name].size < size:
-                buffers[name] = cuda.Buffer(size)
+            buffers[name] = buffers[name].grown(size)
             return buffers[name].address
 
         def notify_shape(_: Any, name: str, shape: Any) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,7 @@ class GpuRunner:
         self._detector: Detector | None = None
         self._lent = cuda.HostArrays()  # making a large array would take longer than the run
 
-    @property
+    @cached_property
     def pipeline(self) -> FramePipeline | None:
         return FramePipeline.read(self.info.metadata)
 

@@ -68,7 +68,7 @@ def decode_in_turns(
         for session in cycle(sessions):
             for length, item in enumerate(session, 1):
                 if item is _Mark.END_OF_RUN:
-                    # More than a run ahead gains nothing, and each frame is slow to allocate.
+                    # This bounds the GPU's memory: more than a run ahead would gain no speed.
                     longest = max(longest, length)
                     for each in sessions:
                         each.limit(min(longest, frames_ahead))
