@@ -14,7 +14,7 @@ from tests.support.families import frame, ultralytics
 from tests.support.field import FIELD
 from tests.support.frames import assert_same
 from tests.support.graphs import save
-from tests.support.videos import Camera, write_video
+from tests.support.videos import Camera, of_aspect, write_video
 from trtsurgeon.compare.reference import Reference
 from trtsurgeon.compare.tolerance import Tolerance
 from trtsurgeon.compare.verdict import Judge
@@ -97,6 +97,10 @@ def test_matrices_and_ranges(engine, matrix, is_full):
 @pytest.mark.parametrize(("degrees", "is_mirrored"), [(90, False), (180, False), (270, False), (90, True)])  # fmt: skip
 def test_rotation_tags(engine, degrees, is_mirrored):
     assert_as_on_the_cpu(engine, turned("a.mp4", degrees, is_mirrored, FRAMES[:20]), not is_mirrored)  # fmt: skip
+
+
+def test_anamorphic_video_goes_to_the_cpus_decoder(engine):
+    assert_as_on_the_cpu(engine, write_video("a.mp4", FRAMES[:20], prepare=of_aspect("4/3")), False)
 
 
 @pytest.mark.parametrize(

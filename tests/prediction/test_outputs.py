@@ -13,7 +13,7 @@ from pycocotools import mask as coco_mask
 from tests.support.commands import folder_content
 from tests.support.families import TASKS, frame
 from tests.support.field import FIELD
-from tests.support.videos import RATE, pictures, read_video, write_video
+from tests.support.videos import RATE, of_aspect, pictures, read_video, write_video
 from trtsurgeon import BadInput, predict
 from trtsurgeon.accuracy.yolo_labels import read_labels
 from trtsurgeon.pipeline.boxes import corners, enclosing
@@ -168,6 +168,16 @@ def test_a_drawn_video_has_the_frames_and_the_times_of_its_source(engine):
     with av.open("drawn/a.mp4") as video:
         assert [each.time for each in video.decode()] == [n / RATE for n in range(0, 9, 2)]
     assert sorted(p.stem for p in Path("drawn/a.frames").iterdir()) == [f"00000{n}" for n in "02468"]  # fmt: skip
+
+
+def test_anamorphic_video_is_found_and_drawn_as_a_player_shows_it(engine):
+    write_video("a.mp4", pictures(1), prepare=of_aspect("3/2"))
+    (found,) = predict(engine, "a.mp4", save="drawn", images=True)
+    assert found.frame_size == (64, 144)
+    np.testing.assert_array_equal(found.boxes, engine.detect(found.image)[0].boxes)
+    with av.open("drawn/a.mp4") as video:
+        (stream,) = video.streams.video
+        assert (stream.height, stream.width, stream.sample_aspect_ratio) == (64, 144, 1)
 
 
 def test_a_drawn_video_keeps_its_colours(engine):

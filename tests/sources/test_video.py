@@ -11,7 +11,15 @@ import numpy as np
 import pytest
 
 from tests.support.simulated_frames import BT709, nv12_to_rgb
-from tests.support.videos import RATE, as_rgb, packet_places, pictures, read_video, write_video
+from tests.support.videos import (
+    RATE,
+    as_rgb,
+    of_aspect,
+    packet_places,
+    pictures,
+    read_video,
+    write_video,
+)
 from trtsurgeon.runtime import cuda
 from trtsurgeon.sources import sessions
 from trtsurgeon.sources.decoding import Video
@@ -32,7 +40,7 @@ def read(name, **settings):
     return frames, [fault.message for fault in reading.faults.listed()]
 
 
-def tagged(name, matrix, is_full, colour=(200, 40, 90)):
+def tagged(name, matrix, is_full, colour=(200, 40, 90), aspect=1):
     """One frame of a colour, coded by the matrix's definition."""
     (kr, kb), (red, green, blue) = MATRICES[matrix], np.divide(colour, 255)
     luma = kr * red + (1 - kr - kb) * green + kb * blue
@@ -43,13 +51,15 @@ def tagged(name, matrix, is_full, colour=(200, 40, 90)):
 
     def prepare(stream):
         stream.codec_context.colorspace, stream.codec_context.color_range = matrix, 1 + is_full
+        of_aspect(aspect)(stream)
 
     return write_video(name, [picture], options={"qp": "1"}, prepare=prepare)
 
 
-def turned(name, degrees, is_mirrored=False, frames=None):
+def turned(name, degrees, is_mirrored=False, frames=None, aspect=1):
     """Its first track's matrix is as a phone writes it."""
-    content = bytearray(Path(write_video(name, frames or pictures(2))).read_bytes())
+    write_video(name, frames or pictures(2), prepare=of_aspect(aspect))
+    content = bytearray(Path(name).read_bytes())
     cos, sin = (round(f(np.radians(degrees))) << 16 for f in (np.cos, np.sin))
     sign, start = -1 if is_mirrored else 1, content.index(b"tkhd") + 44
     matrix = [sign * cos, -sin, 0, sign * sin, cos, 0, 0, 0, 1 << 30]
@@ -58,10 +68,11 @@ def turned(name, degrees, is_mirrored=False, frames=None):
     return name
 
 
+@pytest.mark.parametrize("aspect", [1, 2])
 @pytest.mark.parametrize("is_full", [False, True])
 @pytest.mark.parametrize("matrix", MATRICES)
-def test_colours_follow_the_streams_matrix_and_range(matrix, is_full):
-    (frame,), _ = read(tagged("a.mp4", matrix, is_full))
+def test_colours_follow_the_streams_matrix_and_range(matrix, is_full, aspect):
+    (frame,), _ = read(tagged("a.mp4", matrix, is_full, aspect=aspect))
     np.testing.assert_allclose(frame.pixels[9, 9], [200, 40, 90], atol=3)
 
 
@@ -72,6 +83,47 @@ def test_rotation_tags(degrees, is_mirrored):
     for frame, stored in zip(frames, read_video("a.mp4"), strict=True):
         upright = np.rot90(stored, degrees // 90)
         np.testing.assert_array_equal(frame.pixels, upright[:, ::-1] if is_mirrored else upright)
+
+
+def disc(height, width):
+    """White on black. It fills the same share of any frame."""
+    y, x = (np.indices((height, width)).T / [height, width] - 0.5).T
+    return np.dstack([np.uint8(255) * (np.hypot(y, x) < 0.4)] * 3)
+
+
+@pytest.mark.parametrize(
+    ("name", "codec", "stored", "aspect"),
+    [
+        ("a.mp4", "libx264", (72, 64), "2"),
+        ("a.h264", "libx264", (36, 128), "1/2"),
+        ("a.vob", "mpeg2video", (72, 96), "4/3"),
+        ("a.avi", "mpeg4", (54, 128), "3/4"),
+    ],
+)
+def test_anamorphic_video_is_stretched_to_square_pixels(name, codec, stored, aspect):
+    write_video(name, [disc(*stored)] * 3, codec, prepare=of_aspect(aspect))
+    frames, faults = read(".", gpu=0)  # which is not asked
+    assert ([frame.pixels.shape[:2] for frame in frames], faults) == ([(72, 128)] * 3, [])
+    assert np.abs(frames[2].pixels.astype(int) - disc(72, 128)).mean() < 8
+
+
+def test_pixels_are_stretched_before_the_frame_is_turned():
+    (frame,), _ = read(turned("a.mp4", 90, frames=[disc(64, 48)], aspect=2))
+    assert np.abs(frame.pixels.astype(int) - np.rot90(disc(64, 96))).mean() < 8
+
+
+@pytest.mark.parametrize("aspect", ["201/200", "1/9000"])
+def test_an_aspect_of_nearly_one_or_of_nonsense_counts_as_square(aspect):
+    (frame,), _ = read(write_video("a.h264", pictures(1, 64, 400), prepare=of_aspect(aspect)))
+    assert frame.pixels.shape == (64, 400, 3)
+
+
+@pytest.mark.parametrize("every", [1, 7])
+def test_the_aspect_can_change_within_a_video(every):
+    parts = [write_video(f"{n}.h264", pictures(12), prepare=of_aspect(n)) for n in (2, 1, 3)]
+    Path("a.h264").write_bytes(b"".join(Path(part).read_bytes() for part in parts))
+    frames, _ = read("a.h264", every=every)
+    assert [frame.pixels.shape[1] for frame in frames] == [*np.repeat([192, 96, 288], 12)[::every]]
 
 
 @pytest.mark.parametrize(("matrix", "is_full"), [(1, False), (2, False), (9, True)])

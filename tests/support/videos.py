@@ -5,6 +5,7 @@ import socket
 import struct
 import threading
 from contextlib import suppress
+from fractions import Fraction
 from pathlib import Path
 
 import av
@@ -34,6 +35,11 @@ def write_video(name, frames, codec="libx264", options=None, muxing=None, prepar
         for each in [*frames, None]:
             container.mux(stream.encode(each))
     return name
+
+
+def of_aspect(aspect):
+    """A `prepare` for pixels of this width over their height."""
+    return lambda stream: setattr(stream.codec_context, "sample_aspect_ratio", Fraction(aspect))
 
 
 def read_video(name):

@@ -52,7 +52,7 @@ class VideoFile:
         codec.pix_fmt, codec.time_base, codec.thread_type = "yuv420p", _TICK, "AUTO"
         codec.colorspace = codec.color_primaries = codec.color_trc = _BT709
         codec.color_range = ColorRange.MPEG
-        codec.sample_aspect_ratio = first.source.pixel_aspect or Fraction(1)
+        codec.sample_aspect_ratio = Fraction(1)
         self._reformatter, self._start, self._ticks = VideoReformatter(), first.time or 0, -1
         self.last_frame = first.number
 

@@ -25,6 +25,8 @@ from trtsurgeon.sources.losses import Losses
 _TIMEOUTS = 10, 5  # seconds to connect, and to wait for a packet
 _SILENCE = "no answer in time"
 AS_NV12 = ("yuv420p", "yuvj420p")
+# Of a pixel's sides. Scaling to an even size often leaves them a little off, and more is nonsense.
+_NEARLY_SQUARE, _MOST_OBLONG = 1.01, 8
 _BARE = {"h264", "hevc", "mjpeg", "mpeg", "mpegts"}
 _WITH_DURATION = {"mov", "matroska", "avi"}  # other formats' is a guess
 
@@ -46,6 +48,7 @@ class Video:
             self.close()
             raise Unreadable("FFmpeg has no decoder for its video")
         self.stream, self.codec = stream, stream.codec_context
+        self._first_aspect = self.codec.sample_aspect_ratio
         self.codec.thread_type = "AUTO"
         self.codec.thread_count = 1 if self.codec.is_hwaccel else threads
         self._decode: Callable[[av.Packet[Any] | None], list[Decoded]] = partial(
@@ -72,6 +75,13 @@ class Video:
     def rate(self) -> Fraction:
         return self.stream.guessed_rate or self.stream.average_rate or USUAL_RATE
 
+    @property
+    def pixel_aspect(self) -> Fraction:
+        """Width over height. The container's goes before the codec's, until that changes."""
+        has_changed = self.codec.sample_aspect_ratio != self._first_aspect
+        aspect = (self.codec if has_changed else self.stream).sample_aspect_ratio or Fraction(1)
+        return aspect if _NEARLY_SQUARE < max(aspect, 1 / aspect) <= _MOST_OBLONG else Fraction(1)
+
     def frames(self) -> Generator[Decoded]:
         for packet in self.packets():
             yield from self.decode(packet)
@@ -91,7 +101,10 @@ class Video:
             self.problem = self._shortfall(ends)
 
     def decode(self, packet: av.Packet[Any] | None) -> list[Decoded]:
-        """None asks for the frames that the decoder still holds."""
+        """None asks for the frames that the decoder still holds.
+
+        PyAV hides a frame's `pixel_aspect`. Only a keyframe changes it, and has it as its `opaque`.
+        """
         losses, decoded = self._losses, list[Decoded]()
         if (
             packet is not None
@@ -105,6 +118,8 @@ class Video:
                 decoded += [None] * losses.at_error()
             elif frame.pts is None or not losses.is_late(frame.pts):
                 decoded += [] if frame.pts is None else [None] * losses.before(frame.pts)
+                if frame.key_frame:
+                    frame.opaque = self.pixel_aspect
                 decoded.append(None if frame.is_corrupt else frame)
         return decoded + [None] * (losses.at_end() if packet is None else 0)
 
@@ -124,10 +139,11 @@ class Video:
 
 
 def open_video(address: Path | str, threads: int, gpu: int | None) -> Video:
-    """With NVDEC where it gives NV12, and the CPU for all else."""
+    """With NVDEC where it gives NV12 of square pixels, and the CPU for all else."""
     video = Video(address, threads)
     # Once NVDEC has been asked for, the stream no longer shows its own format.
-    if gpu is None or video.codec.pix_fmt not in AS_NV12 or not video.codec.codec.hardware_configs:
+    is_plain = video.codec.pix_fmt in AS_NV12 and video.pixel_aspect == 1
+    if gpu is None or not is_plain or not video.codec.codec.hardware_configs:
         return video
     video.close()
     try:

@@ -26,6 +26,7 @@ WEBCAM = re.compile(r"/dev/(video\d+|v4l/.+)")
 _VIDEO_SUFFIXES = frozenset(
     {".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".wmv", ".asf", ".flv", ".3gp", ".ogv"}
     | {".ts", ".mts", ".m2ts", ".mpg", ".mpeg", ".mxf", ".dav", ".y4m", ".ivf"}
+    | {".dv", ".vob", ".vro", ".mod", ".tod", ".m2t", ".m2v", ".3g2", ".f4v", ".divx", ".qt"}
     | {".h264", ".264", ".h265", ".265", ".hevc", ".mjpeg", ".mjpg"}
 )
 _LABEL_SUFFIXES = ".txt", ".json", ".xml"  # one may lie beside each photo, and is not opened

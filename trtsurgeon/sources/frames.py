@@ -29,7 +29,6 @@ class Source:
     # Its reader fills in the rest.
     length: int | None = None  # in frames, if it says
     rate: Fraction = USUAL_RATE
-    pixel_aspect: Fraction | None = None  # width over height
     last_frame: int | None = None  # the number of that, once it has been read
     dropped: int = 0
     is_refused: bool = False  # by the model, so that reading on would be in vain

@@ -6,6 +6,7 @@ import math
 import time
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
+from fractions import Fraction
 from functools import partial
 from itertools import dropwhile
 
@@ -103,6 +104,7 @@ class _Numbering:
 
     def frames(self, video: Video, decoded: Iterable[Decoded]) -> Chunks:
         source, upright, clock = self._source, None, _Clock(video, self._source.kind == "camera")
+        aspect = video.pixel_aspect
         for frame in decoded:
             if source.is_refused:
                 return
@@ -110,13 +112,13 @@ class _Numbering:
             if frame is None:
                 message = f"{source.name} is damaged at frame {number}, which was skipped."
                 self._reading.faults.add(source, message)
-            elif number % self._reading.every == 0:
+                continue
+            aspect = frame.opaque if isinstance(frame.opaque, Fraction) else aspect
+            if number % self._reading.every == 0:
                 if upright is None:
-                    upright, aspect = Upright(frame), video.stream.sample_aspect_ratio
-                    source.rate = video.rate
-                    source.pixel_aspect = 1 / aspect if aspect and upright.turns % 2 else aspect
+                    upright, source.rate = Upright(frame), video.rate
                 self._last = number
-                yield [Frame(source, number, seconds, upright(frame))]
+                yield [Frame(source, number, seconds, upright(frame, aspect))]
 
     def finish(self) -> None:
         self._source.last_frame = self._last
