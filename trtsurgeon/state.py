@@ -62,18 +62,10 @@ class State:
     runtime: str | None = None
     engine_identity: str | None = None  # as it was when this was saved
     failed_build: str | None = None  # why, if the last build gave no engine
-    failed_rewrite: str | None = None  # the command, if one that came later gave no model
 
     def vouches_for(self, engine: Path) -> bool:
         """Whether it is the very file recorded. Anyone may have written a copy's record."""
         return self.engine_identity == _identity(engine)
-
-    def check_is_last(self) -> None:
-        if self.failed_rewrite:
-            raise BadInput(
-                f"The last `{self.failed_rewrite}` in this folder wrote no model. Run it again, or "
-                f"name the files: {self.model.path} is from an earlier step."
-            )
 
     def fresh_models(self) -> tuple[Path, Path]:
         original = self.source.path
@@ -103,23 +95,18 @@ def _write(state: State) -> None:
 @contextmanager
 def recording_failure() -> Iterator[None]:
     """Around a build. It counts as failed until it saves its own state, since it may be killed."""
-    _amend(failed_build="It was stopped, or is still running.")
+    _record_failure("It was stopped, or is still running.")
     try:
         yield
     except SurgeonError as error:
-        _amend(failed_build=error.cause or str(error))
+        _record_failure(error.cause or str(error))
         raise
 
 
-def begin_rewrite(command: str) -> None:
-    """It counts as failed until it saves its own state, so that no older model stands in."""
-    _amend(failed_rewrite=command)
-
-
-def _amend(**fields: Any) -> None:
+def _record_failure(cause: str) -> None:
     if state := state_if_readable():
-        with suppress(SurgeonError):  # the step's own error, or its warning, is the one to show
-            _write(replace(state, **fields))
+        with suppress(SurgeonError):  # the build's own error, or its warning, is the one to show
+            _write(replace(state, failed_build=cause))
 
 
 def _identity(file: Path) -> str:
@@ -140,9 +127,8 @@ def last_state() -> State | None:
         engine = None if stored["engine"] is None else _snapshot(stored["engine"])
         runtime = None if stored["runtime"] is None else str(stored["runtime"])
         source, model = _snapshot(stored["source"]), _snapshot(stored["model"])
-        failures = (stored.get(key) for key in ("failed_build", "failed_rewrite"))
-        build, rewrite = (None if failure is None else str(failure) for failure in failures)
-        return State(source, model, engine, runtime, stored.get("engine_identity"), build, rewrite)
+        failure = None if stored.get("failed_build") is None else str(stored["failed_build"])
+        return State(source, model, engine, runtime, stored.get("engine_identity"), failure)
     except (OSError, ValueError, KeyError, TypeError, RecursionError) as error:
         raise BadInput(f"{STATE_FILE} is damaged. Delete it, or name the files.") from error
 

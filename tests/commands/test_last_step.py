@@ -48,20 +48,6 @@ def test_an_older_engine_does_not_stand_in_and_a_good_build_ends_the_refusal():
     assert trtsurgeon.compare(shapes=SHAPE).verdict == "pass"
 
 
-@pytest.mark.parametrize(("command", "more"), [("replace", ()), ("quantize", ("photos",))])
-def test_an_older_model_does_not_stand_in_for_one_that_was_not_written(command, more):
-    older = trtsurgeon.replace(save(parse(POOL)), all=True).output
-    with pytest.raises(trtsurgeon.BadInput):
-        getattr(trtsurgeon, command)("other.onnx", *more)
-    for step in (build, trtsurgeon.compare):
-        with pytest.raises(trtsurgeon.BadInput, match=f"last `{command}` .* wrote no model"):
-            step()
-    build(model=older)
-    with pytest.raises(trtsurgeon.BadInput):
-        trtsurgeon.replace("other.onnx", dry_run=True)
-    assert trtsurgeon.compare(shapes=SHAPE).verdict == "pass"
-
-
 def test_a_failed_build_does_not_make_a_copied_engine_trusted(tmp_path_factory, monkeypatch):
     engine = build(model=save(parse(POOL))).engine
     monkeypatch.chdir(shutil.copytree(".", tmp_path_factory.mktemp("copy") / "folder"))

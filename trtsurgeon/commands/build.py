@@ -221,5 +221,4 @@ def _model_and_origin(model: PathLike | None) -> tuple[Path, Snapshot | None]:
             "No model has been rewritten in this folder. Run `trtsurgeon replace MODEL`, "
             "or name a model."
         )
-    state.check_is_last()
     return state.fresh_models()[1], state.source

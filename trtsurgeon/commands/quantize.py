@@ -22,7 +22,7 @@ from trtsurgeon.graph.raising import opset_of
 from trtsurgeon.graph.storage import check_target, files_of, read_proto, save
 from trtsurgeon.heads.choices import Choices, ModelOptions, flag
 from trtsurgeon.progress import log
-from trtsurgeon.state import Snapshot, State, begin_rewrite
+from trtsurgeon.state import Snapshot, State
 
 _HEAD_CHOICES = ("head", "box_format", "box_units", "score_activation", "background_class")
 _TAKEN_BACK = "went back to float for --max-drop"
@@ -79,7 +79,6 @@ def quantize(
     With `data`, as for `evaluate`, mAP is measured before and after; with `max_drop` too, the most
     sensitive layers go back to float until no more than that is lost.
     """
-    begin_rewrite("quantize")
     _check_arguments(method, sensitivity_images, max_drop)
     choices = Choices.of(options, ModelOptions)
     for_data: dict[str, object] = {"split": split, "data_images": data_images, "max_drop": max_drop}

@@ -31,7 +31,7 @@ from trtsurgeon.rules.standard import standard_model
 from trtsurgeon.runners.exports import plan_end_to_end
 from trtsurgeon.runners.raising import raise_if_old
 from trtsurgeon.runners.reshaped import checked_reshape
-from trtsurgeon.state import Snapshot, State, begin_rewrite
+from trtsurgeon.state import Snapshot, State
 
 _FOR_ADDED_NMS = ("layout", "box_coding")
 _FOR_FRAMES = (*PREPARING, "frames", "box_units", "anchors", "rotated_nms", "packed_masks")
@@ -86,8 +86,6 @@ def replace(
     `end_to_end` makes the model take frames and give final results. Those settings, the ones after
     it and the `options` then default to what the model's own library does.
     """
-    if not dry_run:
-        begin_rewrite("replace")
     if not end_to_end:  # False is what they default to there
         best_class, class_agnostic = best_class or None, class_agnostic or None
     choices = Choices.of(

@@ -35,7 +35,6 @@ def choose_files(
             "Nothing has been rewritten or built in this folder. "
             "Name a reference model and a candidate."
         )
-    state.check_is_last()
     source, model = state.fresh_models()
     if reference is not None and not state.source.is_of(Path(reference)):
         raise BadInput(
