@@ -85,6 +85,23 @@ def test_rotation_tags(degrees, is_mirrored):
         np.testing.assert_array_equal(frame.pixels, upright[:, ::-1] if is_mirrored else upright)
 
 
+def test_the_cover_of_a_song_is_no_video():
+    with av.open("a.mp3", "w") as song:
+        sound, cover = song.add_stream("mp3", 44100), song.add_stream("png", pix_fmt="rgb24")
+        silence = av.AudioFrame.from_ndarray(np.zeros((2, 44100), np.float32), "fltp")
+        silence.rate = 44100
+        song.mux(
+            [
+                *cover.encode(av.VideoFrame.from_ndarray(pictures(1)[0])),
+                *cover.encode(),
+                *sound.encode(silence),
+            ]
+        )
+    frames, (fault,) = read("a.mp3")
+    assert not frames
+    assert "it holds no video" in fault
+
+
 def disc(height, width):
     """White on black. It fills the same share of any frame."""
     y, x = (np.indices((height, width)).T / [height, width] - 0.5).T

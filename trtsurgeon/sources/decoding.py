@@ -14,6 +14,7 @@ import av
 from av.codec import Capabilities
 from av.codec.hwaccel import HWAccel
 from av.container import InputContainer
+from av.stream import Disposition
 
 from trtsurgeon.progress import log
 from trtsurgeon.runtime import cuda
@@ -41,7 +42,7 @@ class Video:
         self._kind = self._container.format.name.partition(",")[0]
         stream = self._container.streams.best("video")
         # FFmpeg would take a text file as a video of its scrolling by.
-        if not isinstance(stream, av.VideoStream) or self._kind == "tty":
+        if not isinstance(stream, av.VideoStream) or self._kind == "tty" or _is_cover(stream):
             self.close()
             raise Unreadable("it holds no video")
         if stream.codec_context is None:
@@ -103,7 +104,7 @@ class Video:
     def decode(self, packet: av.Packet[Any] | None) -> list[Decoded]:
         """None asks for the frames that the decoder still holds.
 
-        PyAV hides a frame's `pixel_aspect`. Only a keyframe changes it, and has it as its `opaque`.
+        PyAV's frames lack `pixel_aspect`. It changes only at keyframes, whose `opaque` holds it.
         """
         losses, decoded = self._losses, list[Decoded]()
         if (
@@ -159,6 +160,11 @@ def open_on_gpu(address: Path | str, threads: int, gpu: int) -> Video:
     options: dict[str, object] = {"primary_ctx": "0", "current_ctx": "1"}
     with cuda.Context.of_device(gpu):
         return Video(address, threads, HWAccel("cuda", gpu, True, options, is_hw_owned=True))
+
+
+def _is_cover(stream: av.VideoStream) -> bool:
+    """As music has one."""
+    return bool(stream.disposition & Disposition.attached_pic)
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from contextlib import closing
 from fractions import Fraction
 from functools import partial
 from itertools import dropwhile
+from typing import cast
 
 from trtsurgeon.progress import log
 from trtsurgeon.runtime import cuda
@@ -113,7 +114,7 @@ class _Numbering:
                 message = f"{source.name} is damaged at frame {number}, which was skipped."
                 self._reading.faults.add(source, message)
                 continue
-            aspect = frame.opaque if isinstance(frame.opaque, Fraction) else aspect
+            aspect = cast(Fraction, frame.opaque or aspect)
             if number % self._reading.every == 0:
                 if upright is None:
                     upright, source.rate = Upright(frame), video.rate
