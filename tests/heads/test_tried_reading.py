@@ -362,6 +362,35 @@ def test_the_run_tells_an_objectness_from_a_class(grown, flags):
     assert "y=box,objectness,score:2 " in reading([9, 2, 2], [-12, 0, 0])
 
 
+def test_an_objectness_that_may_come_last_is_asked_about():
+    model, flags = one_sigmoid([2, 2, 9], [0, 0, -12]), {"add_nms": True}
+    flags |= first_flags(refusal(model, "last score could be an objectness", **flags))
+    assert "y=box,score:2,objectness " in trtsurgeon.replace("model.onnx", **flags).head
+
+
+@pytest.mark.parametrize("has_metadata", [True, False])
+def test_an_objectness_that_the_graph_has_multiplied_in_counts_once(has_metadata):
+    body = """box, found, classes = Split<axis=2>(RAW, parts) both = Mul(classes, found)
+        Y = Concat<axis=2>(box, found, both)"""
+    model = after(families.yolov5(has_metadata), "float[1,n,8] Y", body, parts=[4, 1, 3])
+    assert_alike(detect(model, library="yolov5"), detect(families.yolov5()))
+
+
+def objectness_apart(model, classes):
+    outputs = f"float[1,{ANCHORS},4] B, float[1,{ANCHORS},{classes}] S, float[1,{ANCHORS},1] O"
+    return after(model, outputs, "B, O, S = Split<axis=2>(RAW, parts)", parts=[4, 1, classes])
+
+
+def test_an_objectness_in_an_output_of_its_own_may_follow_the_classes():
+    assert_alike(detect(objectness_apart(families.yolov5(), 3)), detect(families.yolov5()))
+
+
+def test_one_that_the_graph_does_not_show_gets_a_cure_that_names_it():
+    model, flags = objectness_apart(one_sigmoid([9, 2, 2], [-12, 0, 0]), 2), {"add_nms": True}
+    flags |= first_flags(refusal(model, "needs one box and one group", **flags))
+    assert "S=score:2 O=objectness " in trtsurgeon.replace("model.onnx", **flags).head
+
+
 def test_names_that_fit_the_columns_go_before_the_run():
     def reading(gains, biases, names):
         model = save(one_sigmoid(gains, biases, names=names, stride=32))

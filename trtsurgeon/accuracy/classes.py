@@ -103,5 +103,5 @@ def _by_id(
     raise BadInput(
         f"{dataset.path}, categories: There are {len(ids)}, with ids from {ids[0]} to {ids[-1]}, "
         f"and {model} has {count or 'an unknown number of'} classes with no names. "
-        "Use the data that it was trained on, with its categories numbered as the classes."
+        "List one category for each class, also those with no labels, with ids in the same order."
     )

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -161,7 +162,8 @@ def read_class_scores(columns: Sequence[Column], classes: int, is_anchor_free: b
             return
     if len(scores) < 2:
         return
-    first, *rest = scores
+    widths = Counter(column.output for column in scores)
+    first, *rest = sorted(scores, key=lambda column: widths[column.output] > 1)  # a lone one first
     stands_apart = first.origin.values != rest[0].origin.values and all(
         column.origin.values == rest[0].origin.values for column in rest
     )

@@ -63,7 +63,7 @@ def _example(shapes: Mapping[str, list[int]]) -> str:
 
 def check_columns(head: Head, shapes: Mapping[str, list[int]], choices: Choices) -> None:
     roles: list[str] = [field.role for field in head.fields]
-    spelled = " --head ".join(map(shlex.quote, head.spelled()))
+    spelled = " --head ".join(map(shlex.quote, _with_one_score(head).spelled()))
     named = _HEAD_CURE.format(spelled if "box" in roles else _example(shapes))
     scores = head.field("score")
     if not head.per_image and not head.selection:
@@ -96,6 +96,15 @@ def check_columns(head: Head, shapes: Mapping[str, list[int]], choices: Choices)
     if head.box_format is None:
         problem = "The graph does not show how its boxes are coded."
         raise refusal(head, problem, "Add --box-format xyxy, yxyx, cxcywh or ltwh.")
+
+
+def _with_one_score(head: Head) -> Head:
+    """For the user to confirm: a lone score beside those of the classes is mostly an objectness."""
+    scores = sorted((f for f in head.fields if f.role == "score"), key=lambda field: field.width)
+    if len(scores) != 2 or scores[0].width > 1 or head.field("objectness"):
+        return head
+    fields = (replace(f, role="objectness") if f == scores[0] else f for f in head.fields)
+    return replace(head, fields=tuple(fields))
 
 
 def _check_roles(head: Head, choices: Choices) -> None:

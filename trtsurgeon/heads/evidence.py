@@ -50,6 +50,15 @@ class Evidence:
         logits = self._logits(self.origin(head, "score"))
         return bool(logits) and all(source.value.made_by("Sigmoid") for source in logits)
 
+    def is_factor(self, head: Head, role: Role, column: int) -> bool:
+        """Whether the graph multiplies this role's first column into that score column."""
+        first, score = self.origin(head, role), self.origin(head, "score", column)
+        return score.made_by("Mul") and all(
+            any(self._tracer.trace(factor, pick).terms == first.terms for factor in node.inputs)
+            for value, pick in score.terms
+            if (node := value.producer)
+        )
+
     def has_lone_class(self, head: Head) -> bool:
         """Whether one layer gives an objectness and a single class, maybe after a box."""
         objectness, score = (self._logits(self.origin(head, r)) for r in ("objectness", "score"))

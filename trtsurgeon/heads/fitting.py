@@ -40,9 +40,7 @@ def fit_head(
     """With its class names. What the user has named stands, unless it cannot be right."""
     if trial is None:
         return replace(head, class_names=evidence.class_names(head))
-    head = _with_activation(head, trial, evidence, choices)
-    if not (choices.head or choices.layout):
-        head = _without_best_score(head, trial)
+    head = _without_spare_score(_with_activation(head, trial, evidence, choices), trial, evidence)
     is_open = head.selection is None and not (
         head.activation or head.field("class") or choices.head
     )
@@ -90,16 +88,23 @@ def _with_activation(head: Head, trial: Trial, evidence: Evidence, choices: Choi
     return head
 
 
-def _without_best_score(head: Head, trial: Trial) -> Head:
-    """An export in YOLOv5's layout may repeat the best class's score in place of an objectness."""
+def _without_spare_score(head: Head, trial: Trial, evidence: Evidence) -> Head:
+    """In YOLOv5's layout, the column before the classes may add nothing to their scores.
+
+    Exports put the best of those there, or an objectness that they have multiplied in already.
+    """
     role: Role = "objectness" if head.field("objectness") else "score"
+    start = 0 if role == "objectness" else 1
     first, column = head.field(role), trial.columns(head, role)[:, 0]
-    classes = trial.columns(head, "score")[:, 0 if role == "objectness" else 1 :]
-    if not (first and classes.size and np.ptp(column) and (column == classes.max(1)).all()):
+    classes = trial.columns(head, "score")[:, start:]
+    if first is None or not classes.size:
         return head
-    repeated = replace(first, role="unknown", stop=first.start + 1)
-    rest = [replace(first, start=repeated.stop)] if first.width > 1 else []
-    return _with_fields(head, *(field for field in head.fields if field != first), repeated, *rest)
+    is_best = np.ptp(column) > 0 and (column == classes.max(1)).all()
+    if not is_best and not evidence.is_factor(head, role, start):
+        return head
+    spare = replace(first, role="unknown", stop=first.start + 1)
+    rest = [replace(first, start=spare.stop)] if first.width > 1 else []
+    return _with_fields(head, *(field for field in head.fields if field != first), spare, *rest)
 
 
 def _with_objectness(head: Head, trial: Trial) -> Head:
@@ -113,6 +118,10 @@ def _with_objectness(head: Head, trial: Trial) -> Head:
         # Before any training, YOLOv5's classes share a chance of 0.6.
         if np.median(every.max(1)) < min(SILENT, 0.3 / classes.shape[1]):
             return _with_fields(head, *others, replace(scores, start=scores.start - 1))
+        if np.median(every[:, -1]) < SILENT and np.median(every[:, 0]) > _UNTRAINED:
+            last = replace(objectness, start=scores.stop - 1, stop=scores.stop)
+            moved = replace(scores, start=objectness.start, stop=last.start)
+            raise _which_objectness(head, _with_fields(head, *others, moved, last), "last")
     elif objectness is None and classes.shape[1] > 1 and scores.stop != OPEN_END:
         first, rest = classes[:, 0], classes[:, 1:].max(1)
         if np.median(first) < SILENT and np.median(rest) > _UNTRAINED:
@@ -121,13 +130,17 @@ def _with_objectness(head: Head, trial: Trial) -> Head:
             usual = np.median(classes, 0)
             if usual[0] < usual[1:].min() / 10:  # the first of many classes may be silent by chance
                 return split
-            raise refusal(
-                head,
-                "On a test picture its first score could be an objectness.",
-                f"If it is, add {head_flags(split.spelled())}. If it is a class, add "
-                f"{head_flags(head.spelled())}.",
-            )
+            raise _which_objectness(head, split, "first")
     return head
+
+
+def _which_objectness(head: Head, other: Head, place: str) -> BadInput:
+    return refusal(
+        head,
+        f"On a test picture its {place} score could be an objectness.",
+        f"If it is, add {head_flags(other.spelled())}. If it is a class, add "
+        f"{head_flags(head.spelled())}.",
+    )
 
 
 def _with_fields(head: Head, *fields: Field) -> Head:

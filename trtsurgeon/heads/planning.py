@@ -274,7 +274,8 @@ def _decoded_head(
     if head.box_format is None and inputs.pairs:
         head = replace(head, box_format="xyxy")  # such an input is for scaling corners
     check_columns(head, shapes, choices)
-    if inputs.channels_last and head.box_format == "xyxy" and not choices.box_format:
+    is_told = choices.box_format or choices.library
+    if inputs.channels_last and head.box_format == "xyxy" and not is_told:
         problem = "With channels last, as in TensorFlow, y may come before x."
         raise refusal(head, problem, "Add --box-format yxyx, or else --box-format xyxy.")
     return with_background(head, choices.background_class)
