@@ -22,7 +22,7 @@ from trtsurgeon.compare.tolerance import Tolerance
 from trtsurgeon.diagnose import locate
 from trtsurgeon.diagnose.departures import first_departure
 from trtsurgeon.diagnose.half import nodes_to_keep, simulate_half
-from trtsurgeon.diagnose.locate import Trial
+from trtsurgeon.diagnose.locate import FailingInputs
 from trtsurgeon.diagnose.recipe import Recipe
 from trtsurgeon.graph import storage
 from trtsurgeon.runners.candidates import onnx_candidate
@@ -46,7 +46,7 @@ def recipe_for(model, fp16, runtime="rtx", version="1.7.1", inputs=(), **fields)
 
 def fault_of(original, recipe, feed):
     truth = Reference(original, {})
-    trial = Trial(feed, truth.run(feed), Tolerance("fp16"))
+    trial = FailingInputs(feed, truth.run(feed), Tolerance("fp16"))
     return locate.locate(original, recipe.model, recipe, trial)
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -14,12 +13,13 @@ from typing_extensions import Unpack
 from trtsurgeon.compare.conforming import common_precision, like_reference
 from trtsurgeon.compare.reference import Reference
 from trtsurgeon.compare.results import Case, Detections, Verdict
+from trtsurgeon.compare.saving import SavedFiles
 from trtsurgeon.compare.tolerance import Tolerance
 from trtsurgeon.compare.verdict import Judge
 from trtsurgeon.diagnose import locate as locating
 from trtsurgeon.diagnose.recipe import open_candidate
 from trtsurgeon.errors import BadInput
-from trtsurgeon.files import PathLike, check_output, require_file
+from trtsurgeon.files import PathLike, require_file
 from trtsurgeon.heads import Overrides
 from trtsurgeon.heads.choices import Choices, PixelOptions
 from trtsurgeon.inputs import polygraphy_files
@@ -110,88 +110,81 @@ def compare(
     choices = Choices.of({**options, "resize": "letterbox"} if letterbox else options, PixelOptions)
     photos, not_images = ([], []) if images is None else find_images(Path(images))
     files = choose_files(reference, candidate, runtime)
-    original, other = files.reference, files.candidate
-    require_file(original, "the original ONNX model")
-    recorded = read_recorded(other, runner, locate, has_inputs=inputs is not None or bool(photos))
-    read = [original, other, *photos, *([Path(inputs)] if isinstance(inputs, str | Path) else [])]
-    page = _check_target(report, "--report", (".html", ".htm"), read)
-    inputs_file = _check_target(save_inputs, "--save-inputs", (".json",), read)
-    read += [inputs_file] if inputs_file else []
-    outputs_file = _check_target(save_outputs, "--save-outputs", (".json",), read)
+    reference, candidate = files.reference, files.candidate
+    require_file(reference, "the original ONNX model")
+    has_inputs = inputs is not None or bool(photos)
+    recorded = read_recorded(candidate, runner, locate, has_inputs)
+    read = [reference, candidate, *photos]
+    read += [Path(inputs)] if isinstance(inputs, str | Path) else []
     with ExitStack() as stack:
-        log.info("Loading %s", other)
-        side, recipe, why_skipped = (
+        saved = SavedFiles(report, save_inputs, save_outputs, read, stack)
+        log.info("Loading %s", candidate)
+        candidate_side, recipe, why_skipped = (
             stack.enter_context(open_candidate(files, locate, runtime, trust_engine))
             if recorded is None
-            else (recorded_candidate(other, recorded), None, None)
+            else (recorded_candidate(candidate, recorded), None, None)
         )
-        truth = Reference(original, side.metadata, overrides)
-        if truth.frames and (head or box_format):
+        reference_side = Reference(reference, candidate_side.metadata, overrides)
+        if reference_side.frames and (head or box_format):
             given = "--head" if head else "--box-format"
             raise BadInput(f"An end-to-end model reads its head itself. Leave out {given}.")
-        if LIFTED_KEY in side.metadata:
+        if LIFTED_KEY in candidate_side.metadata:
             log.warning(
                 "`replace` moved the box arithmetic from FP16 to FP32, so the reference gets the "
                 "same change."
             )
-        tolerance = replace(tolerance, precision=precision or common_precision(truth.model, side))
-        judge, heads, trial = Judge(tolerance), dict[tuple[str, ...], str](), None
-        pages = None
-        if page is not None:
-            from trtsurgeon.compare.report import Report  # slow to import
-
-            pages = Report(page, stack.enter_context(tempfile.TemporaryFile()))
+        precision = precision or common_precision(reference_side.model, candidate_side)
+        tolerance, engine = replace(tolerance, precision=precision), candidate_side.engine
+        judge, heads, failing = Judge(tolerance), dict[tuple[str, ...], str](), None
         source = Source(
             photos,
             inputs,
             shapes,
             seed,
             choices,
-            usual=side.shapes or shapes_of_idle_engine(files),
-            profile=side.engine.inputs[0].profile if side.engine and side.engine.inputs else None,
+            usual=candidate_side.shapes or shapes_of_idle_engine(files),
+            profile=engine.inputs[0].profile if engine and engine.inputs else None,
             compared=lambda: judge.detections,
-            guess=truth.guess,
+            guess=reference_side.guess,
         )
-        feeds, outputs, done = [], [], 0
-        preparation = truth.frames.preparation if truth.frames else None
-        for number, sample in enumerate(source.samples(truth.model, truth.added)):
+        done = 0
+        preparation = reference_side.frames.preparation if reference_side.frames else None
+        for number, sample in enumerate(source.samples(reference_side.model, reference_side.added)):
             log.info("Comparing on %s", sample.title, extra={"steps": (done, len(photos))})
-            expected, preparation = truth.run(sample.feed), preparation or sample.preparation
-            if box_format and page is None and not any(h.field("box") for h in expected.heads):
+            expected = reference_side.run(sample.feed)
+            preparation = preparation or sample.preparation
+            if box_format and report is None and not any(h.field("box") for h in expected.heads):
                 raise BadInput(
                     "No output is read as boxes, so --box-format only applies with --report or "
                     "with a --head that names them."
                 )
-            found, faults = like_reference(side, expected.outputs, side.run(sample.feed))
+            found = candidate_side.run(sample.feed)
+            found, faults = like_reference(candidate_side, expected.outputs, found)
             findings = judge.add(sample.title, expected, found, faults)
-            for each in expected.heads:  # its numbers settle a reading only where there are some
-                if tuple(each.outputs) not in heads or any(
-                    d.reference for d in findings.detections
-                ):
+            # Its numbers settle a reading only where there are some.
+            has_detections = any(each.reference for each in findings.detections)
+            for each in expected.heads:
+                if has_detections or tuple(each.outputs) not in heads:
                     heads[tuple(each.outputs)] = each.describe()
-            done += 1 if truth.frames else len(sample.pictures)
-            feeds += [sample.feed] if inputs_file else []
-            if outputs_file:
-                compared = {name: found[name] for name in expected.outputs if name in found}
-                outputs.append((expected.outputs, compared))
-            if pages:
-                pages.add(sample.pictures, findings)
+            done += 1 if reference_side.frames else len(sample.pictures)
+            saved.add(sample, expected.outputs, found, findings)
             if locate and judge.suspect == number:
-                trial = locating.Trial(sample.feed, expected, tolerance)
+                failing = locating.FailingInputs(sample.feed, expected, tolerance)
         decision, fault = judge.decide(), None
         if recorded is not None and len(recorded) > len(decision.cases):
             raise BadInput(
-                f"{other} holds {len(recorded)} sets of outputs, and the inputs only "
+                f"{candidate} holds {len(recorded)} sets of outputs, and the inputs only "
                 f"{len(decision.cases)}. Give the --inputs that they were made from."
             )
-        if trial and decision.verdict == "differ":
-            trial = replace(trial, drifts=decision.drifts)
-            fault = locating.locate(original, recipe.model if recipe else other, recipe, trial)
+        if failing and decision.verdict == "differ":
+            model = recipe.model if recipe else candidate
+            failing = replace(failing, drifts=decision.drifts)
+            fault = locating.locate(reference, model, recipe, failing)
         result = CompareResult(
             verdict=decision.verdict,
-            reference=original,
-            candidate=other,
-            engine_ran=side.engine is not None,
+            reference=reference,
+            candidate=candidate,
+            engine_ran=engine is not None,
             engine_skipped=why_skipped,
             precision=tolerance.precision,
             rtol=tolerance.relative,
@@ -200,19 +193,14 @@ def compare(
             detections=decision.detections,
             skipped_files=tuple(not_images),
             fault=fault,
-            report=page,
+            report=saved.report,
             reason=decision.reason,
             heads=tuple(heads.values()),
             limits=tolerance.describe(bool(heads)),
-            saved=tuple(filter(None, (inputs_file, outputs_file))),
+            saved=tuple(filter(None, (saved.inputs, saved.outputs))),
             preparation=preparation.describe() if preparation else None,
         )
-        if inputs_file is not None:
-            polygraphy_files.write_json(inputs_file, feeds)
-        if outputs_file is not None:
-            polygraphy_files.write_results(outputs_file, outputs)
-        if pages:
-            pages.write(result)
+        saved.write(result)
     return result
 
 
@@ -241,16 +229,3 @@ def compare_func(
     tolerance = Tolerance(precision, atol, rtol, box_tol, score_tol, mask_iou, min_score)
     require_file(Path(reference), "the original ONNX model")
     return CompareFunc(Path(reference), inputs, tolerance, Overrides.parse(head, box_format))
-
-
-def _check_target(
-    target: PathLike | None, flag: str, suffixes: tuple[str, ...], read: list[Path]
-) -> Path | None:
-    if target is None:
-        return None
-    path = Path(target)
-    # This also keeps it from taking the place of weights.
-    if path.suffix.lower() not in suffixes:
-        raise BadInput(f"For {flag}, name a file that ends in {suffixes[0]}, not {path}.")
-    check_output(path, read, flag)
-    return path

@@ -35,11 +35,11 @@ class AddedSteps:
         if not has_head or head.field("class"):
             return None
         images = range(reference.image_count(self.raw, head))
-        own, other = (
+        wanted, got = (
             np.array([reference.candidates(side, pipeline, n).scores.max(0) for n in images])
             for side in (self.raw, {**self.raw, **found})
         )
-        return own, other
+        return wanted, got
 
     def pool(self, inner: Pool | None, margin: float) -> Pool:
         """`inner` is that of the network's own selection, where its head has final rows."""
@@ -79,7 +79,7 @@ class AddedSteps:
         if squares is not None:
             for boxes, each in zip(unclipped.tensors[results.BOXES], picks, strict=True):
                 boxes[: len(each.anchors)] = squares[each.anchors]
-        own = Pool(
+        added = Pool(
             table,
             np.full(count, selection.max_detections),
             selection.score_threshold,
@@ -88,13 +88,13 @@ class AddedSteps:
             selection.best_class and images[0].scores.shape[1] > 1,
             selection.suppression == "fast",
         )
-        inner = inner or own
+        inner = inner or added
         return replace(
-            own if selection.suppression else inner,
+            added if selection.suppression else inner,
             rows=table,
-            limits=np.minimum(own.limits, inner.limits),
-            threshold=max(own.threshold, inner.threshold),
-            best_class=own.best_class or inner.best_class,
+            limits=np.minimum(added.limits, inner.limits),
+            threshold=max(added.threshold, inner.threshold),
+            best_class=added.best_class or inner.best_class,
             unclipped=unclipped,
             with_masks=with_masks if pipeline.has_masks else None,
         )

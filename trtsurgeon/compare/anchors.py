@@ -25,9 +25,9 @@ def examine_anchors(
 ) -> Findings:
     head, anchors = expected.head, np.arange(len(expected))
     is_faint, is_tied = np.zeros((2, len(anchors)), bool)
-    own, other = expected.confidence, found.confidence
-    if own is not None and other is not None and not (own < 0).any():
-        is_faint = np.maximum(own, other) < tolerance.floor
+    wanted, got = expected.confidence, found.confidence
+    if wanted is not None and got is not None and not (wanted < 0).any():
+        is_faint = np.maximum(wanted, got) < tolerance.floor
     pairs = RowDifferences(expected, found, tolerance).of(anchors, anchors, anchors[~is_faint])
     is_broken = False
     for field, errors in zip(head.fields, pairs.excess.T, strict=True):
@@ -51,9 +51,11 @@ def examine_anchors(
     if scores and scores.width > 1 and len(expected):
         shape = len(expected.lengths()), expected.capacity, -1
         sides = (side.class_scores for side in (expected, found))
-        own, other = (each.reshape(shape).max(1) for each in sides if each is not None)
-        own = np.where(np.fmax(own, other) < tolerance.floor, own, -np.inf)  # the rest are judged
-        add_class_scores(findings, scores.output, (own, other), tolerance, reference)
+        wanted, got = (each.reshape(shape).max(1) for each in sides if each is not None)
+        wanted = np.where(
+            np.fmax(wanted, got) < tolerance.floor, wanted, -np.inf
+        )  # the rest are judged
+        add_class_scores(findings, scores.output, (wanted, got), tolerance, reference)
     return findings
 
 
@@ -71,15 +73,15 @@ def add_class_scores(
     # Faint queries come and go with rounding, and 8 bits hold too little of a faint score.
     if tolerance.is_given or reference.has_early_choices or tolerance.precision == "int8":
         return
-    own, other = best
-    allowed = tolerance.score * (_FAINT_ERROR + _FAINT_RATIO * np.fmin(own, other))
-    errors = np.where(own >= 0, excess(distance(own, other), allowed), 0)
+    wanted, got = best
+    allowed = tolerance.score * (_FAINT_ERROR + _FAINT_RATIO * np.fmin(wanted, got))
+    errors = np.where(wanted >= 0, excess(distance(wanted, got), allowed), 0)
     groups = [(f"class {n}", each[each > NEAR]) for n, each in enumerate(errors.T)]
     groups.append(("", errors[errors > NEAR]))
     findings.errors += [Errors((output, ""), errors.size, errors[errors <= 1], groups)]
     if errors.max() > 1:
         at = np.unravel_index(errors.argmax(), errors.shape)
-        why = f"the best score of class {at[1]} is {other[at]:.3g}, not {own[at]:.3g}"
+        why = f"the best score of class {at[1]} is {got[at]:.3g}, not {wanted[at]:.3g}"
         findings.outputs = [o.failing(why) if o.name == output else o for o in findings.outputs]
 
 
@@ -97,13 +99,13 @@ def _result(name: str, pairing: Pairing, excess: Array) -> OutputResult:
     detail = ""
     if field := next((field for field, each in errors.items() if (each > 1).any()), None):
         row = int(np.argmax(errors[field]))
-        own, other = expected.cell(field, row), found.cell(field, row)
-        column = int(np.argmax(distance(own, other)))
+        wanted, got = expected.cell(field, row), found.cell(field, row)
+        column = int(np.argmax(distance(wanted, got)))
         image, anchor = divmod(row, expected.capacity)
         status, counts = "differs", "; ".join(pairing.detections.describe_strays())
         detail = (
             f"{counts}; in image {image}, anchor {anchor}, column {field.start + column} is "
-            f"{other[column]:.6g}, not {own[column]:.6g}"
+            f"{got[column]:.6g}, not {wanted[column]:.6g}"
         )
     elif not is_scoring.any():
         status, detail = "empty", "no anchor reaches --min-score, so no box was compared"

@@ -106,7 +106,7 @@ class RowDifferences:
                 return [Measure(field, expected, found, np.zeros(expected.shape))]
             expected, found = expected.astype(np.float64), found.astype(np.float64)
         if role in ("score", "objectness"):
-            is_strict = tolerance.is_general or tolerance.precision == "fp32"
+            is_strict = tolerance.has_atol_or_rtol or tolerance.precision == "fp32"
             return self._scores(field, is_strict and tolerance.score_tol is None)
         if role == "coefficient" and self._has_prototypes:
             return (
@@ -129,20 +129,20 @@ class RowDifferences:
                 allowed[:, 2::3] = tolerance.for_scores(expected[:, 2::3])
         else:
             allowed = self._values(field, expected, found, 0).allowed
-            if not tolerance.is_general:
+            if not tolerance.has_atol_or_rtol:
                 closer = np.minimum(allowed, self._points(field, expected))
                 allowed = np.where(self._follow_boxes(expected), closer, allowed)
         return [Measure(field, expected, found, allowed)]
 
-    def _scores(self, field: Field, holds_parts: bool) -> list[Measure]:
-        """With `holds_parts`, also the logits or the factors that make up the scores."""
+    def _scores(self, field: Field, with_parts: bool) -> list[Measure]:
+        """With `with_parts`, also the logits or the factors that make up the scores."""
         head, sides = self.expected.head, (self.expected, self.found)
         is_product = head.field("objectness") and head.field("score")
-        forms = [[side.scores(field) for side in sides]] if holds_parts or not is_product else []
+        forms = [[side.scores(field) for side in sides]] if with_parts or not is_product else []
         if is_product and field.role == "score":
             forms.insert(0, [side.scores(field) * side.get("objectness") for side in sides])
         measures = [Measure(field, a, b, self._tolerance.for_scores(a)) for a, b in forms]
-        if holds_parts and head.activation:
+        if with_parts and head.activation:
             expected, found = (side.columns(field) for side in sides)
             measures.append(self._values(field, expected, found, None))
         return measures
@@ -220,7 +220,7 @@ class RowDifferences:
             return iou, error, False
         # --atol and --rtol hold each pixel where they ask for more than the precision does.
         is_strict = max(tolerance.atol or 0, tolerance.rtol or 0) < tolerance.defaults.values
-        if tolerance.is_general and is_strict and a.dtype.kind == "f":
+        if tolerance.has_atol_or_rtol and is_strict and a.dtype.kind == "f":
             error = excess(distance(a, b), tolerance.for_values(a, b, None)).max()
         boxes, other_boxes = self.expected.corners, self.found.corners
         if boxes is None or other_boxes is None or self.expected.holds_drawn_masks(field):

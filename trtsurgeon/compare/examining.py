@@ -45,8 +45,8 @@ def examine(
             head = replace(head, count=None)
         if head.fields:
             examine_head = examine_anchors if head.selection is None else examine_rows
-            own, other = (Table.of(head, side, expected.image_size) for side in (tensors, sound))
-            findings.add(examine_head(own, other, tolerance, Expected({}) if faults else expected))
+            wanted, got = (Table.of(head, side, expected.image_size) for side in (tensors, sound))
+            findings.add(examine_head(wanted, got, tolerance, Expected({}) if faults else expected))
     # In a coarser precision they would need runs with noise, which give only the final rows.
     if tolerance.precision == "fp32" and not faults and (best := expected.best_scores(found)):
         add_class_scores(findings, SCORES, best, tolerance, expected)
@@ -96,32 +96,32 @@ def _interface_faults(expected: Expected, found: Tensors) -> dict[str, str]:
     """Also gives empty lists their shape, which a Loop that never runs cannot know."""
     lists = {name: head for head in expected.heads if head.selection for name in head.outputs}
     faults = {}
-    for name, own in expected.outputs.items():
-        other, head = found.get(name), lists.get(name)
-        if other is None:
+    for name, wanted in expected.outputs.items():
+        got, head = found.get(name), lists.get(name)
+        if got is None:
             faults[name] = "the candidate has no such output"
             continue
-        if head and own.ndim == other.ndim and own.shape[:1] == other.shape[:1] == (0,):
-            other = found[name] = other.reshape(own.shape)
+        if head and wanted.ndim == got.ndim and wanted.shape[:1] == got.shape[:1] == (0,):
+            got = found[name] = got.reshape(wanted.shape)
         free = head.row_axes - 1 if head and not head.channels_first else None
-        shapes = [[n for axis, n in enumerate(a.shape) if axis != free] for a in (own, other)]
-        if other.dtype != own.dtype:
-            faults[name] = f"it is {other.dtype}, not {own.dtype}"
-        elif other.ndim != own.ndim or shapes[0] != shapes[1]:
-            faults[name] = f"its shape is {other.shape}, not {own.shape}"
+        shapes = [[n for axis, n in enumerate(a.shape) if axis != free] for a in (wanted, got)]
+        if got.dtype != wanted.dtype:
+            faults[name] = f"it is {got.dtype}, not {wanted.dtype}"
+        elif got.ndim != wanted.ndim or shapes[0] != shapes[1]:
+            faults[name] = f"its shape is {got.shape}, not {wanted.shape}"
     for head in (head for head in expected.heads if head.selection):
         names = [name for name in head.outputs if name not in faults]
         lengths = {head.rows_first(name, found[name]).shape[: head.row_axes] for name in names}
         if len(lengths) > 1:
             faults |= dict.fromkeys(names, "the head's outputs have different numbers of rows")
         elif names == head.outputs and _pads_differently(head, expected.outputs, found):
-            own, other = expected.outputs[names[0]], found[names[0]]
-            faults |= dict.fromkeys(names, f"its shape is {other.shape}, not {own.shape}")
+            wanted, got = expected.outputs[names[0]], found[names[0]]
+            faults |= dict.fromkeys(names, f"its shape is {got.shape}, not {wanted.shape}")
     return faults
 
 
 def _pads_differently(head: Head, expected: Mapping[str, Array], found: Tensors) -> bool:
     """Lists may differ in length by their detections, and not by their padding."""
-    own, other = Table.of(head, expected), Table.of(head, found)
-    spare = (side.capacity - real_rows(side, own).lengths().max() for side in (own, other))
-    return own.capacity != other.capacity and len(set(spare)) > 1
+    wanted, got = Table.of(head, expected), Table.of(head, found)
+    spare = (side.capacity - real_rows(side, wanted).lengths().max() for side in (wanted, got))
+    return wanted.capacity != got.capacity and len(set(spare)) > 1

@@ -80,9 +80,11 @@ class Pairing:
 
     def mean_changes(self) -> dict[str, float]:
         """Of the scores: over all, and in each class, size and place."""
-        own, other = self._scores()
-        counts = np.flatnonzero(np.isfinite(own + other) & (np.fmax(own, other) >= _LEAST_DRIFTING))
-        groups = self.expected.take(self.pairs.rows[counts]).grouped(other[counts] - own[counts])
+        wanted, got = self._scores()
+        counts = np.flatnonzero(
+            np.isfinite(wanted + got) & (np.fmax(wanted, got) >= _LEAST_DRIFTING)
+        )
+        groups = self.expected.take(self.pairs.rows[counts]).grouped(got[counts] - wanted[counts])
         return {name: float(changes.mean()) for name, changes in groups}
 
     def fates(self, side: int, stray: str) -> Array:
@@ -94,10 +96,10 @@ class Pairing:
         return fates
 
     def _scores(self) -> tuple[Array, Array]:
-        own, other = self.expected.confidence, self.found.confidence
-        if own is None or other is None:
+        wanted, got = self.expected.confidence, self.found.confidence
+        if wanted is None or got is None:
             return np.zeros(0), np.zeros(0)
-        return own[self.pairs.rows], other[self.pairs.others]
+        return wanted[self.pairs.rows], got[self.pairs.others]
 
 
 def _lowest(overlaps: Array | None) -> float | None:

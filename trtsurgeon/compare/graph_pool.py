@@ -26,7 +26,7 @@ def graph_pool(choices: LastChoices, tensors: Tensors, head: Head, margin: float
     whole = Table.of(head, tensors).within([value.name for value in choices.outputs])
     if not whole.head.fields or whole.corners is None or whole.confidence is None:
         return None
-    own, run = real_rows(whole, whole), choices.rerun(tensors)
+    kept, run = real_rows(whole, whole), choices.rerun(tensors)
 
     def pages(change: Change) -> Iterator[Table]:
         """With nothing suppressed, the limit cuts the list short. Each goes on below the last."""
@@ -43,7 +43,7 @@ def graph_pool(choices: LastChoices, tensors: Tensors, head: Head, margin: float
         held = value.constant if value.constant is not None else tensors.get(value.name)
         return float(held.item()) if held is not None and held.size == 1 else None
 
-    opened = Change(2 * margin, iou=1, most=max(_LONGEST_PAGE, 2 * len(own)))
+    opened = Change(2 * margin, iou=1, most=max(_LONGEST_PAGE, 2 * len(kept)))
     first, *later = pages(opened)
     if best_class := any(node.is_op("ArgMax") for node in choices.parts):
         later += pages(replace(opened, off_arg_max=2 * margin))
@@ -51,19 +51,19 @@ def graph_pool(choices: LastChoices, tensors: Tensors, head: Head, margin: float
     limits = filter(
         None, [*(n.input(4) for n in suppressions), *choices.compared_scores().values()]
     )
-    assert own.confidence is not None
-    least = own.confidence.min(initial=np.inf)
+    assert kept.confidence is not None
+    least = kept.confidence.min(initial=np.inf)
     threshold = max([-np.inf, *(n for n in map(number, limits) if n is not None and n <= least)])
     last = suppressions[-1] if suppressions else None
     iou_threshold = last and (number(limit) if (limit := last.input(3)) else 0.0)
     has_offsets = last and unwrapped(last.inputs[0]).made_by("Add", "Sub", "Mul", "Div")
     images = len(tensors[head.outputs[0]]) if head.per_image else 1
     return Pool(
-        _joined([page for page in (own, first, *later) if len(page)] or [own]),
-        np.maximum(first.lengths(images), own.lengths(images)),
+        _joined([page for page in (kept, first, *later) if len(page)] or [kept]),
+        np.maximum(first.lengths(images), kept.lengths(images)),
         threshold,
         iou_threshold,
-        _suppresses_across_classes(own, first, threshold, iou_threshold),
+        _suppresses_across_classes(kept, first, threshold, iou_threshold),
         best_class,
         least_iou_margin=_OFFSET_ERROR if has_offsets else 0,
     )

@@ -96,8 +96,8 @@ class _Outcome:
         below = _over(self.pool.threshold - score, self.score_margin / 10)
         return Ruling(max(error, legal.excess, below), legal.cause)
 
-    def of_lost(self, own_row: int) -> Ruling:
-        row = self._places[own_row]
+    def of_lost(self, lost: int) -> Ruling:
+        row = self._places[lost]
         rulings = [self._of_dropped(row)]
         for other in self._other_classes(row):
             dropped = 0 if other in self.kept else self._of_dropped(other).excess

@@ -5,8 +5,9 @@ from __future__ import annotations
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from trtsurgeon.compare.tables import Table, sigmoid
+from trtsurgeon.compare.tables import Table
 from trtsurgeon.graph import Array
+from trtsurgeon.pipeline.arrays import sigmoid
 
 _PASTE_MARGIN = 0.25  # of the box: a mask is padded before it is pasted
 

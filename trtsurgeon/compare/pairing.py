@@ -43,13 +43,18 @@ class PairedRows:
 
 def _faint_rows(expected: Table, found: Table, tolerance: Tolerance) -> tuple[Array, Array]:
     """A TopK fills its rows with background, which is judged by its scores alone."""
-    own, other, floor = expected.confidence, found.confidence, tolerance.floor
+    wanted, got, floor = expected.confidence, found.confidence, tolerance.floor
     is_filled = found.head.selection == "topk" and found.head.field("box") is not None
     is_filled &= np.array_equal(expected.images, found.images)
-    if is_filled and own is not None and other is not None and ((own >= 0) & (own <= 1)).all():
-        a, b = (scores[np.lexsort((scores, expected.images))] for scores in (own, other))
+    if (
+        is_filled
+        and wanted is not None
+        and got is not None
+        and ((wanted >= 0) & (wanted <= 1)).all()
+    ):
+        a, b = (scores[np.lexsort((scores, expected.images))] for scores in (wanted, got))
         if not ((distance(a, b) > tolerance.for_scores(a)) & (np.fmax(a, b) < floor)).any():
-            return (own < floor) & expected.are_finite(), (other < floor) & found.are_finite()
+            return (wanted < floor) & expected.are_finite(), (got < floor) & found.are_finite()
     return np.zeros(len(expected), bool), np.zeros(len(found), bool)
 
 

@@ -34,8 +34,8 @@ class CompareFunc:
         overrides: Overrides,
     ) -> None:
         self._path, self._tolerance = path, tolerance
-        self._truth = Reference(path, {}, overrides)
-        wanted = self._truth.model.graph.fed_inputs
+        self._reference = Reference(path, {}, overrides)
+        wanted = self._reference.model.graph.fed_inputs
         if isinstance(inputs, Mapping | str | PathLike):
             self._feeds = list(given_inputs(inputs, None, wanted).values())
         else:
@@ -43,15 +43,15 @@ class CompareFunc:
         self._next = 0
 
     def __call__(self, first: Any, second: Any) -> Mapping[str, bool]:
-        own, other = as_tensors(first), as_tensors(second)
-        names = [value.name for value in self._truth.model.graph.outputs]
-        if missing := [name for name in names if name not in own]:
+        wanted, got = as_tensors(first), as_tensors(second)
+        names = [value.name for value in self._reference.model.graph.outputs]
+        if missing := [name for name in names if name not in wanted]:
             raise BadInput(
                 f"The first runner has no output {missing[0]!r}. It must run {self._path}."
             )
-        expected = self._expected({name: own[name] for name in names})
-        side = recorded_candidate(self._path, [other])
-        found, faults = like_reference(side, expected.outputs, other)
+        expected = self._expected({name: wanted[name] for name in names})
+        candidate = recorded_candidate(self._path, [got])
+        found, faults = like_reference(candidate, expected.outputs, got)
         case = judge_once(expected, found, self._tolerance, faults)
         for detections in case.detections:
             G_LOGGER.info(detections.summary)
@@ -65,7 +65,7 @@ class CompareFunc:
         """Polygraphy does not pass the inputs on, so they are told by the outputs they give."""
         for step in range(len(self._feeds)):
             place = (self._next + step) % len(self._feeds)
-            expected = self._truth.run(self._feeds[place])
+            expected = self._reference.run(self._feeds[place])
             findings = examine(expected, outputs, Tolerance(self._tolerance.precision))
             if not findings.is_broken and not any(errors.strays for errors in findings.errors):
                 self._next = place + 1
@@ -75,4 +75,4 @@ class CompareFunc:
                 f"The first runner's outputs match those of {self._path} on none of the inputs. "
                 "Put that model's runner first, and pass the inputs that the runners got."
             )
-        return self._truth.read(outputs, {})
+        return self._reference.read(outputs, {})

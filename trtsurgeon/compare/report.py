@@ -146,11 +146,11 @@ def _masks(picture: Picture, expected: Table, found: Table) -> str | None:
     covers_it = picture.placement or plane == picture.pixels.shape[:2]
     if not covers_it or found.whole(field).shape[1] != np.prod(plane):
         return None
-    own, other = (side.columns(field).reshape(-1, *plane) > _VISIBLE for side in (expected, found))
+    wanted, got = (side.columns(field).reshape(-1, *plane) > _VISIBLE for side in (expected, found))
     overlay = np.zeros((*plane, 4), np.uint8)
-    for mask, tint in zip(other[::-1], itertools.cycle(_TINTS)):
+    for mask, tint in zip(got[::-1], itertools.cycle(_TINTS)):
         overlay[mask] = tint
-    overlay[own.any(0) != other.any(0)] = _ON_ONE_SIDE
+    overlay[wanted.any(0) != got.any(0)] = _ON_ONE_SIDE
     if picture.placement:
         left, top, right, bottom = picture.placement.window
         overlay = overlay[top:bottom, left:right]

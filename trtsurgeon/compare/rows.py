@@ -86,11 +86,11 @@ def _count_result(name: str, rows: PairedRows, fault: str | None, has_strays: bo
 def _gaps(rows: PairedRows, name: str) -> Array:
     """The largest in each pair. Masks as large as the image are taken a few at a time."""
     expected, found = rows.expected.matrices[name], rows.found.matrices[name]
-    own, others = rows.expected.rows[rows.matches.rows], rows.found.rows[rows.matches.others]
-    batches = min(len(own) * expected.shape[1] // _MOST_NUMBERS_AT_ONCE + 1, max(len(own), 1))
+    places, others = rows.expected.rows[rows.matches.rows], rows.found.rows[rows.matches.others]
+    batches = min(len(places) * expected.shape[1] // _MOST_NUMBERS_AT_ONCE + 1, max(len(places), 1))
     gaps = [
         (a != b).any(1) * 1.0 if a.dtype == np.bool_ else distance(a, b).max(1, initial=0)
-        for part in np.array_split(np.arange(len(own)), batches)
-        for a, b in [(expected[own[part]], found[others[part]])]
+        for part in np.array_split(np.arange(len(places)), batches)
+        for a, b in [(expected[places[part]], found[others[part]])]
     ]
     return np.concatenate(gaps)

@@ -105,9 +105,9 @@ class StrayCount:
         for run in range(runs if usual else 0):
             if not (errors := noisy(self._strength)):
                 break
-            own = next((each.matching for each in errors if each.outputs == head.outputs), ())
+            matching = next((each.matching for each in errors if each.outputs == head.outputs), ())
             wanted = _HEADROOM * usual * (1 if 2 * run < _MOST_RUNS else 1.5)
-            ratio = wanted / max(np.mean(own) if len(own) else 1, 1e-9)
+            ratio = wanted / max(np.mean(matching) if len(matching) else 1, 1e-9)
             if ratio >= 1 / 2:
                 shown |= sum((each.count(_SLACK) for each in errors), Counter[Kind]())
             self._strength = min(self._strength * min(ratio, 4) ** (1 if ratio < 0.5 else 0.5), 1)
@@ -131,9 +131,10 @@ class StrayCount:
         where = {"": "", RELABELLED: f" {RELABELLED}"}.get(kind.group, f" in {kind.group}")
         far = f"{times:.2g} times the tolerance" if kind.level > 1 else "the tolerance"
         given = self._rounding[kind] if self._noise_behind < _HOPELESS else "far fewer"
+        count = self._candidate[kind]
+        results, are = ("result", "is") if count == 1 else ("results", "are")
         return (
-            f"{self._candidate[kind]} results{where} are beyond {far}, "
-            f"and rounding gives the reference {given}"
+            f"{count} {results}{where} {are} beyond {far}, and rounding gives the reference {given}"
         )
 
     def too_many(self) -> str | None:

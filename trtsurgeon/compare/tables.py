@@ -11,6 +11,7 @@ import numpy as np
 from trtsurgeon.compare.tolerance import magnitude
 from trtsurgeon.graph import Array
 from trtsurgeon.heads import Field, Head, Role
+from trtsurgeon.pipeline.arrays import sigmoid, softmax
 from trtsurgeon.pipeline.results import MASKS
 from trtsurgeon.pipeline.suppression import iou, prob_iou
 
@@ -86,10 +87,7 @@ class Table:
         if field.role != "score" or self.head.activation is None:
             return scores
         with np.errstate(invalid="ignore"):
-            if self.head.activation == "sigmoid":
-                return sigmoid(scores)
-            powers = np.exp(scores - scores.max(1, keepdims=True))
-            return np.asarray(powers / powers.sum(1, keepdims=True))
+            return sigmoid(scores) if self.head.activation == "sigmoid" else softmax(scores)
 
     @cached_property
     def class_scores(self) -> Array | None:
@@ -158,10 +156,6 @@ class Table:
                 second = first + second
             corners = np.hstack([np.minimum(first, second), np.maximum(first, second)])
         return corners[:, [1, 0, 3, 2]] if coding == "yxyx" else corners
-
-
-def sigmoid(logits: Array) -> Array:
-    return np.asarray(0.5 + 0.5 * np.tanh(logits / 2))
 
 
 def overlap(expected: Table, rows: Array, found: Table, others: Array) -> Array | None:

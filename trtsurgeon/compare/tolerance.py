@@ -57,13 +57,12 @@ class Tolerance:
         return DEFAULTS[self.precision]
 
     @property
-    def is_general(self) -> bool:
-        """Whether the user gave --atol or --rtol."""
+    def has_atol_or_rtol(self) -> bool:
         return (self.atol, self.rtol) != (None, None)
 
     @property
     def is_given(self) -> bool:
-        return self.is_general or (self.box_tol, self.score_tol, self.mask_iou) != (None,) * 3
+        return self.has_atol_or_rtol or (self.box_tol, self.score_tol, self.mask_iou) != (None,) * 3
 
     @property
     def relative(self) -> float:
@@ -96,8 +95,8 @@ class Tolerance:
     def describe(self, has_heads: bool) -> str:
         atol = "scaled to each output" if self.atol is None else f"{self.atol:g}"
         values = f"{self.precision.upper()}: rtol {self.relative:g}, atol {atol}"
-        is_own = self.box_tol is not None or self.atol is None
-        boxes = f"boxes {self.box:g} of their side" if is_own else "boxes by atol"
+        is_relative = self.box_tol is not None or self.atol is None
+        boxes = f"boxes {self.box:g} of their side" if is_relative else "boxes by atol"
         roles = f"; {boxes}, scores {self.score:g}, mask IoU {self.mask:g}, classes exactly"
         return values + roles if has_heads else values
 
@@ -117,7 +116,7 @@ class Tolerance:
         size = magnitude(reference)
         if self.box_tol is not None:
             return np.broadcast_to(self.box_tol * sides, size.shape)
-        if self.is_general:
+        if self.has_atol_or_rtol:
             absolute = self.box * sides if self.atol is None else self.atol
             return np.asarray(absolute + self.relative * size)
         allowed = self.box * sides + storage

@@ -91,9 +91,9 @@ def _difference(expected: Array, found: Array, is_list: bool, tolerance: Toleran
             return detail
     axis = axes[0] if axes else int(np.argmax(np.array(expected.shape) > 1))
     head = Head((Field("", "unknown", 0, expected.size // expected.shape[axis]),), row_axes=1)
-    own, other = (Table.of(head, {"": np.moveaxis(a, axis, 0)}) for a in (expected, found))
-    lost = len(own) - len(matches(own, other, tolerance).rows)
-    return f"{lost} of its {len(own)} rows are off or missing" if lost else None
+    wanted, got = (Table.of(head, {"": np.moveaxis(a, axis, 0)}) for a in (expected, found))
+    lost = len(wanted) - len(matches(wanted, got, tolerance).rows)
+    return f"{lost} of its {len(wanted)} rows are off or missing" if lost else None
 
 
 def _suspects(model: Model, value: Value, agreeing: Collection[Value]) -> list[Node]:

@@ -43,7 +43,7 @@ class Fault:
 
 
 @dataclass(frozen=True)
-class Trial:
+class FailingInputs:
     """One set of inputs that many candidates are judged on."""
 
     feed: Tensors
@@ -51,37 +51,37 @@ class Trial:
     tolerance: Tolerance
     drifts: bool = False  # the difference is that scores move one way
 
-    def wrong_outputs(self, side: Candidate) -> dict[str, str]:
-        found, faults = like_reference(side, self.expected.outputs, side.run(self.feed))
+    def wrong_outputs(self, candidate: Candidate) -> dict[str, str]:
+        found, faults = like_reference(candidate, self.expected.outputs, candidate.run(self.feed))
         return judge_once(self.expected, found, self.tolerance, faults, self.drifts).faults
 
 
-def locate(original: Path, model: Path, recipe: Recipe | None, trial: Trial) -> Fault:
+def locate(original: Path, model: Path, recipe: Recipe | None, failing: FailingInputs) -> Fault:
     """`model` is the candidate, or what it was built from by `recipe`."""
     try:
-        fault = _in_the_model(original, model, trial)
+        fault = _in_the_model(original, model, failing)
         if fault is None and recipe is not None:
-            fault = _in_half(recipe, trial)
+            fault = _in_half(recipe, failing)
         if fault is None and recipe is not None and recipe.loaded:
-            fault = _in_the_engine(recipe, trial.feed)
+            fault = _in_the_engine(recipe, failing.feed)
     except SurgeonError as error:  # the comparison itself still stands
         return Fault("unknown", (), "The search for the cause had to stop.", str(error))
     cure = "Check that the model has no random ops."
     return fault or Fault("unknown", (), "The difference did not show again.", cure)
 
 
-def _in_the_model(original: Path, path: Path, trial: Trial) -> Fault | None:
+def _in_the_model(original: Path, path: Path, failing: FailingInputs) -> Fault | None:
     log.info("Locating: running %s on the CPU", path)
-    with onnx_candidate(path) as side:
-        wrong = trial.wrong_outputs(side)
+    with onnx_candidate(path) as candidate:
+        wrong = failing.wrong_outputs(candidate)
     if not wrong:
         return None
     not_its_own = f"Check that {path} was made from {original}."
     name, detail = next(iter(wrong.items()))
-    if END_TO_END_KEY in side.metadata:  # its steps have no nodes in the original to be set against
+    if END_TO_END_KEY in candidate.metadata:  # the original has no nodes for its steps
         finding = f"{path} differs on the CPU already: in '{name}', {detail}."
         return Fault("model", (), finding, not_its_own)
-    departure = first_departure(original, path, trial.feed, wrong, Tolerance(side.precision))
+    departure = first_departure(original, path, failing.feed, wrong, Tolerance(candidate.precision))
     if departure is None:
         return Fault("model", (), f"{path} does not compute '{name}'.", not_its_own)
     finding = f"On the CPU already, {path} first differs from the original at {departure}."
@@ -93,7 +93,7 @@ def _in_the_model(original: Path, path: Path, trial: Trial) -> Fault | None:
     return Fault("model", departure.labels, finding, cure if has_plugins else not_its_own)
 
 
-def _in_half(recipe: Recipe, trial: Trial) -> Fault | None:
+def _in_half(recipe: Recipe, failing: FailingInputs) -> Fault | None:
     labels = recipe.half
     if not labels:
         return None
@@ -101,11 +101,11 @@ def _in_half(recipe: Recipe, trial: Trial) -> Fault | None:
 
     def passes(kept: set[str]) -> bool:
         log.info("Locating: %d of %d nodes in half", len(labels) - len(kept), len(labels))
-        return not trial.wrong_outputs(with_fp32(kept))
+        return not failing.wrong_outputs(with_fp32(kept))
 
     if passes(set()) or not passes(set(labels)):
         return None
-    peaks = overflows(recipe.staged(), set(labels), [trial.feed])
+    peaks = overflows(recipe.staged(), set(labels), [failing.feed])
     kept = nodes_to_keep(labels, peaks, passes)
     why = (
         f"its values reach {peaks[kept[0]]:.3g}, over FP16's limit of {HALF_MAX:.0f}"
@@ -158,6 +158,6 @@ def run_probes(model: Model, recipe: Recipe, feed: Tensors) -> Tensors:
     settings, runtime = replace(recipe.settings, embed_plugins=False), recipe.note.runtime
     with (
         trial_engine(model, Snapshot.of([recipe.model]), settings, runtime) as engine,
-        engine_candidate(EngineFile(engine), runtime) as side,
+        engine_candidate(EngineFile(engine), runtime) as candidate,
     ):
-        return side.run(feed)
+        return candidate.run(feed)

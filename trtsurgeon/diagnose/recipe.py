@@ -95,13 +95,17 @@ def open_candidate(
     path, idle = files.candidate, files.idle_engine
     recipe = Recipe.of(idle, None, files.reference) if locate and idle else None
     if is_engine(path):
-        with engine_candidate(*find_engine(path, runtime, trusted)) as side:
-            yield side, Recipe.of(path, side.engine, files.reference) if locate else None, None
+        with engine_candidate(*find_engine(path, runtime, trusted)) as candidate:
+            yield (
+                candidate,
+                Recipe.of(path, candidate.engine, files.reference) if locate else None,
+                None,
+            )
     elif recipe is not None and recipe.half:
         is_recorded = recipe.note.keep_fp32 is not None
         caveat = "" if is_recorded else ", without any --keep-fp32 that it was built with"
         why = f"{files.why_idle} Its FP16 was simulated on the CPU{caveat}."
         yield simulate_half(recipe.staged(), recipe.half)(()), recipe, why
     else:
-        with onnx_candidate(path) as side:
-            yield side, recipe, files.why_idle
+        with onnx_candidate(path) as candidate:
+            yield candidate, recipe, files.why_idle

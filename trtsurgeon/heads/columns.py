@@ -221,7 +221,7 @@ def box_format(columns: Sequence[Column], nms: Node | None, tracer: Tracer) -> B
         sides = [set(tracer.column(nms.inputs[0], -1, 4, place).terms) for place in range(4)]
         offsets = set.intersection(*sides)
         pairs = zip(box, sides, strict=True)
-        if all(set(ours.terms) - offsets == side - offsets for ours, side in pairs):
+        if all(set(own.terms) - offsets == side - offsets for own, side in pairs):
             return "cxcywh" if nms.attrs.get("center_point_box") else "xyxy"
     left, right = box[0], box[2]
     if left.grid and not right.grid:

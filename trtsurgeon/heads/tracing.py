@@ -39,12 +39,12 @@ class Source(NamedTuple):
     pick: Pick | None
 
     def overlaps(self, other: Source) -> bool:
-        ours, theirs = self.pick, other.pick
+        first, second = self.pick, other.pick
         if self.value is not other.value:
             return False
-        if ours is None or theirs is None or ours[:2] != theirs[:2]:
+        if first is None or second is None or first[:2] != second[:2]:
             return True
-        return not ours.places.isdisjoint(theirs.places)
+        return not first.places.isdisjoint(second.places)
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ class Origin:
     is_moved: bool = False  # scaled, shifted or summed
 
     def shares(self, other: Origin) -> bool:
-        return any(ours.overlaps(theirs) for ours in self.terms for theirs in other.terms)
+        return any(a.overlaps(b) for a in self.terms for b in other.terms)
 
     def made_by(self, *ops: str) -> bool:
         return bool(self.terms) and all(source.value.made_by(*ops) for source in self.terms)

@@ -21,7 +21,7 @@ from trtsurgeon.progress import log
 
 _SCENES, _MOST_SCENES = 4, 8  # each four have things of all sizes
 _ROUNDS = 96
-_ENOUGH, _ENOUGH_BRED = 30, 8  # detections
+_ENOUGH, _ENOUGH_IN_MOSAIC = 30, 8  # detections
 _LONGEST_SIDE = 960  # as drawn
 _TILES = 5  # along the shorter side
 _SMALLEST_TILE = 32
@@ -53,11 +53,13 @@ def drawn_samples(
             return
     if not compared() and max(size) > _SMALLEST_TILE:
         random = np.random.default_rng(seed)
-        bred = _breed(pictures, lambda picture: guess(next(prepare([picture])).feed), random)
-        yield from prepare(bred)
+        mosaics = _search_mosaics(
+            pictures, lambda picture: guess(next(prepare([picture])).feed), random
+        )
+        yield from prepare(mosaics)
 
 
-def _breed(
+def _search_mosaics(
     pictures: Sequence[Picture],
     look: Callable[[Picture], Guesses | None],
     random: np.random.Generator,
@@ -87,7 +89,7 @@ def _breed(
             continue
         if found.detections > most:
             best, most = [picture], found.detections
-        if most >= _ENOUGH_BRED:
+        if most >= _ENOUGH_IN_MOSAIC:
             break
         # A box over several tiles says little of any one.
         spans = np.maximum((found.corners[:, 2:] - found.corners[:, :2]).max(1) / side, 1.3)
