@@ -280,6 +280,14 @@ def test_boxes_and_keypoints_have_their_own_units(boxes, points):
     np.testing.assert_allclose(found.keypoints, expected.keypoints, atol=0.01)
 
 
+def test_keypoints_may_have_an_output_of_their_own():
+    outputs = ", ".join(f"float[1,{n},{ANCHORS}] {name}" for name, n in ("B4", "S3", "K6"))
+    model = after(ultralytics("pose"), outputs, "B, S, K = Split<axis=1>(RAW, parts)", parts=[4, 3, 6])  # fmt: skip
+    found, expected = detect(model), detect(ultralytics("pose"))
+    assert_alike(found, expected)
+    np.testing.assert_allclose(found.keypoints, expected.keypoints, atol=0.01)
+
+
 def test_corners_that_the_graph_hides_are_not_taken_for_centres():
     body = f"{ROWS} corners = Concat<axis=2>(low, high) hidden = Max(corners, corners) Y = Concat<axis=2>(hidden, scores)"  # fmt: skip
     model = after(ultralytics(), "float[1,n,7] Y", body, **PARTS)

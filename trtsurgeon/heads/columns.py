@@ -143,7 +143,7 @@ def read_class_scores(columns: Sequence[Column], classes: int, is_anchor_free: b
     if len(fours) == 1 and any(run is not fours[0] for run in scored):
         assign(fours[0], "box")
     for run in free_runs(columns):
-        points = _keypoints_at_the_end(run)
+        points = len(run) if scored and _are_keypoints(run) else _keypoints_at_the_end(run)
         assign([c for c in run[: len(run) - points] if c.is_probability], "score")
     for previous, column in zip([*columns[:1], *columns], columns, strict=False):
         # A class may also be a constant, or come from a table.
@@ -180,6 +180,11 @@ def read_class_scores(columns: Sequence[Column], classes: int, is_anchor_free: b
         first.role = "objectness"
 
 
+def _are_keypoints(run: Sequence[Column]) -> bool:
+    """Whether all its columns go x, y, visibility."""
+    return [column.is_probability for column in run] == [False, False, True] * (len(run) // 3)
+
+
 def _keypoints_at_the_end(run: Sequence[Column]) -> int:
     """How many columns at its end go x, y, visibility, after some other probability."""
     kinds = [column.is_probability for column in run]
@@ -203,7 +208,7 @@ def read_extras(columns: Sequence[Column], turned: Sequence[Origin], channels: i
             assign(run, "angle")
         elif len(run) == channels and not any(kinds):
             assign(run, "coefficient")
-        elif kinds == [False, False, True] * (len(run) // 3) and not any(
+        elif _are_keypoints(run) and not any(
             column.origin.made_by(*LAYERS) and not column.origin.is_moved for column in points
         ):
             assign(run, "keypoint")
