@@ -1,5 +1,6 @@
 #include "chain/call.h"
 
+#include <algorithm>
 #include <cstring>
 
 #include "kernels/max_pool.h"
@@ -20,8 +21,16 @@ steps::Halves* aligned(void* data) {
   return static_cast<steps::Halves*>(data);
 }
 
-steps::Outside outside(Tensor const& tensor) {
-  return {tensor.data, tensor.features(), tensor.mapSize()};
+steps::Outside outside(Tensor const& tensor, bool isTokens) {
+  if (!isTokens) {
+    int const packs = (tensor.dim(1) + steps::kPack - 1) / steps::kPack;
+    return {tensor.data, tensor.features(), tensor.mapSize(), packs * steps::kPack};
+  }
+  int const channels = static_cast<int>(tensor.volume(2));
+  return {tensor.data,
+          {tensor.floats().precision, kernels::Layout::ChannelsLast, tensor.dim(0), channels},
+          {tensor.dim(1), 1},
+          channels};
 }
 
 template <class Problem>
@@ -59,7 +68,7 @@ struct Call::Turn {
   }
 
   void operator()(Load const& load) const {
-    steps::Outside const input = outside(launch.inputs[load.input]);
+    steps::Outside const input = outside(launch.inputs[load.input], load.isTokens);
     load.margin ? steps::loadBlocks(target, input, *load.margin, queue)
                 : steps::load(target, input, queue);
   }
@@ -77,7 +86,8 @@ struct Call::Turn {
 
   void operator()(Store const& store) const {
     Tensor const& output = launch.outputs[store.output];
-    if (store.form != Form::ChannelsLast) return steps::store(outside(output), source, queue);
+    if (store.form != Form::ChannelsLast)
+      return steps::store(outside(output, store.form == Form::Tokens), source, queue);
     Maps const whole{aligned(output.data), source.channels, source.channels, source.size};
     steps::elementwise({batch, whole, source}, queue);
   }
@@ -140,6 +150,30 @@ struct Call::Turn {
                       attention.heads, attention.scale},
                      queue);
   }
+
+  void operator()(Norm const& norm) const {
+    steps::norm({batch, target, source, norm.channels, norm.centres, norm.epsilon,
+                 call.weights(norm.weights), norm.activation},
+                queue);
+  }
+
+  void operator()(Table const& table) const {
+    Maps const rows{const_cast<steps::Halves*>(call.weights(table.weights)), table.channels,
+                    table.channels, source.size};
+    steps::elementwise({.batch = batch,
+                        .target = target,
+                        .source = source,
+                        .other = rows,
+                        .operation = table.operation,
+                        .isTable = true},
+                       queue);
+  }
+
+  void operator()(Join const&) const {
+    steps::Join join{batch, target};
+    std::ranges::transform(step.sources, join.sources, [&](View const& v) { return call.maps(v); });
+    steps::join(join, queue);
+  }
 };
 
 Call::Call(Plan const& plan, Geometry& geometry, Launch const& launch)
@@ -153,7 +187,9 @@ Call::Call(Plan const& plan, Geometry& geometry, Launch const& launch)
     Step const& step = plan.steps[plan.inputs[input]];
     Tensor const& tensor = launch.inputs[input];
     Buffer const& buffer = plan.buffers[step.target->buffer];
-    if (tensor.format == Format::Hwc8 && tensor.dims[1] == buffer.channels && buffer.output < 0) {
+    auto const* const load = step.as<Load>();
+    if (!load || load->margin || load->channels != buffer.channels || buffer.output >= 0) continue;
+    if (load->isTokens || tensor.format == Format::Hwc8) {
       buffers_[step.target->buffer] = aligned(tensor.data);
     }
   }

@@ -20,6 +20,7 @@ constexpr int kLargestUpsampling = 16;
 constexpr int kLargestImage = 1 << 14;
 constexpr int kBlockChannels = 4;
 constexpr int kLongestTile = 64;
+constexpr int kMostTokens = 1 << 15;
 
 using kernels::Size;
 using steps::kPack;
@@ -177,6 +178,11 @@ class PlanReader {
     return {input, channels, blocks(channels)};
   }
 
+  Load loadTokens() {
+    return {next(plan_.inputs, "an input"),
+            number("an input's channels", 1, step_.target->channels), std::nullopt, true};
+  }
+
   LoadFrames loadFrames() {
     LoadFrames load{next(plan_.inputs, "an input"), next(plan_.outputs, "an output")};
     kernels::Preparation& how = load.preparation;
@@ -191,14 +197,19 @@ class PlanReader {
     return load;
   }
 
-  Store store() {
+  Store store(bool isTokens) {
     int const channels = source();
-    Store const store{next(plan_.outputs, "an output"),
-                      number("an output's channels", channels - kPack + 1, channels),
-                      choice("a form", Form::PlanarFloat)};
-    Buffer& buffer = plan_.buffers[step_.sources[0].buffer];
-    if (store.form == Form::ChannelsLast && plan_.isWhole(step_.sources[0]))
-      buffer.output = store.output;
+    Store store{next(plan_.outputs, "an output"),
+                number("an output's channels", channels - kPack + 1, channels),
+                isTokens ? Form::Tokens : choice("a form", Form::PlanarFloat)};
+    if (isTokens && flag()) {
+      store.heads = number("the number of heads", 1, store.channels);
+      check(store.channels % store.heads == 0, store.channels, " channels do not suit ",
+            store.heads, " heads");
+    }
+    bool const liesAlike = isTokens ? store.channels == channels : store.form == Form::ChannelsLast;
+    if (liesAlike && plan_.isWhole(step_.sources[0]))
+      plan_.buffers[step_.sources[0].buffer].output = store.output;
     return store;
   }
 
@@ -292,14 +303,36 @@ class PlanReader {
     return step;
   }
 
+  Norm norm() {
+    int const width = source();
+    requireChannels(width);
+    return {number("a norm's channels", 1, width), flag(), real(), activation(),
+            weights(2 * width)};
+  }
+
+  Table table() {
+    requireChannels(source());
+    Table table{choice("an operation", steps::Operation::Mul),
+                number("a table's pixels", 1, kMostTokens),
+                flag() ? kPack : step_.target->channels};
+    table.weights = weights(int64_t{table.pixels} * table.channels);
+    return table;
+  }
+
+  Join join() {
+    for (int count = number("the number of sources", 1, steps::kMostSources); count > 0; --count) {
+      requireChannels(source());
+    }
+    return {number("a width", 1, kMostTokens)};
+  }
+
   void readKind() {
-    constexpr int kStore = 2;
-    int const kind = number("a step's kind", 0, std::variant_size_v<decltype(Step::kind)> - 1);
-    if (kind != kStore) step_.target = view();
+    constexpr int kStore = 2, kStoreTokens = 15;
+    int const kind = number("a step's kind", 0, kStoreTokens);
+    if (kind != kStore && kind != kStoreTokens) step_.target = view();
     switch (kind) {
       case 0: step_.kind = load(); break;
       case 1: step_.kind = loadFrames(); break;
-      case kStore: step_.kind = store(); break;
       case 3: step_.kind = conv(); break;
       case 4: step_.kind = depthwise(); break;
       case 5: step_.kind = elementwise(); break;
@@ -307,7 +340,12 @@ class PlanReader {
       case 7: step_.kind = globalPool(); break;
       case 8: step_.kind = spp(); break;
       case 9: step_.kind = resize(); break;
-      default: step_.kind = attention();
+      case 10: step_.kind = attention(); break;
+      case 11: step_.kind = norm(); break;
+      case 12: step_.kind = table(); break;
+      case 13: step_.kind = join(); break;
+      case 14: step_.kind = loadTokens(); break;
+      default: step_.kind = store(kind == kStoreTokens);
     }
   }
 

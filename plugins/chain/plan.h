@@ -34,6 +34,7 @@ struct Growth {
 struct Load {
   int input, channels;
   std::optional<kernels::Size> margin;  // if it makes blocks
+  bool isTokens = false;
 };
 
 struct LoadFrames {
@@ -42,11 +43,12 @@ struct LoadFrames {
   std::optional<kernels::Size> margin;
 };
 
-enum class Form { ChannelsLast, PlanarHalf, PlanarFloat };
+enum class Form { ChannelsLast, PlanarHalf, PlanarFloat, Tokens };
 
 struct Store {
   int output, channels;
   Form form;
+  int heads = 0;  // of tokens, if they have an axis for those
 };
 
 struct Conv {
@@ -95,14 +97,31 @@ struct Attention {
   float scale;
 };
 
+struct Norm {
+  int channels;
+  bool centres;
+  float epsilon;
+  steps::Activation activation;
+  int weights;
+};
+
+struct Table {
+  steps::Operation operation;
+  int pixels, channels, weights;
+};
+
+struct Join {
+  int width;
+};
+
 struct Step {
   int stream;
   std::optional<View> target;
-  std::vector<View> sources;   // all of one size
+  std::vector<View> sources;   // of one size, but for an attention's queries and in a join
   std::optional<View> beside;  // a residual or a second operand
   Growth growth[2];
   std::variant<Load, LoadFrames, Store, Conv, Depthwise, Elementwise, Pool, GlobalPool, Spp, Resize,
-               Attention>
+               Attention, Norm, Table, Join>
       kind;
 
   template <class Kind>

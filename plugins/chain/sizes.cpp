@@ -13,82 +13,146 @@ constexpr int64_t kLongestSide = 1 << 15;
 constexpr double kMostValues = 0x1p32;  // of one buffer, so that kernels count pixels in 32 bits
 constexpr size_t kSlotAlignment = 256;
 
-// One axis of each buffer, from the first step that writes it.
-template <class Length, class Grow>
-std::vector<std::optional<Length>> followAxis(Plan const& plan, int axis, auto inputLength,
-                                              auto constant, Grow grow) {
-  std::vector<std::optional<Length>> lengths(plan.buffers.size());
-  auto const sourceLength = [&](Step const& step) -> Length {
-    if (auto const* load = step.as<Load>()) return inputLength(load->input);
-    if (auto const* frames = step.as<LoadFrames>()) {
-      return constant(axis == 0 ? frames->preparation.image.height
-                                : frames->preparation.image.width);
-    }
-    return grow(*lengths[step.sources[0].buffer], Growth{.factor = 1 << step.sources[0].shift});
-  };
-  for (Step const& step : plan.steps) {
-    if (!step.target) continue;
-    Length const length =
-        step.as<GlobalPool>() ? constant(1) : grow(sourceLength(step), step.growth[axis]);
-    auto& known = lengths[step.target->buffer];
-    if (!known) known = length;
-    if constexpr (std::is_integral_v<Length>) {
-      auto const meet = [&](int64_t a, int64_t b) {
-        require(a < 0 || b < 0 || a == b, "maps that are ", a, " and ", b, axis ? " wide" : " high",
-                " meet in step ", &step - plan.steps.data(),
-                "; the network does not take this size");
-      };
-      auto const lengthOf = [&](View const& view) {
-        return grow(*lengths[view.buffer], Growth{.factor = 1 << view.shift});
-      };
-      meet(*known, length);
-      for (View const& source : step.sources) meet(lengthOf(source), sourceLength(step));
-      auto const* const elementwise = step.as<Elementwise>();
-      if (step.beside)
-        meet(lengthOf(*step.beside), elementwise && elementwise->broadcasts ? 1 : length);
-    }
-  }
-  return lengths;
-}
+// A length that is worked out as a number. It is negative where it is not known yet.
+struct Number {
+  int64_t value;
 
-int64_t grownNumber(int64_t length, Growth const& growth) {
-  if (length < 0) return -1;
+  Number constant(int64_t other) const { return {other}; }
+  Number operator+(Number other) const { return {knows(other) ? value + other.value : -1}; }
+  Number operator*(Number other) const { return {knows(other) ? value * other.value : -1}; }
+  bool knows(Number other) const { return value >= 0 && other.value >= 0; }
+};
+
+Number grown(Number number, Growth const& growth) {
+  int64_t const length = number.value;
+  if (length < 0) return number;
   int64_t const room = std::min(length, 2 * kLongestSide) + growth.add;
-  int64_t const grown = room / growth.divisor * growth.factor - growth.crop;
-  require(length > 0 && room > 0 && grown > 0, "an input is too small for the network's windows");
-  require(std::max(length, grown) <= kLongestSide, "a map has a side over 32768");
-  return grown;
+  int64_t const result = room / growth.divisor * growth.factor - growth.crop;
+  require(length > 0 && room > 0 && result > 0, "an input is too small for the network's windows");
+  require(std::max(length, result) <= kLongestSide, "a map has a side over 32768");
+  return {result};
 }
 
-Extent grownExtent(Extent length, Growth const& growth) {
+Extent grown(Extent length, Growth const& growth) {
   if (growth.add != 0) length = length + growth.add;
   if (growth.divisor != 1) length = length.floorDiv(growth.divisor);
   if (growth.factor != 1) length = length * growth.factor;
   return growth.crop != 0 ? length - growth.crop : length;
 }
 
+// The height and the width of each buffer, from the first step that writes it.
+template <class Length>
+class Follower {
+ public:
+  using Sides = std::array<Length, 2>;
+
+  Follower(Plan const& plan, std::vector<std::vector<Length>> inputs)
+      : inputs_(std::move(inputs)), buffers_(plan.buffers.size()) {
+    for (Step const& step : plan.steps) {
+      if (!step.target || buffers_[step.target->buffer]) continue;
+      buffers_[step.target->buffer] = made(step);
+    }
+  }
+
+  std::optional<Sides> const& buffer(int index) const { return buffers_[index]; }
+
+  Sides of(View const& view) const {
+    Growth const upsampling[2] = {{.factor = 1 << view.shift}, {.factor = 1 << view.shift}};
+    return both(*buffers_[view.buffer], upsampling);
+  }
+
+  Length pixels(Step const& step) const {
+    auto const area = [&](View const& view) { return of(view)[0] * of(view)[1]; };
+    Length sum = area(step.sources[0]);
+    for (View const& source : std::span(step.sources).subspan(1)) sum = sum + area(source);
+    return sum;
+  }
+
+  Sides made(Step const& step) const {
+    auto const constant = [&](int length) { return inputs_[0][0].constant(length); };
+    if (step.as<GlobalPool>()) return {constant(1), constant(1)};
+    if (auto const* join = step.as<Join>())
+      return {grown(pixels(step), {.divisor = join->width}), constant(join->width)};
+    if (auto const* frames = step.as<LoadFrames>()) {
+      auto const [height, width] = frames->preparation.image;
+      return both({constant(height), constant(width)}, step.growth);
+    }
+    auto const* const load = step.as<Load>();
+    if (!load) return both(of(step.sources[0]), step.growth);
+    auto const& shape = inputs_[load->input];
+    return both(load->isTokens ? Sides{shape[1], constant(1)} : Sides{shape[2], shape[3]},
+                step.growth);
+  }
+
+ private:
+  static Sides both(Sides const& sides, Growth const (&growth)[2]) {
+    return {grown(sides[0], growth[0]), grown(sides[1], growth[1])};
+  }
+
+  std::vector<std::vector<Length>> inputs_;
+  std::vector<std::optional<Sides>> buffers_;
+};
+
+void checkSizes(Step const& step, int index, Follower<Number> const& sizes) {
+  constexpr char const* kCure = "; the network does not take this size";
+  using Sides = Follower<Number>::Sides;
+  auto const meet = [&](Sides const& one, Sides const& other) {
+    for (int const axis : {0, 1}) {
+      require(!one[axis].knows(other[axis]) || one[axis].value == other[axis].value,
+              "maps that are ", one[axis].value, " and ", other[axis].value,
+              axis ? " wide" : " high", " meet in step ", index, kCure);
+    }
+  };
+  Sides const made = sizes.made(step);
+  meet(sizes.of(*step.target), made);
+  if (!step.as<Join>()) {
+    auto const alike = std::span(step.sources).subspan(step.as<Attention>() ? 1 : 0);
+    for (View const& source : alike) meet(sizes.of(source), sizes.of(alike[0]));
+  }
+  auto const* const elementwise = step.as<Elementwise>();
+  if (step.beside)
+    meet(sizes.of(*step.beside), elementwise && elementwise->broadcasts ? Sides{1, 1} : made);
+  if (step.as<Table>() || step.as<Join>()) {
+    Number const given = sizes.pixels(step);
+    Number const wanted = step.as<Table>() ? Number{step.as<Table>()->pixels} : made[0] * made[1];
+    require(!given.knows(wanted) || given.value == wanted.value, "step ", index, " takes ",
+            wanted.value, " pixels, and gets ", given.value, kCure);
+  }
+}
+
+void checkInput(Step const& step, Tensor const& input, int64_t batch) {
+  auto const* const load = step.as<Load>();
+  if (!load) requireFrames(input);
+  if (!load || !load->isTokens)
+    return requireShape(input, "each input", {batch, load ? load->channels : -1, -1, -1});
+  if (input.rank() != 4) return requireShape(input, "tokens", {batch, -1, load->channels});
+  requireShape(input, "tokens", {batch, -1, -1, -1});
+  require(input.dims[2] < 0 || input.dims[3] < 0 || input.volume(2) == load->channels,
+          "the heads of tokens must have ", load->channels, " channels in all");
+}
+
 }  // namespace
 
 Sizes sizesOf(Plan const& plan, Tensors const& inputs) {
   Sizes sizes{-1, std::vector<Lengths>(plan.buffers.size())};
-  for (size_t i = 0; i < plan.inputs.size(); ++i) {
-    auto const* const load = plan.steps[plan.inputs[i]].as<Load>();
-    if (!load) requireFrames(inputs[i]);
-    requireShape(inputs[i], "each input", {sizes.batch, load ? load->channels : -1, -1, -1});
+  std::vector<std::vector<Number>> shapes(plan.inputs.size());
+  for (size_t i = 0; i < shapes.size(); ++i) {
+    checkInput(plan.steps[plan.inputs[i]], inputs[i], sizes.batch);
     sizes.batch = std::max(sizes.batch, inputs[i].dims[0]);
+    for (int64_t const length : inputs[i].dims) shapes[i].push_back({length});
   }
   requireShape(inputs.back(), "the weights", {-1});
   int64_t const weights = 2 * inputs.back().dims[0];
   require(weights < 0 || weights >= plan.weights, "the plan reads ", plan.weights,
           " weights, and has ", weights);
 
-  for (int const axis : {0, 1}) {
-    auto const lengths = followAxis<int64_t>(
-        plan, axis, [&](int input) { return inputs[input].dims[2 + axis]; }, std::identity(),
-        grownNumber);
-    for (size_t i = 0; i < lengths.size(); ++i) sizes.buffers[i][axis] = lengths[i].value_or(0);
+  Follower const follower(plan, shapes);
+  for (size_t i = 0; i < plan.buffers.size(); ++i) {
+    if (auto const& sides = follower.buffer(i))
+      sizes.buffers[i] = {(*sides)[0].value, (*sides)[1].value};
   }
   for (Step const& step : plan.steps) {
+    if (step.target) checkSizes(step, &step - plan.steps.data(), follower);
     std::vector<View> views = step.reads();
     if (step.target) views.push_back(*step.target);
     for (View const& view : views) {
@@ -103,20 +167,20 @@ Sizes sizesOf(Plan const& plan, Tensors const& inputs) {
 
 Shapes outputShapesOf(Plan const& plan, Shapes const& inputs) {
   Extent const batch = inputs[0][0];
-  auto const along = [&](int axis) {
-    return followAxis<Extent>(
-        plan, axis, [&](int input) { return inputs[input][2 + axis]; },
-        [&](int length) { return batch.constant(length); }, grownExtent);
-  };
-  auto const heights = along(0), widths = along(1);
+  Follower const follower(plan, inputs);
   Shapes shapes;
   for (int const index : plan.outputs) {
     Step const& step = plan.steps[index];
-    if (auto const* store = step.as<Store>()) {
-      int const buffer = step.sources[0].buffer;
-      shapes.push_back({batch, batch.constant(store->channels), *heights[buffer], *widths[buffer]});
-    } else {
+    auto const* const store = step.as<Store>();
+    if (!store) {
       shapes.push_back({batch.constant(6)});
+    } else if (store->form != Form::Tokens) {
+      auto const [height, width] = follower.of(step.sources[0]);
+      shapes.push_back({batch, batch.constant(store->channels), height, width});
+    } else {
+      Shape& shape = shapes.emplace_back(Shape{batch, follower.pixels(step)});
+      if (store->heads) shape.push_back(batch.constant(store->heads));
+      shape.push_back(batch.constant(store->channels / std::max(store->heads, 1)));
     }
   }
   return shapes;

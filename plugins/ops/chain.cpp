@@ -25,6 +25,11 @@ class Chain final : public Op {
     return input < inputCount() - 1 && plan_->steps[plan_->inputs[input]].as<chain::LoadFrames>();
   }
 
+  bool isMaps(int input) const {
+    auto const* const load = plan_->steps[plan_->inputs[input]].as<chain::Load>();
+    return load && !load->isTokens;
+  }
+
   // A placement's is that of FP32 maps.
   chain::Form formOf(int output) const {
     auto const* const store = plan_->steps[plan_->outputs.at(output)].as<chain::Store>();
@@ -43,16 +48,17 @@ class Chain final : public Op {
     Tensor const& last = tensors.back();
     int const position = static_cast<int>(tensors.size()) - 1, output = position - inputCount();
     if (output >= 0) {
-      bool const isPlanar = formOf(output) != chain::Form::ChannelsLast;
+      bool const isLinear = formOf(output) != chain::Form::ChannelsLast;
       return last.type == outputType(output, {}) &&
-             last.format == (isPlanar ? Format::Linear : Format::Hwc8);
+             last.format == (isLinear ? Format::Linear : Format::Hwc8);
     }
     if (position == inputCount() - 1) return last.is(DataType::Int32);
     if (isFrames(position)) return holdsBytes(last);
+    if (!isMaps(position)) return last.is(DataType::Half);
     if (last.type != DataType::Half) return last.is(DataType::Float);
     // All half maps come alike, or the builder would time the chain for each combination.
     for (int input = 0; input < position; ++input) {
-      if (!isFrames(input) && tensors[input].type == DataType::Half)
+      if (isMaps(input) && tensors[input].type == DataType::Half)
         return last.isLike(tensors[input]);
     }
     return last.format == Format::Linear || last.format == Format::Hwc8;

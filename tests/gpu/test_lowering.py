@@ -34,26 +34,29 @@ def test_new_ops():
     [("infinite", "fused", "erf"), ("filled", "divided", "tanh"), ("stored", "multiplied", "erf")],
     ids="-".join,
 )
-def test_a_transformer_in_fp16(spelling):
+@pytest.mark.parametrize("plan", ["tensorrt", "chain"])
+def test_a_transformer_in_fp16(spelling, plan):
     model, feed = networks.transformer(*spelling)
-    assert build(save(model), fp16=True).precision == "fp16"
+    assert build(save(model), fp16=True, plan=plan).precision == "fp16"
     assert_passes(inputs=feed)
 
 
 @pytest.mark.parametrize("refines", [False, True])
-def test_a_half_transformer_gives_fp32_boxes(refines):
+@pytest.mark.parametrize("plan", ["tensorrt", "chain"])
+def test_a_half_transformer_gives_fp32_boxes(refines, plan):
     model, feed = networks.small_detr(refines=refines)
     trtsurgeon.replace(save(model), all=True)
-    engine = build(fp16=True).engine
+    engine = build(fp16=True, plan=plan).engine
     assert_passes(inputs=feed)
     boxes = trtsurgeon.Engine(engine)(feed)["boxes"]
     assert np.mean(boxes == np.float16(boxes)) < 0.5, "rounded to half"
 
 
-def test_boxes_behind_their_own_sines_stay_fp32():
+@pytest.mark.parametrize("plan", ["tensorrt", "chain"])
+def test_boxes_behind_their_own_sines_stay_fp32(plan):
     model, feed = networks.box_embedding()
     trtsurgeon.replace(save(model), "rewritten.onnx", all=True)
-    engine = build(fp16=True).engine
+    engine = build(fp16=True, plan=plan).engine
     assert_passes(inputs=feed)
     boxes = trtsurgeon.Engine(engine)(feed)["y0"]
     assert np.mean(boxes == np.float16(boxes)) < 0.5, "rounded to half"
@@ -62,9 +65,10 @@ def test_boxes_behind_their_own_sines_stay_fp32():
 # Not rtdetr_v2: its untrained maps are too faint for half, also on the CPU.
 @pytest.mark.skipif(not FIELD.exists(), reason="needs the exported models")
 @pytest.mark.parametrize("name", ["graphs/detr", "shapes/rtdetr"])
-def test_an_exported_detr_in_fp16(name):
+@pytest.mark.parametrize("plan", ["tensorrt", "chain"])
+def test_an_exported_detr_in_fp16(name, plan):
     trtsurgeon.replace(FIELD / f"{name}.onnx", "rewritten.onnx")
-    build(fp16=True)
+    assert build(fp16=True, plan=plan).plan == plan
     assert_passes(inputs=FIELD / f"{name}.npz")
 
 

@@ -14,6 +14,7 @@ from tests.support.frames import assert_same, photos
 from tests.support.graphs import run, save
 from tests.support.lowering import job_for, lowered
 from tests.support.random_networks import BLOCKS, random_network
+from tests.support.random_transformers import LAYOUTS, random_transformer
 from tests.support.yolo_maps import yolo_maps
 from trtsurgeon.builder.chain_maps import on_the_gpu, wrong_map
 from trtsurgeon.builder.targets import target_of
@@ -40,6 +41,15 @@ def test_a_chain_at_several_sizes(blocks):
     engine = trtsurgeon.Engine(built.engine)
     for shape in (SHAPE, (1, 3, 16, 16), (3, 3, 96, 80), SHAPE):
         assert_close(engine, model, shape)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_transformer_as_a_chain_at_several_batches(layout):
+    model = random_transformer(0, "batch", layout=layout)
+    shapes = {"min_shapes": "1x3x16x16", "opt_shapes": "2x3x16x16", "max_shapes": "3x3x16x16"}
+    engine = trtsurgeon.Engine(build(save(model), fp16=True, plan="chain", **shapes).engine)
+    for batch in (2, 1, 3):
+        assert_close(engine, model, (batch, 3, 16, 16))
 
 
 def test_frames_reach_the_chain_as_bytes():

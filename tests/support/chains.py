@@ -290,16 +290,58 @@ def attention(bench):
     rng = bench.rng
     heads, size = pick(rng, 1, 2, 3), pick(rng, (1, 1), (3, 5), (20, 20), (23, 25))
     keys, values = pick(rng, (32, 64), (8, 8), (24, 72), (128, 128))
-    views = [bench.given(heads * channels, size) for channels in (keys, keys, values)]
+    sizes = [size, *[pick(rng, size, size, (101, 1), (1, 1))] * 2]
+    views = [bench.given(heads * n, s) for n, s in zip((keys, keys, values), sizes, strict=True)]
     target = bench.view(heads * values)
     bench.draft.add(steps.Attention(target, *views, heads, keys**-0.5 * pick(rng, 1, 4)))
+    return target
+
+
+def norm(bench):
+    rng, channels = bench.rng, pick(bench.rng, 2, 13, 96, 256, 261, 1000)
+    source, target = bench.given(channels, bench.size()), bench.view(channels)
+    bench.arrays[-1] = bench.arrays[-1] * pick(rng, 1, 512) + pick(rng, 0, 64)
+    step = steps.Norm(target, source, channels, flag(rng), pick(rng, 1e-5, 0.5), bench.activation())
+    bench.draft.add_weighted(step, *eighths(rng, 2, target.channels))
+    return target
+
+
+def table(bench):
+    rng, size, channels = bench.rng, bench.size(), pick(bench.rng, 3, 8, 37)
+    source, target = bench.given(channels, size), bench.view(channels)
+    rows = eighths(rng, size.prod(), pick(rng, 1, channels))
+    bench.draft.table(target, source, pick(rng, *steps.Operation), rows)
+    return target
+
+
+def join(bench):
+    rng, channels = bench.rng, pick(bench.rng, 8, 24, 64)
+    sizes = [bench.size() for _ in range(pick(rng, 1, 1, 3, 4))]
+    pixels = sum(size.prod() for size in sizes)
+    width = pick(rng, *(n for n in range(1, 30) if pixels % n == 0))
+    sources, target = tuple(bench.given(channels, size) for size in sizes), bench.view(channels)
+    bench.draft.add(steps.Join(target, sources, width))
+    return target
+
+
+def tokens(bench):
+    """They enter and leave, in place where they are whole buffers with no padding."""
+    rng, draft, count = bench.rng, bench.draft, pick(bench.rng, 1, 7, 300)
+    heads, depth = pick(rng, 1, 4), pick(rng, 1, 5, 8)
+    channels = heads * depth
+    source, target = (pick(rng, bench.view, draft.buffer)(channels) for _ in range(2))
+    draft.load_tokens(source, channels)
+    shape = bench.batch, count, *pick(rng, [channels], [heads, depth])
+    bench.arrays.append(np.float16(eighths(rng, *shape)))
+    draft.elementwise(target, source, source)
+    draft.store_tokens(pick(rng, source, target, target), channels, pick(rng, None, heads))
     return target
 
 
 # Those whose one rounding is the result's. Attention also rounds its shares.
 ROUNDING_ONCE = [
     *(conv, short_conv, conv_pair, vast_conv, stem, conv_transpose, depthwise, elementwise),
-    *(depthwise_pair, pool, global_pool, spp, resize),
+    *(depthwise_pair, pool, global_pool, spp, resize, norm, table, join, tokens),
 ]
 
 

@@ -11,6 +11,7 @@ from trtsurgeon import ops
 from trtsurgeon.builder.engines import trial_engine
 from trtsurgeon.builder.passes import BEFORE_HALF, lower
 from trtsurgeon.graph import Array, Model, Tensors
+from trtsurgeon.graph.neighbours import reach, readers_of
 from trtsurgeon.graph.walking import expose
 from trtsurgeon.inputs.generate import generate_inputs
 from trtsurgeon.lowering.precision.half import is_named
@@ -61,7 +62,10 @@ def _as_bytes(array: Array) -> Array:
 def _cut_at(ends: Sequence[str], model: Model, settings: BuildSettings, target: Target) -> Model:
     graph = lower(model, settings, target, BEFORE_HALF).model.graph
     graph.outputs.clear()
-    expose(graph, [node.output for node in graph.nodes if node.label in ends])
+    # Behind a selection, rounding changes the order of the rows.
+    selections = [n for n in graph.nodes if n.is_op("TopK", ops.TopK.kind())]
+    unordered = reach(selections, readers_of)
+    expose(graph, [n.output for n in graph.nodes if n.label in ends and n not in unordered])
     graph.tidy()
     return model
 
@@ -70,7 +74,8 @@ def _is_close(expected: Array, found: Array) -> bool:
     if expected.shape != found.shape:
         return False
     truth = expected.astype(np.float64)
-    spread = truth - truth.mean((0, *range(2, truth.ndim)), keepdims=True)
+    pixels = (0, 1) if truth.ndim == 3 else (0, *range(2, truth.ndim))  # tokens are [B, N, C]
+    spread = truth - truth.mean(pixels, keepdims=True)
     allowed = _SHARE_OF_SPREAD * np.linalg.norm(spread) + _SHARE_OF_SIZE * np.linalg.norm(truth)
     return bool(np.linalg.norm(found - truth) <= allowed)
 

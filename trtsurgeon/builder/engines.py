@@ -46,6 +46,10 @@ class Made:
     chained_convolutions: int
     chain_ends: tuple[str, ...]  # as in lowering.Job
 
+    @property
+    def has_chains(self) -> bool:
+        return ops.Chain.op_type in self.note.plugins
+
 
 def make_engine(
     model: Model,

@@ -77,7 +77,9 @@ def use_half(job: Job) -> None:
     if not job.settings.fp16:
         return
     before = {node: list(node.inputs) for node in job.model.graph.nodes}
-    job.half = to_half(job.model.graph, job.settings.keep_fp32, job.target.strongly_typed)
+    job.half = to_half(
+        job.model.graph, job.settings.keep_fp32, job.target.strongly_typed, job.makes_chains
+    )
     for node, singles in before.items():
         pairs = zip(node.inputs, singles, strict=False)
         job.unrounded |= {new: old for new, old in pairs if new.stored is not None}
@@ -131,8 +133,8 @@ PASSES = (
     scale_half_gemms,
     normalize_in_fp32,
     add_fences,
-    free_transformers,
     chain_regions,
+    free_transformers,
     warn_of_data_dependence,
     use_old_grid_modes,
 )

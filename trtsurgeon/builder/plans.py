@@ -121,7 +121,7 @@ def keep_fastest(
     with tempfile.TemporaryDirectory(prefix="trtsurgeon-") as folder, _each_warning_once():
         race = _Race(steps, Path(folder))
         chain = race.build(replace(settings, plan="chain", aux_streams=None))
-        has_no_chain = chain.made is not None and not chain.made.chained_convolutions
+        has_no_chain = chain.made is not None and not chain.made.has_chains
         if not has_no_chain:
             race.check(chain)
         if has_no_chain or (known and not chain.rejected):

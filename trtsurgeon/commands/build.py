@@ -139,7 +139,7 @@ def build(
     made, note = outcome.made, outcome.made.note
     if names := save_names(opened.metadata | note.metadata, target):
         log.warning("The class names do not fit in the engine. Keep %s beside it.", names)
-    if plan == "chain" and not made.chained_convolutions:
+    if plan == "chain" and not made.has_chains:
         log.warning("The chain can take none of this model's layers, so all are TensorRT's.")
     State(origin or snapshot, snapshot, Snapshot.of([target]), note.runtime).save()
     int8_times = None

@@ -63,6 +63,13 @@ def half_before_cast(value: Value) -> Value | None:
     return cast.inputs[0] if cast and cast.inputs[0].dtype == np.float16 else None
 
 
+def uncast(value: Value) -> Value:
+    """The value before its casts from one type of float to another."""
+    while (cast := value.made_by("Cast")) and value.is_float and cast.inputs[0].is_float:
+        value = cast.inputs[0]
+    return value
+
+
 def readers(value: Value) -> list[Node]:
     """The nodes that do something with the value."""
     found = []

@@ -40,14 +40,20 @@ class Job:
     half_regions: dict[str, int] = field(default_factory=dict)
     unrounded: dict[Value, Value] = field(default_factory=dict)  # the FP32 weights of half ones
     merged: Counter[Node] = field(default_factory=Counter)  # the convolutions that each took in
-    chained: list[Node] = field(default_factory=list)  # the convolutions that chains took
+    chained: list[Node] = field(default_factory=list)  # the convolutions and dense layers in chains
     chain_ends: list[str] = field(default_factory=list)  # the nodes whose results leave a chain
     byte_inputs: list[str] = field(default_factory=list)  # uint8, and now declared int8
 
     @property
+    def makes_chains(self) -> bool:
+        return self.settings.fp16 and self.settings.plan == "chain"
+
+    @property
     def chained_convolutions(self) -> int:
         """Of the model's own."""
-        return sum(1 + self.merged[node] for node in self.chained)
+        return sum(
+            1 + self.merged[node] for node in self.chained if node.is_op("Conv", "ConvTranspose")
+        )
 
     def refuse(self, node: str, problem: str, cure: str, kind: Kind = "unsupported") -> None:
         """Later passes still run, so that `inspect` can list all that is wrong."""

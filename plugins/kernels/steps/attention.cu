@@ -1,5 +1,5 @@
-// Attention over a map's pixels. A block takes 16 queries of one head, for 64 of its channels.
-// Its warps share the keys, each with a running softmax, and add up at the end.
+// Attention over tokens or a map's pixels. A block takes 16 queries of one head, for 64 of its
+// channels. Its warps share the keys, each with a running softmax, and add up at the end.
 //
 // Operands go straight from memory to registers, 16 bytes at a time. That permutes the channels:
 // alike for queries and keys, and for values so that a lane ends with eight adjacent ones.

@@ -22,7 +22,9 @@ __global__ void __launch_bounds__(Places::kThreads)
   if (!at.isReal) return;
   Eight values = valuesAt(step.source, at, at.y, at.x), other{};
   if (step.other.data) {
-    other = valuesAt(step.other, at, step.broadcasts ? 0 : at.y, step.broadcasts ? 0 : at.x);
+    auto place = at;
+    if (step.isTable) place.image = 0, place.channel = min(at.channel, step.other.channels - kPack);
+    other = valuesAt(step.other, place, step.broadcasts ? 0 : at.y, step.broadcasts ? 0 : at.x);
   }
 #pragma unroll
   for (int i = 0; i < kPack; ++i) {
@@ -33,6 +35,19 @@ __global__ void __launch_bounds__(Places::kThreads)
   }
   activate(values.lane, step.activation);
   write<kPack>(pixelAt(step.target, at.pixel) + at.channel, values.lane);
+}
+
+__global__ void __launch_bounds__(Places::kThreads)
+    joinKernel(__grid_constant__ Join const step, Places places) {
+  auto const at = places.own(kPack);
+  auto const area = [](Maps const& maps) { return maps.size.height * maps.size.width; };
+  int pixel = at.y * step.target.size.width + at.x;
+  Maps const* source = step.sources;
+  while (pixel >= area(*source)) pixel -= area(*source++);
+  takeTurn();
+  if (!at.isReal) return;
+  *reinterpret_cast<Stored<kPack>*>(pixelAt(step.target, at.pixel) + at.channel) =
+      read<kPack>(pixelAt(*source, at.image * area(*source) + pixel) + at.channel);
 }
 
 struct Neighbours {
@@ -130,8 +145,7 @@ struct Channels {
     bool const isPlanar = tensor.features.layout == Layout::Planar;
     step = isPlanar ? area : 1;
     first = static_cast<T*>(tensor.data) +
-            (isPlanar ? image * channels * area + pixel
-                      : (image * area + pixel) * (ceilDiv(channels, kPack) * kPack));
+            (isPlanar ? image * channels * area + pixel : (image * area + pixel) * tensor.pitch);
   }
 
   __device__ T& operator[](int channel) const { return first[channel * step]; }
@@ -199,6 +213,11 @@ void crossBorder(Maps maps, Outside tensor, Queue queue) {
 void elementwise(Elementwise const& step, Queue queue) {
   Places const places(step.batch, step.target.size, step.target.channels / kPack);
   launchStep(queue, elementwiseKernel, places.grid(), step, places);
+}
+
+void join(Join const& step, Queue queue) {
+  Places const places(step.batch, step.target.size, step.target.channels / kPack);
+  launchStep(queue, joinKernel, places.grid(), step, places);
 }
 
 void resize(int batch, Maps target, Maps source, Interpolation interpolation, Queue queue) {

@@ -122,6 +122,24 @@ struct Elementwise {
   bool broadcasts;
   Halves const* weights;  // scales and then shifts, or null
   Activation activation;
+  bool isTable;  // `other` is one image for all, and one pack of it may stand for all channels
+};
+
+struct Norm {
+  int batch;
+  Maps target, source;
+  int channels;  // without the padding
+  bool centres;
+  float epsilon;
+  Halves const* weights;  // gains and then biases
+  Activation activation;
+};
+
+// Each image's pixels, one source after the other.
+struct Join {
+  int batch;
+  Maps target;
+  Maps sources[kMostSources];
 };
 
 enum class Reduction { Max, Mean };
@@ -134,17 +152,20 @@ struct Attention {
   float scale;
 };
 
-// A tensor [B, C, H, W] of TensorRT's.
+// Maps or tokens of TensorRT's.
 struct Outside {
   void* data;
   Features features;
   Size size;
+  int pitch;  // from one pixel to the next, if it is channels-last
 };
 
 void depthwise(Depthwise const& step, Queue queue);
 void elementwise(Elementwise const& step, Queue queue);
 void globalPool(int batch, Maps target, Maps source, Reduction reduction, Queue queue);
 void resize(int batch, Maps target, Maps source, Interpolation interpolation, Queue queue);
+void norm(Norm const& step, Queue queue);
+void join(Join const& step, Queue queue);
 void attention(Attention const& step, Queue queue);
 void load(Maps target, Outside input, Queue queue);
 // Of at most four channels. The image is moved by `margin` onto zeros.

@@ -1,4 +1,4 @@
-"""Reading attention over a map's pixels, as YOLO11 has it, however its operands are rearranged."""
+"""Reading attention over tokens or a map's pixels, however its operands are rearranged."""
 
 from __future__ import annotations
 
@@ -8,17 +8,19 @@ import numpy as np
 
 from trtsurgeon.graph import Array, Node, Value
 from trtsurgeon.graph.evaluate import RESHAPES
-from trtsurgeon.lowering.chain.facts import Facts, Size, Unfit, require
-from trtsurgeon.lowering.chain.layers import Attention, Channels
+from trtsurgeon.lowering.chain.axes import Size
+from trtsurgeon.lowering.chain.facts import Facts, Unfit, require
+from trtsurgeon.lowering.chain.layers import Attention, Channel, Channels, Conv, Layer, Map, Reading
 from trtsurgeon.lowering.chain.tracing import Places, sample_pixels
-from trtsurgeon.lowering.chain.windows import Reading
-from trtsurgeon.ops.chain.steps import MOST_HEAD_CHANNELS, PACK
+from trtsurgeon.ops.chain.steps import MOST_HEAD_CHANNELS, Window, padded
 
 REARRANGING = (*RESHAPES, "Transpose")
+# The step reads all keys for every 16 queries. That suits a DETR's few hundred, and not a ViT's.
+_MOST_KEY_TOKENS = 1024
 
 
 def read_attention(node: Node, facts: Facts) -> Reading:
-    """`node` makes a map of the product of the shares and the values."""
+    """`node` lays the heads of the product of the shares and the values side by side."""
     product = node
     while product.is_op(*REARRANGING) and product.inputs[0].producer:
         product = product.inputs[0].producer
@@ -30,14 +32,32 @@ def read_attention(node: Node, facts: Facts) -> Reading:
     return readings[0]
 
 
+def on_whole_packs(
+    op: Attention, inputs: list[Channels], node: Node
+) -> tuple[list[Layer], Channels]:
+    """Layers that pad each head with zeros and attend, and the result's channels among theirs.
+
+    The padding is a pointwise convolution, which the dense layer before it takes in.
+    """
+    layers = []
+    for channels in inputs:
+        depth = len(channels) // op.heads
+        head, place = np.divmod(np.arange(len(channels)), depth)
+        places = head * padded(depth) + place
+        filters = np.equal.outer(np.arange(op.heads * padded(depth)), places).astype(np.float32)
+        spread = Conv(filters[..., None, None], np.zeros(len(filters), np.float32), Window())
+        layers.append(Layer(spread, [channels], Map(len(filters)), node))
+    wide = Map(layers[-1].output.count)
+    attention = Layer(op, [layer.output.whole for layer in layers], wide, node)
+    return [*layers, attention], tuple(Channel(wide, place) for place in places.tolist())
+
+
 class _Reader:
     """At one trial's size. The matrices' places are those of a sample of pixels, for each head."""
 
     def __init__(self, facts: Facts, result: Value, index: int) -> None:
         self.facts, self.result, self.index = facts, result, index
         self.trial, self.size = facts.trials[index], facts.sizes(result)[index]
-        self.image, self.y, self.x = sample_pixels(*self.size)
-        self.pixel = self.y * self.size.width + self.x
         self.scale = 1.0
 
     def read(self, product: Node) -> Reading:
@@ -46,37 +66,43 @@ class _Reader:
         softmax, is_swapped = self._softmax_behind(shares) or (None, False)
         if softmax is None or is_swapped != is_second:  # it must sum along the Softmax's axis
             raise Unfit
-        images, self.heads, *pixels = self._shape(softmax.output)
-        require([images, *pixels] == [self.size.images, *[self.size.height * self.size.width] * 2])
+        _, self.heads, query_count, key_count = self._shape(softmax.output)
+        is_tokens = self.facts.order(self.result)
+        require(key_count <= _MOST_KEY_TOKENS if is_tokens else key_count == query_count)
+        attended = self.size._replace(height=key_count) if is_tokens else self.size
         logits = self._unscaled(softmax.inputs[0]).made_by("MatMul")
         if logits is None or self._shape(logits.output) != self._shape(softmax.output):
             raise Unfit
         queries, keys = logits.inputs
-        inputs = [
-            self._channels(self._behind_scales(queries, self._places(queries, pixels_last=False))),
-            self._channels(self._behind_scales(keys, self._places(keys, pixels_last=True))),
-            self._channels(self.facts.trace(values, self._places(values, is_second), self.trial)),
-        ]
+        operands = (
+            (self._behind_scales(queries, self._places(queries, self.size, False)), self.size),
+            (self._behind_scales(keys, self._places(keys, attended, True)), attended),
+            (self._trace(values, self._places(values, attended, is_second)), attended),
+        )
+        inputs = [self._channels(*operand) for operand in operands]
         self._check_result(product.output, is_second)
         require(all(n.output.dtype == np.float16 for n in (logits, softmax, product)))
         return Attention(self.heads, self.scale), inputs
 
     def _shape(self, value: Value) -> tuple[int, ...]:
-        shape = self.trial.shapes.get(value, ())
-        require(len(shape) == 4)
+        """PyTorch's own attention has the images and the heads on one axis."""
+        shape, images = self.trial.shapes.get(value, ()), self.size.images
+        if len(shape) == 3 and shape[0] % images == 0:
+            return images, shape[0] // images, *shape[1:]
+        require(len(shape) == 4 and shape[0] == images)
         return shape
 
     def _softmax_behind(self, value: Value) -> tuple[Node, bool] | None:
         """And whether its last two axes are swapped on the way."""
-        swap = value.made_by("Transpose")
-        if swap and list(swap.attrs.get("perm", ())) != [0, 1, 3, 2]:
+        rank, swap = len(self.trial.shapes.get(value, ())), value.made_by("Transpose")
+        if swap and list(swap.attrs.get("perm", ())) != [*range(rank - 2), rank - 1, rank - 2]:
             return None
         value = swap.inputs[0] if swap else value
         if (guard := value.made_by("Where")) and (test := guard.inputs[0].made_by("IsNaN")):
             value = test.inputs[0] if test.inputs[0] is guard.inputs[2] else value
         node = value.made_by("Softmax")
         axis = node and node.attrs.get("axis", -1 if node.graph.model.opset >= 13 else 1)
-        return (node, swap is not None) if node and axis in (-1, 3) else None
+        return (node, swap is not None) if node and axis in (-1, rank - 1) else None
 
     def _unscaled(self, value: Value) -> Value:
         while node := value.made_by("Mul", "Div"):
@@ -91,47 +117,51 @@ class _Reader:
                 break
         return value
 
-    def _places(self, matrices: Value, pixels_last: bool) -> list[Array]:
-        images, heads, *sides = self._shape(matrices)
+    def _places(self, matrices: Value, size: Size, pixels_last: bool) -> list[Array]:
+        _, heads, *sides = self._shape(matrices)
         depth, pixels = sides if pixels_last else sides[::-1]
-        require((images, heads) == (self.size.images, self.heads))
-        require(pixels == self.size.height * self.size.width)
-        require(depth % PACK == 0 and depth <= MOST_HEAD_CHANNELS)
+        require((heads, pixels) == (self.heads, size.height * size.width))
+        require(depth <= MOST_HEAD_CHANNELS)
+        image, y, x = sample_pixels(*size)
         head, channel = np.divmod(np.arange(heads * depth)[:, None], depth)
-        return [
-            self.image,
-            head,
-            *((channel, self.pixel) if pixels_last else (self.pixel, channel)),
-        ]
+        inner = [y * size.width + x, channel][:: -1 if pixels_last else 1]
+        is_merged = len(self.trial.shapes[matrices]) == 3
+        return [image * heads + head, *inner] if is_merged else [image, head, *inner]
+
+    def _trace(self, value: Value, places: Places) -> Iterator[tuple[Value, Places]]:
+        """With one head, the matrices may be the tokens themselves."""
+        yield value, places
+        yield from self.facts.trace(value, places, self.trial)
 
     def _behind_scales(self, value: Value, places: Places) -> Iterator[tuple[Value, Places]]:
-        """As `Facts.trace`. The factors that it passes go into the scale of the logits."""
+        """As `_trace`. The factors that it passes go into the scale of the logits."""
         while True:
-            for value, places in self.facts.trace(value, places, self.trial):  # noqa: B020
+            for value, places in self._trace(value, places):  # noqa: B020
                 yield value, places
             scaled, value = value, self._unscaled(value)
             if self.trial.shapes.get(value) != self.trial.shapes[scaled] or value is scaled:
                 return
 
-    def _channels(self, ancestors: Iterable[tuple[Value, Places]]) -> Channels:
+    def _channels(self, ancestors: Iterable[tuple[Value, Places]], size: Size) -> Channels:
+        image, y, x = sample_pixels(*size)
         for source, earlier in ancestors:
-            if len(earlier) != 4 or not self._is_map_of_its_size(source):
+            if not self.facts.is_map(source) or self.facts.sizes(source)[self.index] != size:
                 continue
-            picked = np.broadcast_arrays(*earlier)[1][:, :1]
-            if _are_equal(earlier, [self.image, picked, self.y, self.x]):
+            found = self.facts.axes(source)[self.index].coordinates(earlier)
+            picked = np.broadcast_arrays(*found)[1][:, :1]
+            if _are_equal(found, [image, picked, y, x]):
                 channels = self.facts.channels(source)
                 return tuple(channels[index] for index in picked[:, 0].tolist())
         raise Unfit
 
-    def _is_map_of_its_size(self, value: Value) -> bool:
-        sizes: list[Size] = self.facts.sizes(value) if self.facts.is_map(value) else []
-        return sizes == self.facts.sizes(self.result)
-
     def _check_result(self, product: Value, pixels_last: bool) -> None:
         """Its heads lie side by side."""
-        wanted, count = self._places(product, pixels_last), self.facts.count(self.result)
-        require(len(wanted[1]) == count and len(self.trial.shapes[self.result]) == 4)
-        places = [self.image, np.arange(count)[:, None], self.y, self.x]
+        wanted, count = self._places(product, self.size, pixels_last), self.facts.count(self.result)
+        require(np.broadcast(*wanted).shape[0] == count)
+        image, y, x = sample_pixels(*self.size)
+        places = self.facts.axes(self.result)[self.index].places(
+            image, np.arange(count)[:, None], y, x
+        )
         found = dict(self.facts.trace(self.result, places, self.trial)).get(product)
         require(found is not None and _are_equal(found, wanted))
 

@@ -8,14 +8,17 @@ from typing import NamedTuple
 import numpy as np
 
 from trtsurgeon.graph import Array, Node, Value
+from trtsurgeon.graph.matching import uncast
 from trtsurgeon.graph.quantization import has_int8, in_int8_region
+from trtsurgeon.lowering.chain.axes import Axes, Order, Size, find_tokens
 from trtsurgeon.lowering.chain.layers import Channels, Map, maps_of
 from trtsurgeon.lowering.chain.tracing import Places, ancestors, sample_pixels
 from trtsurgeon.lowering.chain.trials import Trial, run_trials
 from trtsurgeon.lowering.job import Job
 from trtsurgeon.lowering.precision.half import is_named
 from trtsurgeon.lowering.precision.half_region import is_expected_value
-from trtsurgeon.ops.chain.steps import MOST_CHANNELS, Pair
+from trtsurgeon.ops.base import HALF_MAX
+from trtsurgeon.ops.chain.steps import MOST_CHANNELS, MOST_TOKENS, Pair
 
 
 class Unfit(Exception):
@@ -27,10 +30,8 @@ def require(condition: object) -> None:
         raise Unfit
 
 
-class Size(NamedTuple):
-    images: int
-    height: int
-    width: int
+def fits_half(*arrays: Array) -> bool:
+    return all(np.abs(array).max() <= HALF_MAX for array in arrays)
 
 
 class Phases(NamedTuple):
@@ -45,6 +46,7 @@ class Facts:
     def __init__(self, job: Job) -> None:
         self.trials = run_trials(job)
         self._job = job
+        self._orders = find_tokens(job.model.graph, self.trials)
         self._is_quantized = has_int8(job.model.graph)
         self._found: dict[Value, Phases] = {}
         self._maps: dict[Value, Map] = {}
@@ -56,10 +58,7 @@ class Facts:
 
     def content(self, value: Value) -> Array | None:
         """A constant as it was before it was rounded to half."""
-        while cast := value.made_by("Cast"):
-            if not (value.is_float and cast.inputs[0].is_float):
-                break
-            value = cast.inputs[0]
+        value = uncast(value)
         return self._job.model.content(self._job.unrounded.get(value, value))
 
     def number(self, value: Value) -> float | None:
@@ -78,22 +77,34 @@ class Facts:
             raise Unfit
         return content.astype(np.float32)
 
+    def axes(self, value: Value) -> list[Axes]:
+        """In each trial."""
+        return [Axes(t.shapes.get(value, ()), self.order(value), t.batch) for t in self.trials]
+
+    def order(self, value: Value) -> Order | None:
+        """None unless it holds tokens."""
+        return self._orders.get(value)
+
     def is_map(self, value: Value) -> bool:
-        """A matrix counts as maps of one pixel."""
-        shapes = [trial.shapes.get(value, ()) for trial in self.trials]
-        counts = {shape[1] if len(shape) in (2, 4) else 0 for shape in shapes}
+        """Tokens are maps too."""
+        every = self.axes(value)
+        ranks = (2, 3) if self.order(value) else (2, 4)
+        counts = {a.shape[a.channel_axis] if len(a.shape) in ranks else 0 for a in every}
         is_float = value.dtype in (np.float16, np.float32)
-        return is_float and len(counts) == 1 and 0 < counts.pop() <= MOST_CHANNELS
+        is_short = all(axes.size.height <= MOST_TOKENS for axes in every if axes.order)
+        return is_float and is_short and len(counts) == 1 and 0 < counts.pop() <= MOST_CHANNELS
+
+    def channel_axis(self, value: Value) -> int:
+        return self.axes(value)[0].channel_axis
 
     def count(self, value: Value) -> int:
         require(self.is_map(value))
-        return self.trials[0].shapes[value][1]
+        return self.trials[0].shapes[value][self.channel_axis(value)]
 
     def sizes(self, value: Value) -> list[Size]:
         """In each trial."""
         require(self.is_map(value))
-        shapes = (trial.shapes[value] for trial in self.trials)
-        return [Size(shape[0], *(shape[2:] or (1, 1))) for shape in shapes]
+        return [axes.size for axes in self.axes(value)]
 
     def fixed_size(self, value: Value) -> Pair | None:
         """Trials would not tell: a model may resize all their inputs to one size."""
@@ -111,7 +122,7 @@ class Facts:
     def phases(self, value: Value) -> Phases:
         if value not in self._found:
             found = self._joined(value) or self._moved(value)
-            is_safe = found is not None and not self._splits_fp32(found)
+            is_safe = found is not None and not self._needs_a_cast(found)
             self._found[value] = found if found and is_safe else self._outside(value)
         return self._found[value]
 
@@ -127,20 +138,27 @@ class Facts:
             self._maps[value] = Map(self.count(value), value)
         return Phases(self._maps[value].whole)
 
-    def _splits_fp32(self, found: Phases) -> bool:
-        """The channels that it leaves may overflow in half, and a weight of 0 makes NaN of that."""
+    def _needs_a_cast(self, found: Phases) -> bool:
+        """Tokens enter in half, where they lie. Nor does a part of an FP32 map enter: the channels
+        that it leaves may overflow in half, and a weight of 0 makes NaN of that."""
         singles = [
             source
             for source in maps_of(found.channels)
             if source not in self.made and source.value and source.value.dtype == np.float32
         ]
-        return any(not set(source.whole) <= set(found.channels) for source in singles)
+        return any(
+            self.order(each.value) or not set(each.whole) <= set(found.channels)
+            for each in singles
+            if each.value
+        )
 
     def _joined(self, value: Value) -> Phases | None:
         node = value.made_by("Concat")
         if node is None or self.is_kept(node) or not all(map(self.is_map, node.inputs)):
             return None
-        if node.attrs["axis"] % len(self.trials[0].shapes[value]) != 1:
+        if node.attrs["axis"] % len(self.trials[0].shapes[value]) != self.channel_axis(value):
+            return None
+        if any(self.order(part) is not self.order(value) for part in node.inputs):
             return None
         parts = list(map(self.phases, node.inputs))
         if len({part.step for part in parts}) > 1:
@@ -161,7 +179,7 @@ class Facts:
     ) -> Iterator[tuple[Value, tuple[list[int], Pair, list[Pair]]]]:
         trial, size, count = self.trials[index], self.sizes(value)[index], self.count(value)
         image, y, x = sample_pixels(*size)
-        places = [image, np.arange(count)[:, None], y, x][: len(trial.shapes[value])]
+        places = self.axes(value)[index].places(image, np.arange(count)[:, None], y, x)
         for source, earlier in self.trace(value, places, trial):
             if not self.is_map(source):
                 continue
@@ -173,7 +191,9 @@ class Facts:
                 width,
             ):
                 continue
-            from_image, channel, from_y, from_x = [*earlier, 0 * y, 0 * x][:4]
+            if step != (1, 1) and (self.order(value) or self.order(source)):
+                continue
+            from_image, channel, from_y, from_x = self.axes(source)[index].coordinates(earlier)
             shifts = from_image - image, channel, from_y - step[0] * y, from_x - step[1] * x
             found = np.stack([np.zeros((count, image.size), np.int64) + shift for shift in shifts])
             if (found == found[..., :1]).all() and not found[0].any():

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from trtsurgeon.graph import Array
+from trtsurgeon.lowering.chain.facts import fits_half
 from trtsurgeon.lowering.chain.layers import (
     Channel,
     Channels,
@@ -16,12 +17,12 @@ from trtsurgeon.lowering.chain.layers import (
     Elementwise,
     Layer,
     Map,
+    Norm,
     Pool,
     Resize,
     Spp,
     maps_of,
 )
-from trtsurgeon.lowering.chain.reading import fits_half
 from trtsurgeon.lowering.chain.regions import Region
 from trtsurgeon.ops import spp
 from trtsurgeon.ops.chain import steps
@@ -64,7 +65,7 @@ def _absorb(maker: Layer, follower: Layer, between: Channels) -> bool:
             return False
         maker.folded.append(follower.node)
         return True
-    if not isinstance(added, Elementwise) or not isinstance(op, Conv | Elementwise | Pool):
+    if not isinstance(added, Elementwise) or not isinstance(op, Conv | Elementwise | Pool | Norm):
         return False
     has_residual = len(maker.inputs) > 1
     if len(follower.inputs) > 1:
@@ -76,7 +77,7 @@ def _absorb(maker: Layer, follower: Layer, between: Channels) -> bool:
     if added.scale_and_shift:
         if isinstance(op, Conv):
             return not has_residual and op.last == IDENTITY and _fold(op, *added.scale_and_shift)
-        return isinstance(op, Elementwise) and _compose(op, *added.scale_and_shift)
+        return isinstance(op, Elementwise | Norm) and _compose(op, *added.scale_and_shift)
     if added.activation == IDENTITY:
         return True
     if op.activation == IDENTITY and not (isinstance(op, Conv) and has_residual):
@@ -126,7 +127,7 @@ def _multiply_out(first: Conv, second: Conv) -> bool:
     return True
 
 
-def _compose(op: Elementwise, scale: Array, shift: Array) -> bool:
+def _compose(op: Elementwise | Norm, scale: Array, shift: Array) -> bool:
     first_scale, first_shift = op.scale_and_shift or (np.ones_like(scale), np.zeros_like(shift))
     both = first_scale * scale, first_shift * scale + shift
     activation = _behind_scaling(op.activation, scale, shift)

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from trtsurgeon.graph import Array, Node, Value
+from trtsurgeon.graph.quantization import LAYERS
 from trtsurgeon.ops.chain import steps
 from trtsurgeon.ops.chain.steps import IDENTITY, Activation, Pair, Window
 
@@ -105,7 +106,31 @@ class Attention:
     scale: float
 
 
-Op = Conv | Elementwise | Pool | GlobalPool | Spp | Resize | Attention
+@dataclass
+class Norm:
+    """activation(each pixel, normalized, * scale + shift)."""
+
+    centres: bool
+    epsilon: float
+    scale_and_shift: tuple[Array, Array]
+    activation: Activation = IDENTITY
+
+
+@dataclass
+class Table:
+    operation: steps.Operation
+    rows: Array  # one for each pixel, of one number or of one for each channel
+
+
+@dataclass
+class Join:
+    """The pixels of one input after those of the other, in rows of `width`."""
+
+    width: int
+
+
+Op = Conv | Elementwise | Pool | GlobalPool | Spp | Resize | Attention | Norm | Table | Join
+Reading = tuple[Op, list[Channels]]
 
 
 @dataclass(eq=False)
@@ -121,9 +146,9 @@ class Layer:
         return list(dict.fromkeys(each for channels in self.inputs for each in maps_of(channels)))
 
     @property
-    def is_convolution(self) -> bool:
-        """Of the model, as a dense layer on pooled maps is not."""
-        return self.node.is_op("Conv", "ConvTranspose")
+    def is_weighty(self) -> bool:
+        """Of the model: a convolution or a dense layer."""
+        return self.node.is_op(*LAYERS)
 
     def takes_any_order(self, index: int) -> bool:
         """Whether the channels of this input may lie anywhere."""

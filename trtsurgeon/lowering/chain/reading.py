@@ -12,26 +12,23 @@ from contextlib import suppress
 import numpy as np
 
 from trtsurgeon import ops
-from trtsurgeon.graph import Array, Node, Value
+from trtsurgeon.graph import Array, Graph, Node, Value
 from trtsurgeon.graph.evaluate import RESHAPES
 from trtsurgeon.graph.matching import half_before_cast
-from trtsurgeon.lowering.chain import windows
+from trtsurgeon.lowering.chain import tokens, windows
 from trtsurgeon.lowering.chain.activations import find_activation
-from trtsurgeon.lowering.chain.attention import REARRANGING, read_attention
-from trtsurgeon.lowering.chain.facts import Facts, Unfit, require
+from trtsurgeon.lowering.chain.attention import REARRANGING, on_whole_packs, read_attention
+from trtsurgeon.lowering.chain.facts import Facts, Unfit, fits_half, require
 from trtsurgeon.lowering.chain.layers import (
-    Conv,
+    Attention,
     Elementwise,
     GlobalPool,
     Layer,
     Map,
     Pool,
-    maps_of,
+    Reading,
 )
-from trtsurgeon.lowering.chain.windows import Reading
-from trtsurgeon.lowering.job import Job
-from trtsurgeon.ops.base import HALF_MAX
-from trtsurgeon.ops.chain.steps import Operation, Reduction, Window
+from trtsurgeon.ops.chain.steps import PACK, Operation, Reduction
 
 _POOLS = ("MaxPool", "AveragePool", ops.MaxPool.kind())
 _RESIZES = ("Resize", "Upsample")
@@ -41,23 +38,19 @@ _GLOBAL = {
     "ReduceMean": Reduction.MEAN,
     "ReduceMax": Reduction.MAX,
 }
+Reader = Callable[[Node, Facts], Reading]
 
 
-def read_layers(job: Job) -> list[Layer]:
+def read_layers(graph: Graph, facts: Facts) -> list[Layer]:
     """In the graph's order."""
-    facts, nodes = Facts(job), job.model.graph.nodes
-    order = {node: place for place, node in enumerate(nodes)}
+    order = {node: place for place, node in enumerate(graph.nodes)}
     layers: list[Layer] = []
-    for node in nodes:
+    for node in graph.nodes:
         is_half = node.outputs and node.output.dtype == np.float16 and node.output.constant is None
         if is_half and facts.is_map(node.output) and not facts.is_kept(node):
             with suppress(Unfit):
                 layers += _layers_of(node, facts, order)
     return layers
-
-
-def fits_half(*arrays: Array) -> bool:
-    return all(np.abs(array).max() <= HALF_MAX for array in arrays)
 
 
 def _layers_of(node: Node, facts: Facts, order: Mapping[Node, int]) -> list[Layer]:
@@ -69,10 +62,15 @@ def _layers_of(node: Node, facts: Facts, order: Mapping[Node, int]) -> list[Laye
         reading = _READERS[node.kind](node, facts)
     else:
         raise Unfit
-    output = Map(facts.count(node.output), node.output)
-    facts.made.add(output)
-    facts.define(node.output, output.whole)
-    return [Layer(*reading, output, node)]
+    op, inputs = reading
+    if isinstance(op, Attention) and any(len(each) % (op.heads * PACK) for each in inputs):
+        layers, channels = on_whole_packs(op, inputs, node)
+    else:
+        output = Map(facts.count(node.output), node.output)
+        layers, channels = [Layer(op, inputs, output, node)], output.whole
+    facts.made.update(layer.output for layer in layers)
+    facts.define(node.output, channels)
+    return layers
 
 
 def _pools_of_spp(node: Node, facts: Facts) -> list[Layer]:
@@ -95,10 +93,10 @@ def _scaling(source: Value, scale: Array | float, shift: Array | float, facts: F
     return Elementwise(scale_and_shift=factors), [facts.channels(source)]
 
 
-def _read_norm(node: Node, facts: Facts) -> Reading:
+def _read_batch_norm(node: Node, facts: Facts) -> Reading:
     require(not any(node.outputs[1:]) and not node.attrs.get("training_mode"))
     gain, bias, mean, variance = map(facts.weights, node.inputs[1:])
-    require(gain.ndim == 1)
+    require(gain.ndim == 1 and not facts.order(node.output))
     scale = gain / np.sqrt(variance + node.attrs.get("epsilon", 1e-5))
     return _scaling(node.inputs[0], scale, bias - mean * scale, facts)
 
@@ -126,7 +124,7 @@ def _by_channel(content: Array, source: Value, node: Node, facts: Facts) -> Arra
     require(all(t.shapes.get(source) == t.shapes[node.output] for t in facts.trials))
     rank = len(facts.trials[0].shapes[source])
     shape = (1,) * (rank - content.ndim) + content.shape
-    require(content.size == shape[1])
+    require(content.size == shape[facts.channel_axis(source)])
     return content.reshape(-1).astype(np.float32)
 
 
@@ -140,6 +138,8 @@ def _read_pair(node: Node, facts: Facts) -> Reading:
         source = spread.inputs[0] if spread and facts.is_map(spread.inputs[0]) else value
         require(facts.count(source) == facts.count(node.output))
         require(len(facts.trials[0].shapes[source]) == rank)
+        is_alike = facts.order(source) is facts.order(node.output)
+        require(is_alike or all(size.images == 1 for size in whole))
         operands.append(source)
     large, small = sorted(operands, key=lambda value: facts.sizes(value) != whole)
     require(facts.sizes(large) == whole and facts.sizes(small) in (whole, single))
@@ -171,29 +171,31 @@ def _read_between_casts(node: Node, facts: Facts) -> Reading:
     return _READERS[inner.kind](inner, facts)
 
 
-def _read_dense(node: Node, facts: Facts) -> Reading:
-    """Of pooled maps, as a squeeze-and-excitation may have it."""
-    source, attrs = node.inputs[0], node.attrs
-    require(source.rank == 2 and not attrs.get("transA"))
-    channels = facts.channels(source)
-    require(facts.made.issuperset(maps_of(channels)))
-    matrix, given = facts.weights(node.inputs[1]), node.input(2)
-    filters = attrs.get("alpha", 1) * (matrix if attrs.get("transB") else matrix.T)
-    bias = attrs.get("beta", 1) * facts.weights(given) if given else np.zeros(1, np.float32)
-    require(bias.size == (bias.shape or (1,))[-1] and fits_half(filters, bias))
-    conv = Conv(filters[..., None, None], np.full(len(filters), bias.reshape(-1)), Window())
-    return conv, [channels]
+def _first_of(*readers: Reader) -> Reader:
+    def read(node: Node, facts: Facts) -> Reading:
+        for reader in readers[:-1]:
+            with suppress(Unfit):
+                return reader(node, facts)
+        return readers[-1](node, facts)
+
+    return read
 
 
-_READERS: Mapping[str, Callable[[Node, Facts], Reading]] = {
+_ARITHMETIC = _first_of(_read_arithmetic, tokens.read_table)
+_READERS: Mapping[str, Reader] = {
     "Conv": windows.read_conv,
     "ConvTranspose": windows.read_conv_transpose,
-    "BatchNormalization": _read_norm,
-    "Cast": _read_between_casts,
+    "BatchNormalization": _read_batch_norm,
+    "Cast": _first_of(tokens.read_norm, _read_between_casts),
+    "Concat": tokens.read_levels,
+    **dict.fromkeys(tokens.NORMS, tokens.read_norm),
     **dict.fromkeys(_POOLS, windows.read_pool),
     **dict.fromkeys(_RESIZES, windows.read_resize),
-    **dict.fromkeys(("Add", "Sum", "Sub", "Mul", "Div"), _read_arithmetic),
-    **dict.fromkeys(("Gemm", "MatMul"), _read_dense),
+    **dict.fromkeys(("Add", "Sum", "Sub"), _ARITHMETIC),
+    **dict.fromkeys(("Mul", "Div"), _first_of(tokens.read_norm, _ARITHMETIC)),
+    **dict.fromkeys(("Gemm", "MatMul"), tokens.read_dense),
     **dict.fromkeys(_GLOBAL, _read_global_pool),
-    **dict.fromkeys(REARRANGING, read_attention),
+    **dict.fromkeys(
+        REARRANGING, _first_of(read_attention, tokens.read_norm, tokens.read_flattening)
+    ),
 }

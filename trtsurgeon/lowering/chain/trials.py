@@ -19,6 +19,7 @@ from trtsurgeon.runtime.tensors import Lengths, Profile
 class Trial:
     shapes: Mapping[Value, Lengths]  # of the values that have a fixed one, and are not empty
     constants: Mapping[Value, Array]
+    batch: int  # the model's
 
     @classmethod
     def of(cls, graph: Graph) -> Trial:
@@ -27,6 +28,7 @@ class Trial:
         return cls(
             {value: value.static_shape or () for value in values if value.size},
             {value: value.constant for value in values if value.constant is not None},
+            next((shape[0] for value in graph.fed_inputs if (shape := value.static_shape)), 1),
         )
 
     def integers(self, node: Node, name: str, index: int) -> list[int] | None:

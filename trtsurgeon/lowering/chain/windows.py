@@ -10,13 +10,11 @@ from trtsurgeon import ops
 from trtsurgeon.graph import Array, Node, Value
 from trtsurgeon.graph.matching import pad_amounts
 from trtsurgeon.lowering.chain.facts import Facts, Phases, Unfit, require
-from trtsurgeon.lowering.chain.layers import Channels, Conv, Op, Pool, Resize
+from trtsurgeon.lowering.chain.layers import Channels, Conv, Pool, Reading, Resize
 from trtsurgeon.ops.chain import steps
 from trtsurgeon.ops.chain.filters import merge_groups
 from trtsurgeon.ops.chain.steps import NO_PADS, Activation, Function, Pads, Pair, Reduction, Window
 from trtsurgeon.ops.max_pool import AUTO_PADS
-
-Reading = tuple[Op, list[Channels]]
 
 
 def _pair(numbers: object) -> Pair:

@@ -53,6 +53,13 @@ class Writer:
                 draft.add(steps.Resize(target, source, factors, interpolation))
             case layers.Attention(heads, scale):
                 draft.add(steps.Attention(target, source, others[0], others[1], heads, scale))
+            case layers.Norm(centres, epsilon, factors, activation):
+                norm = steps.Norm(target, source, layer.output.count, centres, epsilon, activation)
+                draft.add_weighted(norm, *map(_padded, factors))
+            case layers.Table(operation, rows):
+                draft.table(target, source, operation, rows)
+            case layers.Join(width):
+                draft.add(steps.Join(target, (source, *others), width))
 
     def _convolve(self, op: layers.Conv, launch: Sequence[Layer]) -> None:
         read, *added = launch[0].inputs

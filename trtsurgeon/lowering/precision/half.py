@@ -22,9 +22,15 @@ from trtsurgeon.ops.base import HALF_MAX
 
 
 def to_half(
-    graph: Graph, keep_fp32: Sequence[str] = (), strongly_typed: bool = False
+    graph: Graph,
+    keep_fp32: Sequence[str] = (),
+    strongly_typed: bool = False,
+    across_norms: bool = False,
 ) -> HalfReport:
-    """Only a strongly typed TensorRT has to be told the types around its INT8 layers."""
+    """Only a strongly typed TensorRT has to be told the types around its INT8 layers.
+
+    `across_norms` treats a normalization that is spelled out as it does the op: half on both sides.
+    """
     graph.tidy()
     nodes = [node for node in graph.walk() if _computes_in_fp32(node)]
     for pattern in keep_fp32:
@@ -36,7 +42,7 @@ def to_half(
     kept = fp32_beside_int8(graph) if strongly_typed else set()
     pairs = lift_pairs(graph) if strongly_typed else LiftedPairs()
     blocks = [attention.nodes for attention in find_attention(graph)]
-    region = half_region(nodes, {node for block in blocks for node in block})
+    region = half_region(nodes, {node for block in blocks for node in block}, across_norms)
     kept |= pairs.unfit_readers | {node for node in region if is_named(node, keep_fp32)}
     too_large = {node for node in region if node not in kept and _overflows(node)}
     kept |= too_large

@@ -16,6 +16,7 @@ from trtsurgeon.graph import Node, Value
 from trtsurgeon.graph.evaluate import MOVES
 from trtsurgeon.graph.neighbours import float_sources, reach
 from trtsurgeon.graph.quantization import LAYERS, is_dequantized, is_quantized_layer
+from trtsurgeon.lowering.precision.norms import spelled_out_norm
 
 _ACTIVATIONS = {
     *("Relu", "LeakyRelu", "PRelu", "Clip", "Sigmoid", "HardSigmoid", "HardSwish", "Tanh"),
@@ -88,21 +89,28 @@ def _is_dense_einsum(node: Node) -> bool:
     return any(isinstance(n, str) or n >= _SHORTEST_DENSE_SUM for n in summed)
 
 
-def half_region(nodes: Sequence[Node], attention: Collection[Node]) -> list[Node]:
+def half_region(
+    nodes: Sequence[Node], attention: Collection[Node], across_norms: bool
+) -> list[Node]:
     """Those of these FP32 nodes that go to half, in their order."""
     dense = {n for n in nodes if (n in attention or is_dense(n)) and not is_quantized_layer(n)}
+    norms = {n: norm.source for n in nodes if across_norms and (norm := spelled_out_norm(n))}
+
+    def sources_of(node: Node) -> list[Node | None]:
+        return [norms[source].producer if source in norms else source for source in _sources(node)]
+
     exact = _sampling_positions(nodes)
     carriers = [node for node in nodes if _is_carrier(node) and node not in exact]
     fed = set(dense)
     for node in carriers:
-        if any(source in fed for source in _sources(node)):
+        if any(source in fed for source in sources_of(node)):
             fed.add(node)
     half = set(dense)
     for node in reversed(nodes):
         if node in half:
-            half.update(source for source in _sources(node) if source in fed)
+            half.update(source for source in sources_of(node) if source in fed)
     for node in carriers:
-        sources = _sources(node)
+        sources = sources_of(node)
         if node.kind in _FOLLOWERS and sources and all(source in half for source in sources):
             half.add(node)
     return [node for node in nodes if node in half]

@@ -11,7 +11,7 @@ import numpy as np
 from trtsurgeon.graph import Builder, Value
 from trtsurgeon.ops.chain import steps
 from trtsurgeon.ops.chain.steps import Activation, Function, Interpolation, Reduction, View
-from trtsurgeon.ops.chain.weights import as_numbers, unpack_filters, unpack_rows
+from trtsurgeon.ops.chain.weights import as_numbers, stored, unpack_filters, unpack_rows
 from trtsurgeon.ops.letterbox import LetterboxFromBytes
 
 
@@ -34,6 +34,10 @@ class _Definition:
         if isinstance(step, steps.Store):
             dtype = np.float32 if step.form == steps.Form.PLANAR_FLOAT else np.float16
             self.outputs[step.output] = b.cast(self.read(step.source.part(0, step.channels)), dtype)
+        elif isinstance(step, steps.StoreTokens):
+            maps = self.read(step.source.part(0, step.channels))
+            tokens = b.reshape(_as_tokens(b, maps, step.channels), 0, 0, *step.token_shape)
+            self.outputs[step.output] = b.cast(tokens, np.float16)
         else:
             self.written[step.target] = b.cast(self.compute(step), np.float16)
 
@@ -50,6 +54,9 @@ class _Definition:
         match step:
             case steps.Load():
                 return _enter(b, self.inputs[step.input], step.channels, step)
+            case steps.LoadTokens():
+                tokens = b.reshape(b.cast(self.inputs[step.input], np.float32), 0, 0, step.channels)
+                return _pad(b, _as_maps(b, tokens, 1), step.target.channels - step.channels)
             case steps.LoadFrames():
                 letterbox = LetterboxFromBytes(*astuple(step.letterbox))
                 image, self.outputs[step.output] = letterbox.define(b, [self.inputs[step.input]])
@@ -79,6 +86,14 @@ class _Definition:
                 return _resize(b, self.read(step.source), step)
             case steps.Attention():
                 return _attend(b, step, *map(self.read, steps.reads(step)))
+            case steps.Norm():
+                x = _normalize(b, self.read(step.source.part(0, step.channels)), step)
+                return _activate(b, self.scale(x, step.weights, step.target), step.activation)
+            case steps.Table():
+                return self.apply_table(step)
+            case steps.Join():
+                parts = [_as_tokens(b, self.read(view), view.channels) for view in step.sources]
+                return _as_maps(b, b.concat(parts, 1), step.width)
         raise TypeError(step)
 
     def finish(self, y: Value, step: steps.Conv | steps.Depthwise) -> Value:
@@ -91,11 +106,21 @@ class _Definition:
         b, y = self.b, self.read(step.source)
         if step.other:
             y = b.op(step.operation.name.title(), y, self.read(step.other))
-        if step.weights is None:
-            return y
-        rows = unpack_rows(b, self.weights, step.weights, step.source.channels, (1, 1))
-        scale, shift = (b.reshape(row, -1, 1, 1) for row in rows)
-        return b.op("Add", b.op("Mul", y, scale), shift)
+        return y if step.weights is None else self.scale(y, step.weights, step.target)
+
+    def scale(self, x: Value, start: int, target: View) -> Value:
+        rows = unpack_rows(self.b, self.weights, start, target.channels, (1, 1))
+        scale, shift = (self.b.reshape(row, -1, 1, 1) for row in rows)
+        return self.b.op("Add", self.b.op("Mul", x, scale), shift)
+
+    def apply_table(self, step: steps.Table) -> Value:
+        b, x = self.b, self.read(step.source)
+        packs = step.target.channels // steps.PACK
+        shape = step.pixels, 1 if step.is_column else packs, steps.PACK
+        rows = b.op("Expand", stored(b, self.weights, step.weights, *shape), [1, packs, 1])
+        planes = b.transpose(b.reshape(rows, step.pixels, -1), 1, 0)
+        table = b.reshape(planes, -1, b.length(x, 2), b.length(x, 3))
+        return b.op(step.operation.name.title(), x, table)
 
 
 def _attributes(window: steps.Window) -> dict[str, Sequence[int]]:
@@ -114,6 +139,24 @@ def _enter(b: Builder, x: Value, channels: int, step: steps.Load | steps.LoadFra
     for axis in (2, 3):
         x = b.slice(x, axis, 0, b.op("Mul", b.op("Div", b.length(x, axis), 2), 2))
     return b.op("SpaceToDepth", x, blocksize=2)
+
+
+def _as_tokens(b: Builder, maps: Value, channels: int) -> Value:
+    area = b.op("Mul", b.length(maps, 2), b.length(maps, 3))
+    return b.transpose(b.reshape(maps, 0, channels, area), 0, 2, 1)
+
+
+def _as_maps(b: Builder, tokens: Value, width: int) -> Value:
+    height = b.op("Div", b.length(tokens, 1), width)
+    return b.reshape(b.transpose(tokens, 0, 2, 1), 0, 0, height, width)
+
+
+def _normalize(b: Builder, x: Value, step: steps.Norm) -> Value:
+    if step.centres:
+        x = b.op("Sub", x, b.reduce("ReduceMean", x, 1, keep=True))
+    variance = b.reduce("ReduceMean", b.op("Mul", x, x), 1, keep=True)
+    normal = b.op("Div", x, b.op("Sqrt", b.op("Add", variance, step.epsilon)))
+    return _pad(b, normal, step.target.channels - step.channels)
 
 
 def _spread(b: Builder, y: Value, step: steps.Conv) -> Value:

@@ -13,7 +13,7 @@ from trtsurgeon.ops.chain import steps
 from trtsurgeon.ops.chain.op import Chain
 from trtsurgeon.ops.chain.scheduling import schedule
 from trtsurgeon.ops.chain.steps import IDENTITY, NO_PADS, Activation, Pads, Pair, Step, View
-from trtsurgeon.ops.chain.weights import ALIGNMENT, pack_filters, pack_rows
+from trtsurgeon.ops.chain.weights import ALIGNMENT, Weighted, pack
 from trtsurgeon.ops.chain.words import to_words
 from trtsurgeon.ops.letterbox import Letterbox
 
@@ -29,7 +29,7 @@ class Draft:
         self.steps: list[Step] = []
         self.name = ""  # of the steps that are added from now on
         self._names: list[str] = []
-        self._arrays: dict[int, tuple[Array, Array]] = {}  # by step: what multiplies, what is added
+        self._arrays: dict[int, tuple[Array, ...]] = {}  # by step: what multiplies, what is added
         self._inputs = self._outputs = 0
 
     def buffer(self, channels: int) -> View:
@@ -51,6 +51,10 @@ class Draft:
         self.add(steps.Load(target, self._inputs, channels))
         self._inputs += 1
 
+    def load_tokens(self, target: View, channels: int) -> None:
+        self.add(steps.LoadTokens(target, self._inputs, channels))
+        self._inputs += 1
+
     def load_frames(self, target: View, letterbox: Letterbox) -> None:
         """The next input is frames as bytes, and the next output their placement."""
         plain = Letterbox(*dataclasses.astuple(letterbox))
@@ -61,6 +65,10 @@ class Draft:
     def store(self, source: View, channels: int, form: steps.Form) -> None:
         """The next output: the source's first `channels`, which end in its last pack."""
         self.add(steps.Store(source, self._outputs, channels, form))
+        self._outputs += 1
+
+    def store_tokens(self, source: View, channels: int, heads: int | None = None) -> None:
+        self.add(steps.StoreTokens(source, self._outputs, channels, heads))
         self._outputs += 1
 
     def conv(
@@ -89,12 +97,12 @@ class Draft:
                 part, rows = (start, source.channels), slice(start, start + source.channels)
                 added = residual and residual.part(*part)
                 step = steps.Depthwise(target.part(*part), source, window, activation, added, last)
-                self._add_weighted(step, filters[rows], bias[rows])
+                self.add_weighted(step, filters[rows], bias[rows])
                 start += source.channels
             return
         merged = rewriting.runnable_groups(filters, groups)
         conv = steps.Conv(target, tuple(sources), window, merged, activation, residual, last)
-        self._add_weighted(conv, rewriting.merge_groups(filters, groups, merged), bias)
+        self.add_weighted(conv, rewriting.merge_groups(filters, groups, merged), bias)
 
     def conv_transpose(
         self,
@@ -115,7 +123,7 @@ class Draft:
         conv = steps.Conv(
             target, tuple(sources), window, 1, activation, residual, last, strides, crop
         )
-        self._add_weighted(conv, phases, np.tile(bias, strides[0] * strides[1]))
+        self.add_weighted(conv, phases, np.tile(bias, strides[0] * strides[1]))
 
     def gather(self, target: View, sources: Sequence[View], order: Sequence[int]) -> None:
         """Channel i becomes channel order[i] of the joined sources, or 0 where that is -1."""
@@ -138,12 +146,21 @@ class Draft:
         """activation((source `operation` other) * scale + shift). With none of them, a copy."""
         step = steps.Elementwise(target, source, other, operation, broadcasts, activation)
         if scale_and_shift:
-            self._add_weighted(step, *scale_and_shift)
+            self.add_weighted(step, *scale_and_shift)
         else:
             self.add(step)
 
-    def _add_weighted(self, step: Step, factors: Array, shift: Array) -> None:
-        self._arrays[len(self.steps)] = factors, shift
+    def table(self, target: View, source: View, operation: steps.Operation, rows: Array) -> None:
+        """`rows` is [pixels, channels], or has one column for all channels."""
+        is_column = rows.shape[1] == 1
+        step = steps.Table(target, source, operation, len(rows), is_column)
+        gap = target.channels - rows.shape[1]
+        self.add_weighted(
+            step, rows.repeat(steps.PACK, 1) if is_column else np.pad(rows, [(0, 0), (0, gap)])
+        )
+
+    def add_weighted(self, step: Step, *arrays: Array) -> None:
+        self._arrays[len(self.steps)] = arrays
         self.add(step)
 
     def finish(self, streams: int = steps.MOST_STREAMS) -> tuple[Chain, Array]:
@@ -153,10 +170,8 @@ class Draft:
         plan, vectors, start = list(self.steps), [np.zeros(ALIGNMENT, np.float16)], 0
         for index, arrays in self._arrays.items():
             step = plan[index]
-            assert isinstance(step, steps.Conv | steps.Depthwise | steps.Elementwise)
-            vector = (
-                pack_filters(step, *arrays) if isinstance(step, steps.Conv) else pack_rows(*arrays)
-            )
+            assert isinstance(step, Weighted)
+            vector = pack(step, *arrays)
             vectors.insert(-1, np.pad(vector, (0, -len(vector) % ALIGNMENT)).astype(np.float16))
             plan[index] = dataclasses.replace(step, weights=start)
             start += len(vectors[-2])

@@ -11,7 +11,7 @@ from trtsurgeon.graph import Builder, Signature, Value
 from trtsurgeon.ops.base import FLOAT32, PluginOp, dims
 from trtsurgeon.ops.chain import steps
 from trtsurgeon.ops.chain.definition import define
-from trtsurgeon.ops.chain.sizes import buffer_sizes, view_size
+from trtsurgeon.ops.chain.sizes import buffer_sizes, pixels, view_size
 from trtsurgeon.ops.chain.words import from_words
 
 
@@ -32,8 +32,8 @@ class Chain(PluginOp):
         return from_words(self.plan)
 
     def signatures(self, inputs: Sequence[Value]) -> list[Signature]:
-        shapes = [dims(value, 4) for value in inputs[:-1]]
-        known = [tuple(n if isinstance(n, int) else None for n in shape[2:]) for shape in shapes]
+        shapes = [dims(value, value.rank or 4) for value in inputs[:-1]]
+        known = [tuple(n if isinstance(n, int) else None for n in shape) for shape in shapes]
         plan = self.decoded.steps
         sizes = buffer_sizes(plan, known)
         outputs: dict[int, Signature] = {}
@@ -44,6 +44,9 @@ class Chain(PluginOp):
                 dtype = FLOAT32 if step.form == steps.Form.PLANAR_FLOAT else np.dtype(np.float16)
                 shape = [shapes[0][0], step.channels, *view_size(step.source, sizes)]
                 outputs[step.output] = dtype, shape
+            elif isinstance(step, steps.StoreTokens):
+                shape = [shapes[0][0], pixels([step.source], sizes), *step.token_shape]
+                outputs[step.output] = np.dtype(np.float16), shape
         return [outputs[index] for index in range(len(outputs))]
 
     def define(self, b: Builder, inputs: Sequence[Value]) -> Sequence[Value]:

@@ -40,7 +40,7 @@ def _streams(plan: Sequence[Step], needs: Sequence[set[int]], most: int) -> list
     """The longest path stays on the caller's stream. Each next longest gets another."""
     streams: dict[int, int] = {}
     # A store follows its producer, and mostly is no launch at all.
-    left = [index for index, step in enumerate(plan) if not isinstance(step, steps.Store)]
+    left = [index for index, step in enumerate(plan) if not isinstance(step, steps.Stores)]
     paths = 0
     while left:
         longest: dict[int, list[int]] = {}
@@ -83,7 +83,7 @@ def _may_pair(head: Step, tail: Step) -> bool:
 
 def _slots(channels: Sequence[int], plan: Sequence[Step], finished: Sequence[int]) -> list[int]:
     """A buffer takes over the memory of one that is done with, where that adds no waiting."""
-    sizes = buffer_sizes(plan, [(_TYPICAL_SIDE, _TYPICAL_SIDE)] * len(plan))
+    sizes = buffer_sizes(plan, [(_TYPICAL_SIDE,) * 4] * len(plan))
     users: dict[int, int] = defaultdict(int)
     behind: dict[int, int] = {}  # the steps that end before any writer of a buffer starts
     for index, step in enumerate(plan):

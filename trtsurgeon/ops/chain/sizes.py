@@ -2,24 +2,30 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 
 from trtsurgeon.ops.chain import steps
 from trtsurgeon.ops.chain.steps import Step, View
 
-Size = tuple[int | None, ...]  # height and width
+Size = tuple[int | None, ...]  # height and width, or an input's whole shape
 
 
-def buffer_sizes(plan: Iterable[Step], inputs: Sequence[Size]) -> dict[int, Size]:
+def buffer_sizes(plan: Iterable[Step], shapes: Sequence[Size]) -> dict[int, Size]:
     sizes: dict[int, Size] = {}
     for step in plan:
-        if isinstance(step, steps.Store) or step.target.buffer in sizes:
+        if isinstance(step, steps.Stores) or step.target.buffer in sizes:
             continue
         source: Size
         if isinstance(step, steps.LoadFrames):
             source = step.letterbox.height, step.letterbox.width
         elif isinstance(step, steps.Load):
-            source = inputs[step.input]
+            source = shapes[step.input][2:]
+        elif isinstance(step, steps.LoadTokens):
+            source = shapes[step.input][1], 1
+        elif isinstance(step, steps.Join):
+            count = pixels(step.sources, sizes)
+            source = count and count // step.width, step.width
         else:
             source = view_size(steps.reads(step)[0], sizes)
         sizes[step.target.buffer] = tuple(_length(step, *pair) for pair in enumerate(source))
@@ -28,6 +34,11 @@ def buffer_sizes(plan: Iterable[Step], inputs: Sequence[Size]) -> dict[int, Size
 
 def view_size(view: View, sizes: dict[int, Size]) -> Size:
     return tuple(length and length * view.upsampling for length in sizes[view.buffer])
+
+
+def pixels(views: Iterable[View], sizes: dict[int, Size]) -> int | None:
+    areas = [math.prod(length or 0 for length in view_size(view, sizes)) for view in views]
+    return sum(areas) if all(areas) else None
 
 
 def _length(step: Step, axis: int, length: int | None) -> int | None:

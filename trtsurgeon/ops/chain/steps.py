@@ -1,6 +1,6 @@
 """What a chain's plan is made of. The fields, in their order, are a stored format.
 
-docs/ops/chain.md says what each step computes. plugins/kernels/steps/plan.h is the twin in C++.
+docs/ops/chain.md says what each step computes. plugins/chain/plan.h is the twin in C++.
 """
 
 from __future__ import annotations
@@ -12,10 +12,11 @@ from typing import NamedTuple
 from trtsurgeon.ops.letterbox import Letterbox
 
 PACK = 8  # views start and end on multiples of this many channels, which are 16 bytes
-MOST_SOURCES = 4  # of a convolution
+MOST_SOURCES = 4  # of a convolution or a join
 MOST_STREAMS = 8
 MOST_STEPS = 4096
 MOST_CHANNELS = 1 << 15  # of a buffer
+MOST_TOKENS = 1 << 15  # of an image. They are a map of one column
 MOST_HEAD_CHANNELS = 128  # of a query, a key or a value
 LARGEST_WINDOW = 64  # a kernel's side, a stride, a dilation or a factor
 LARGEST_PAD = 1 << 12
@@ -236,7 +237,7 @@ class Resize:
 
 @dataclass(frozen=True)
 class Attention:
-    """softmax(scale * queries . keys) . values over a map's pixels. Heads lie side by side."""
+    """softmax(scale * queries . keys) . values, with the heads side by side in each pixel."""
 
     target: View
     queries: View
@@ -246,9 +247,68 @@ class Attention:
     scale: float
 
 
+@dataclass(frozen=True)
+class Norm:
+    """activation(each pixel's first `channels`, normalized, * gain + bias)."""
+
+    target: View
+    source: View
+    channels: int
+    centres: bool  # or else it divides by their root mean square
+    epsilon: float
+    activation: Activation
+    weights: int = 0
+
+
+@dataclass(frozen=True)
+class Table:
+    """The source `operation` a constant with a row for each pixel, such as position embeddings."""
+
+    target: View
+    source: View
+    operation: Operation
+    pixels: int
+    is_column: bool  # a row is one pack, which serves for all of the pixel's
+    weights: int = 0
+
+
+@dataclass(frozen=True)
+class Join:
+    """The pixels of one source after those of the other, in rows of `width`."""
+
+    target: View
+    sources: tuple[View, ...]
+    width: int
+
+
+@dataclass(frozen=True)
+class LoadTokens:
+    """A half input [B, N, channels], or [B, N, heads, channels / heads], as N rows of one pixel."""
+
+    target: View
+    input: int
+    channels: int
+
+
+@dataclass(frozen=True)
+class StoreTokens:
+    """The way back. A whole buffer with no padding leaves at no cost."""
+
+    source: View
+    output: int
+    channels: int
+    heads: int | None
+
+    @property
+    def token_shape(self) -> tuple[int, ...]:
+        return (self.heads, self.channels // self.heads) if self.heads else (self.channels,)
+
+
+Stores = Store | StoreTokens
 Step = (
     Load | LoadFrames | Store | Conv | Depthwise | Elementwise
     | Pool | GlobalPool | Spp | Resize | Attention
+    | Norm | Table | Join | LoadTokens | StoreTokens
 )  # fmt: skip
 
 
@@ -277,9 +337,9 @@ class Plan(NamedTuple):
 def reads(step: Step) -> list[View]:
     """The first has the size that the step's own follows from."""
     fields = [value for name, value in vars(step).items() if name != "target"]
-    joined = step.sources if isinstance(step, Conv) else ()
+    joined = step.sources if isinstance(step, Conv | Join) else ()
     return [*joined, *(value for value in fields if isinstance(value, View))]
 
 
 def writes(step: Step) -> View | None:
-    return None if isinstance(step, Store) else step.target
+    return None if isinstance(step, Stores) else step.target

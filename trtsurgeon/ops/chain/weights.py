@@ -8,7 +8,7 @@ import numpy as np
 
 from trtsurgeon.graph import Array, Builder, Value
 from trtsurgeon.ops.base import split_words
-from trtsurgeon.ops.chain.steps import Conv, padded
+from trtsurgeon.ops.chain.steps import Conv, Depthwise, Elementwise, Norm, Table, padded
 
 ALIGNMENT = 64  # each step's weights start on a multiple of 128 bytes
 _SIDE = 16  # a matrix instruction takes this many channels, and a pair of them this many filters
@@ -17,13 +17,21 @@ _SIDE = 16  # a matrix instruction takes this many channels, and a pair of them 
 # together, and give each lane four adjacent filters. The biases follow.
 _ORDER = (0, 1, 5, 9, 2, 4, 7, 3, 6, 8)
 
+Weighted = Conv | Depthwise | Elementwise | Norm | Table
+
+
+def pack(step: Weighted, *arrays: Array) -> Array:
+    if isinstance(step, Table):
+        return arrays[0].ravel()
+    return _pack_filters(step, *arrays) if isinstance(step, Conv) else _pack_rows(*arrays)
+
 
 def _axes(conv: Conv) -> tuple[int, ...]:
     units = (padded(n, _SIDE) // _SIDE for n in (conv.target.channels // conv.groups, conv.depth))
     return (conv.parts, next(units), 4, 2, 2, next(units), 2, 4, 2, math.prod(conv.window.kernel))
 
 
-def pack_filters(conv: Conv, filters: Array, bias: Array) -> Array:
+def _pack_filters(conv: Conv, filters: Array, bias: Array) -> Array:
     biases = bias.reshape(conv.parts, -1)
     pads = [(0, 0), (0, -biases.shape[1] % _SIDE), (0, -conv.depth % _SIDE), (0, 0)]
     whole = np.pad(filters.reshape(*biases.shape, conv.depth, -1), pads)
@@ -44,7 +52,7 @@ def unpack_filters(b: Builder, weights: Value, conv: Conv) -> tuple[Value, Value
     )
 
 
-def pack_rows(factors: Array, shift: Array) -> Array:
+def _pack_rows(factors: Array, shift: Array) -> Array:
     """For a step that treats each channel by itself: a row for each tap, and one to add."""
     return np.concatenate([factors.reshape(len(shift), -1).T.ravel(), shift])
 
