@@ -289,7 +289,7 @@ def resize(bench):
 def attention(bench):
     rng = bench.rng
     heads, size = pick(rng, 1, 2, 3), pick(rng, (1, 1), (3, 5), (20, 20), (23, 25))
-    keys, values = pick(rng, (32, 64), (8, 8), (24, 72), (128, 128))
+    keys, values = pick(rng, (32, 64), (32, 32), (8, 8), (64, 24), (24, 72), (128, 128))
     sizes = [size, *[pick(rng, size, size, (101, 1), (1, 1))] * 2]
     views = [bench.given(heads * n, s) for n, s in zip((keys, keys, values), sizes, strict=True)]
     target = bench.view(heads * values)

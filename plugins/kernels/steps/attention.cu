@@ -1,5 +1,5 @@
-// Attention over tokens or a map's pixels. A block takes 16 queries of one head, for 64 of its
-// channels. Its warps share the keys, each with a running softmax, and add up at the end.
+// Attention over tokens or a map's pixels. A block takes 16 queries of one head, for up to 64 of
+// its channels. Its warps share the keys, each with a running softmax, and add up at the end.
 //
 // Operands go straight from memory to registers, 16 bytes at a time. That permutes the channels:
 // alike for queries and keys, and for values so that a lane ends with eight adjacent ones.
@@ -13,7 +13,6 @@ constexpr int kQueries = 16;
 constexpr int kKeyTiles = 8;  // of eight keys each, which a warp takes at a time
 constexpr int kQuad = 4;      // the lanes that share a row
 constexpr int kSpan = kQuad * kPack;
-constexpr int kSpans = 2;  // of the values' channels
 
 // One head's channels in one image.
 struct Rows {
@@ -35,6 +34,7 @@ struct Rows {
 };
 
 // What a lane has for one query. Until the end, `total` is only its own part of the row's.
+template <int kSpans>
 struct Running {
   float top = -INFINITY, total = 0;
   float sums[kSpans][kPack] = {};
@@ -65,14 +65,17 @@ struct Running {
   }
 };
 
+template <int kSpans>
 struct Partial {
   float top, total;
   Pack<float, 4> sums[kSpans][kQuad][2];
 };
 
-__global__ void __launch_bounds__(kWarps* kWarpSize)
+// With one span of the values' channels, two blocks fit in a multiprocessor's registers.
+template <int kSpans>
+__global__ void __launch_bounds__(kWarps* kWarpSize, kSpans == 1 ? 2 : 1)
     attentionKernel(__grid_constant__ Attention const step, Divisor tiles, Divisor heads) {
-  __shared__ Partial partials[kWarps][kQueries];
+  __shared__ Partial<kSpans> partials[kWarps][kQueries];
   int const warp = threadIdx.x / kWarpSize, row = threadIdx.x % kWarpSize / kQuad;
   int const quad = threadIdx.x % kQuad, firstValue = blockIdx.y * kSpans * kSpan;
   auto const [imageAndHead, tile] = tiles.divide(blockIdx.x);
@@ -81,16 +84,10 @@ __global__ void __launch_bounds__(kWarps* kWarpSize)
       keys(step.keys, image, head, step.heads);
   Rows const values(step.values, image, head, step.heads),
       target(step.target, image, head, step.heads);
-  Running running[2];
+  Running<kSpans> running[2];
   takeTurn();
 
   for (int first = warp * 8 * kKeyTiles; first < keys.count; first += kWarps * 8 * kKeyTiles) {
-    Pack<unsigned, 4> v[kKeyTiles][kSpans];
-#pragma unroll
-    for (int i = 0; i < kKeyTiles * kSpans; ++i) {
-      v[i / kSpans][i % kSpans] = values.pairs(first + i / kSpans * 8 + row,
-                                               firstValue + i % kSpans * kSpan + quad * kPack);
-    }
     float shares[2][kKeyTiles][2] = {};
     for (int span = 0; span < keys.channels; span += kSpan) {
       int const channel = span + quad * kPack, query = tile * kQueries + row;
@@ -105,6 +102,13 @@ __global__ void __launch_bounds__(kWarps* kWarpSize)
         for (int j = 0; j < kKeyTiles; ++j)
           multiplyAdd(shares[0][j], shares[1][j], q, k[j].lane[i], k[j].lane[i + 1]);
       }
+    }
+    // The values take over the keys' registers, and arrive during the softmax.
+    Pack<unsigned, 4> v[kKeyTiles][kSpans];
+#pragma unroll
+    for (int i = 0; i < kKeyTiles * kSpans; ++i) {
+      v[i / kSpans][i % kSpans] = values.pairs(first + i / kSpans * 8 + row,
+                                               firstValue + i % kSpans * kSpan + quad * kPack);
     }
 #pragma unroll
     for (int h = 0; h < 2; ++h)
@@ -126,8 +130,8 @@ __global__ void __launch_bounds__(kWarps* kWarpSize)
 
 #pragma unroll
   for (int h = 0; h < 2; ++h) {
-    Running& own = running[h];
-    Partial& partial = partials[warp][row + 8 * h];
+    auto& own = running[h];
+    auto& partial = partials[warp][row + 8 * h];
     for (int d = 1; d < kQuad; d *= 2) own.total += __shfl_xor_sync(kWholeWarp, own.total, d);
     if (quad == 0) partial.top = own.top, partial.total = own.total;
 #pragma unroll
@@ -139,7 +143,9 @@ __global__ void __launch_bounds__(kWarps* kWarpSize)
   __syncthreads();
 
   // Each thread now makes four channels of one query.
-  int const query = threadIdx.x / 16, four = threadIdx.x % 16;
+  constexpr int kFours = kSpans * kSpan / 4;
+  int const query = threadIdx.x / kFours, four = threadIdx.x % kFours;
+  if (query >= kQueries) return;
   float top = -INFINITY, total = 0, sums[4] = {};
 #pragma unroll
   for (auto const& ofWarp : partials) top = fmaxf(top, ofWarp[query].top);
@@ -162,10 +168,10 @@ __global__ void __launch_bounds__(kWarps* kWarpSize)
 
 void attention(Attention const& step, Queue queue) {
   int const tiles = ceilDiv(step.target.size.height * step.target.size.width, kQueries);
-  dim3 const blocks(step.batch * step.heads * tiles,
-                    ceilDiv(step.values.channels / step.heads, kSpans * kSpan));
-  launchStep(queue, attentionKernel, {blocks, kWarps * kWarpSize}, step, Divisor(tiles),
-             Divisor(step.heads));
+  int const depth = step.values.channels / step.heads;
+  dim3 const blocks(step.batch * step.heads * tiles, ceilDiv(depth, 2 * kSpan));
+  launchStep(queue, depth <= kSpan ? attentionKernel<1> : attentionKernel<2>,
+             {blocks, kWarps * kWarpSize}, step, Divisor(tiles), Divisor(step.heads));
 }
 
 }  // namespace trtsurgeon::kernels::steps
