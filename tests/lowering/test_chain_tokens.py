@@ -1,5 +1,6 @@
 """Transformers in chains. Each plan runs as its definition, against the model in onnxruntime."""
 
+import copy
 from dataclasses import replace
 
 import numpy as np
@@ -12,7 +13,13 @@ import trtsurgeon
 from tests.lowering.test_chain_planner import SEEDS, chained, check, launches, others, plans
 from tests.support.graphs import run, save
 from tests.support.lowering import job_for
-from tests.support.random_transformers import LAYOUTS, NORMS, Transformer, random_transformer
+from tests.support.random_transformers import (
+    LAYOUTS,
+    NORMS,
+    Tokens,
+    Transformer,
+    random_transformer,
+)
 from trtsurgeon.ops.cpu import on_cpu
 from trtsurgeon.runtime.machine import installed_runtimes
 from trtsurgeon.runtime.tensors import Profile
@@ -126,7 +133,7 @@ def test_axes_of_one_length_are_not_mixed_up(mix):
 def test_any_tensor_may_leave_and_enter(seed, batch):
     """Through an op that no chain takes, as a mask or a selection would be."""
     model = random_transformer(seed, batch)
-    staged = job_for(model.__deepcopy__()).model
+    staged = job_for(copy.deepcopy(model)).model
     tensors = [v.name for n in staged.graph.nodes[:-1] for v in n.outputs if v.is_float and v.rank]
     for name in np.random.default_rng(seed).choice(tensors, 8, replace=False):
         at, node = next((i, n) for i, n in enumerate(model.graph.node) if name in n.output)
@@ -144,6 +151,22 @@ def test_attention_over_many_tokens_stays_with_tensorrt():
     job = chained(net.finished(net.attend(x, x, x, "batch first", 2, 16), 1))
     assert others(job).count("MatMul") == 2
     assert "Attention" not in launches(job)
+
+
+@settings(max_examples=10)
+@given(SEEDS, TARGETS)
+def test_any_nodes_may_be_kept_in_fp32(seed, target):
+    model = random_transformer(seed, 2)
+    names = [
+        n.name for n in model.graph.node if n.op_type in ("MatMul", "Gemm", "Add", "Transpose")
+    ]
+    kept = np.random.default_rng(seed).choice(names, 10, replace=False).tolist()
+    job = chained(model, target, keep_fp32=tuple(kept))
+    left = {node.name: node for node in job.model.graph.nodes}
+    assert all(left[name].output.dtype == np.float32 for name in kept)
+    for node in (node for node in left.values() if node.op == "SurgeonChain"):
+        assert all(value.dtype == np.float16 for value in node.inputs if value.rank == 3)
+    check(model, job, shape(2))
 
 
 def test_a_kept_norm_stays_out():
@@ -166,7 +189,7 @@ def test_heads_cross_a_border_with_no_reshape():
 
 def test_a_model_of_tokens_alone():
     net = Transformer(0)
-    x = replace(tokens_of(Transformer(0), 16), name="x")
+    x = Tokens("x", 16, count=3)
     y = net.dense(net.layer_norm(net.dense(x, 16), "op"), 5)
     model = net.model(y, shape=(2, None, 16))
     job, feed = chained(model), {"x": np.random.default_rng(0).standard_normal((2, 3, 16), "f")}

@@ -37,11 +37,12 @@ class Borders:
             self.draft.load(view, each.count)
             return self.b.unsqueeze(value, 2, 3) if value.rank == 2 else value
         self.draft.load_tokens(view, each.count)
-        if value in self.tokens:
-            return self.tokens[value]
-        if (merge := value.made_by("Reshape")) and self._heads(value, merge.inputs[0]):
+        return self.tokens.get(value) or self.b.cast(self._as_loaded(value), np.float16)
+
+    def _as_loaded(self, tokens: Value) -> Value:
+        if (merge := tokens.made_by("Reshape")) and self._heads(tokens, merge.inputs[0]):
             return merge.inputs[0]
-        return self._turned(self._unmerged(value) if value.rank == 2 else value, value)
+        return self._turned(self._unmerged(tokens) if tokens.rank == 2 else tokens, tokens)
 
     def store(self, each: Map, view: View, readers: Readers) -> HandOver:
         value = each.value

@@ -1,4 +1,4 @@
-"""The pass that replaces each region of convolutions with one SurgeonChain node."""
+"""The pass that replaces each region of half layers with one SurgeonChain node."""
 
 from __future__ import annotations
 

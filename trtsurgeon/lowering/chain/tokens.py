@@ -6,6 +6,7 @@ import numpy as np
 
 from trtsurgeon.graph import Array, Node, Value
 from trtsurgeon.graph.matching import either_way, uncast
+from trtsurgeon.graph.neighbours import reach, sources_of
 from trtsurgeon.lowering.chain.axes import Order
 from trtsurgeon.lowering.chain.facts import Facts, Unfit, fits_half, require
 from trtsurgeon.lowering.chain.layers import Channels, Conv, Join, Norm, Reading, Table, maps_of
@@ -42,7 +43,7 @@ def read_norm(node: Node, facts: Facts) -> Reading:
     result = uncast(result)
     last = result.producer
     found = last and (_norm_of_op(last) or spelled_out_norm(last))
-    if last is None or found is None or facts.is_kept(last) or result is not last.output:
+    if last is None or found is None or result is not last.output:
         raise Unfit
     source = _in_half(found.source)
     if is_turned:
@@ -51,6 +52,7 @@ def read_norm(node: Node, facts: Facts) -> Reading:
             raise Unfit
         source = turn.inputs[0]
     require(is_turned or found.axis == facts.channel_axis(source))
+    require(not any(map(facts.is_kept, _nodes_between(source, node))))
     if last.is_op(*NORMS):
         require(gain is None and bias is None)
         gain, bias = last.input(1), last.input(2)
@@ -58,10 +60,13 @@ def read_norm(node: Node, facts: Facts) -> Reading:
     return Norm(found.centres, found.epsilon, factors), [facts.channels(source)]
 
 
+def _nodes_between(source: Value, last: Node) -> set[Node]:
+    return reach([last], lambda node: (n for n in sources_of(node) if n is not source.producer))
+
+
 def _before(op: str, value: Value, facts: Facts) -> tuple[Value, Value | None]:
     """The tensor and the constant, if this op made the value of such."""
-    node = uncast(value).made_by(op)
-    for tensor, other in either_way(node if node and not facts.is_kept(node) else None):
+    for tensor, other in either_way(uncast(value).made_by(op)):
         if facts.content(other) is not None:
             return tensor, other
     return value, None
