@@ -40,7 +40,7 @@ class Machine:
             raise BadInput(f"No {name}.")
         path.write_text(name)
         chained = self.chained if name == "chain" else 0
-        return SimpleNamespace(chained_convolutions=chained, target=self.target)
+        return SimpleNamespace(has_chains=bool(chained), target=self.target)
 
     def check(self, made, path):
         self.checked += 1
