@@ -8,6 +8,7 @@ from onnx import numpy_helper
 import trtsurgeon
 from tests.cli.test_cli import cli
 from tests.support.families import FAMILIES, ultralytics
+from tests.support.field import FIELD
 from tests.support.frames import photos
 from tests.support.graphs import save
 
@@ -63,16 +64,28 @@ def test_a_raw_head_shows_a_fault_in_a_class_that_the_scenes_lack(shift, verdict
     assert verdict == "pass" or "best score of class 2" in str(result.cases)
 
 
-@pytest.mark.parametrize("flags", [{"end_to_end": True}, {"add_nms": True}], ids=str)
+@pytest.mark.parametrize(
+    ("family", "flag"),
+    [("detect", "add_nms"), *((name, "end_to_end") for name in ("detect", "obb", "yolov5"))],
+)
 @pytest.mark.parametrize("shift", [0.1, -3])
-def test_a_rewritten_model_shows_such_a_fault_behind_its_nms(flags, shift):
-    bias, last = "scores_logits_map_b", np.array([0, 0, 1])
-    original = shifted(ultralytics(), bias, -6.5 * last, "model.onnx")
+def test_a_rewritten_model_shows_such_a_fault_behind_its_nms(family, flag, shift):
+    bias, last, flags = "scores_logits_map_b", np.array([0, 0, 1]), {flag: True}
+    original = shifted(FAMILIES[family][0](), bias, -9 * last, "model.onnx")
     rewritten = trtsurgeon.replace(original, **flags).output
     assert trtsurgeon.compare().verdict == "pass"
     result = trtsurgeon.compare(original, shifted(rewritten, bias, shift * last, "wrong.onnx"))
     assert (result.verdict, result.detections[0].strays) == ("differ", {})
     assert "best score of class 2" in result.cases[0].faults["detection_scores"]
+
+
+@pytest.mark.skipif(not FIELD.exists(), reason="needs the trained models")
+def test_a_trained_model_shows_a_fault_in_a_class_that_the_scenes_lack():
+    original, zebra = FIELD / "coco/yolov8n.onnx", np.arange(80) == 22
+    wrong = trtsurgeon.replace(original, "wrong.onnx", end_to_end=True).output
+    for level in range(3):
+        shifted(wrong, f"model.22.cv3.{level}.2.bias", -2 * zebra, wrong)
+    assert "class 22" in trtsurgeon.compare(original, wrong).reason
 
 
 def test_many_photos_get_one_summary_and_the_worst_few():

@@ -28,18 +28,13 @@ class AddedSteps:
         found = reference.detections(raw, self.pipeline, self.placements)
         return self._padded(found, self.pipeline.selection.max_detections)
 
-    def best_scores(self, found: Mapping[str, Array]) -> tuple[Array, Array] | None:
-        """[images, classes] on each side. None unless `found` has the raw head too."""
-        pipeline, head = self.pipeline, self.pipeline.head
-        has_head = all(n in found and found[n].shape == self.raw[n].shape for n in head.outputs)
-        if not has_head or head.field("class"):
+    def best_scores(self) -> Array | None:
+        """[images, classes]. None where each row has one class."""
+        if self.pipeline.head.field("class"):
             return None
-        images = range(reference.image_count(self.raw, head))
-        wanted, got = (
-            np.array([reference.candidates(side, pipeline, n).scores.max(0) for n in images])
-            for side in (self.raw, {**self.raw, **found})
-        )
-        return wanted, got
+        images = range(reference.image_count(self.raw, self.pipeline.head))
+        every = (reference.candidates(self.raw, self.pipeline, image) for image in images)
+        return np.array([rows.scores.max(0) for rows in every])
 
     def pool(self, inner: Pool | None, margin: float) -> Pool:
         """`inner` is that of the network's own selection, where its head has final rows."""

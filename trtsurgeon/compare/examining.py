@@ -20,6 +20,7 @@ from trtsurgeon.compare.tolerance import Tolerance, distance, excess
 from trtsurgeon.graph import Array, Tensors
 from trtsurgeon.heads import Head
 from trtsurgeon.pipeline.results import SCORES
+from trtsurgeon.runners.candidates import BEST_SCORES
 
 
 def examine(
@@ -48,8 +49,10 @@ def examine(
             wanted, got = (Table.of(head, side, expected.image_size) for side in (tensors, sound))
             findings.add(examine_head(wanted, got, tolerance, Expected({}) if faults else expected))
     # In a coarser precision they would need runs with noise, which give only the final rows.
-    if tolerance.precision == "fp32" and not faults and (best := expected.best_scores(found)):
-        add_class_scores(findings, SCORES, best, tolerance, expected)
+    if tolerance.precision == "fp32" and not faults and BEST_SCORES in found:
+        best = expected.best_scores()
+        if best is not None and best.shape == found[BEST_SCORES].shape:
+            add_class_scores(findings, SCORES, (best, found[BEST_SCORES]), tolerance, expected)
     in_heads = {result.name for result in findings.outputs}
     for name in (name for name in sound if name not in in_heads):
         findings.add(_examine_values(name, expected, sound[name], tolerance))

@@ -36,8 +36,7 @@ class Expected:
     is_half: bool = False
     is_exact: bool = False  # it computes nothing that runtimes round differently
     has_early_choices: bool = False  # it selects before its last layers, as for proposals
-    # Each class's best score before an added NMS: its own, and that of a candidate that shows them.
-    best_scores: Callable[[Mapping[str, Array]], tuple[Array, Array] | None] = lambda found: None
+    best_scores: Callable[[], Array | None] = lambda: None  # of each class, before an added NMS
     # The margin is how far a score may move.
     pool: Callable[[Head, float], Pool | None] = lambda head, margin: None
     # The outputs that its last selections decide, with their close calls falling the other way.

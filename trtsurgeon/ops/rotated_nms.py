@@ -49,6 +49,18 @@ class RotatedNms(PluginOp):
     sigmoid: bool = False
     channels_first: bool = False
 
+    @property
+    def upright(self) -> DetectionNms:
+        """The op that reads the scores as this one does."""
+        return DetectionNms(
+            self.max_output,
+            self.score_threshold,
+            self.iou_threshold,
+            scores_channels_first=self.channels_first,
+            background_class=self.background_class,
+            best_class=self.best_class,
+        )
+
     def signatures(self, inputs: Sequence[Value]) -> list[Signature]:
         boxes, scores = inputs
         images = dims(scores, 3)[0]
@@ -58,14 +70,7 @@ class RotatedNms(PluginOp):
         boxes, scores = (b.cast(value, np.float32) for value in inputs)
         boxes = b.transpose(boxes, 0, 2, 1) if self.channels_first else boxes
         boxes = b.unsqueeze(boxes, 2) if boxes.rank == 3 else boxes
-        scores = DetectionNms(
-            self.max_output,
-            self.score_threshold,
-            self.iou_threshold,
-            scores_channels_first=self.channels_first,
-            background_class=self.background_class,
-            best_class=self.best_class,
-        ).candidate_scores(b, scores)
+        scores = self.upright.candidate_scores(b, scores)
         count, boxes, scores, *rest = b.for_each(self._detect, boxes, scores)
         return [count, b.cast(boxes, inputs[0].dtype), b.cast(scores, inputs[1].dtype), *rest]
 

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from trtsurgeon import ops
 from trtsurgeon.errors import BadInput
-from trtsurgeon.graph import Array, Model, Tensors
+from trtsurgeon.graph import Array, Builder, Model, Tensors
 from trtsurgeon.graph.quantization import quantized_nodes
 from trtsurgeon.graph.storage import read_proto
-from trtsurgeon.graph.walking import expose
 from trtsurgeon.heads.assembly import computes_in_half
 from trtsurgeon.ops.cpu import Run, on_cpu
 from trtsurgeon.pipeline.results import MASKS
@@ -23,6 +22,8 @@ from trtsurgeon.runners.child import open_engine, run_engine
 from trtsurgeon.runners.process import TensorRtProcess
 from trtsurgeon.runtime.loading import EngineFile, EngineInfo
 from trtsurgeon.runtime.tensors import Lengths
+
+BEST_SCORES = "trtsurgeon/best_scores"
 
 
 @dataclass(frozen=True)
@@ -47,13 +48,26 @@ def precision_of(model: Model) -> str:
 
 @contextmanager
 def onnx_candidate(path: Path) -> Iterator[Candidate]:
-    """Where `replace` has added an NMS, it also gives the raw head that this reads."""
     model = ops.open_model(read_proto(path), path.parent, inline=ops.OPS)
-    if pipeline := Pipeline.read(model.metadata):
-        made = (value for node in model.graph.nodes for value in node.outputs)
-        expose(model.graph, [value for value in made if value.name in pipeline.head.outputs])
     precision, is_quantized = precision_of(model), bool(quantized_nodes(model.graph))
+    if Pipeline.read(model.metadata):
+        _add_best_scores(model)
     yield Candidate(on_cpu(model, str(path)), precision, model.metadata, is_quantized=is_quantized)
+
+
+def _add_best_scores(model: Model) -> None:
+    """A further output: each class's best score as the added NMS gets it, [images, classes]."""
+    for node in reversed(model.graph.nodes):
+        op = ops.plugin_of(node)
+        if isinstance(op, ops.RotatedNms):
+            op = op.upright
+        if isinstance(op, ops.DetectionNms):
+            b, op = Builder(model.graph, "best"), replace(op, score_threshold=-1, best_class=False)
+            scores = op.candidate_scores(b, b.cast(node.inputs[1], np.float32))
+            best = b.reduce("ReduceMax", scores, 1)
+            best.name = BEST_SCORES
+            model.graph.outputs.append(best)
+            return
 
 
 @contextmanager
