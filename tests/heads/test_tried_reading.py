@@ -237,6 +237,12 @@ def test_uint8_does_not_say_how_frames_are_resized():
     assert trtsurgeon.compare(images=photos()).verdict == "pass"
 
 
+def test_uint8_that_the_graph_does_not_scale_is_not_told_to_take_fractions():
+    model = before(ultralytics(), [1, 3, HEIGHT, WIDTH], "IMAGE = Cast<to=1>(X)")
+    model.graph.input[0].type.tensor_type.elem_type = onnx.TensorProto.UINT8
+    assert first_flags(refusal(model, "far too hard")) == {"pixel_max": 255}
+
+
 def test_scores_behind_two_sigmoids_are_refused():
     body = f"{ROWS} again = Sigmoid(scores) Y = Concat<axis=2>(centre, size, again)"
     refusal(after(ultralytics(), "float[1,n,7] Y", body, **PARTS), "second Sigmoid")

@@ -98,7 +98,9 @@ def check_contrast(contrast: float, preparation: Preparation, is_given: bool) ->
         log.warning("%s If its weights scale the pixels, use %s.", cause, cure)
         return
     usual = f"--pixel-max {preparation.pixel_max}"
-    raise BadInput.of(cause, f"Add {cure}. If this preparation is right after all, add {usual}.")
+    is_float = np.dtype(preparation.dtype).kind == "f"
+    cure = f"Add {cure}" if is_float else "Export it with its scaling, or with a float input"
+    raise BadInput.of(cause, f"{cure}. If this preparation is right after all, add {usual}.")
 
 
 def likely_pixel_max(model: Model, blank: Preparation, picture: Array) -> int:
