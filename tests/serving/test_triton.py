@@ -246,6 +246,10 @@ def test_a_full_disk_leaves_nothing(engine, monkeypatch):
         (lambda x: x + 1e-5 * x.min(), "the other images"),
         (lambda x: x.cumsum(0), "the other images"),
         (lambda x: x[::-1], "the other images"),
+        (
+            lambda x: x + np.roll(x, 1, 0) * (np.arange(len(x)) == 2)[:, None, None, None],
+            "the other images",
+        ),
         (lambda x: x / len(x), "the number of images"),
         (lambda x: x + np.arange(len(x))[:, None, None, None], "its place"),
         (lambda x: x * 0, "may mix images unseen"),

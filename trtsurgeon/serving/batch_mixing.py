@@ -1,6 +1,6 @@
 """Checking that an image's results do not depend on the others in its batch.
 
-One input is run alone, and first and last in batches of others. Noise leaves an NMS with nothing,
+One input is run alone, and at each place in batches of others. Noise leaves an NMS with nothing,
 which shows nothing, so such an engine's model is run too, with its scores laid open.
 """
 
@@ -94,13 +94,15 @@ def _try(inputs: Sequence[EngineTensor], size: int, run: Run) -> tuple[_Trial, l
         return {name: array[place] for name, array in outputs.items()}
 
     alone, other = result([0], 0), result([1], 0)
-    firsts = [result([0, *[kind] * (size - 1)], 0) for kind in (1, 2, 3)]
-    lasts = [result([*[kind] * (size - 1), 0], size - 1) for kind in (1, 2, 3)]
+    by_place = [
+        [result([0 if at == place else kind for at in range(size)], place) for kind in (1, 2, 3)]
+        for place in range(size)
+    ]
     trial = _Trial([], [], [])
     for name, own in alone.items():
-        if not all(_same(group[0][name], r[name]) for group in (firsts, lasts) for r in group):
+        if not all(_same(group[0][name], r[name]) for group in by_place for r in group):
             trial.mixed.append(name)
-        elif not all(_same(own, group[0][name], _ROUNDING) for group in (firsts, lasts)):
+        elif not all(_same(own, group[0][name], _ROUNDING) for group in by_place):
             trial.unsteady.append(name)
         if not _same(own, other[name]):
             trial.responsive.append(name)
