@@ -143,12 +143,11 @@ def _default_frames(
     batch = (frames.shape or ())[0]
     if given:
         typical[FRAMES], largest = given, given[1:3]
-    elif isinstance(batch, int):
+    else:
+        batch = batch if isinstance(batch, int) else 1
         typical[FRAMES] = batch, *_FULL_HD, 3
         side = max(_LARGEST_FRAME // math.isqrt(batch), *_FULL_HD)  # TensorRT's plan casts them all
         largest = side, side
-    else:
-        return
     sides = map(max, largest, (preparation.height, preparation.width))
     most.setdefault(FRAMES, (typical[FRAMES][0], *sides, 3))
     least.setdefault(FRAMES, typical_shape(frames, 1))

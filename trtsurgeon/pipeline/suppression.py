@@ -16,8 +16,8 @@ def iou(box: Array, others: Array, pixel_offset: float = 0) -> Array:
     """Of corner boxes, which broadcast. `pixel_offset` is added to each side."""
     (low, high), (lows, highs) = (np.sort([b[..., :2], b[..., 2:]], axis=0) for b in (box, others))
     high, highs = high + pixel_offset, highs + pixel_offset
-    shared = np.maximum(np.minimum(high, highs) - np.maximum(low, lows), 0).prod(-1)
-    with np.errstate(invalid="ignore", divide="ignore"):
+    with np.errstate(all="ignore"):
+        shared = np.maximum(np.minimum(high, highs) - np.maximum(low, lows), 0).prod(-1)
         return np.asarray(shared / ((high - low).prod(-1) + (highs - lows).prod(-1) - shared))
 
 
