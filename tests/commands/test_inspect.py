@@ -98,9 +98,12 @@ def test_external_weights_are_found_from_another_folder():
     assert (facts.obstacles, bool(facts.parser)) == ((), True)
 
 
-@pytest.mark.parametrize(("batch", "stops"), [(1, False), ("n", True)])
-def test_frames_need_a_size_only_where_build_asks_for_one(batch, stops, no_tensorrt):
-    path = trtsurgeon.replace(save(ultralytics(batch=batch)), end_to_end=True).output
+@pytest.mark.parametrize(
+    ("batch", "end_to_end", "stops"), [(1, True, False), ("n", True, False), ("n", False, True)]
+)
+def test_an_input_needs_a_size_only_where_build_asks_for_one(batch, end_to_end, stops, no_tensorrt):
+    steps = {"end_to_end" if end_to_end else "add_nms": True}
+    path = trtsurgeon.replace(save(ultralytics(batch=batch)), **steps).output
     assert any(each.kind == "input" for each in trtsurgeon.inspect(path).model.obstacles) == stops
 
 
