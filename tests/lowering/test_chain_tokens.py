@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import trtsurgeon
-from tests.lowering.test_chain_planner import SEEDS, chained, check, launches, others, plans
+from tests.lowering.test_chain_planner import OPEN, SEEDS, chained, check, launches, others, plans
 from tests.support.graphs import run, save
 from tests.support.lowering import job_for
 from tests.support.random_transformers import (
@@ -126,6 +126,52 @@ def test_axes_of_one_length_are_not_mixed_up(mix):
     x = net.dense(tokens_of(net), 16)
     model = net.finished(net.apply("Add", x, net.dense(replace(x, name=mix(net, x)), 16)), 16)
     check(model, chained(model), shape(16), tolerance=0.004)
+
+
+@pytest.mark.parametrize("pool", ["MaxPool", "AveragePool"])
+def test_a_padded_pool_of_one_axis_stays_with_tensorrt(pool):
+    net = Transformer(0)
+    padded = net.apply("Pad", net.dense(tokens_of(net), 16), [0, 0, 1, 0, 0, 1])
+    model = net.finished(net.apply(pool, padded, kernel_shape=[3]), 2)
+    job = chained(model)
+    assert others(job) == ["Pad", pool]
+    check(model, job, shape(2))
+
+
+def test_a_pooled_column_that_is_reshaped_is_not_its_own_tokens():
+    net = Transformer(0)
+    half = net.op("Cast", net.conv(net.input, 16, 3), to=onnx.TensorProto.FLOAT16)
+    column = net.op("MaxPool", net.op("Cast", half, to=1), kernel_shape=[1, 16])
+    x = Tokens(net.op("Cast", net.reshape(column, "b", 16, 16), to=10), 16, 4, 16)
+    model = net.finished(net.apply("Cast", net.apply("Relu", x), to=1), 2)
+    check(model, chained(model), shape(2))
+
+
+@pytest.mark.parametrize("activation", ["Relu", "Tanh"])
+def test_rows_keep_their_shape_behind_a_computed_factor(activation):
+    """The factor comes first, and tells nothing of what the product's rows are."""
+    net = Transformer(0)
+    x = tokens_of(net)
+    rows = net.dense(replace(x, name=net.reshape(x, -1, 16)), 16, is_matrix=True)
+    gate = net.op(activation, net.op("Mul", net.op("Sqrt", np.array(1.0)), rows))
+    rows = net.dense(net.apply("Add", rows, gate), 16, is_matrix=True)
+    model = net.finished(replace(x, name=net.reshape(rows, "b", 16, 16)), 2)
+    check(model, chained(model), shape(2))
+
+
+@pytest.mark.parametrize("as_tokens", [False, True])
+def test_a_crop_that_cuts_nothing_in_the_trials_still_cuts(as_tokens):
+    """As a Swin pads to whole windows. Each size of the profile is whole windows."""
+    net = Transformer(0)
+    size = net.op("Slice", net.op("Shape", net.input), [2], [4])
+    pads = net.op("Concat", [0] * 6, net.op("Mod", net.op("Neg", size), [8, 8]), axis=0)
+    padded = net.conv(net.same("Pad", net.input, pads), 16, 3)
+    x = net.same("Slice", padded, [0, 0], size, [2, 3])
+    if as_tokens:
+        tokens = net.dense(replace(x, name=net.turn(net.reshape(x, "b", 16, -1), 0, 2, 1)), 16)
+        x = net.same("Unsqueeze", replace(x, name=net.turn(tokens, 0, 2, 1)), [3])
+    model = net.model(x if as_tokens else net.conv(x, 8, 1))
+    check(model, chained(model, profiles=OPEN), (1, 3, 20, 28), (2, 3, 32, 32))
 
 
 @settings(max_examples=10)

@@ -109,7 +109,7 @@ def _stretches(
         open_values.update(v for v in node.inputs if v and facts.number(v) is None)
         if len(open_values) == 1:
             (source,) = open_values
-            if all(trial.shapes.get(source) == trial.shapes[result] for trial in facts.trials):
+            if facts.are_alike(source, result):
                 yield source, list(nodes)
 
 

@@ -87,8 +87,9 @@ class Borders:
         return heads.pop() if is_fit else None
 
     def _unmerged(self, rows: Value) -> Value:
-        images, tokens, _ = map(set, zip(*self.facts.sizes(rows), strict=True))
-        lengths = [lengths.pop() if len(lengths) == 1 else -1 for lengths in (images, tokens)]
+        first, *others = self.facts.sizes(rows)
+        is_open = any(size.images != first.images for size in others)
+        lengths = (-1, first.height) if is_open else (first.images, -1)
         is_turned = self.facts.order(rows) is Order.SEQUENCE_FIRST
         return self.b.reshape(rows, *lengths[:: -1 if is_turned else 1], self.facts.count(rows))
 

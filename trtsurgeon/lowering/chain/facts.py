@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from trtsurgeon.graph import Array, Node, Value
+from trtsurgeon.graph.evaluate import RESHAPES
 from trtsurgeon.graph.matching import uncast
 from trtsurgeon.graph.quantization import has_int8, in_int8_region
 from trtsurgeon.lowering.chain.axes import Axes, Order, Size, find_tokens
@@ -94,6 +95,10 @@ class Facts:
         is_short = all(axes.size.height <= MOST_TOKENS for axes in every if axes.order)
         return is_float and is_short and len(counts) == 1 and 0 < counts.pop() <= MOST_CHANNELS
 
+    def are_alike(self, one: Value, other: Value) -> bool:
+        """Equal shapes are not enough: a matrix may be tokens, or maps of one pixel."""
+        return self.axes(one) == self.axes(other)
+
     def channel_axis(self, value: Value) -> int:
         return self.axes(value)[0].channel_axis
 
@@ -128,10 +133,20 @@ class Facts:
 
     def trace(self, value: Value, places: Places, trial: Trial) -> Iterator[tuple[Value, Places]]:
         for source, earlier in ancestors(value, places, trial):
-            if value.producer is None or self.is_kept(value.producer):
+            node = value.producer
+            if node is None or self.is_kept(node) or self._cuts_by_size(node):
                 return
             yield source, earlier
             value = source
+
+    def _cuts_by_size(self, move: Node) -> bool:
+        """A crop to the size before some padding may cut nothing in any trial, and some between."""
+        operands = () if move.is_op(*RESHAPES) else move.inputs[1:]
+        return not all(
+            np.array_equal(trial.constants.get(value, ()), self.trials[0].constants.get(value, ()))
+            for value in operands
+            for trial in self.trials[1:]
+        )
 
     def _outside(self, value: Value) -> Phases:
         if value not in self._maps:

@@ -121,7 +121,7 @@ def _read_arithmetic(node: Node, facts: Facts) -> Reading:
 
 
 def _by_channel(content: Array, source: Value, node: Node, facts: Facts) -> Array:
-    require(all(t.shapes.get(source) == t.shapes[node.output] for t in facts.trials))
+    require(facts.are_alike(source, node.output))
     rank = len(facts.trials[0].shapes[source])
     shape = (1,) * (rank - content.ndim) + content.shape
     require(content.size == shape[facts.channel_axis(source)])
@@ -166,7 +166,7 @@ def _read_between_casts(node: Node, facts: Facts) -> Reading:
     inner = value.made_by(*_GLOBAL, *_RESIZES, *_POOLS)
     if inner is None or facts.is_kept(inner) or not half_before_cast(inner.inputs[0]):
         raise Unfit
-    require(facts.count(value) == facts.count(node.output))
+    require(not facts.order(node.output) and facts.count(value) == facts.count(node.output))
     require(facts.sizes(value) == facts.sizes(node.output))
     return _READERS[inner.kind](inner, facts)
 

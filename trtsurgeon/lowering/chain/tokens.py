@@ -23,13 +23,12 @@ def read_dense(node: Node, facts: Facts) -> Reading:
     channels = facts.channels(source)
     is_pooled = source.rank == 2 and facts.made.issuperset(maps_of(channels))
     require((is_pooled or facts.order(source)) and not attrs.get("transA"))
-    matrix, given = facts.weights(node.inputs[1]), node.input(2)
+    matrix = facts.weights(node.inputs[1])
     require(matrix.ndim == 2)
     filters = attrs.get("alpha", 1) * (matrix if attrs.get("transB") else matrix.T)
-    bias = attrs.get("beta", 1) * facts.weights(given) if given else np.zeros(1, np.float32)
-    require(bias.size == (bias.shape or (1,))[-1] and fits_half(filters, bias))
-    conv = Conv(filters[..., None, None], np.full(len(filters), bias.reshape(-1)), Window())
-    return conv, [channels]
+    bias = attrs.get("beta", 1) * _by_channel(node.input(2), 0, node.output, facts)
+    require(fits_half(filters, bias))
+    return Conv(filters[..., None, None], bias, Window()), [channels]
 
 
 def read_norm(node: Node, facts: Facts) -> Reading:
@@ -51,6 +50,7 @@ def read_norm(node: Node, facts: Facts) -> Reading:
         if turn is None or not _has_order(turn, 0, 2, 3, 1) or found.axis != 3:
             raise Unfit
         source = turn.inputs[0]
+    require(facts.are_alike(source, node.output))
     require(is_turned or found.axis == facts.channel_axis(source))
     require(not any(map(facts.is_kept, _nodes_between(source, node))))
     if last.is_op(*NORMS):
@@ -104,7 +104,7 @@ def read_table(node: Node, facts: Facts) -> Reading:
     require(facts.order(node.output) and node.is_op("Add", "Mul"))
     first, second = node.inputs
     source, table = (second, first) if facts.content(second) is None else (first, second)
-    require(all(t.shapes.get(source) == t.shapes[node.output] for t in facts.trials))
+    require(facts.are_alike(source, node.output))
     axes, content = facts.axes(source)[0], facts.weights(table)
     require(all(size.height == axes.size.height for size in facts.sizes(source)))
     require(content.ndim > 1)
