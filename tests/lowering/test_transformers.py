@@ -41,6 +41,32 @@ def test_attention_is_all_half_and_builds(mask):
     assert ATTENTION | guard | {"n", "g1", "g2", "g3", "g4", "g"} <= set(built.half.nodes)
 
 
+@pytest.mark.parametrize(
+    "logits",
+    [
+        "qk = MatMul(stored, k) logits = Div(qk, four)",
+        """q16 = Cast<to=10>(x) k16 = Cast<to=10>(k) qk = MatMul(q16, k16) f = Cast<to=10>(four)
+        scaled = Div(qk, f) logits = Cast<to=1>(scaled)""",
+    ],
+    ids=["queries that a simplifier stored", "half logits and an FP32 mask"],
+)
+def test_no_cast_parts_a_guard_from_its_product(logits):
+    """TensorRT-RTX's builder fails on one."""
+    random, shape = np.random.default_rng(0), (1, 2, 16, 16)
+    constants = {"stored": random.normal(size=shape), "four": 4.0, "zero": 0.0}
+    model = named(
+        f"""(float[1,2,16,16] x, float[1,1,16,16] mask) => (float[1,2,16,16] y) {{
+            k = Transpose<perm=[0,1,3,2]>(x) {logits} masked = Add(logits, mask)
+            p = Softmax(masked) lost = IsNaN(p) w = Where(lost, zero, p) y = MatMul(w, x) }}""",
+        **constants,
+    )
+    built = trtsurgeon.build(save(model), fp16=True, runtime="rtx")
+    assert {"masked", "p", "lost", "w", "y"} <= set(built.half.nodes)
+    feed = {"x": f32(random.normal(size=shape)), "mask": f32(random.normal(size=(1, 1, 16, 16)))}
+    found = run(to_proto(lowered(model, "rtx", fp16=True).model), feed)["y"]
+    np.testing.assert_allclose(found, run(model, feed)["y"], atol=0.02)
+
+
 def test_keeping_one_node_of_an_attention_keeps_it_whole():
     built = trtsurgeon.build(save(transformer()[0]), fp16=True, keep_fp32=["p"], runtime="rtx")
     assert not (ATTENTION | {"lost", "w"}) & set(built.half.nodes)

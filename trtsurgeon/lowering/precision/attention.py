@@ -14,7 +14,7 @@ from trtsurgeon.ops.base import HALF_MAX
 
 _PRODUCTS = ("MatMul", "Einsum")
 _VIEWS = (*RESHAPES, "Transpose", "Dropout")
-_ON_LOGITS = (*_VIEWS, "Add", "Sub", "Mul", "Div", "Where", "Clip", "Max", "Min")
+_ON_LOGITS = (*_VIEWS, "Add", "Sub", "Mul", "Div", "Where", "Clip", "Max", "Min", "Cast")
 _LONGEST_PATH = 12  # nodes from the product of queries and keys to the Softmax
 # Its exponential is 0 beside any logit, and half has room to add a logit or another mask to it.
 _MASKED = -HALF_MAX / 4
@@ -31,7 +31,9 @@ def find_attention(graph: Graph) -> Iterator[Attention]:
         if node.is_op("Softmax") and node.output.dtype == np.float32:
             before, after = _path_from_product(node.inputs[0], _LONGEST_PATH), _to_product(node)
             if before and after:
-                yield Attention((*before, node), frozenset((*before, node, *after)))
+                # In a half export, an FP32 mask widens the logits. That Cast keeps its type.
+                nodes = frozenset(n for n in (*before, node, *after) if not n.is_op("Cast"))
+                yield Attention((*before, node), nodes)
 
 
 def is_product(node: Node) -> bool:
@@ -39,11 +41,19 @@ def is_product(node: Node) -> bool:
     return node.is_op(*_PRODUCTS) and all(value.stored is None for value in node.inputs)
 
 
+def _has_stored_queries(node: Node) -> bool:
+    """A simplifier computes those of a DETR's first layer, which no image has changed yet."""
+    if not node.is_op("MatMul"):
+        return False
+    queries, keys = node.inputs
+    return queries.stored is not None and (queries.rank or 0) > 2 and keys.stored is None
+
+
 def _path_from_product(value: Value, room: int) -> list[Node] | None:
     node = value.producer
     if node is None or not room or not value.is_float:
         return None
-    if is_product(node):
+    if is_product(node) or _has_stored_queries(node):
         return [node]
     if not node.is_op(*_ON_LOGITS):
         return None

@@ -22,7 +22,7 @@ _ON_TABLES = EXACT | {
 }
 _MASK_TYPES = (np.bool_, np.int32, np.int64)  # the dynamo exporter stores a pixel mask of ones
 _LARGEST_TABLE = 1 << 22
-_LARGEST_HARMLESS = 1e30  # added to logits or multiplied with them, it leaves them finite
+_LARGEST_HARMLESS = 1e30  # added to FP32 logits or multiplied with them, it leaves them finite
 
 
 def fold_tables(job: Job) -> None:
@@ -106,7 +106,7 @@ def _hides_no_row(attention: Attention) -> bool:
     for source, node in zip(attention.on_logits, attention.on_logits[1:], strict=False):
         for value in node.inputs:
             if value.is_float and value.producer is not source:
-                content = node.graph.model.content(value)
+                content = node.graph.model.content(value) if value.dtype == np.float32 else None
                 if content is None or not (np.abs(content) < _LARGEST_HARMLESS).all():
                     return False
     return True
