@@ -22,6 +22,7 @@ OTHERS = [
     *("shapes/yolo26_e2e", "shapes/rtdetr", "public/yolofastest_xl", "public/fastestdet"),
     *("public/yunet", "levels/scrfd_500m"),
 ]
+CHAINS = {"coco/deimv2_femto": 7, "shapes/rtdetr": 6}  # their box arithmetic cuts a decoder
 MODELS = [*QUICK, *(pytest.param(name, marks=pytest.mark.slow) for name in OTHERS)]
 
 
@@ -33,12 +34,14 @@ def profiles_of(name):
 
 
 @pytest.mark.parametrize("name", MODELS)
-def test_one_chain_gives_the_models_maps(name):
+def test_the_chains_give_the_models_maps(name):
     path, settings = FIELD / f"{name}.onnx", {"fp16": True, "profiles": profiles_of(name)}
     job = lowered(path, plan="chain", **settings)
     left = [node for node in job.model.graph.nodes if node.is_op("Conv", "ConvTranspose")]
     assert all(node.output.dtype == np.float32 for node in left)  # a YOLO's sum over its bins
-    assert sum(node.op == "SurgeonChain" for node in job.model.graph.nodes) == 1
+    dense = [node for node in job.model.graph.nodes if node.is_op("MatMul", "Gemm")]
+    assert all(node.output.dtype == np.float32 for node in dense)
+    assert sum(node.op == "SurgeonChain" for node in job.model.graph.nodes) == CHAINS.get(name, 1)
 
     def run(model, feeds):
         plan = lowered(model, plan="chain", **settings).model
