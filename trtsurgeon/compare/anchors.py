@@ -52,9 +52,8 @@ def examine_anchors(
         shape = len(expected.lengths()), expected.capacity, -1
         sides = (side.class_scores for side in (expected, found))
         wanted, got = (each.reshape(shape).max(1) for each in sides if each is not None)
-        wanted = np.where(
-            np.fmax(wanted, got) < tolerance.floor, wanted, -np.inf
-        )  # the rest are judged
+        is_absent = np.fmax(wanted, got) < tolerance.floor  # the others were judged by anchor
+        wanted = np.where(is_absent, wanted, -np.inf)
         add_class_scores(findings, scores.output, (wanted, got), tolerance, reference)
     return findings
 

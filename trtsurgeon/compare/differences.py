@@ -135,7 +135,7 @@ class RowDifferences:
         return [Measure(field, expected, found, allowed)]
 
     def _scores(self, field: Field, with_parts: bool) -> list[Measure]:
-        """With `with_parts`, also the logits or the factors that make up the scores."""
+        """`with_parts` adds the logits or the factors that make up the scores."""
         head, sides = self.expected.head, (self.expected, self.found)
         is_product = head.field("objectness") and head.field("score")
         forms = [[side.scores(field) for side in sides]] if with_parts or not is_product else []

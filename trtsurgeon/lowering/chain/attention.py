@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from trtsurgeon.graph.evaluate import RESHAPES
 from trtsurgeon.lowering.chain.axes import Size
 from trtsurgeon.lowering.chain.facts import Facts, Unfit, require
 from trtsurgeon.lowering.chain.layers import Attention, Channel, Channels, Conv, Layer, Map, Reading
-from trtsurgeon.lowering.chain.tracing import Places, sample_pixels
+from trtsurgeon.lowering.chain.tracing import Places, are_same_places, sample_pixels
 from trtsurgeon.ops.chain.steps import MOST_HEAD_CHANNELS, Window, padded
 
 REARRANGING = (*RESHAPES, "Transpose")
@@ -67,7 +67,7 @@ class _Reader:
         if softmax is None or is_swapped != is_second:  # it must sum along the Softmax's axis
             raise Unfit
         _, self.heads, query_count, key_count = self._shape(softmax.output)
-        is_tokens = self.facts.order(self.result)
+        is_tokens = self.facts.token_order(self.result)
         require(key_count <= _MOST_KEY_TOKENS if is_tokens else key_count == query_count)
         attended = self.size._replace(height=key_count) if is_tokens else self.size
         logits = self._unscaled(softmax.inputs[0]).made_by("MatMul")
@@ -149,7 +149,7 @@ class _Reader:
                 continue
             found = self.facts.axes(source)[self.index].coordinates(earlier)
             picked = np.broadcast_arrays(*found)[1][:, :1]
-            if _are_equal(found, [image, picked, y, x]):
+            if are_same_places(found, [image, picked, y, x]):
                 channels = self.facts.channels(source)
                 return tuple(channels[index] for index in picked[:, 0].tolist())
         raise Unfit
@@ -163,8 +163,4 @@ class _Reader:
             image, np.arange(count)[:, None], y, x
         )
         found = dict(self.facts.trace(self.result, places, self.trial)).get(product)
-        require(found is not None and _are_equal(found, wanted))
-
-
-def _are_equal(places: Places, others: Sequence[Array]) -> bool:
-    return all((one == other).all() for one, other in zip(places, others, strict=True))
+        require(found is not None and are_same_places(found, wanted))

@@ -33,7 +33,7 @@ class Borders:
         value = each.value
         assert value is not None
         self.draft.name = f"load of {value.name}"
-        if not self.facts.order(value):
+        if not self.facts.token_order(value):
             self.draft.load(view, each.count)
             return self.b.unsqueeze(value, 2, 3) if value.rank == 2 else value
         self.draft.load_tokens(view, each.count)
@@ -50,7 +50,7 @@ class Borders:
         if value is None:  # only later regions know of it
             self.draft.store(view, each.count, Form.CHANNELS_LAST)
             return partial(_adopt, each)
-        if self.facts.order(value):
+        if self.facts.token_order(value):
             return self._store_tokens(value, view, readers)
         form = _form(readers)
         self.draft.store(view, each.count, form)
@@ -83,18 +83,18 @@ class Borders:
             shape[2] if len(shape) == 4 and shape[:2] == size[:2] else None
             for shape, size in zip(shapes, self.facts.sizes(tokens), strict=True)
         }
-        is_fit = len(heads) == 1 and self.facts.order(tokens) is Order.BATCH_FIRST
+        is_fit = len(heads) == 1 and self.facts.token_order(tokens) is Order.BATCH_FIRST
         return heads.pop() if is_fit else None
 
     def _unmerged(self, rows: Value) -> Value:
         first, *others = self.facts.sizes(rows)
         is_open = any(size.images != first.images for size in others)
         lengths = (-1, first.height) if is_open else (first.images, -1)
-        is_turned = self.facts.order(rows) is Order.SEQUENCE_FIRST
+        is_turned = self.facts.token_order(rows) is Order.SEQUENCE_FIRST
         return self.b.reshape(rows, *lengths[:: -1 if is_turned else 1], self.facts.count(rows))
 
     def _turned(self, tensor: Value, tokens: Value) -> Value:
-        is_turned = self.facts.order(tokens) is Order.SEQUENCE_FIRST
+        is_turned = self.facts.token_order(tokens) is Order.SEQUENCE_FIRST
         return self.b.transpose(tensor, 1, 0, 2) if is_turned else tensor
 
 

@@ -80,16 +80,18 @@ class Facts:
 
     def axes(self, value: Value) -> list[Axes]:
         """In each trial."""
-        return [Axes(t.shapes.get(value, ()), self.order(value), t.batch) for t in self.trials]
+        return [
+            Axes(t.shapes.get(value, ()), self.token_order(value), t.batch) for t in self.trials
+        ]
 
-    def order(self, value: Value) -> Order | None:
+    def token_order(self, value: Value) -> Order | None:
         """None unless it holds tokens."""
         return self._orders.get(value)
 
     def is_map(self, value: Value) -> bool:
         """Tokens are maps too."""
         every = self.axes(value)
-        ranks = (2, 3) if self.order(value) else (2, 4)
+        ranks = (2, 3) if self.token_order(value) else (2, 4)
         counts = {a.shape[a.channel_axis] if len(a.shape) in ranks else 0 for a in every}
         is_float = value.dtype in (np.float16, np.float32)
         is_short = all(axes.size.height <= MOST_TOKENS for axes in every if axes.order)
@@ -154,15 +156,18 @@ class Facts:
         return Phases(self._maps[value].whole)
 
     def _needs_a_cast(self, found: Phases) -> bool:
-        """Tokens enter in half, where they lie. Nor does a part of an FP32 map enter: the channels
-        that it leaves may overflow in half, and a weight of 0 makes NaN of that."""
+        """Whether it comes from an FP32 tensor that the chain must not load itself.
+
+        The chain takes tokens only in half. Of a map it takes all channels or none: those that
+        are not wanted may overflow in half, and a weight of 0 makes NaN of that.
+        """
         singles = [
             source
             for source in maps_of(found.channels)
             if source not in self.made and source.value and source.value.dtype == np.float32
         ]
         return any(
-            self.order(each.value) or not set(each.whole) <= set(found.channels)
+            self.token_order(each.value) or not set(each.whole) <= set(found.channels)
             for each in singles
             if each.value
         )
@@ -173,7 +178,7 @@ class Facts:
             return None
         if node.attrs["axis"] % len(self.trials[0].shapes[value]) != self.channel_axis(value):
             return None
-        if any(self.order(part) is not self.order(value) for part in node.inputs):
+        if any(self.token_order(part) is not self.token_order(value) for part in node.inputs):
             return None
         parts = list(map(self.phases, node.inputs))
         if len({part.step for part in parts}) > 1:
@@ -206,7 +211,7 @@ class Facts:
                 width,
             ):
                 continue
-            if step != (1, 1) and (self.order(value) or self.order(source)):
+            if step != (1, 1) and (self.token_order(value) or self.token_order(source)):
                 continue
             from_image, channel, from_y, from_x = self.axes(source)[index].coordinates(earlier)
             shifts = from_image - image, channel, from_y - step[0] * y, from_x - step[1] * x

@@ -146,8 +146,8 @@ class Layer:
         return list(dict.fromkeys(each for channels in self.inputs for each in maps_of(channels)))
 
     @property
-    def is_weighty(self) -> bool:
-        """Of the model: a convolution or a dense layer."""
+    def is_conv_or_dense(self) -> bool:
+        """Of the model, as a convolution that only pads the heads of an attention is not."""
         return self.node.is_op(*LAYERS)
 
     def takes_any_order(self, index: int) -> bool:

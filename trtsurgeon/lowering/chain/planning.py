@@ -36,7 +36,7 @@ def chain_regions(job: Job) -> None:
     replacements: list[tuple[Value, Value]] = []
     facts, tokens = Facts(job), dict[Value, Value]()
     for region in find_regions(graph, read_layers(graph, facts)):
-        job.chained += [layer.node for layer in region.layers if layer.is_weighty]
+        job.chained += [layer.node for layer in region.layers if layer.is_conv_or_dense]
         job.chain_ends += [
             m.value.producer.label for m in region.outputs if m.value and m.value.producer
         ]

@@ -96,7 +96,7 @@ def _scaling(source: Value, scale: Array | float, shift: Array | float, facts: F
 def _read_batch_norm(node: Node, facts: Facts) -> Reading:
     require(not any(node.outputs[1:]) and not node.attrs.get("training_mode"))
     gain, bias, mean, variance = map(facts.weights, node.inputs[1:])
-    require(gain.ndim == 1 and not facts.order(node.output))
+    require(gain.ndim == 1 and not facts.token_order(node.output))
     scale = gain / np.sqrt(variance + node.attrs.get("epsilon", 1e-5))
     return _scaling(node.inputs[0], scale, bias - mean * scale, facts)
 
@@ -138,7 +138,7 @@ def _read_pair(node: Node, facts: Facts) -> Reading:
         source = spread.inputs[0] if spread and facts.is_map(spread.inputs[0]) else value
         require(facts.count(source) == facts.count(node.output))
         require(len(facts.trials[0].shapes[source]) == rank)
-        is_alike = facts.order(source) is facts.order(node.output)
+        is_alike = facts.token_order(source) is facts.token_order(node.output)
         require(is_alike or all(size.images == 1 for size in whole))
         operands.append(source)
     large, small = sorted(operands, key=lambda value: facts.sizes(value) != whole)
@@ -166,7 +166,7 @@ def _read_between_casts(node: Node, facts: Facts) -> Reading:
     inner = value.made_by(*_GLOBAL, *_RESIZES, *_POOLS)
     if inner is None or facts.is_kept(inner) or not half_before_cast(inner.inputs[0]):
         raise Unfit
-    require(not facts.order(node.output) and facts.count(value) == facts.count(node.output))
+    require(not facts.token_order(node.output) and facts.count(value) == facts.count(node.output))
     require(facts.sizes(value) == facts.sizes(node.output))
     return _READERS[inner.kind](inner, facts)
 

@@ -27,14 +27,14 @@ class Region:
 
 
 def find_regions(graph: Graph, layers: Sequence[Layer]) -> list[Region]:
-    """Each reads only from those before it. One without weights is not worth its borders."""
+    """Each reads only from those before it, and needs a convolution or a dense layer to pay."""
     while True:
         layers, readers = _needed(graph, layers)
         groups = list(_groups(graph, layers))
         idle = {
             layer
             for group in groups
-            if not any(each.is_weighty for each in group)
+            if not any(each.is_conv_or_dense for each in group)
             for layer in group
         }
         if not idle:

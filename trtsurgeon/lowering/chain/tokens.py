@@ -10,7 +10,7 @@ from trtsurgeon.graph.neighbours import reach, sources_of
 from trtsurgeon.lowering.chain.axes import Order
 from trtsurgeon.lowering.chain.facts import Facts, Unfit, fits_half, require
 from trtsurgeon.lowering.chain.layers import Channels, Conv, Join, Norm, Reading, Table, maps_of
-from trtsurgeon.lowering.chain.tracing import sample_pixels
+from trtsurgeon.lowering.chain.tracing import are_same_places, sample_pixels
 from trtsurgeon.lowering.precision.norms import Normalization, spelled_out_norm
 from trtsurgeon.ops.chain.steps import MOST_SOURCES, Operation, Window
 
@@ -22,7 +22,7 @@ def read_dense(node: Node, facts: Facts) -> Reading:
     source, attrs = node.inputs[0], node.attrs
     channels = facts.channels(source)
     is_pooled = source.rank == 2 and facts.made.issuperset(maps_of(channels))
-    require((is_pooled or facts.order(source)) and not attrs.get("transA"))
+    require((is_pooled or facts.token_order(source)) and not attrs.get("transA"))
     matrix = facts.weights(node.inputs[1])
     require(matrix.ndim == 2)
     filters = attrs.get("alpha", 1) * (matrix if attrs.get("transB") else matrix.T)
@@ -101,7 +101,7 @@ def _by_channel(given: Value | None, usual: float, source: Value, facts: Facts) 
 
 def read_table(node: Node, facts: Facts) -> Reading:
     """Tokens and a constant that differs from one token to the next."""
-    require(facts.order(node.output) and node.is_op("Add", "Mul"))
+    require(facts.token_order(node.output) and node.is_op("Add", "Mul"))
     first, second = node.inputs
     source, table = (second, first) if facts.content(second) is None else (first, second)
     require(facts.are_alike(source, node.output))
@@ -118,22 +118,25 @@ def read_table(node: Node, facts: Facts) -> Reading:
 
 def read_levels(node: Node, facts: Facts) -> Reading:
     """A Concat of tokens, such as those of a pyramid's levels."""
-    order = facts.order(node.output)
+    order = facts.token_order(node.output)
     require(node.output.rank == 3 and len(node.inputs) <= MOST_SOURCES)
     require(node.attrs["axis"] % 3 == (1 if order is Order.BATCH_FIRST else 0))
-    require(all(facts.is_map(value) and facts.order(value) is order for value in node.inputs))
+    require(all(facts.is_map(value) and facts.token_order(value) is order for value in node.inputs))
     return Join(1), [_same_pixels(value, facts) or facts.channels(value) for value in node.inputs]
 
 
 def read_flattening(node: Node, facts: Facts) -> Reading:
     """Tokens of a map, or a map of a fixed size of tokens."""
     result = node.output
-    require(facts.order(result) or result.rank == 4)
-    size = (0, 1) if facts.order(result) else facts.fixed_size(result)
-    channels = _same_pixels(result, facts) if size else None
-    if size is None or channels is None:
+    width = 1
+    if not facts.token_order(result):
+        size = facts.fixed_size(result)
+        if size is None or result.rank != 4:
+            raise Unfit
+        _, width = size
+    if (channels := _same_pixels(result, facts)) is None:
         raise Unfit
-    return Join(size[1]), [channels]
+    return Join(width), [channels]
 
 
 def _same_pixels(value: Value, facts: Facts) -> Channels | None:
@@ -155,7 +158,9 @@ def _reordered(value: Value, facts: Facts, index: int) -> Value | None:
         from_image, channel, from_y, from_x = facts.axes(source)[index].coordinates(earlier)
         found = from_image, channel, from_y * width + from_x
         is_whole = (images, height * width) == (size.images, size.height * size.width)
-        if is_whole and all((one == other).all() for one, other in zip(found, wanted, strict=True)):
-            is_other_kind = source.rank == 4 if facts.order(value) else facts.order(source)
+        if is_whole and are_same_places(found, wanted):
+            is_other_kind = (
+                source.rank == 4 if facts.token_order(value) else facts.token_order(source)
+            )
             return source if is_other_kind else None
     return None

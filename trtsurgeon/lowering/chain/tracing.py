@@ -25,6 +25,10 @@ def sample_pixels(images: int, height: int, width: int) -> list[Array]:
     return [random.permutation(count)[None] % length for length in (images, height, width)]
 
 
+def are_same_places(places: Places, others: Places) -> bool:
+    return all((one == other).all() for one, other in zip(places, others, strict=True))
+
+
 def ancestors(value: Value, places: Places, trial: Trial) -> Iterator[tuple[Value, Places]]:
     """Each tensor on the way back, nearest first, with the places of the same elements."""
     while (node := value.producer) and node.inputs and node.inputs[0] in trial.shapes:

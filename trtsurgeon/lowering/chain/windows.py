@@ -124,7 +124,7 @@ def read_conv_transpose(node: Node, facts: Facts) -> Reading:
 
 
 def read_pool(node: Node, facts: Facts) -> Reading:
-    require(not facts.order(node.output) and not any(v.consumers for v in node.outputs[1:]))
+    require(not facts.token_order(node.output) and not any(v.consumers for v in node.outputs[1:]))
     source, zeros = _before_pad(node.inputs[0], facts)
     size, auto_pad = facts.fixed_size(node.inputs[0]), node.attrs.get("auto_pad", "NOTSET")
     activation = steps.IDENTITY

@@ -13,6 +13,7 @@ from trtsurgeon.ops.chain import steps
 from trtsurgeon.ops.chain.steps import Activation, Function, Interpolation, Reduction, View
 from trtsurgeon.ops.chain.weights import as_numbers, stored, unpack_filters, unpack_rows
 from trtsurgeon.ops.letterbox import LetterboxFromBytes
+from trtsurgeon.ops.pyramid_nms import pixel_rows
 
 
 def define(b: Builder, plan: steps.Plan, inputs: Sequence[Value]) -> list[Value]:
@@ -36,7 +37,7 @@ class _Definition:
             self.outputs[step.output] = b.cast(self.read(step.source.part(0, step.channels)), dtype)
         elif isinstance(step, steps.StoreTokens):
             maps = self.read(step.source.part(0, step.channels))
-            tokens = b.reshape(_as_tokens(b, maps, step.channels), 0, 0, *step.token_shape)
+            tokens = b.reshape(pixel_rows(b, maps), 0, 0, *step.token_shape)
             self.outputs[step.output] = b.cast(tokens, np.float16)
         else:
             self.written[step.target] = b.cast(self.compute(step), np.float16)
@@ -92,7 +93,7 @@ class _Definition:
             case steps.Table():
                 return self.apply_table(step)
             case steps.Join():
-                parts = [_as_tokens(b, self.read(view), view.channels) for view in step.sources]
+                parts = [pixel_rows(b, self.read(view)) for view in step.sources]
                 return _as_maps(b, b.concat(parts, 1), step.width)
         raise TypeError(step)
 
@@ -139,11 +140,6 @@ def _enter(b: Builder, x: Value, channels: int, step: steps.Load | steps.LoadFra
     for axis in (2, 3):
         x = b.slice(x, axis, 0, b.op("Mul", b.op("Div", b.length(x, axis), 2), 2))
     return b.op("SpaceToDepth", x, blocksize=2)
-
-
-def _as_tokens(b: Builder, maps: Value, channels: int) -> Value:
-    area = b.op("Mul", b.length(maps, 2), b.length(maps, 3))
-    return b.transpose(b.reshape(maps, 0, channels, area), 0, 2, 1)
 
 
 def _as_maps(b: Builder, tokens: Value, width: int) -> Value:
